@@ -1,0 +1,22 @@
+"""Immutable values: variables, kernels, priors and networks."""
+
+from sbn_pgm.model.construction import Construction
+from sbn_pgm.model.kernel import Kernel
+from sbn_pgm.model.network import Layer, Network
+from sbn_pgm.model.prior import IndependentPrior, JointPrior, Prior
+from sbn_pgm.model.variable import Name, State, Variable
+from sbn_pgm.model.wiring import Wiring
+
+__all__ = [
+    "Construction",
+    "IndependentPrior",
+    "JointPrior",
+    "Kernel",
+    "Layer",
+    "Name",
+    "Network",
+    "Prior",
+    "State",
+    "Variable",
+    "Wiring",
+]

@@ -1,0 +1,85 @@
+"""Validation and freezing of the arrays that the model holds."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+__all__ = ["Floats", "Frozen", "Ints", "distinct_rows", "distributions", "finite", "read_only"]
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+
+class Frozen:
+    """Base of classes that fill `__dict__` once and refuse every later assignment."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"A {type(self).__name__} is immutable: cannot set {name!r}.")
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError(f"A {type(self).__name__} is immutable: cannot delete {name!r}.")
+
+    def _set(self, **fields: Any) -> None:
+        for value in fields.values():
+            if isinstance(value, np.ndarray):
+                read_only(value)
+        self.__dict__.update(fields)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Pickle and deepcopy hand back writeable arrays.
+        self._set(**state)
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """The same array, locked against writing."""
+    array.flags.writeable = False
+    return array
+
+
+def finite(values: ArrayLike, what: str) -> Floats:
+    """A float64 copy of `values`, which must be real and finite."""
+    try:
+        if np.iscomplexobj(values):
+            raise TypeError("they are complex")
+        array = np.asarray(values).astype(np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"Expected {what} as an array of real numbers, but {error}") from None
+    _refuse(array, ~np.isfinite(array), f"finite {what}")
+    return array
+
+
+def distributions(values: ArrayLike, what: str) -> Floats:
+    """A float64 copy of `values`, whose last axis must hold probabilities that sum to 1."""
+    probs = np.atleast_1d(finite(values, what))
+    _refuse(probs, probs < 0, f"non-negative {what}")
+    totals = probs.sum(axis=-1, keepdims=True)
+    gaps = np.abs(totals - 1)
+    slack = 1e-5 if np.asarray(values).dtype == np.float32 else 1e-9
+    if gaps.size and gaps.max() > slack:
+        row = int(gaps.argmax())
+        where = f"row {row} sums" if probs.ndim > 1 else "they sum"
+        raise ValueError(f"Expected {what} that sum to 1, but {where} to {totals.flat[row]:.12g}.")
+    # Rows that are right to rounding keep their bits, so that round trips are exact.
+    return np.divide(probs, totals, out=probs, where=gaps > 1e-14)
+
+
+def distinct_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:
+    """Where each distinct row first occurs, and each row's number among them, in linear time."""
+    numbers, count = np.zeros(len(table), dtype=np.int64), min(1, len(table))
+    for column in table.T:
+        if count == len(table):
+            break
+        codes, values = pd.factorize(column)
+        numbers, seen = pd.factorize(numbers * len(values) + codes)
+        count = len(seen)
+    first = np.empty(count, dtype=np.int64)
+    first[numbers[::-1]] = np.arange(len(table))[::-1]
+    return first, numbers
+
+
+def _refuse(array: Floats, bad: NDArray[np.bool_], expected: str) -> None:
+    if bad.any():
+        index = np.argwhere(bad)[0].tolist()
+        raise ValueError(f"Expected {expected}, got {array[tuple(index)]} at index {index}.")

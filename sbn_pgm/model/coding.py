@@ -1,0 +1,151 @@
+"""Between users' states, their positions, and bits.
+
+A `positions` array has a row per case and a column per variable; −1 means missing. A variable's
+bits spell its position, highest bit first. In every table the first variable varies slowest.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sbn_pgm.errors import TooLargeError, unknown
+from sbn_pgm.model.arrays import Ints
+from sbn_pgm.model.variable import Variable, fold
+
+__all__ = [
+    "MAX_TABLE",
+    "MISSING",
+    "MISSING_TEXT",
+    "all_positions",
+    "bit_table",
+    "check_table_size",
+    "combinations",
+    "decode",
+    "encode",
+    "flat_index",
+    "from_bits",
+    "state_index",
+    "to_bits",
+]
+
+MISSING = -1
+MISSING_TEXT = ("", "NA", "?")
+MAX_TABLE = 2**26
+"""The most entries of one table of probabilities: 512 MiB."""
+
+
+def combinations(variables: Sequence[Variable]) -> int:
+    """The number of joint states."""
+    return math.prod(variable.size for variable in variables)
+
+
+def check_table_size(entries: int, what: str, advice: str) -> None:
+    """Refuse a table of more than `MAX_TABLE` entries."""
+    if entries > MAX_TABLE:
+        raise TooLargeError(
+            f"{what} would have about 2^{math.log2(entries):.0f} entries; "
+            f"the limit is 2^{MAX_TABLE.bit_length() - 1}. {advice}"
+        )
+
+
+def all_positions(variables: Sequence[Variable]) -> Ints:
+    """Every joint state, in table order."""
+    count = stride = combinations(variables)
+    positions = np.empty((count, len(variables)), dtype=np.int64)
+    for column, variable in enumerate(variables):
+        stride //= variable.size
+        positions[:, column] = np.arange(count) // stride % variable.size
+    return positions
+
+
+def flat_index(variables: Sequence[Variable], positions: Ints) -> Ints:
+    """Each case's place in table order."""
+    index = np.zeros(len(positions), dtype=np.int64)
+    for variable, column in zip(variables, positions.T, strict=True):
+        index = index * variable.size + column
+    return index
+
+
+def bit_table(width: int, codes: Ints | None = None) -> Ints:
+    """The bits of `codes` (by default of 0 … 2^width − 1), a row each, highest bit first."""
+    codes = np.arange(2**width) if codes is None else codes
+    return (codes[:, None] >> np.arange(width - 1, -1, -1)) & 1
+
+
+def to_bits(variables: Sequence[Variable], positions: Ints) -> Ints:
+    """The values of the units that spell `positions`, none of which may be missing."""
+    owners = [column for column, variable in enumerate(variables) for _ in range(variable.bits)]
+    shifts = [shift for variable in variables for shift in reversed(range(variable.bits))]
+    return (positions[:, owners] >> np.array(shifts, dtype=np.int64)) & 1
+
+
+def from_bits(variables: Sequence[Variable], bits: NDArray[Any]) -> Ints:
+    """The positions that `bits` spell. An unused code counts as the variable's last state."""
+    positions = np.empty((len(bits), len(variables)), dtype=np.int64)
+    start = 0
+    for column, variable in enumerate(variables):
+        own = bits[:, start : start + variable.bits].astype(np.int64)
+        codes = own @ (1 << np.arange(variable.bits))[::-1]
+        positions[:, column] = np.minimum(codes, variable.size - 1)
+        start += variable.bits
+    return positions
+
+
+def encode(variables: Sequence[Variable], frame: pd.DataFrame) -> Ints:
+    """The positions of the states in `frame`, which needs a column for each variable."""
+    positions = np.empty((len(frame), len(variables)), dtype=np.int64)
+    for column, variable in enumerate(variables):
+        cells = _column(frame, variable)
+        codes, values = pd.factorize(cells)
+        # factorize gives −1 to None and NaN, which picks the entry appended here.
+        lookup = np.array([*(_position(variable, value) for value in values), MISSING])
+        positions[:, column] = lookup[codes]
+        if None in variable.states:
+            positions[[cell is None for cell in cells], column] = variable.index(None)
+    return positions
+
+
+def decode(variables: Sequence[Variable], positions: Ints) -> pd.DataFrame:
+    """A column of states for each variable, from positions none of which may be missing."""
+    columns = {}
+    for variable, column in zip(variables, positions.T, strict=True):
+        labels = _labels(variable)
+        columns[variable.name] = pd.Series(labels.take(column), dtype=labels.dtype)
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(positions)))
+
+
+def state_index(variables: Sequence[Variable]) -> pd.Index:
+    """Labels for every joint state, in table order."""
+    if not variables:
+        return pd.RangeIndex(1)
+    if len(variables) == 1:
+        return _labels(variables[0])
+    return pd.MultiIndex.from_product([_labels(variable) for variable in variables])
+
+
+def _labels(variable: Variable) -> pd.Index:
+    # Left to itself pandas would turn None into NaN, and 1 beside 0.5 into 1.0.
+    mixed = len({type(state) for state in variable.states}) > 1
+    return pd.Index(list(variable.states), name=variable.name, dtype=object if mixed else None)
+
+
+def _column(frame: pd.DataFrame, variable: Variable) -> pd.Series:
+    labels = list(frame.columns)
+    matches = [i for i, label in enumerate(labels) if label == variable.name] or [
+        i for i, label in enumerate(labels) if fold(label) == fold(variable.name)
+    ]
+    if not matches:
+        raise unknown("column", variable.name, labels)
+    if len(matches) > 1:
+        raise ValueError(f"Expected one column called {variable.name!r}, got {len(matches)}.")
+    return frame.iloc[:, matches[0]]
+
+
+def _position(variable: Variable, value: object) -> int:
+    if isinstance(value, str) and value not in variable.states and value.strip() in MISSING_TEXT:
+        return MISSING
+    return variable.index(value)

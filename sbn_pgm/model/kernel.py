@@ -1,0 +1,184 @@
+"""A conditional distribution p(y|x) as a table."""
+
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from sbn_pgm.errors import DataWarning, listing
+from sbn_pgm.model import display
+from sbn_pgm.model.arrays import Floats, Frozen, distributions, finite, read_only
+from sbn_pgm.model.coding import (
+    all_positions,
+    bit_table,
+    check_table_size,
+    combinations,
+    flat_index,
+    from_bits,
+    state_index,
+    to_bits,
+)
+from sbn_pgm.model.prior import Prior, as_prior
+from sbn_pgm.model.variable import State, Variable, checked_variables, unnamed
+
+__all__ = ["Kernel"]
+
+
+class Kernel(Frozen):
+    """p(y|x): a row per combination of input states, a column per combination of output states.
+
+    The first variable varies slowest. Without `inputs` and `outputs` the variables are binary and
+    called x1, … and y1, …; a vector is a kernel without inputs. `prior` is p(x), else uniform.
+    """
+
+    probs: Floats
+    inputs: tuple[Variable, ...]
+    outputs: tuple[Variable, ...]
+    compact_prior: Prior
+    empty_inputs: tuple[tuple[State, ...], ...] = ()
+    """Input combinations without data, which were given the pooled output distribution."""
+    dropped_rows: int = 0
+    """Rows of the source table that were left out for a missing cell."""
+
+    def __init__(
+        self,
+        probs: ArrayLike,
+        inputs: Iterable[Variable] | None = None,
+        outputs: Iterable[Variable] | None = None,
+        prior: Prior | ArrayLike | None = None,
+    ) -> None:
+        if isinstance(probs, np.ndarray):
+            check_table_size(probs.size, "The kernel", "Use fewer variables or states.")
+        table = np.atleast_2d(distributions(probs, "probabilities"))
+        if table.ndim != 2:
+            raise ValueError(f"Expected a table of inputs × outputs, got shape {table.shape}.")
+        inputs, outputs = checked_variables(
+            _binary("x", table.shape[0], "rows", "inputs") if inputs is None else inputs,
+            _binary("y", table.shape[1], "columns", "outputs") if outputs is None else outputs,
+        )
+        shape = (combinations(inputs), combinations(outputs))
+        if table.shape != shape:
+            raise ValueError(f"Expected shape {shape} for these variables, got {table.shape}.")
+        self._set(
+            probs=table, inputs=inputs, outputs=outputs, compact_prior=as_prior(prior, inputs)
+        )
+
+    @classmethod
+    def from_counts(
+        cls,
+        counts: ArrayLike,
+        inputs: Iterable[Variable] | None = None,
+        outputs: Iterable[Variable] | None = None,
+        *,
+        smoothing: float = 0.0,
+        dropped_rows: int = 0,
+    ) -> "Kernel":
+        """The conditional and the prior of joint counts or probabilities, inputs × outputs.
+
+        A row without data gets the pooled output distribution and is listed in `empty_inputs`.
+        `smoothing` is added to every count of the other rows; the prior is left as observed.
+        """
+        table = np.atleast_2d(finite(counts, "counts"))
+        if not 0 <= smoothing < np.inf:
+            raise ValueError(f"Expected a finite smoothing of 0 or more, got {smoothing}.")
+        if (table < 0).any() or not table.any():
+            raise ValueError("Expected counts that are 0 or more, and not all 0.")
+        totals = table.sum(axis=1)
+        table[totals == 0] = table.sum(axis=0)
+        table += smoothing
+        kernel = cls(table / table.sum(1, keepdims=True), inputs, outputs, totals / totals.sum())
+        empty = tuple(
+            tuple(v.states[position] for v, position in zip(kernel.inputs, row, strict=True))
+            for row in all_positions(kernel.inputs)[totals == 0].tolist()
+        )
+        kernel._set(empty_inputs=empty, dropped_rows=dropped_rows)
+        for note in kernel.notes:
+            warnings.warn(note, DataWarning, stacklevel=3)
+        return kernel
+
+    @property
+    def prior(self) -> Floats:
+        """p(x), an entry per row."""
+        return read_only(self.compact_prior.dense())
+
+    @property
+    def d(self) -> int:
+        """The number of input bits."""
+        return sum(variable.bits for variable in self.inputs)
+
+    @property
+    def s(self) -> int:
+        """The number of output bits."""
+        return sum(variable.bits for variable in self.outputs)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was dropped or filled in while the kernel was made from data."""
+        notes = []
+        if self.dropped_rows:
+            notes.append(f"Dropped {self.dropped_rows} row(s) with a missing cell.")
+        if self.empty_inputs:
+            notes.append(
+                f"{len(self.empty_inputs)} input combination(s) have no data and get the pooled "
+                f"output distribution: {listing(self.empty_inputs, 4)}."
+            )
+        return tuple(notes)
+
+    def bit_probs(self) -> Floats:
+        """The 2^d × 2^s table over codes.
+
+        Unused input codes repeat the last state's row, and unused output codes have probability 0.
+        """
+        check_table_size(2 ** (self.d + self.s), "The table over bits", "Use fewer variables.")
+        rows = flat_index(self.inputs, from_bits(self.inputs, bit_table(self.d)))
+        columns = flat_index(
+            unnamed("y", self.s), to_bits(self.outputs, all_positions(self.outputs))
+        )
+        table = np.zeros((2**self.d, 2**self.s))
+        table[:, columns] = self.probs[rows]
+        return table
+
+    def distance(self, other: "Kernel") -> float:
+        """The largest total variation distance between a row and the same row of `other`."""
+        if self.probs.shape != other.probs.shape:
+            raise ValueError(f"Expected shape {self.probs.shape}, got {other.probs.shape}.")
+        return float(np.abs(self.probs - other.probs).sum(axis=1).max() / 2)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The table, labelled with the user's names and states."""
+        return pd.DataFrame(
+            self.probs, state_index(self.inputs), state_index(self.outputs), copy=True
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Kernel)
+            and (self.inputs, self.outputs) == (other.inputs, other.outputs)
+            and np.array_equal(self.probs, other.probs)
+            and self.compact_prior == other.compact_prior
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.inputs, self.outputs))
+
+    def _title(self) -> str:
+        rows, columns = self.probs.shape
+        return f"Kernel {display.signature(self.inputs, self.outputs)}, {rows} × {columns}"
+
+    def __repr__(self) -> str:
+        table = self.to_frame().to_string(max_rows=16, max_cols=8, float_format="{:.4g}".format)
+        return "\n".join([self._title(), table, *self.notes])
+
+    def _repr_html_(self) -> str:
+        return display.html(self._title(), self.to_frame(), self.notes)
+
+
+def _binary(prefix: str, count: int, axis: str, argument: str) -> tuple[Variable, ...]:
+    if count.bit_count() != 1:
+        raise ValueError(
+            f"Expected a power of two as the number of {axis}, got {count}. "
+            f"For other sizes pass {argument}=[Variable(name, states), ...]."
+        )
+    return unnamed(prefix, count.bit_length() - 1)
