@@ -1,0 +1,43 @@
+"""Tensors of positions: the last axis has an entry per variable, its state's number from 0."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sbn_pgm.errors import listing
+from sbn_pgm.model import Variable
+from sbn_pgm.model.coding import MISSING
+
+__all__ = ["as_positions"]
+
+
+def as_positions(
+    values: Any, variables: Sequence[Variable], what: str, *, missing: bool = False
+) -> Tensor:
+    """`values` as whole numbers, checked against `variables`; −1 passes if `missing`."""
+    if not isinstance(values, Tensor):
+        try:
+            values = torch.from_numpy(np.array(values, dtype=np.float64))
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"Expected {what} as the positions of states, got a {type(values).__name__} of "
+                "other things. The module's encode(frame) turns states into positions."
+            ) from None
+    if values.shape[-1:] != (len(variables),):
+        raise ValueError(
+            f"Expected {what} with a column for each of [{listing(v.name for v in variables)}], "
+            f"got shape {tuple(values.shape)}."
+        )
+    positions = values.long()
+    sizes = positions.new_tensor([variable.size for variable in variables])
+    bad = (positions != values) | (positions >= sizes) | (positions < (MISSING if missing else 0))
+    if bad.any():
+        variable = variables[int(bad.nonzero()[0, -1])]
+        raise ValueError(
+            f"Expected positions from 0 to {variable.size - 1} for {variable.name!r} in {what}, "
+            f"got {values[bad][0].item()}."
+        )
+    return positions
