@@ -1,0 +1,98 @@
+"""What each row counts for, and the rows that are not observations at all."""
+
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from sbn_pgm.files.cells import Column, Mask, clean, is_missing
+from sbn_pgm.files.sources import Table
+from sbn_pgm.files.states import GIVE_STATES
+from sbn_pgm.model.arrays import Floats
+
+__all__ = ["read_counts", "refuse_repeated_header", "refuse_totals"]
+
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_TOTAL = re.compile(r"\W*((grand |sub-? ?)?totals?|sum|summe|gesamt)\W*(\(.*\))?", re.IGNORECASE)
+_ALL = re.compile(r"\W*(all|overall|both|any|totals? .*|.* totals?)\W*", re.IGNORECASE)
+
+
+def read_counts(table: Table, column: Column) -> Floats:
+    """A count per row, NaN where it is missing. A decimal comma is read; 1,234 is not guessed."""
+    texts = [clean(cell) for cell in column.cells]
+    # Between commas a point is a decimal point. Elsewhere some cell, such as 0,5, must show it.
+    marks = {mark for text in texts for mark in ".," if mark in text and not _GROUPED.match(text)}
+    marks |= {"."} if table.separator == "," else set()
+    values = np.full(len(texts), np.nan)
+    for code, text in enumerate(texts):
+        if is_missing(text):
+            continue
+        grouped = _GROUPED.fullmatch(text)
+        values[code] = value = _float(text)
+        if grouped and (grouped[1] not in marks or (table.separator != "," and len(marks) > 1)):
+            problem = "is ambiguous. Write counts without a thousands separator, and fractions "
+            problem += f"with a fourth decimal, as {text}0"
+        elif value < 0:
+            problem = "is negative. Expected 0 or more"
+        elif not math.isfinite(value):
+            problem = "is not a number. Expected digits, without a thousands separator"
+        else:
+            continue
+        if (rows := column.codes == code).any():
+            place = table.place(rows)
+            raise ValueError(f"The count {text!r} in column {column.name!r}, {place}, {problem}.")
+    return values[column.codes]
+
+
+def _float(text: str) -> float:
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
+def refuse_repeated_header(table: Table, free: Sequence[Column]) -> None:
+    """Refuse the header of a second table that was pasted below the first.
+
+    `free` are the columns whose states are read from the data.
+    """
+    place_of = {name: i for i, name in enumerate(table.names) if not name.isdigit()}
+    columns = table.columns + [label for label in table.labels if label.name != ""]
+    found = [np.array([place_of.get(clean(cell), -1) for cell in c.cells]) for c in columns]
+    if not free or any(places.max(initial=-1) < 0 for places in found):
+        return
+    names = np.sort([places[c.codes] for places, c in zip(found, columns, strict=True)], axis=0)
+    rows = (names[0] >= 0) & (np.diff(names, axis=0) > 0).all(axis=0)
+    # A column called smoker may have the state smoker, but then other rows have it too.
+    if rows.any() and not all(np.isin(c.codes[rows], c.codes[~rows]).all() for c in columns):
+        raise ValueError(
+            f"The header is repeated on {table.place(rows)}. Remove it or, if those cells are "
+            f"states, {GIVE_STATES}."
+        )
+
+
+def refuse_totals(table: Table, free: Sequence[Column], counts: Floats | None) -> None:
+    """Refuse rows that sum up other rows, and would be counted twice."""
+    for column in [*free, *table.labels]:
+        rows = _matching(column, _TOTAL)
+        suspect = rows.sum() == 1 or (counts is not None and any(column is c for c in free))
+        if counts is not None and not (suspect and rows.any()):
+            rows = rows | _matching(column, _ALL)
+            suspect = _sums_the_rest(rows, counts)
+        if suspect and rows.any():
+            cell = clean(column.cells[column.codes[rows.argmax()]])
+            raise ValueError(
+                f"{cell!r} on {table.place(rows)} looks like a row of totals. Remove it or, if "
+                f"it is a state, {GIVE_STATES}."
+            )
+
+
+def _matching(column: Column, pattern: re.Pattern[str]) -> Mask:
+    return column.spread([pattern.fullmatch(cell) is not None for cell in column.cells])
+
+
+def _sums_the_rest(rows: Mask, counts: Floats) -> bool:
+    own, rest = np.nansum(counts[rows]), np.nansum(counts[~rows])
+    # Subtotals beside a grand total count everything a second and a third time.
+    return own > 0 and any(math.isclose(own, times * rest) for times in (1, 2, 3))

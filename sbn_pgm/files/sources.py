@@ -1,0 +1,258 @@
+"""The wanted columns of a text file, a workbook or a DataFrame, as text."""
+
+import csv
+import os
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import chain, count, islice
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile
+
+import numpy as np
+import pandas as pd
+
+from sbn_pgm.errors import listing, unknown
+from sbn_pgm.files.atomic import FilePath
+from sbn_pgm.files.cells import Column, Mask, as_text, clean, key, unguard
+from sbn_pgm.model import Name
+
+__all__ = ["WORKBOOKS", "Header", "Table", "read_columns"]
+
+Header = bool | Sequence[Name] | None
+Row = tuple[int, list[str]]
+"""A line number and the cells of that line."""
+
+WORKBOOKS = (".xlsx", ".xlsm")
+_SEPARATORS = ",;\t|"
+_HEAD = 100
+"""The header must be among this many lines."""
+_CHUNK = 2048
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows below the header, less the blank ones."""
+
+    columns: list[Column]
+    """The wanted columns, in the order in which they were asked for."""
+    labels: list[Column]
+    """Leading columns that were not asked for. They may still mark a row as a total."""
+    names: list[str]
+    lines: Any
+    """Each row's line number, or its label in a DataFrame."""
+    unit: str = "row"
+    separator: str = ","
+
+    def place(self, rows: Mask) -> str:
+        """Where the first of `rows` stands, as in "line 12"."""
+        return f"{self.unit} {self.lines[int(rows.argmax())]}"
+
+
+def read_columns(
+    source: FilePath | pd.DataFrame,
+    wanted: Sequence[Name],
+    header: Header,
+    sheet: str | None,
+    encoding: str,
+) -> Table:
+    """The columns called `wanted`. Case and surrounding spaces count only if ambiguous."""
+    if isinstance(source, pd.DataFrame):
+        return _from_frame(source, wanted)
+    if not isinstance(source, str | os.PathLike):
+        raise ValueError(f"Expected a path or a DataFrame, got a {type(source).__name__}.")
+    path = Path(source).expanduser()
+    if path.suffix.lower() in WORKBOOKS:
+        return _from_workbook(path, wanted, header, sheet)
+    if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".gz", ".zip"):
+        raise ValueError(f"Expected a CSV, TSV or xlsx file, got {path.name}. Save it as one.")
+    try:
+        with path.open(encoding=encoding, newline="") as file:
+            return _from_text(file, wanted, header)
+    except UnicodeError:
+        raise ValueError(
+            f"{path.name} is not {encoding.upper()} text. Save it as 'CSV UTF-8', or give its "
+            "encoding, such as cp1252 or utf-16."
+        ) from None
+    except LookupError:
+        raise ValueError(f"Expected an encoding such as cp1252, got {encoding!r}.") from None
+
+
+def _from_frame(frame: pd.DataFrame, wanted: Sequence[Name]) -> Table:
+    names = [str(label) for label in frame.columns]
+    places = _places(names, wanted)
+    # Rows with nothing in them are blank rows, as in a file, and not dropped observations.
+    filled = frame.notna().any(axis=1)
+    frame = frame if filled.all() else frame[filled.to_numpy()]
+    columns = [_column(name, frame.iloc[:, i]) for name, i in zip(wanted, places, strict=True)]
+    leading = {"": frame.index} | ({} if 0 in places else {names[0]: frame.iloc[:, 0]})
+    labels = [
+        _column(name, pd.Series(values))
+        for name, values in leading.items()
+        if values.dtype.kind == "O" and not isinstance(values, pd.MultiIndex)
+    ]
+    return Table(columns, labels, names, frame.index)
+
+
+def _column(name: Name, values: pd.Series) -> Column:
+    ordered = isinstance(values.dtype, pd.CategoricalDtype)
+    if ordered:
+        codes, distinct = values.cat.codes.to_numpy(), values.cat.categories
+    else:
+        # As objects True, 1 and 1.0 are equal, and the first of them would speak for all.
+        codes, distinct = pd.factorize(values.map(as_text) if values.dtype == object else values)
+    cells = [*map(as_text, distinct), ""]
+    return Column(name, cells, codes.astype(np.int32) % len(cells), ordered)
+
+
+def _from_text(file: Iterator[str], wanted: Sequence[Name], header: Header) -> Table:
+    head = list(islice(file, _HEAD))
+    if head:
+        head[0] = re.sub(r'^\ufeff?("?sep=.?"?(?=\s*$))?', "", head[0])
+
+    def merit(separator: str) -> tuple[int, int]:
+        rows = [row for _, row in _split(head, separator, strict=False)]
+        if header is True:
+            return max((_merit(row, wanted) for row in rows), default=(0, 0))
+        # A separator splits every row; a comma may also be part of a few cells.
+        return min(map(len, rows), default=0), sum(map(len, rows))
+
+    separator = max(_SEPARATORS, key=merit)
+    table = _from_rows(_split(chain(head, file), separator), wanted, header, text=True)
+    columns = [replace(column, cells=list(map(unguard, column.cells))) for column in table.columns]
+    return replace(table, columns=columns, separator=separator)
+
+
+def _split(lines: Iterable[str], separator: str, strict: bool = True) -> Iterator[Row]:
+    # The csv module skips spaces before an opening quote, but not those after a closing one.
+    padding = re.compile(rf'(?<!")" +(?=[{separator}\r\n]|$)')
+    lines = (padding.sub('"', line) if '" ' in line else line for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for row in reader:
+            if "".join(row).strip():
+                yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if strict:
+            raise ValueError(f"Expected matching quotes on line {line}, but: {error}.") from None
+
+
+def _from_workbook(path: Path, wanted: Sequence[Name], header: Header, sheet: str | None) -> Table:
+    import openpyxl
+
+    try:
+        with path.open("rb") as file, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # About styles that it skips.
+            with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+                sheets = {page.title: page for page in book.worksheets}
+                if sheet is None:
+                    sheet = _only_sheet(sheets, wanted if header is True else ())
+                if sheet not in sheets:
+                    raise unknown("sheet", sheet, sheets)
+                return _from_rows(_sheet_rows(sheets[sheet]), wanted, header, text=False)
+    except (BadZipFile, KeyError, ParseError) as error:
+        raise ValueError(f"Expected an xlsx workbook in {path.name}, but: {error}.") from None
+
+
+def _only_sheet(sheets: dict[str, Any], wanted: Sequence[Name]) -> str:
+    found = {
+        title: max((_merit(row, wanted)[0] for _, row in islice(rows, _HEAD)), default=-1)
+        for title, rows in zip(sheets, map(_sheet_rows, sheets.values()), strict=True)
+    }
+    complete = [title for title in found if found[title] == len(wanted)]
+    if len(complete) > 1:
+        raise ValueError(f"Expected the table on one sheet, got {listing(complete)}. Name a sheet.")
+    return max(found, key=found.__getitem__)
+
+
+def _sheet_rows(sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # Some programs state too small a range, which would cut rows off.
+    for line, values in enumerate(sheet.iter_rows(values_only=True), start=1):
+        row = [as_text(value) for value in values]
+        if "".join(row).strip():
+            yield line, row
+
+
+def _merit(row: list[str], wanted: Sequence[Name]) -> tuple[int, int]:
+    """How much a row looks like the header: the wanted names in it, then its filled cells."""
+    keys = [key(unguard(cell)) for cell in row]
+    return sum(key(name) in keys for name in wanted), sum(map(bool, keys))
+
+
+def _from_rows(rows: Iterator[Row], wanted: Sequence[Name], header: Header, text: bool) -> Table:
+    unit = "line" if text else "row"
+    head, above = list(islice(rows, _HEAD)), []
+    if not head:
+        raise ValueError("Expected a table, got an empty file.")
+    if header is True:
+        at = max(range(len(head)), key=lambda i: _merit(head[i][1], wanted))
+        names = [clean(unguard(cell)) for cell in head[at][1]]
+        above, head = head[:at], head[at + 1 :]
+    elif header:
+        names = [str(name) for name in header]
+    else:
+        width = len(head[0][1]) if text else max(len(row) for _, row in head)
+        names = [str(place) for place in range(width)]
+    places = _places(names, wanted, headed=header is True)
+    named = [place for place, name in enumerate(names) if name]
+    kept = places + sorted({0, named[0]} - set(places))
+
+    # Coding the cells chunk by chunk keeps four bytes for each, not a string.
+    coders: list[dict[str, int]] = [defaultdict(count().__next__) for _ in kept]
+    blocks = [np.empty((len(kept) + 1, 0), dtype=np.int32)]
+    rows = _even(chain(head, rows), len(names), named[-1] + 1, text)
+    while chunk := list(islice(rows, _CHUNK)):
+        codes = [[coder[row[i]] for _, row in chunk] for coder, i in zip(coders, kept, strict=True)]
+        blocks.append(np.array([*codes, [line for line, _ in chunk]], dtype=np.int32))
+    *coded, lines = np.concatenate(blocks, axis=1)
+
+    for line, row in above:
+        if len(row) > max(kept) and all(
+            row[i] in coder for coder, i in zip(coders, places, strict=False)
+        ):
+            raise ValueError(f"Expected the header above the data, got data on {unit} {line}.")
+    titles = [*wanted, *(names[place] for place in kept[len(places) :])]
+    columns = list(map(Column, titles, map(list, coders), coded))
+    return Table(columns[: len(places)], columns[len(places) :], names, lines, unit)
+
+
+def _even(rows: Iterable[Row], width: int, named: int, text: bool) -> Iterator[Row]:
+    """The rows at the header's width. In text, another width may mean that cells have shifted."""
+    for line, row in rows:
+        if len(row) != width:
+            if text and (len(row) < named or "".join(row[named:]).strip()):
+                raise ValueError(
+                    f"Expected {named} cells on line {line}, got {len(row)}: {listing(row)}. "
+                    "Quote cells that hold the separator, and remove notes among the data."
+                )
+            row = row + [""] * (width - len(row))
+        yield line, row
+
+
+def _places(names: list[str], wanted: Sequence[Name], headed: bool = False) -> list[int]:
+    places: list[int] = []
+    keys = [key(name) for name in names]
+    for name in wanted:
+        found = [i for i, own in enumerate(names) if own == str(name)] or [
+            i for i, own in enumerate(keys) if own == key(name)
+        ]
+        if len(found) != 1:
+            problem = (
+                f"Expected one column called {name!r}, got {len(found)}."
+                if found
+                else str(unknown("column", name, filter(None, names)))
+            )
+            if headed and (str(name).isdigit() or all(own.isdigit() for own in keys)):
+                problem += " For a file without a header, pass header=False (--no-header)."
+            raise ValueError(problem)
+        if found[0] in places:
+            raise ValueError(f"Expected each column in one role, got {name!r} twice.")
+        places.append(found[0])
+    return places

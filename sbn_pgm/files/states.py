@@ -1,0 +1,179 @@
+"""From the cells of a column to a variable's states, in a way that ignores the order of rows."""
+
+import re
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from sbn_pgm.errors import listing
+from sbn_pgm.files.cells import Column, Mask, clean, is_missing, key, number
+from sbn_pgm.model import Name, State, Variable
+from sbn_pgm.model.coding import MISSING
+
+__all__ = ["GIVE_STATES", "find_states", "position"]
+
+GIVE_STATES = "list the states with Variable(name, states) or --states"
+
+_MOST_FRACTIONS, _MOST_NUMBERS, _MOST_STATES = 16, 64, 256
+_FEW = 16
+"""A column with no more states than this may be a truth table's, even if no state repeats."""
+
+_ANSWERS = (("no", "yes"), ("false", "true"), ("n", "y"), ("0", "1"))
+_ANSWER = {word: answer for pair in _ANSWERS for answer, word in enumerate(pair)}
+_TRUTH = {"false": False, "true": True}
+_ERROR = re.compile(r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!)")
+_DIGITS = r"\d{1,3}(?:,\d{3})+(?!\d)|\d+(?:\.\d+)?"
+_RANGE = re.compile(
+    r"(?P<below><|≤|under |below |less than |up to )?(?P<above>>|≥|over |above |more than )?"
+    rf"[=(\[$€£ ]*(?P<start>-?(?:{_DIGITS}))"
+)
+
+
+def position(variable: Variable, cell: str) -> int:
+    """Which of the known states `cell` spells, or `MISSING`."""
+    if cell in variable.states:
+        return variable.states.index(cell)
+    if is_missing(cell) and clean(cell) not in variable.states:
+        # A DataFrame's None arrives as an empty cell.
+        return variable.index(None) if not cell and None in variable.states else MISSING
+    text = key(cell)
+    value = _TRUTH.get(text, number(text))
+    if value is not None and value in variable.states:
+        return variable.index(value)
+    alike = [i for i, state in enumerate(variable.states) if key(state) == text]
+    return alike[0] if len(alike) == 1 else variable.index(clean(cell))
+
+
+def find_states(column: Column, rows: Mask, repeats: bool) -> tuple[Variable, list[int]]:
+    """The variable that `rows` of the column show, and the position of each distinct cell.
+
+    `repeats` says that a column of states would be expected to repeat its values.
+    """
+    tally = np.bincount(column.codes[rows], minlength=len(column.cells)).tolist()
+    texts = [clean(cell) for cell in column.cells]
+    seen: Counter[str] = Counter()
+    for text, times in zip(texts, tally, strict=True):
+        if (times or column.ordered) and not is_missing(text):
+            seen[text] += times
+    if not seen:
+        raise ValueError(f"Expected states in column {column.name!r}, got only missing cells.")
+    if errors := sorted(filter(_ERROR.fullmatch, seen)):
+        raise ValueError(f"Column {column.name!r} holds the spreadsheet error {errors[0]}.")
+
+    state_of = _answers(seen)
+    if state_of:
+        states = _pair(seen)
+        positions = state_of
+    else:
+        state_of = _numbers(seen) or _words(column, seen)
+        states = list(dict.fromkeys(state_of.values()))
+        if not column.ordered:
+            _refuse_measurements(column.name, states, seen.total() if repeats else 0)
+            states.sort(key=lambda state: _natural(state) if isinstance(state, str) else state)
+        order = {state: place for place, state in enumerate(states)}
+        positions = {text: order[state] for text, state in state_of.items()}
+    return Variable(column.name, states), [positions.get(text, MISSING) for text in texts]
+
+
+def _word(text: str) -> str:
+    """As `key`, with "1.0" as "1"."""
+    value = number(key(text))
+    return key(text) if value is None else str(value)
+
+
+def _answers(seen: Counter[str]) -> dict:
+    """0 or 1 for each spelling of a yes/no column, and nothing for any other column."""
+    if all(_word(text) in _ANSWER for text in seen):
+        return {text: _ANSWER[_word(text)] for text in seen}
+    return {}
+
+
+def _pair(seen: Counter[str]) -> list[State]:
+    """The negative and the positive state of a yes/no column, even if only one occurs."""
+    pair = next(pair for pair in _ANSWERS if any(_word(text) in pair for text in seen))
+    if pair[0] in ("false", "0"):
+        return [False, True] if pair[0] == "false" else [0, 1]
+    spellings = [[text for text in seen if _word(text) == word] for word in pair]
+    model = _commonest(spellings[0] + spellings[1], seen)
+    style = str.upper if model.isupper() else str.title if model.istitle() else str.lower
+    return [
+        _commonest(own, seen) if own else style(word)
+        for word, own in zip(pair, spellings, strict=True)
+    ]
+
+
+def _commonest(spellings: list[str], seen: Counter[str]) -> str:
+    return max(spellings, key=lambda text: (seen[text], text))
+
+
+def _numbers(seen: Counter[str]) -> dict:
+    """Each spelling's value in a column of numbers, and nothing for any other column."""
+    values = {}
+    for text in seen:
+        if (value := number(key(text))) is None:
+            return {}
+        values[text] = value
+    if any(isinstance(value, float) for value in values.values()):
+        return {text: float(value) for text, value in values.items()}
+    return values
+
+
+def _words(column: Column, seen: Counter[str]) -> dict:
+    """Each spelling's state: the commonest of those that differ from it only in case or spaces."""
+    groups = defaultdict(list)
+    for text in seen:
+        groups[key(text).rstrip(".") or text].append(text)
+    state_of = {}
+    for word in sorted(groups):
+        spellings = groups[word]
+        if len(spellings) == 1 or word in _ANSWER or _same_word(spellings):
+            state_of.update(dict.fromkeys(spellings, _commonest(spellings, seen)))
+        elif column.ordered:
+            state_of.update({text: text for text in spellings})
+        else:
+            raise ValueError(
+                f"Column {column.name!r} has {listing(sorted(spellings))}, which may be one state "
+                f"or several. Use one spelling, or {GIVE_STATES}."
+            )
+    return {text: state_of[text] for text in seen}
+
+
+def _same_word(spellings: list[str]) -> bool:
+    # Male and male are one word. AA, Aa and aa, or AaBb and aabb, are genotypes.
+    letters = {"".join(filter(str.isalpha, text)) for text in spellings}
+    return len(letters) == 1 or all(
+        (len(text) > 2 or text[0].isdigit())
+        and text in (text.lower(), text.upper(), text.title(), text.capitalize())
+        for text in spellings
+    )
+
+
+def _natural(text: str) -> tuple:
+    """Sorts "<5", "5-9", "10-14", "65+" by value, and "item 2" before "item 10"."""
+    folded = key(text)
+    pieces = re.split(f"({_DIGITS})", folded)
+    parts = [float(p.replace(",", "")) if i % 2 else p for i, p in enumerate(pieces)]
+    if match := _RANGE.match(folded):
+        side = bool(match["above"]) - bool(match["below"])
+        return 0, float(match["start"].replace(",", "")), side, parts, text
+    return 1, 0, 0, parts, text
+
+
+def _refuse_measurements(name: Name, states: list, rows: int) -> None:
+    size = len(states)
+    numeric = not isinstance(states[0], str)
+    fractions = isinstance(states[0], float) or all(
+        re.fullmatch(r"-?\d+(,\d+)?", str(state)) and not numeric for state in states
+    )
+    if not fractions and size > _FEW and size > 0.9 * rows > 0:
+        raise ValueError(
+            f"Column {name!r} looks like an identifier: it has {size:,} values in {rows:,} rows. "
+            f"Leave it out, group its values, or {GIVE_STATES}."
+        )
+    most = _MOST_FRACTIONS if fractions else _MOST_NUMBERS if numeric else _MOST_STATES
+    if size > most or (fractions and size == rows > 4):
+        kind = "looks continuous" if numeric or fractions else "looks like free text or identifiers"
+        raise ValueError(
+            f"Column {name!r} {kind}: it has {size:,} different values. "
+            f"Group them into a few bins, as pandas.cut does, or {GIVE_STATES}."
+        )
