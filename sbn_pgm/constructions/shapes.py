@@ -1,0 +1,74 @@
+"""The size of each construction, in exact integers and without building it."""
+
+from dataclasses import dataclass
+
+from sbn_pgm.constructions.packing import group_size, pack
+from sbn_pgm.constructions.schedules import head_bits
+
+__all__ = ["METHODS", "Shape", "deep_shape", "shallow_shape"]
+
+METHODS = ("deep", "shallow", "shallow-tuned")
+
+
+@dataclass(frozen=True)
+class Shape:
+    """`depth` hidden layers of `width` units each, between d inputs and s outputs."""
+
+    d: int
+    s: int
+    method: str
+    schedule: str | None
+    j: int | None
+    depth: int
+    width: int
+    nonzero_parameters: int
+    """For a target in general position; ties and zeros in it can make a few more vanish."""
+
+    @property
+    def units(self) -> int:
+        """The number of hidden units."""
+        return self.depth * self.width
+
+    @property
+    def full_parameters(self) -> int:
+        """The weights and biases of the fully connected network."""
+        if not self.depth:
+            return (self.d + 1) * self.s
+        return (self.d + self.s + (self.depth - 1) * self.width) * self.width + self.units + self.s
+
+    @property
+    def trainable_parameters(self) -> int:
+        """The numbers that depend on the target: in every construction the least possible."""
+        return 2**self.d * (2**self.s - 1)
+
+
+def deep_shape(d: int, s: int, j: int, schedule: str) -> Shape:
+    """Theorem 13, or the packed schedule at the same width."""
+    tail = d - j
+    if schedule == "packed" and (tail or s > 1):
+        bits, spare = (s, tail - 1) if tail else (s - 1, 0)
+        size = group_size(bits, spare)
+        depth = 1 + 2**spare // size * (int(pack(bits, size, j > 0)[-1, 0]) + 1)
+        early, sharing = tail == 0, 2**spare * (2**bits - 1)
+    else:
+        b = head_bits(schedule, s)
+        early = tail == 0 and b > 0
+        depth = 2**tail * (2 ** (s - b) + 2**b - 1) - early
+        sharing = 2**tail * (2**b - 1 + (2 ** (s - b) - 1) * 2 ** max(b - 1, 0)) - early
+    m = s + tail
+    # Of one block: into layer 1, between hidden layers, and into the outputs.
+    weights = j * (1 + early) + tail + (depth - 1) * m + sharing * (m - 1) + s
+    return Shape(d, s, "deep", schedule, j, depth, 2**j * m, 2**j * (weights + depth * m) + s)
+
+
+def shallow_shape(d: int, s: int, method: str) -> Shape:
+    """Theorem 2 and Proposition 3, or the repaired Theorem 4 and Proposition 5."""
+    pairs = 2 ** max(d - 1, 0)
+    if method == "shallow":
+        width = pairs * (2**s - 1)
+        # From s = 6 on the weights are the least ones, which are 0 until a bit is first on.
+        into_outputs = width * s - (pairs * (2**s - 1 - s) if s >= 6 else 0)
+    else:
+        block_units, extra = 2**d * (2 ** (s - 1) - 1), pairs if d else 0
+        width, into_outputs = block_units + extra, block_units * s + extra
+    return Shape(d, s, method, None, None, min(width, 1), width, width * (d + 1) + into_outputs + s)
