@@ -15,7 +15,7 @@ __all__ = ["read_counts", "refuse_repeated_header", "refuse_totals"]
 
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _TOTAL = re.compile(r"\W*((grand |sub-? ?)?totals?|sum|summe|gesamt)\W*(\(.*\))?", re.IGNORECASE)
-_ALL = re.compile(r"\W*(all|overall|both|any|totals? .*|.* totals?)\W*", re.IGNORECASE)
+_ALL = re.compile(r"\W*(all|overall|totals? .*|.* totals?)\W*", re.IGNORECASE)
 
 
 def read_counts(table: Table, column: Column) -> Floats:

@@ -33,6 +33,7 @@ _SEPARATORS = ",;\t|"
 _HEAD = 100
 """The header must be among this many lines."""
 _CHUNK = 2048
+_NO_HEADER = "For a file without a header, pass header=False (--no-header)."
 
 
 @dataclass(frozen=True)
@@ -86,9 +87,6 @@ def read_columns(
 def _from_frame(frame: pd.DataFrame, wanted: Sequence[Name]) -> Table:
     names = [str(label) for label in frame.columns]
     places = _places(names, wanted)
-    # Rows with nothing in them are blank rows, as in a file, and not dropped observations.
-    filled = frame.notna().any(axis=1)
-    frame = frame if filled.all() else frame[filled.to_numpy()]
     columns = [_column(name, frame.iloc[:, i]) for name, i in zip(wanted, places, strict=True)]
     leading = {"": frame.index} | ({} if 0 in places else {names[0]: frame.iloc[:, 0]})
     labels = [
@@ -195,6 +193,11 @@ def _from_rows(rows: Iterator[Row], wanted: Sequence[Name], header: Header, text
         at = max(range(len(head)), key=lambda i: _merit(head[i][1], wanted))
         names = [clean(unguard(cell)) for cell in head[at][1]]
         above, head = head[:at], head[at + 1 :]
+        if all(
+            name.isdigit() and any([name] == row[i : i + 1] for _, row in above + head)
+            for i, name in enumerate(names)
+        ):
+            raise ValueError(f"Expected a header, got {listing(names)}. {_NO_HEADER}")
     elif header:
         names = [str(name) for name in header]
     else:
@@ -250,7 +253,7 @@ def _places(names: list[str], wanted: Sequence[Name], headed: bool = False) -> l
                 else str(unknown("column", name, filter(None, names)))
             )
             if headed and (str(name).isdigit() or all(own.isdigit() for own in keys)):
-                problem += " For a file without a header, pass header=False (--no-header)."
+                problem += f" {_NO_HEADER}"
             raise ValueError(problem)
         if found[0] in places:
             raise ValueError(f"Expected each column in one role, got {name!r} twice.")

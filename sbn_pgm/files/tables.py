@@ -122,18 +122,18 @@ def read_observations(
         if isinstance(item, Variable)
     }
     kept = ~np.isnan(counts)
+    if not (counts > 0).any():
+        raise ValueError(f"Expected a positive count in column {weight!r}, got none.")
     for place, column in enumerate(columns if complete else columns[: len(inputs)]):
         if place in known:
             kept &= column.spread([own != MISSING for own in known[place][1]])
         else:
             kept &= column.spread([not is_missing(cell) for cell in column.cells])
-        if not kept.any():
+        if not counts[kept].any():
             raise ValueError(
-                f"No row is left after dropping those with missing cells, in {column.name!r} or before it."
+                f"No row is left once those with a missing {column.name!r} are dropped."
             )
     used = kept & (counts > 0)
-    if not used.any():
-        raise ValueError(f"Expected a positive count in column {weight!r}, got none.")
 
     # A frequency table of one variable names each state once.
     repeats = weight is None or len(asked) > 1

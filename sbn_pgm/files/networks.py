@@ -1,0 +1,151 @@
+"""Saved networks: a ZIP archive of JSON and NumPy arrays, laid out in docs/file-format.md."""
+
+import dataclasses
+import hashlib
+import io
+import json
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sbn_pgm.errors import TooLargeError
+from sbn_pgm.files.atomic import FilePath, write_atomically
+from sbn_pgm.model import Construction, IndependentPrior, JointPrior, Network, Variable, Wiring
+
+__all__ = ["VERSION", "load", "save"]
+
+VERSION = 1
+_FORMAT = "sbn-pgm network"
+_RECORD = "network.json"
+_DIGEST = 64
+"""The file ends with this many hexadecimal digits: the SHA-256 of all bytes before them."""
+_MAX_BYTES = 2**33
+_UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, LookupError, ValueError)
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def save(net: Network, path: FilePath) -> None:
+    """Write the weights bit for bit, with names, states, prior and construction.
+
+    The write is atomic: if it fails, an older file at `path` is left as it was.
+    """
+    if not isinstance(net, Network):
+        raise ValueError(f"Expected save(network, path), got a {type(net).__name__} first.")
+    record, arrays = _take_apart(net)
+    members = {_RECORD: json.dumps(record, indent=1).encode()}
+    for name, array in arrays.items():
+        np.save(content := io.BytesIO(), array, allow_pickle=False)
+        members[f"{name}.npy"] = content.getvalue()
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, data in members.items():
+            # A bare ZipInfo has a fixed date, so that equal networks give equal files.
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=1)
+        archive.comment = bytes(_DIGEST)
+    body = buffer.getvalue()[:-_DIGEST]
+    write_atomically(path, body + _digest(body))
+
+
+def load(path: FilePath) -> Network:
+    """The network that `save` wrote. Nothing in the file is ever run as code."""
+    path = Path(path).expanduser()
+    with path.open("rb") as file:
+        start = file.read(2)
+        if start != b"PK":
+            raise ValueError(f"{path.name} is {'not' if start else 'empty, not'} a saved network.")
+        data = start + file.read()
+    damaged = f"{path.name} is damaged: it was cut short or altered after it was saved."
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        size = sum(member.file_size for member in archive.infolist())
+        named = _RECORD in archive.namelist()
+        record = json.loads(archive.read(_RECORD)) if named and size <= _MAX_BYTES else {}
+    except _UNREADABLE:
+        raise ValueError(damaged) from None
+    # The version comes before the checksum, which a later version may compute in another way.
+    version = record.get("version") if isinstance(record, dict) else None
+    if isinstance(version, int) and version > VERSION:
+        raise ValueError(
+            f"{path.name} has the newer format version {version}, and this release reads up to "
+            f"{VERSION}. Upgrade sbn-pgm."
+        )
+    if (named or archive.comment) and data[-_DIGEST:] != _digest(data[:-_DIGEST]):
+        raise ValueError(damaged)
+    if size > _MAX_BYTES:
+        raise TooLargeError(f"{path.name} unpacks to {size:,} bytes; the limit is {_MAX_BYTES:,}.")
+    if version != VERSION or record.get("format") != _FORMAT:
+        raise ValueError(f"{path.name} is not a saved network.")
+    try:
+        arrays = {
+            name.removesuffix(".npy"): np.load(archive.open(name), allow_pickle=False)
+            for name in archive.namelist()
+            if name != _RECORD
+        }
+        return _put_together(record, arrays)
+    except (*_UNREADABLE, TypeError, MemoryError) as error:
+        raise ValueError(f"{path.name} does not hold a valid network: {error}") from None
+
+
+def _digest(body: bytes) -> bytes:
+    return hashlib.sha256(body).hexdigest().encode()
+
+
+def _take_apart(net: Network) -> tuple[dict[str, Any], Arrays]:
+    arrays: Arrays = {
+        "children": net.wiring.children,
+        "parents": net.wiring.parents,
+        "parameters": net.parameters,
+    }
+    prior = net.compact_prior
+    if isinstance(prior, JointPrior):
+        arrays |= {"prior/positions": prior.positions, "prior/probs": prior.probs}
+    else:
+        arrays |= {f"prior/{place}": probs for place, probs in enumerate(prior.marginals)}
+    scalars: dict[str, Any] = {}
+    for field in dataclasses.fields(net.construction) if net.construction else ():
+        value = getattr(net.construction, field.name)
+        if isinstance(value, np.ndarray):
+            arrays[f"construction/{field.name}"] = value
+        else:
+            scalars[field.name] = value.item() if isinstance(value, np.generic) else value
+    record = {
+        "format": _FORMAT,
+        "version": VERSION,
+        "widths": net.widths,
+        "inputs": [dataclasses.asdict(variable) for variable in net.inputs],
+        "outputs": [dataclasses.asdict(variable) for variable in net.outputs],
+        "prior": "joint" if isinstance(prior, JointPrior) else "independent",
+        "error_bound": net.error_bound,
+        "construction": scalars or None,
+    }
+    return record, arrays
+
+
+def _put_together(record: dict[str, Any], arrays: Arrays) -> Network:
+    inputs, outputs = ([Variable(**own) for own in record[side]] for side in ("inputs", "outputs"))
+    prior = (
+        JointPrior(inputs, arrays["prior/positions"], arrays["prior/probs"])
+        if record["prior"] == "joint"
+        else IndependentPrior(inputs, [arrays[f"prior/{place}"] for place in range(len(inputs))])
+    )
+    construction = None
+    if record["construction"] is not None:
+        fields = {
+            name.removeprefix("construction/"): array
+            for name, array in arrays.items()
+            if name.startswith("construction/")
+        }
+        construction = Construction(**record["construction"], **fields)
+    return Network.from_parameters(
+        Wiring(record["widths"], arrays["children"], arrays["parents"]),
+        arrays["parameters"],
+        inputs,
+        outputs,
+        prior,
+        error_bound=record["error_bound"],
+        construction=construction,
+    )

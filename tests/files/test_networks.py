@@ -1,0 +1,93 @@
+import hashlib
+import io
+import json
+import zipfile
+
+import numpy as np
+import pytest
+from hypothesis import given
+
+import sbn_pgm as sbn
+from tests.reference import networks, random_network
+
+
+@pytest.fixture
+def path(tmp_path):
+    sbn.save(random_network([1, 2, 1]), tmp_path / "net.sbn")
+    return tmp_path / "net.sbn"
+
+
+def repack(path, name, change, sign=True):
+    """Rewrite one member as another program would, following docs/file-format.md."""
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(buffer := io.BytesIO(), "w") as new:
+        for member in old.namelist():
+            new.writestr(member, change(old.read(member)) if member == name else old.read(member))
+        new.comment = bytes(64 * sign)
+    data = buffer.getvalue()
+    path.write_bytes(data[:-64] + hashlib.sha256(data[:-64]).hexdigest().encode() if sign else data)
+
+
+def with_fields(**fields):
+    return lambda text: json.dumps(json.loads(text) | fields)
+
+
+@given(networks(scales=(1.5, 1e-300, 1e200)))
+def test_networks_come_back_bit_for_bit(tmp_path_factory, net):
+    path = tmp_path_factory.mktemp("saved") / "net.sbn"
+    sbn.save(net, path)
+    loaded = sbn.load(path)
+    assert loaded == net
+    assert loaded.parameters.tobytes() == net.parameters.tobytes()
+    assert type(loaded.compact_prior) is type(net.compact_prior)
+
+
+def test_names_and_states_keep_their_types(path):
+    inputs = [sbn.Variable(7, [None, "None", True, 2, 3.0, "2", "très <bas>", 10**30])]
+    prior = sbn.IndependentPrior(inputs, [np.arange(8) / 28])
+    net = random_network([3, 1], inputs=inputs, outputs=[sbn.Variable("7")], prior=prior)
+    sbn.save(net, path)
+    assert repr(sbn.load(path).inputs) == repr(net.inputs)
+    assert sbn.load(path) == net
+
+
+def test_every_altered_byte_and_every_cut_is_noticed(path):
+    data = path.read_bytes()
+    for place in range(len(data)):
+        flipped = data[:place] + bytes([data[place] ^ 1 << place % 8]) + data[place + 1 :]
+        for broken in (flipped, data[:place]):
+            path.write_bytes(broken)
+            with pytest.raises(ValueError, match=r"damaged|not a saved network"):
+                sbn.load(path)
+
+
+def test_an_edited_archive_is_noticed(path):
+    repack(path, "network.json", with_fields(error_bound=0), sign=False)
+    with pytest.raises(ValueError, match="altered"):
+        sbn.load(path)
+
+
+def test_a_newer_file_asks_for_an_upgrade(path):
+    repack(path, "network.json", with_fields(version=2), sign=False)
+    with pytest.raises(ValueError, match=r"newer format version 2.*Upgrade"):
+        sbn.load(path)
+
+
+def test_a_valid_checksum_does_not_excuse_the_content(path):
+    repack(path, "network.json", with_fields(widths=[1, 5, 1]))
+    with pytest.raises(ValueError, match="does not hold a valid network"):
+        sbn.load(path)
+
+
+def test_a_pickled_array_is_not_unpickled(path):
+    np.save(pickled := io.BytesIO(), np.array([0.5] * 7, dtype=object))
+    repack(path, "parameters.npy", lambda _: pickled.getvalue())
+    with pytest.raises(ValueError, match="allow_pickle=False"):
+        sbn.load(path)
+
+
+def test_other_files_are_named_as_such(tmp_path):
+    np.savez(tmp_path / "other.npz", a=[1])
+    (tmp_path / "table.csv").write_text("a,b\n")
+    for name in ("other.npz", "table.csv"):
+        with pytest.raises(ValueError, match=f"{name} is not a saved network"):
+            sbn.load(tmp_path / name)
