@@ -41,6 +41,11 @@ class IndependentPrior(Frozen):
             probs = np.outer(probs, marginal).ravel()
         return probs
 
+    def support_size(self, columns: Sequence[int], given: Mapping[int, int]) -> int:
+        """The most rows that `support` would make."""
+        self._check_possible(given)
+        return combinations([self.variables[column] for column in columns if column not in given])
+
     def support(self, columns: Sequence[int], given: Mapping[int, int]) -> tuple[Ints, Floats]:
         """The possible positions of the inputs `columns`, with log p(those, given).
 
@@ -50,11 +55,6 @@ class IndependentPrior(Frozen):
         self._check_possible(given)
         free = [column for column in columns if column not in given]
         variables = [self.variables[column] for column in free]
-        check_table_size(
-            combinations(variables) * len(self.variables),
-            "The list of input combinations to sum over",
-            "Give the states of more inputs, or use estimate_query for a Monte Carlo estimate.",
-        )
         positions = np.zeros((combinations(variables), len(self.variables)), dtype=np.int64)
         positions[:, free] = all_positions(variables)
         positions[:, list(given)] = list(given.values())
@@ -119,6 +119,10 @@ class JointPrior(Frozen):
         probs = np.zeros(combinations(self.variables))
         probs[flat_index(self.variables, self.positions)] = self.probs
         return probs
+
+    def support_size(self, columns: Sequence[int], given: Mapping[int, int]) -> int:
+        """The number of rows that `support` would make."""
+        return len(self.support(columns, given)[0])
 
     def support(self, columns: Sequence[int], given: Mapping[int, int]) -> tuple[Ints, Floats]:
         """As `IndependentPrior.support`."""

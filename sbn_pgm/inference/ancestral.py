@@ -1,0 +1,80 @@
+"""Drawing the units layer by layer, many cases at a time. Arrays are units × cases."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, log_expit
+
+from sbn_pgm.model import Network
+from sbn_pgm.model.arrays import Floats, Ints
+
+__all__ = ["Ancestral", "Seed", "check_count"]
+
+Seed = int | np.random.Generator | None
+
+_SURE = 5.0
+_RARE = float(expit(-_SURE))
+
+
+def check_count(count: object, what: str, least: int) -> int:
+    """`count` as an int, if it is a whole number of at least `least`."""
+    if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < least:
+        raise ValueError(f"Expected a whole number of {what}, {least} or more, got {count!r}.")
+    return int(count)
+
+
+class Ancestral:
+    """Forward sampling of one network from one random stream."""
+
+    def __init__(self, net: Network, seed: Seed) -> None:
+        self.rng = np.random.default_rng(seed)
+        self.chunk = max(16, 2**16 // max(net.widths))
+        """The number of cases that keeps a layer in the cache."""
+        self._starts = net.wiring.starts.tolist()
+        self._layers = [(_fastest(layer.weight), layer.bias[:, None]) for layer in net.layers]
+
+    def hidden(self, x: Ints, clamps: Mapping[int, int]) -> Iterator[tuple[Floats, Floats | float]]:
+        """Each hidden layer in turn for the input bits `x`, with the log probability of its clamps.
+
+        A clamped unit is set to its value instead of being drawn.
+        """
+        values = x.astype(np.float64)
+        for number in range(1, len(self._layers)):
+            logits = self.logits(number, values)
+            values, log_weight = self.draw(logits), 0.0
+            for unit, value in clamps.items():
+                if 0 <= (place := unit - self._starts[number]) < len(values):
+                    log_weight += log_expit((2 * value - 1) * logits[place])
+                    values[place] = value
+            yield values, log_weight
+
+    def logits(self, number: int, parents: NDArray[Any]) -> Floats:
+        """The logits of layer `number`, counted from 1; −1 is the output layer."""
+        weight, bias = self._layers[number - (number > 0)]
+        logits = weight @ parents
+        logits += bias
+        return logits
+
+    def draw(self, logits: Floats) -> Floats:
+        """1 with probability σ(logit), else 0.
+
+        Most units of a construction are nearly sure, so they take their likelier value without a
+        random number each. A rare few are then picked to be tested for the other value, and the
+        test is scaled so that the two stages together give exactly σ(−|logit|).
+        """
+        flat = logits.ravel()
+        open_ = np.flatnonzero(np.abs(flat) < _SURE)
+        if 2 * len(open_) >= len(flat):
+            return (self.rng.random(logits.shape) < expit(logits)).astype(np.float64)
+        values = flat > 0
+        count = self.rng.binomial(len(flat), _RARE)
+        picked = self.rng.choice(len(flat), count, replace=False, shuffle=False)
+        values[picked] ^= self.rng.random(count) * _RARE < expit(-np.abs(flat[picked]))
+        values[open_] = self.rng.random(len(open_)) < expit(flat[open_])
+        return values.reshape(logits.shape).astype(np.float64)
+
+
+def _fastest(weight: Any) -> Any:
+    return weight.toarray() if weight.shape[0] * weight.shape[1] <= 16 * weight.nnz else weight

@@ -1,0 +1,165 @@
+"""The one exact engine: it runs a plan in torch, so that gradients and devices come with it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sbn_pgm.inference.arithmetic import Arithmetic, Linear, Log, bits_of
+from sbn_pgm.inference.columns import Columns
+from sbn_pgm.inference.convolution import convolve
+from sbn_pgm.inference.planning import Plan
+from sbn_pgm.inference.propagation import Propagation
+from sbn_pgm.inference.sums import LOG_SLACK, RunningSums
+from sbn_pgm.model.arrays import Floats, Ints
+
+__all__ = ["Device", "as_tensor", "run"]
+
+Device = torch.device | str | None
+
+_LOG_ACCURACY = -27.0  # The relative error allowed in an answer: 2e-12.
+_LOG_LINEAR = -650.0  # Above this, what underflow loses is far below the accuracy.
+
+
+def as_tensor(parameters: Floats, device: Device) -> Tensor:
+    """A float64 copy of `parameters` on `device`, by default the CPU."""
+    return torch.tensor(parameters, dtype=torch.float64, device=device or "cpu")
+
+
+def run(
+    plan: Plan,
+    parameters: Tensor,
+    x: Ints,
+    columns: Columns,
+    *,
+    clamps: Mapping[int, int] | None = None,
+    cells: tuple[Ints, Ints] | None = None,
+    tick: Callable[[float], object] = float,
+) -> Tensor:
+    """log p(column, clamps | x), inputs × columns, for the inputs whose bits are the rows of `x`.
+
+    The error is small against each of `cells` (rows, columns) or, without them, each row's total.
+    A first pass is quick and good for absolute error only; rows that it cannot vouch for run
+    again, in logs and with less merging and dropping, until it can.
+    """
+    padded = torch.cat([parameters, parameters.new_zeros(1)])
+    arithmetic, log_slack = Linear(), LOG_SLACK
+    rows, table = np.arange(len(x)), None
+    while True:
+        propagation = Propagation(
+            plan.job.sections, padded, arithmetic, clamps or {}, plan.job.block, tick
+        )
+        part, evidence = _Pass(plan, propagation, columns, log_slack).run(x[rows])
+        places = torch.from_numpy(rows).to(part.device)
+        table = part if table is None else table.index_copy(0, places, part)
+        least = _least(table.detach(), cells)[rows]
+        underflow = (least < _LOG_LINEAR) & (not isinstance(arithmetic, Log))
+        allowed = least - evidence.detach().cpu().numpy() + _LOG_ACCURACY
+        coarse = (allowed < log_slack) & plan.route.merged
+        if not (underflow | coarse).any():
+            return table
+        rows = rows[underflow | coarse]
+        if coarse.any():
+            # An answer below the slack may be far too small itself, so descend by stages.
+            log_slack = max(allowed[coarse].min() - 1, 3 * log_slack)
+        if underflow.any() or log_slack < _LOG_LINEAR:
+            arithmetic = Log()
+
+
+def _least(table: Tensor, cells: tuple[Ints, Ints] | None) -> Floats:
+    """For each row, a lower bound on the logs that its error is judged against."""
+    if cells is None:
+        return table.amax(dim=1).cpu().numpy()
+    least = np.zeros(len(table))
+    np.minimum.at(least, cells[0], table.cpu().numpy()[cells])
+    return least
+
+
+class _Pass:
+    """One pass over the network in one arithmetic."""
+
+    def __init__(
+        self, plan: Plan, propagation: Propagation, columns: Columns, log_slack: float
+    ) -> None:
+        self.plan, self.propagation, self.columns = plan, propagation, columns
+        self.log_slack, self.sections = log_slack, plan.job.sections
+        self.arithmetic: Arithmetic = propagation.arithmetic
+        self.device = propagation.device
+        self.readout = propagation.take(self.sections.readout)
+        self.feeding = set(self.sections.feeding.tolist())
+        self.span = max(1, plan.job.block // max(columns.count, *self.readout.shape))
+
+    def run(self, x: Ints) -> tuple[Tensor, Tensor]:
+        """The table in logs, and for each input the log probability of the hidden evidence."""
+        backward = np.flatnonzero(self.plan.route.backward).tolist()
+        carry = self.propagation.sweep(backward, forward=False)
+        messages = {section: carry(self._last_message(section)).T for section in backward}
+        starts = range(0, len(x), self.plan.route.batch)
+        parts = [self._batch(x[start : start + starts.step], messages) for start in starts]
+        if len(parts) == 1:
+            return parts[0]
+        return torch.cat([table for table, _ in parts]), torch.cat([logs for _, logs in parts])
+
+    def _last_message(self, section: int) -> Tensor:
+        states = 1 << int(self.sections.widths[self.sections.lasts[section]])
+        if section not in self.feeding:
+            return self.readout.new_full((states, 1), self.arithmetic.one)
+        if self.plan.route.through:
+            return torch.cat([self._emit(logits).T for logits in self._product_logits()])
+        identity = self.readout.new_full((states, states), self.arithmetic.zero)
+        return identity.fill_diagonal_(self.arithmetic.one)
+
+    def _batch(self, x: Ints, messages: dict[int, Tensor]) -> tuple[Tensor, Tensor]:
+        arithmetic, route = self.arithmetic, self.plan.route
+        bits = as_tensor(np.vstack([x.T, np.ones(len(x))]), self.device)
+        carry = self.propagation.sweep(np.flatnonzero(~route.backward).tolist(), forward=True)
+        masses, evidence = [], bits.new_zeros(len(x))
+        for section, entry in enumerate(self.propagation.enter(bits)):
+            if section in messages:
+                mass = arithmetic.matmul(messages[section], entry)
+            else:
+                mass = carry(entry)
+            if section not in self.feeding or (route.merged and self.propagation.observes(section)):
+                # Merging is then judged against the evidence, however rare that is.
+                total = arithmetic.to_log(arithmetic.sum(mass, 0))
+                evidence, mass = evidence + total, arithmetic.mul(mass, arithmetic.from_log(-total))
+            masses += [mass] if section in self.feeding else []
+        return arithmetic.to_log(self._outputs(bits, masses).T) + evidence[:, None], evidence
+
+    def _outputs(self, bits: Tensor, masses: list[Tensor]) -> Tensor:
+        """Columns × inputs, from the masses of the feeding sections."""
+        plan = self.plan
+        if plan.route.through:
+            return masses[0]
+        if not masses:
+            parents = bits if len(self.sections.wiring.widths) == 2 else bits[-1:]
+            return self._emit(self.readout @ parents)
+        if not plan.route.merged:
+            return self._mix(self._product_logits(), self.arithmetic.outer(masses))
+        readout = self.readout.detach().cpu().numpy()
+        running = RunningSums(readout, self.sections.exit_starts, self.log_slack)
+        cost = plan.route.merging_cost * bits.shape[1]
+        parts = convolve(
+            running, masses, self.arithmetic, plan.job, lambda f: self.propagation.tick(f * cost)
+        )
+        return torch.cat([self._mix(z.split(self.span, 1), mass) for z, mass in parts], dim=1)
+
+    def _mix(self, logits: Iterable[Tensor], mass: Tensor) -> Tensor:
+        """Σ p(column | state) · mass(state, input), a span of states at a time."""
+        spans = zip(map(self._emit, logits), mass.split(self.span), strict=True)
+        total = self.arithmetic.matmul(*next(spans))
+        for probs, own in spans:
+            total = self.arithmetic.add_matmul(total, probs, own)
+            self.propagation.tick(probs.numel() * (2 * mass.shape[1] + 60))
+        return total
+
+    def _product_logits(self) -> Iterator[Tensor]:
+        """The output logits for each joint state of the feeding sections, a span at a time."""
+        width = self.readout.shape[1] - 1
+        for start in range(0, 1 << width, self.span):
+            stop = min(1 << width, start + self.span)
+            yield self.readout @ bits_of(start, stop, width, self.device)
+
+    def _emit(self, logits: Tensor) -> Tensor:
+        return self.columns.probs(logits, self.arithmetic)
