@@ -1,0 +1,72 @@
+"""What `cross_check` found."""
+
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+import pandas as pd
+
+from sbn_pgm.model import display
+
+__all__ = ["Report", "Row"]
+
+
+@dataclass(frozen=True)
+class Row:
+    """One engine's result. `difference` is the largest over the entries of p(y|x) compared."""
+
+    engine: str
+    status: Literal["reference", "agrees", "differs", "not run"]
+    method: Literal["exact", "sampled"] | None = None
+    difference: float | None = None
+    seconds: float | None = None
+    inputs_checked: int = 0
+    note: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """A row for each engine, ours first."""
+
+    rows: tuple[Row, ...]
+
+    @property
+    def ok(self) -> bool:
+        """Whether an outside engine agrees with ours, and none differs."""
+        statuses = {row.status for row in self.rows}
+        return "agrees" in statuses and "differs" not in statuses
+
+    def __bool__(self) -> bool:
+        # Otherwise `assert cross_check(net)` could never fail.
+        return self.ok
+
+    def to_frame(self) -> pd.DataFrame:
+        """The rows as a table, indexed by engine."""
+        frame = pd.DataFrame(map(asdict, self.rows)).set_index("engine")
+        return frame.astype({"difference": float, "seconds": float})
+
+    def _title(self) -> str:
+        if self.ok:
+            return "Cross-check: ok"
+        differs = any(row.status == "differs" for row in self.rows)
+        return f"Cross-check: not ok, {'engines differ' if differs else 'nothing was compared'}"
+
+    def _table(self) -> pd.DataFrame:
+        cells = {
+            row.engine: {
+                "status": row.status,
+                "method": row.method or "",
+                "difference": "" if row.difference is None else f"{row.difference:.1e}",
+                "seconds": "" if row.seconds is None else f"{row.seconds:.2f}",
+            }
+            for row in self.rows
+        }
+        return pd.DataFrame(cells).T
+
+    def _notes(self) -> list[str]:
+        return [f"{row.engine}: {row.note}" for row in self.rows if row.note]
+
+    def __repr__(self) -> str:
+        return "\n".join([self._title(), self._table().to_string(), *self._notes()])
+
+    def _repr_html_(self) -> str:
+        return display.html(self._title(), self._table(), self._notes())

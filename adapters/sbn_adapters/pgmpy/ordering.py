@@ -1,0 +1,168 @@
+"""Elimination orders, and what pgmpy's VariableElimination would spend on them."""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import networkx as nx
+from pgmpy.models import DiscreteBayesianNetwork
+
+from sbn_adapters.pgmpy.nodes import Node, Nodes
+from sbn_pgm.errors import unknown
+
+__all__ = ["Elimination", "Skeleton", "elimination_order", "listed"]
+
+# Measured on one core: per table entry, per node, and per pair of nodes (its checks are quadratic).
+_ENTRY_SECONDS, _NODE_SECONDS, _PAIR_SECONDS = 1e-8, 5e-4, 1e-7
+_HOPELESS = 2**60
+
+
+def elimination_order(
+    model: DiscreteBayesianNetwork,
+    variables: Iterable[Node] | None = None,
+    evidence: Iterable[Node] | None = None,
+) -> list[Node]:
+    """An order for `VariableElimination.query` that keeps its tables small.
+
+    By default it lists every node but the user's own variables, which suits any query that asks
+    for or observes each of them. For another query, pass the same `variables` and `evidence`.
+    """
+    nodes = Nodes(model)
+    observed = listed(evidence, nodes.cpds)
+    if variables is None and evidence is None:
+        observed = nodes.sides()[0]
+    asked = nodes.own if variables is None else listed(variables, nodes.cpds)
+    return Skeleton.of(nodes).plan(asked, observed).order
+
+
+def listed(names: Iterable[Node] | Node | None, known: Collection[Node]) -> list[Node]:
+    """One name, several or None as a list, once all are known to be nodes."""
+    if names is None:
+        return []
+    names = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
+    for name in names:
+        if name not in known:
+            raise unknown("variable", name, known)
+    return names
+
+
+@dataclass(frozen=True)
+class Elimination:
+    """An order, with estimates for one query that follows it."""
+
+    order: list[Node]
+    largest: int
+    """Entries of the largest table."""
+    memory: int
+    """Bytes at the peak."""
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    """A model without its numbers. `parents` lists the nodes in topological order."""
+
+    parents: Mapping[Node, Sequence[Node]]
+    sizes: Mapping[Node, int]
+    sums: Mapping[Node, int]
+    input_bits: Collection[Node]
+
+    @classmethod
+    def of(cls, nodes: Nodes) -> "Skeleton":
+        """The skeleton of a model, with hidden units layer by layer."""
+        order = nx.lexicographical_topological_sort(
+            nx.DiGraph(nodes.children), key=lambda node: nodes.hidden.get(node, (0, 0))
+        )
+        sizes = {node: len(states) for node, states in nodes.states.items()}
+        return cls({n: nodes.parents[n] for n in order}, sizes, nodes.sums, nodes.input_bits)
+
+    def plan(self, variables: Collection[Node], evidence: Collection[Node]) -> Elimination:
+        """The cheapest of a few orders for p(variables | evidence)."""
+        observed, kept = set(evidence), {*variables, *evidence}
+        # pgmpy drops the nodes that no kept node descends from.
+        needed = set(self._ancestors(kept, set()))
+        scopes = [{n, *self.parents[n]} - observed for n in self.parents if n in needed]
+        free = [node for node in self._along_chains() if node in needed and node not in kept]
+        bits = [node for node in free if node in self.input_bits]
+        units = [node for node in free if node not in self.input_bits]
+        # An input's bits tie all sections together, which pays only if there is one section.
+        orders = [units + bits, *([bits + units] if bits else []), self._greedy(scopes, free)]
+        best = min((self._follow(order, scopes) for order in orders), key=lambda e: e.seconds)
+        best.order.extend(node for node in self.parents if node not in needed)
+        return best
+
+    def _along_chains(self) -> list[Node]:
+        """For each summed unit its ancestors, the sums before it, and only then the unit."""
+        place = {node: number for number, node in enumerate(self.parents)}
+        links = defaultdict(list)
+        for link, rank in self.sums.items():
+            links[rank].append(link)
+        order: list[Node] = []
+        done: set[Node] = set()
+        for rank in sorted(links):
+            parents = sorted({p for link in links[rank] for p in self.parents[link]}, key=place.get)
+            units = [parent for parent in parents if parent not in self.sums]
+            before = [parent for parent in parents if parent in self.sums]
+            ancestors = self._ancestors([p for unit in units for p in self.parents[unit]], done)
+            order += [*sorted(ancestors, key=place.__getitem__), *before, *units]
+        return list(dict.fromkeys([*order, *self.parents]))
+
+    def _ancestors(self, nodes: Iterable[Node], done: set[Node]) -> Iterator[Node]:
+        """`nodes` and their ancestors, but for those in `done`, to which they are added."""
+        stack = list(nodes)
+        while stack:
+            if (node := stack.pop()) not in done:
+                done.add(node)
+                stack.extend(self.parents[node])
+                yield node
+
+    def _greedy(self, scopes: Sequence[set[Node]], free: Sequence[Node]) -> list[Node]:
+        """Always the node that leaves the smallest table."""
+        near: dict[Node, set[Node]] = defaultdict(set)
+        for scope in scopes:
+            for node in scope:
+                near[node] |= scope - {node}
+        left = {node: number for number, node in enumerate(free)}
+        heap = sorted((self._entries(near[node]), number) for node, number in left.items())
+        order = []
+        while left and heap[0][0] < _HOPELESS:
+            entries, number = heapq.heappop(heap)
+            if (node := free[number]) in left and entries == self._entries(near[node]):
+                order.append(node)
+                del left[node]
+                for other in near[node]:
+                    near[other] = (near[other] | near[node]) - {node, other}
+                    if other in left:
+                        heapq.heappush(heap, (self._entries(near[other]), left[other]))
+        return [*order, *left]
+
+    def _follow(self, order: list[Node], scopes: Sequence[set[Node]]) -> Elimination:
+        end = len(order)
+        step_of = defaultdict(lambda: end, {node: step for step, node in enumerate(order)})
+        buckets: list[list[set[Node]]] = [[] for _ in range(end + 1)]
+        for scope in filter(None, scopes):
+            buckets[min(step_of[node] for node in scope)].append(scope)
+        work = live = peak = 3 * sum(map(self._entries, scopes))
+        largest, freed = 0, [0] * (end + 1)
+        for step, bucket in enumerate(buckets):
+            scope = set().union(*bucket)
+            entries = self._entries(scope)
+            largest, peak = max(largest, entries), max(peak, live + 4 * entries)
+            work += entries * (len(bucket) + 1)
+            if entries >= _HOPELESS:
+                break
+            if step < end and (scope := scope - {order[step]}):
+                steps = [step_of[node] for node in scope]
+                buckets[min(steps)].append(scope)
+                # pgmpy holds on to a table until the last of its variables is gone.
+                live += self._entries(scope)
+                freed[max(steps)] += self._entries(scope)
+            live -= freed[step]
+        nodes = len(self.parents)
+        seconds = work * _ENTRY_SECONDS + nodes * _NODE_SECONDS + nodes**2 * _PAIR_SECONDS
+        return Elimination(order, largest, 8 * peak, seconds)
+
+    def _entries(self, scope: Iterable[Node]) -> int:
+        return min(math.prod(self.sizes[node] for node in scope), _HOPELESS)
