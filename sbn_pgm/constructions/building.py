@@ -2,14 +2,14 @@
 
 import math
 from functools import partial
-from numbers import Integral, Real
 
 from numpy.typing import ArrayLike
 
 from sbn_pgm.constructions.calibration import calibrated
+from sbn_pgm.constructions.checks import checked_integer, checked_number
 from sbn_pgm.constructions.deep import DeepLayout
 from sbn_pgm.constructions.margins import Margins, round_up
-from sbn_pgm.constructions.schedules import SCHEDULES, schedule_moves
+from sbn_pgm.constructions.schedules import SCHEDULES, check_schedule, schedule_moves
 from sbn_pgm.constructions.shallow import ShallowLayout, least_multiples
 from sbn_pgm.constructions.shapes import METHODS, Shape, deep_shape, shallow_shape
 from sbn_pgm.constructions.tuned import TunedLayout, largest_tuned_multiple
@@ -36,7 +36,7 @@ def construct(
     max_weight: float | None = None,
     calibrate: bool = False,
 ) -> Network:
-    """A network whose p(y|x) is within its `error_bound` of `target`, in every row's total variation.
+    """A network with every row of p(y|x) within `error_bound` of `target`, in total variation.
 
     `method` is "deep" (Theorem 13), "shallow" (Theorem 2) or "shallow-tuned" (Theorem 4, repaired).
     A deep network has 2^j blocks side by side and follows the `schedule` "gray", "overlaid" or
@@ -45,7 +45,7 @@ def construct(
 
     - `tolerance`: the error bound to keep, by default 1e-9;
     - `eps`: the probability with which each unit may err, as in Theorem 14;
-    - `max_weight`: a limit on every weight and bias, under which each unit errs as little as it can.
+    - `max_weight`: a limit on every weight and bias, under which each unit errs the least it can.
 
     `calibrate` cancels what finite weights leak, using exact inference.
     """
@@ -67,32 +67,13 @@ def construct(
 
     build = partial(_layout(shape).build, margins=margins)
     net = build(kernel)
-    if tolerance is not None and (bound := net.error_bound or 0) > tolerance:
+    bound = net.error_bound or 1.0
+    if tolerance is not None and bound > tolerance:
         raise ValueError(
             f"Expected a tolerance of at least {round_up(2 * bound):g}, which float64 can keep in "
             f"this network, got {tolerance:g}."
         )
-    return calibrated(net, kernel, build) if calibrate else net
-
-
-def checked_number(name: str, value: object, below: float) -> float:
-    """`value` as a float, which must lie strictly between 0 and `below`."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < below:
-        expected = "above 0 and finite" if below == math.inf else f"between 0 and {below}"
-        raise ValueError(f"Expected {name} to be a number {expected}, got {value!r}.")
-    return float(value)
-
-
-def checked_integer(name: str, value: object, least: int, most: float = math.inf) -> int:
-    """`value` as an int, which must lie from `least` to `most`."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        expected = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
-        raise ValueError(f"Expected {name} to be a whole number {expected}, got {value!r}.")
-    return int(value)
+    return calibrated(kernel, build, bound) if calibrate else net
 
 
 def _choose_shape(d: int, s: int, method: str, j: int | None, schedule: str | None) -> Shape:
@@ -107,8 +88,8 @@ def _choose_shape(d: int, s: int, method: str, j: int | None, schedule: str | No
         shape = shallow_shape(d, s, method)
         _check_size(shape.nonzero_parameters)
         return shape
-    if schedule is not None and schedule not in SCHEDULES:
-        raise unknown("schedule", schedule, SCHEDULES)
+    if schedule is not None:
+        check_schedule(schedule)
     js = range(d + 1) if j is None else [checked_integer("j", j, 0, d)]
     # A sharing unit serves two moves at best. Checking that first spares a hopeless packing.
     _check_size(2**d * (2**s - 1) * (s + d - js[-1] + 1) // 2)

@@ -5,37 +5,36 @@ from dataclasses import replace
 
 import numpy as np
 
+from sbn_pgm.inference import infer
 from sbn_pgm.model import Kernel, Network
 
-__all__ = ["calibrated"]
+__all__ = ["calibrate_target", "calibrated"]
 
 _MAX_ROUNDS = 300
 _PATIENCE = 3
-_ROUNDING = 1e-14
+_ROUNDING = 2e-14
 _INFERENCE_ERROR = 1e-12
 """What exact inference itself may be off by."""
 
 
-def calibrated(net: Network, target: Kernel, build: Callable[[Kernel], Network]) -> Network:
-    """Repeat Q ← Q + target − infer(build(Q)) from `net` = build(target), and keep the best.
+def calibrate_target(target: Kernel, build: Callable[[Kernel], Network]) -> tuple[Kernel, float]:
+    """The best stand-in Q of Q ← Q + target − infer(build(Q)), and the distance that it leaves.
 
-    The best has the least total error among those that are no worse than `net`, in both their
-    worst row and their worst entry. So a row with zeros, which no finite weights can match, does
-    not hold up the others.
+    The best has the least total error among those that are no worse than the target itself, in
+    both their worst row and their worst entry. So a row with zeros, which no finite weights can
+    match, does not hold up the others.
     """
-    from sbn_pgm.inference import infer
-
-    stand_in, gap = target.probs, target.probs - infer(net).probs
+    best = stand_in = target
+    gap = target.probs - infer(build(target)).probs
     first = best_errors = np.abs(gap)
-    best, stalled = net, 0
-    least_total = first.sum()
+    stalled, least_total = 0, first.sum()
     for _ in range(_MAX_ROUNDS):
         if best_errors.max() <= _ROUNDING or stalled == _PATIENCE:
             break
-        stand_in = np.maximum(stand_in + gap, 0)
-        stand_in /= stand_in.sum(axis=1, keepdims=True)
-        trial = build(Kernel(stand_in, target.inputs, target.outputs, target.compact_prior))
-        gap = target.probs - infer(trial).probs
+        probs = np.maximum(stand_in.probs + gap, 0)
+        probs /= probs.sum(axis=1, keepdims=True)
+        stand_in = Kernel(probs, target.inputs, target.outputs, target.compact_prior)
+        gap = target.probs - infer(build(stand_in)).probs
         errors = np.abs(gap)
         stalled = 0 if errors.sum() < least_total - _ROUNDING else stalled + 1
         least_total = min(least_total, errors.sum())
@@ -44,14 +43,20 @@ def calibrated(net: Network, target: Kernel, build: Callable[[Kernel], Network])
             and errors.max() <= first.max()
             and errors.sum(axis=1).max() <= first.sum(axis=1).max()
         ):
-            best, best_errors = trial, errors
-    measured = best_errors.sum(axis=1).max() / 2 + _INFERENCE_ERROR
+            best, best_errors = stand_in, errors
+    return best, best_errors.sum(axis=1).max() / 2
+
+
+def calibrated(target: Kernel, build: Callable[[Kernel], Network], bound: float) -> Network:
+    """The network for the best stand-in. `bound` holds without calibration, and so with it."""
+    stand_in, distance = calibrate_target(target, build)
+    net = build(stand_in)
     return Network.from_parameters(
-        best.wiring,
-        best.parameters,
-        best.inputs,
-        best.outputs,
-        best.compact_prior,
-        error_bound=min(net.error_bound or 1.0, measured),
-        construction=best.construction and replace(best.construction, calibrated=True),
+        net.wiring,
+        net.parameters,
+        net.inputs,
+        net.outputs,
+        net.compact_prior,
+        error_bound=min(bound, distance + _INFERENCE_ERROR),
+        construction=net.construction and replace(net.construction, calibrated=True),
     )

@@ -9,11 +9,18 @@ rest. It is an array like `Construction.moves`: rows of (layer, bit, source).
 import numpy as np
 
 from sbn_pgm.constructions.packing import group_size, pack
+from sbn_pgm.errors import unknown
 from sbn_pgm.model.arrays import Ints
 
-__all__ = ["SCHEDULES", "head_bits", "schedule_moves"]
+__all__ = ["SCHEDULES", "check_schedule", "head_bits", "schedule_moves"]
 
 SCHEDULES = ("gray", "overlaid", "packed")
+
+
+def check_schedule(schedule: str) -> None:
+    """Refuse a name that is not among `SCHEDULES`."""
+    if schedule not in SCHEDULES:
+        raise unknown("schedule", schedule, SCHEDULES)
 
 
 def schedule_moves(schedule: str, d: int, s: int, j: int) -> Ints:

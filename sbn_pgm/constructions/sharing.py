@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from sbn_pgm.constructions.calibration import calibrated
+from sbn_pgm.constructions.calibration import calibrate_target
 from sbn_pgm.constructions.deep import DeepLayout
 from sbn_pgm.constructions.margins import odds
 from sbn_pgm.constructions.shallow import ShallowLayout
 from sbn_pgm.constructions.units import Assembly, Selectors
+from sbn_pgm.inference import infer
 from sbn_pgm.model import Construction, Kernel, Network, Wiring
 from sbn_pgm.model.arrays import Floats, Frozen, Ints, finite
 from sbn_pgm.model.coding import all_positions, combinations, flat_index, to_bits
@@ -91,18 +92,12 @@ class Sharing(Frozen):
 
     def _recalibrated(self) -> Floats:
         """The θ that keep p(y|x): the recorded ones cancel a leak that is now smaller."""
-        from sbn_pgm.inference import infer
 
-        def build(kernel: Kernel) -> Network:
-            logits = odds(*self._layout.masses(kernel.bit_probs()))
-            return self.network(logits.clip(-self.margin, self.margin))
+        def logits(kernel: Kernel) -> Floats:
+            return odds(*self._layout.masses(kernel.bit_probs())).clip(-self.margin, self.margin)
 
-        net = calibrated(build(kernel := infer(self._net)), kernel, build)
-        return Sharing._logits_of(net)
-
-    @staticmethod
-    def _logits_of(net: Network) -> Floats:
-        return np.array(net.construction and net.construction.logits)
+        stand_in, _ = calibrate_target(infer(self._net), lambda q: self.network(logits(q)))
+        return logits(stand_in)
 
 
 def sharing_parameters(net: Network) -> Sharing:

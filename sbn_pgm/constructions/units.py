@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from sbn_pgm.constructions.margins import Margins
 from sbn_pgm.model import Construction, Kernel, Network, Wiring
@@ -124,9 +123,9 @@ class Assembly:
     def flatten(self) -> tuple[Wiring, Floats]:
         """The wiring, with the connections of weight 0, and the parameters on it."""
         children, parents, weights = map(np.concatenate, zip(*self._connections, strict=True))
-        matrix = sparse.csr_array((weights, (children, parents)), (len(self.biases),) * 2).tocoo()
-        parameters = np.concatenate([matrix.data, self.biases[self.widths[0] :]])
-        return Wiring(self.widths, matrix.row, matrix.col), parameters
+        order = np.argsort(children * len(self.biases) + parents, kind="stable")
+        parameters = np.concatenate([weights[order], self.biases[self.widths[0] :]])
+        return Wiring(self.widths, children[order], parents[order]), parameters
 
     def network(self, target: Kernel, error_bound: float, record: Construction) -> Network:
         """The finished network, with the variables and the prior of `target`."""
