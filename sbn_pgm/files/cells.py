@@ -14,6 +14,7 @@ from sbn_pgm.model import Name
 from sbn_pgm.model.coding import MISSING_TEXT
 
 __all__ = [
+    "NONE",
     "Column",
     "Mask",
     "as_text",
@@ -26,6 +27,9 @@ __all__ = [
 ]
 
 Mask = NDArray[np.bool_]
+
+NONE = "\N{ZERO WIDTH SPACE}"
+"""A DataFrame's None. It reads as an empty cell, unless None is known to be a state."""
 
 _MISSING = {*MISSING_TEXT, "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan"}
 _PADDING = " \0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sbn_pgm.errors import listing
 from sbn_pgm.files.cells import Column, Mask, clean, is_missing
 from sbn_pgm.files.sources import Table
-from sbn_pgm.files.states import GIVE_STATES
+from sbn_pgm.files.states import GIVE_STATES, answer
 from sbn_pgm.model.arrays import Floats
 
-__all__ = ["read_counts", "refuse_repeated_header", "refuse_totals"]
+__all__ = ["read_counts", "refuse_repeated_header", "refuse_strays", "refuse_totals"]
 
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _TOTAL = re.compile(r"\W*((grand |sub-? ?)?totals?|sum|summe|gesamt)\W*(\(.*\))?", re.IGNORECASE)
@@ -22,7 +23,8 @@ def read_counts(table: Table, column: Column) -> Floats:
     """A count per row, NaN where it is missing. A decimal comma is read; 1,234 is not guessed."""
     texts = [clean(cell) for cell in column.cells]
     # Between commas a point is a decimal point. Elsewhere some cell, such as 0,5, must show it.
-    marks = {mark for text in texts for mark in ".," if mark in text and not _GROUPED.match(text)}
+    plain = [text for text in texts if not _GROUPED.fullmatch(text)]
+    marks = {mark for mark in ".," if any(mark in text for text in plain)}
     marks |= {"."} if table.separator == "," else set()
     values = np.full(len(texts), np.nan)
     for code, text in enumerate(texts):
@@ -86,6 +88,29 @@ def refuse_totals(table: Table, free: Sequence[Column], counts: Floats | None) -
                 f"{cell!r} on {table.place(rows)} looks like a row of totals. Remove it or, if "
                 f"it is a state, {GIVE_STATES}."
             )
+
+
+def refuse_strays(table: Table, free: Sequence[Column]) -> None:
+    """Refuse a row of units or sums that has no label to tell it by.
+
+    Its cells occur in no other row, and one of them spoils what would be a yes/no column.
+    """
+    if len(free) < 2 or len(table.lines) < 20:
+        return
+    alone, spoils = np.ones(len(table.lines), dtype=bool), np.zeros(len(table.lines), dtype=bool)
+    for column in free:
+        once = np.bincount(column.codes, minlength=len(column.cells)) == 1
+        alone &= once[column.codes]
+        if not alone.any():
+            return
+        odd = column.spread([answer(c) is None and not is_missing(c) for c in column.cells])
+        spoils |= odd & (odd.sum() == 1)
+    if (rows := alone & spoils).any():
+        cells = listing(column.cells[column.codes[rows.argmax()]] for column in free)
+        raise ValueError(
+            f"{cells} on {table.place(rows)} look like units or totals. Remove them or, if they "
+            f"are states, {GIVE_STATES}."
+        )
 
 
 def _matching(column: Column, pattern: re.Pattern[str]) -> Mask:

@@ -19,7 +19,7 @@ import pandas as pd
 
 from sbn_pgm.errors import listing, unknown
 from sbn_pgm.files.atomic import FilePath
-from sbn_pgm.files.cells import Column, Mask, as_text, clean, key, unguard
+from sbn_pgm.files.cells import NONE, Column, Mask, as_text, clean, key, unguard
 from sbn_pgm.model import Name
 
 __all__ = ["WORKBOOKS", "Header", "Table", "read_columns"]
@@ -102,8 +102,10 @@ def _column(name: Name, values: pd.Series) -> Column:
     if ordered:
         codes, distinct = values.cat.codes.to_numpy(), values.cat.categories
     else:
-        # As objects True, 1 and 1.0 are equal, and the first of them would speak for all.
-        codes, distinct = pd.factorize(values.map(as_text) if values.dtype == object else values)
+        if values.dtype == object:
+            # As objects True, 1 and 1.0 are equal, and the first of them would speak for all.
+            values = values.map(lambda value: NONE if value is None else as_text(value))
+        codes, distinct = pd.factorize(values)
     cells = [*map(as_text, distinct), ""]
     return Column(name, cells, codes.astype(np.int32) % len(cells), ordered)
 

@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from sbn_pgm.errors import listing
-from sbn_pgm.files.cells import Column, Mask, clean, is_missing, key, number
+from sbn_pgm.files.cells import NONE, Column, Mask, clean, is_missing, key, number
 from sbn_pgm.model import Name, State, Variable
 from sbn_pgm.model.coding import MISSING
 
-__all__ = ["GIVE_STATES", "find_states", "position"]
+__all__ = ["GIVE_STATES", "answer", "find_states", "position"]
 
 GIVE_STATES = "list the states with Variable(name, states) or --states"
 
@@ -19,7 +19,7 @@ _FEW = 16
 """A column with no more states than this may be a truth table's, even if no state repeats."""
 
 _ANSWERS = (("no", "yes"), ("false", "true"), ("n", "y"), ("0", "1"))
-_ANSWER = {word: answer for pair in _ANSWERS for answer, word in enumerate(pair)}
+_ANSWER = {word: bit for pair in _ANSWERS for bit, word in enumerate(pair)}
 _TRUTH = {"false": False, "true": True}
 _ERROR = re.compile(r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!)")
 _DIGITS = r"\d{1,3}(?:,\d{3})+(?!\d)|\d+(?:\.\d+)?"
@@ -34,8 +34,7 @@ def position(variable: Variable, cell: str) -> int:
     if cell in variable.states:
         return variable.states.index(cell)
     if is_missing(cell) and clean(cell) not in variable.states:
-        # A DataFrame's None arrives as an empty cell.
-        return variable.index(None) if not cell and None in variable.states else MISSING
+        return variable.index(None) if cell == NONE and None in variable.states else MISSING
     text = key(cell)
     value = _TRUTH.get(text, number(text))
     if value is not None and value in variable.states:
@@ -60,10 +59,8 @@ def find_states(column: Column, rows: Mask, repeats: bool) -> tuple[Variable, li
     if errors := sorted(filter(_ERROR.fullmatch, seen)):
         raise ValueError(f"Column {column.name!r} holds the spreadsheet error {errors[0]}.")
 
-    state_of = _answers(seen)
-    if state_of:
-        states = _pair(seen)
-        positions = state_of
+    if all(answer(text) is not None for text in seen):
+        states, positions = _pair(seen), {text: _ANSWER[_word(text)] for text in seen}
     else:
         state_of = _numbers(seen) or _words(column, seen)
         states = list(dict.fromkeys(state_of.values()))
@@ -81,11 +78,9 @@ def _word(text: str) -> str:
     return key(text) if value is None else str(value)
 
 
-def _answers(seen: Counter[str]) -> dict:
-    """0 or 1 for each spelling of a yes/no column, and nothing for any other column."""
-    if all(_word(text) in _ANSWER for text in seen):
-        return {text: _ANSWER[_word(text)] for text in seen}
-    return {}
+def answer(text: str) -> int | None:
+    """1 for yes, y, true or 1 in any spelling, 0 for their opposites, else None."""
+    return _ANSWER.get(_word(text))
 
 
 def _pair(seen: Counter[str]) -> list[State]:

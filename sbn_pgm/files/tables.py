@@ -10,7 +10,7 @@ import pandas as pd
 from sbn_pgm.errors import DataWarning
 from sbn_pgm.files.atomic import FilePath
 from sbn_pgm.files.cells import Column, is_missing, key
-from sbn_pgm.files.rows import read_counts, refuse_repeated_header, refuse_totals
+from sbn_pgm.files.rows import read_counts, refuse_repeated_header, refuse_strays, refuse_totals
 from sbn_pgm.files.sources import Header, Table, read_columns
 from sbn_pgm.files.states import find_states, position
 from sbn_pgm.model import Kernel, Name, Variable
@@ -112,6 +112,7 @@ def read_observations(
     refuse_repeated_header(table, free)
     counts = None if weight is None else read_counts(table, table.columns[-1])
     refuse_totals(table, free, counts)
+    refuse_strays(table, free)
     if counts is None:
         _warn_of_unused_counts(table, names)
         counts = np.ones(len(table.lines))

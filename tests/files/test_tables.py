@@ -124,6 +124,12 @@ def test_totals_are_seen_outside_the_chosen_columns(read):
         sbn.read_table(frame, ["a"], ["b"])
 
 
+@pytest.mark.parametrize("stray", ["-,(0/1),(0/1)", "合計,10,20"])
+def test_a_row_of_units_or_unlabelled_sums_is_refused(read, stray):
+    with pytest.raises(ValueError, match="on line 2 look like units or totals"):
+        read(f"id,a,b\n{stray}\n" + "7,0,1\n8,1,1\n" * 10, inputs=["a"], outputs=["b"])
+
+
 def test_states_may_look_like_totals_or_like_the_header(read):
     text = "smoker,knee\nsmoker,knee\nsmoker,total\nnever,knee\nnever,total\n"
     assert read(text, inputs=["smoker"], outputs=["knee"]).probs.tolist() == [[0.5, 0.5]] * 2

@@ -1,0 +1,85 @@
+"""Line charts: error against weight size, depth against width, and training curves."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullLocator, StrMethodFormatter
+from numpy.typing import ArrayLike
+
+from sbn_pgm.bounds import sizes
+from sbn_pgm.constructions import construct
+from sbn_pgm.inference import infer
+from sbn_pgm.model import Kernel
+from sbn_pgm.plots.style import BLUE, GREEN, GREY, INK, ORANGE, PALE, PLAIN, PURPLE, RED, axes
+
+__all__ = ["error_curve", "spectrum", "training"]
+
+
+def error_curve(
+    target: Kernel,
+    max_weights: Iterable[float] = (10, 15, 20, 25, 30, 40, 50, 60, 70, 80),
+    *,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
+    """The true error and the guaranteed bound of `construct(target, max_weight=α, **options)`."""
+    budgets, bounds, errors = sorted(max_weights), [], []
+    for budget in budgets:
+        net = construct(target, max_weight=budget, **options)
+        bounds.append(net.error_bound)
+        # A log scale has no place for 0, and below this float64 cannot tell.
+        errors.append(max(infer(net).distance(target), 1e-17))
+    ax = axes(ax, 5.6, 3.6)
+    ax.semilogy(budgets, np.array(bounds), "--", color=RED, label="guaranteed bound")
+    ax.semilogy(budgets, errors, "o-", color=BLUE, markersize=4, label="true error")
+    return _finish(ax, "largest weight α", "total variation, worst row")
+
+
+def spectrum(d: int, s: int, *, ax: Axes | None = None) -> Axes:
+    """Depth against width of the deep constructions for every j, a line for each schedule."""
+    table = sizes(d, s).reset_index()
+    deep = table[table["method"] == "deep"]
+    ax = axes(ax, 5.6, 3.8)
+    for schedule, color in ("gray", GREY), ("overlaid", BLUE), ("packed", ORANGE):
+        own = deep[deep["schedule"] == schedule].sort_values("j")
+        width, depth = (own[column].astype(float).to_numpy() for column in ("width", "depth"))
+        if len(own):
+            ax.loglog(width, depth, "o-", color=color, markersize=4, label=schedule, base=2)
+    gray = deep[deep["schedule"] == "gray"].sort_values("j")
+    for row in gray.iloc[:: 1 + d // 12].itertuples():
+        place = float(row.width), float(row.depth)
+        ax.annotate(f"j = {row.j}", place, (4, 4), textcoords="offset points", fontsize=8)
+    if d + s <= 16:
+        for axis in ax.xaxis, ax.yaxis:
+            axis.set(major_formatter=StrMethodFormatter("{x:,.0f}"), minor_locator=NullLocator())
+    ax.margins(0.12)
+    ax.set_title(f"Deep networks for {d} input and {s} output bits", fontsize=10)
+    return _finish(ax, "width", "hidden layers")
+
+
+def training(runs: Any | ArrayLike | Mapping[str, Any], *, ax: Axes | None = None) -> Axes:
+    """The loss by step, of a result of `fit`, of a list of losses, or of a dict of either."""
+    ax = axes(ax, 5.6, 3.6)
+    named = runs if isinstance(runs, Mapping) else {"training": runs}
+    colors = BLUE, ORANGE, GREEN, RED, PURPLE, GREY
+    for place, (name, run) in enumerate(named.items()):
+        color = colors[place % len(colors)]
+        ax.plot(getattr(run, "losses", run), color=color, linewidth=1.3, label=str(name))
+    return _finish(ax, "step", "loss, nats a row")
+
+
+def _finish(ax: Axes, across: str, up: str) -> Axes:
+    ax.set_xlabel(across, fontsize=9)
+    ax.set_ylabel(up, fontsize=9)
+    ax.grid(color=PALE)
+    ax.tick_params(labelsize=8, colors=INK)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(GREY)
+    # The labels go in afterwards: matplotlib would hide one that starts with an underscore.
+    lines = [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
+    legend = ax.legend(lines, ["line"] * len(lines), frameon=False, fontsize=8.5)
+    for text, line in zip(legend.get_texts(), lines, strict=True):
+        text.set(text=line.get_label(), **PLAIN)
+    return ax
