@@ -1,14 +1,19 @@
 """The experiment of the paper's section 9."""
 
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
-from sbn_pgm.constructions import construct
+from sbn_pgm.constructions.calibration import best_stand_in
 from sbn_pgm.constructions.checks import checked_integer
-from sbn_pgm.inference import infer
+from sbn_pgm.constructions.deep import DeepLayout
+from sbn_pgm.constructions.margins import Margins, odds
+from sbn_pgm.constructions.schedules import schedule_moves
 from sbn_pgm.model import Kernel
+from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model.coding import bit_table
 from sbn_pgm.progress import progress_bar
 
 __all__ = ["reproduce"]
@@ -32,28 +37,57 @@ def reproduce(kernels: int = 500, samples: int | None = None, seed: int = 0) -> 
     `calibrated`, which also has the median. Errors are exact, or those of `samples` draws for each
     input; the paper takes 25,000.
     """
-    kernels = checked_integer("kernels", kernels, 1, 10**6)
+    kernels = checked_integer("kernels", kernels, 1, 50_000)
     samples = None if samples is None else checked_integer("samples", samples, 1, 10**18)
     rng = np.random.default_rng(checked_integer("seed", seed, 0))
     targets = rng.dirichlet(np.ones(4), (kernels, 4))
-
-    def error(target: Kernel, **options: Any) -> float:
-        probs = infer(construct(target, j=2, schedule="overlaid", **options)).probs
-        if samples is not None:
-            # The counts of forward samples are multinomial, so this is the same draw.
-            probs = rng.multinomial(samples, probs) / samples
-        return np.abs(probs - target.probs).max()
-
-    errors = np.empty((kernels, len(_PUBLISHED), 3))
-    with progress_bar(kernels, "Kernels") as bar:
-        for own, target in zip(errors, map(Kernel, targets), strict=True):
-            for row, (eps, alpha, *_) in zip(own, _PUBLISHED, strict=True):
-                row[0] = error(target, eps=eps)
-                row[1] = error(target, max_weight=alpha)
-                row[2] = error(target, max_weight=alpha, calibrate=True)
+    rows = []
+    with progress_bar(len(_PUBLISHED), "Weight limits") as bar:
+        for published in _PUBLISHED:
+            row = dict(zip(_PUBLISHED_COLUMNS, published, strict=True))
+            within_budget = partial(_realise, margins=Margins.within(row["alpha"]))
+            results = {
+                "uniform": _realise(targets, Margins.uniform(row["eps"])),
+                "budget": within_budget(targets),
+                "calibrated": within_budget(best_stand_in(targets, within_budget)[0]),
+            }
+            for name, probs in results.items():
+                if samples is not None:
+                    # The counts of forward samples are multinomial, so this is the same draw.
+                    probs = rng.multinomial(samples, probs) / samples
+                errors = np.abs(probs - targets).max(axis=(1, 2))
+                row |= {f"{name}_mean": errors.mean(), f"{name}_max": errors.max()}
+            rows.append(row | {"calibrated_median": np.median(errors)})
             bar.update()
-    table = pd.DataFrame(_PUBLISHED, columns=_PUBLISHED_COLUMNS)
-    for name, own in zip(("uniform", "budget", "calibrated"), errors.T, strict=True):
-        table[f"{name}_mean"], table[f"{name}_max"] = own.mean(axis=1), own.max(axis=1)
-    table["calibrated_median"] = np.median(errors[:, :, 2], axis=0)
-    return table
+    return pd.DataFrame(rows)
+
+
+def _realise(targets: Floats, margins: Margins) -> Floats:
+    """infer(construct(target)) for each of kernels × 4 × 4 targets.
+
+    One by one, calibration would take 25,000 calls and minutes. The networks differ only in the
+    first unit of each block in layer 2 and the second in layer 1, so they are done together.
+    """
+    layout = DeepLayout(2, 2, 2, "overlaid", schedule_moves("overlaid", 2, 2, 2))
+    first, second, output = layout.build(Kernel(targets[0]), margins).layers
+    logits, bits = odds(*layout.masses(targets)).reshape(len(targets), -1), bit_table(2)
+    sharing = []
+    for selectors in layout.selectors:
+        pairs = np.moveaxis(logits[:, selectors.slots], 1, 0)
+        weights, biases = selectors.parameters(selectors.fit(pairs, margins, margins.grid(2))[0])
+        sharing.append(weights @ bits.T + biases[..., None])  # Kernels × blocks × parents' states.
+    gates = first.weight.toarray()[::2] @ bits.T + first.bias[::2, None]
+    copies = second.weight.toarray()[1, :2] @ bits.T + second.bias[1]
+    blocks = _pair_probs(gates, sharing[0]) @ _pair_probs(sharing[1], copies)
+    outputs = _pair_probs(*(output.weight @ bit_table(8).T + output.bias[:, None]))
+    return np.einsum(
+        "kxa,kxb,kxc,kxd,abcdy->kxy",
+        *blocks.swapaxes(0, 1),
+        outputs.reshape(4, 4, 4, 4, 4),
+        optimize=["einsum_path", (0, 1), (0, 1), (0, 1), (0, 1)],
+    )
+
+
+def _pair_probs(first: Floats, second: Floats) -> Floats:
+    """The probabilities of 00, 01, 10 and 11, on a new last axis, from two units' logits."""
+    return np.stack([expit(a * first) * expit(b * second) for a in (-1, 1) for b in (-1, 1)], -1)

@@ -59,8 +59,7 @@ def construct(
     if max_weight is not None:
         margins = _budget_margins(shape, checked_number("max_weight", max_weight, math.inf))
     elif eps is not None:
-        eps = checked_number("eps", eps, 0.5)
-        margins = Margins(*[math.log1p(-eps) - math.log(eps)] * 2)
+        margins = Margins.uniform(checked_number("eps", eps, 0.5))
     else:
         tolerance = checked_number("tolerance", 1e-9 if tolerance is None else tolerance, 1)
         margins = _tolerance_margins(shape, tolerance)

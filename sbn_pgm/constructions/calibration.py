@@ -7,8 +7,9 @@ import numpy as np
 
 from sbn_pgm.inference import infer
 from sbn_pgm.model import Kernel, Network
+from sbn_pgm.model.arrays import Floats
 
-__all__ = ["calibrate_target", "calibrated"]
+__all__ = ["best_stand_in", "calibrated", "stand_in_for"]
 
 _MAX_ROUNDS = 300
 _PATIENCE = 3
@@ -17,39 +18,45 @@ _INFERENCE_ERROR = 1e-12
 """What exact inference itself may be off by."""
 
 
-def calibrate_target(target: Kernel, build: Callable[[Kernel], Network]) -> tuple[Kernel, float]:
-    """The best stand-in Q of Q ← Q + target − infer(build(Q)), and the distance that it leaves.
+def best_stand_in(target: Floats, realise: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
+    """The best Q of Q ← Q + target − realise(Q), and the error that it leaves in each entry.
 
-    The best has the least total error among those that are no worse than the target itself, in
-    both their worst row and their worst entry. So a row with zeros, which no finite weights can
-    match, does not hold up the others.
+    Arrays are … × inputs × outputs. The best has the least total error among those that are no
+    worse than the target itself, in both their worst row and their worst entry. So a row with
+    zeros, which no finite weights can match, does not hold up the others.
     """
     best = stand_in = target
-    gap = target.probs - infer(build(target)).probs
-    first = best_errors = np.abs(gap)
-    stalled, least_total = 0, first.sum()
+    gap = target - realise(target)
+    best_errors = np.abs(gap)
+    first, least_total, stalled = _worst(best_errors), best_errors.sum(), 0
     for _ in range(_MAX_ROUNDS):
         if best_errors.max() <= _ROUNDING or stalled == _PATIENCE:
             break
-        probs = np.maximum(stand_in.probs + gap, 0)
-        probs /= probs.sum(axis=1, keepdims=True)
-        stand_in = Kernel(probs, target.inputs, target.outputs, target.compact_prior)
-        gap = target.probs - infer(build(stand_in)).probs
+        stand_in = np.maximum(stand_in + gap, 0)
+        stand_in /= stand_in.sum(axis=-1, keepdims=True)
+        gap = target - realise(stand_in)
         errors = np.abs(gap)
         stalled = 0 if errors.sum() < least_total - _ROUNDING else stalled + 1
         least_total = min(least_total, errors.sum())
-        if (
-            errors.sum() < best_errors.sum()
-            and errors.max() <= first.max()
-            and errors.sum(axis=1).max() <= first.sum(axis=1).max()
-        ):
-            best, best_errors = stand_in, errors
-    return best, best_errors.sum(axis=1).max() / 2
+        gain = (best_errors - errors).sum(axis=(-2, -1))
+        better = ((gain > 0) & (_worst(errors) <= first).all(axis=0))[..., None, None]
+        best, best_errors = np.where(better, stand_in, best), np.where(better, errors, best_errors)
+    return best, best_errors
+
+
+def stand_in_for(target: Kernel, build: Callable[[Kernel], Network]) -> tuple[Kernel, float]:
+    """The kernel to build for in place of `target`, and the distance that then remains."""
+
+    def kernel(probs: Floats) -> Kernel:
+        return Kernel(probs, target.inputs, target.outputs, target.compact_prior)
+
+    best, errors = best_stand_in(target.probs, lambda probs: infer(build(kernel(probs))).probs)
+    return kernel(best), errors.sum(axis=1).max() / 2
 
 
 def calibrated(target: Kernel, build: Callable[[Kernel], Network], bound: float) -> Network:
     """The network for the best stand-in. `bound` holds without calibration, and so with it."""
-    stand_in, distance = calibrate_target(target, build)
+    stand_in, distance = stand_in_for(target, build)
     net = build(stand_in)
     return Network.from_parameters(
         net.wiring,
@@ -60,3 +67,7 @@ def calibrated(target: Kernel, build: Callable[[Kernel], Network], bound: float)
         error_bound=min(bound, distance + _INFERENCE_ERROR),
         construction=net.construction and replace(net.construction, calibrated=True),
     )
+
+
+def _worst(errors: Floats) -> Floats:
+    return np.stack([errors.sum(axis=-1).max(axis=-1), errors.max(axis=(-2, -1))])

@@ -67,8 +67,8 @@ class DeepLayout:
         ]
 
     def masses(self, table: Floats) -> tuple[Floats, Floats]:
-        """The mass that each θ moves and keeps, for a 2^d × 2^s table."""
-        blocks = 2**self.j
+        """The mass that each θ moves and keeps, for a 2^d × 2^s table or several in a row."""
+        blocks = table.size >> self.m
         mass = table.reshape(blocks, -1, 2**self.s).transpose(2, 1, 0).copy().reshape(-1, blocks)
         layer, bit, source = self.moves.T
         target = source ^ 1 << (self.m - 1 - bit)

@@ -31,6 +31,12 @@ class Margins:
     budget: float | None = None
 
     @classmethod
+    def uniform(cls, eps: float) -> "Margins":
+        """The paper's margins: each unit errs with probability `eps`."""
+        margin = math.log1p(-eps) - math.log(eps)
+        return cls(margin, margin)
+
+    @classmethod
     def within(cls, budget: float) -> "Margins":
         """The margins under a budget."""
         widest = min(budget, _WIDEST_SHARING)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from sbn_pgm.constructions.calibration import calibrate_target
+from sbn_pgm.constructions.calibration import stand_in_for
 from sbn_pgm.constructions.deep import DeepLayout
 from sbn_pgm.constructions.margins import odds
 from sbn_pgm.constructions.shallow import ShallowLayout
@@ -84,8 +84,10 @@ class Sharing(Frozen):
         """
         net, values = self._net, finite(probs, "masses")
         shape = combinations(net.inputs), combinations(net.outputs)
-        if values.shape != shape or (values < 0).any():
-            raise ValueError(f"Expected masses of 0 or more in shape {shape}, got {values.shape}.")
+        if values.shape != shape:
+            raise ValueError(f"Expected masses of shape {shape}, got shape {values.shape}.")
+        if values.min() < 0:
+            raise ValueError(f"Expected masses of 0 or more, got {values.min()}.")
         table = np.zeros((2**net.d, 2**net.s))
         table[np.ix_(_codes(net.inputs), _codes(net.outputs))] = values
         return self._layout.masses(table)
@@ -96,7 +98,7 @@ class Sharing(Frozen):
         def logits(kernel: Kernel) -> Floats:
             return odds(*self._layout.masses(kernel.bit_probs())).clip(-self.margin, self.margin)
 
-        stand_in, _ = calibrate_target(infer(self._net), lambda q: self.network(logits(q)))
+        stand_in, _ = stand_in_for(infer(self._net), lambda q: self.network(logits(q)))
         return logits(stand_in)
 
 

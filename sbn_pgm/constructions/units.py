@@ -54,18 +54,40 @@ class Selectors:
         bias = first - high * np.bitwise_count(self.source & ~self.own) + hold * (self.sign < 0)
         return np.stack([high * (others > 0), hold, second - first, bias])
 
-    def tight_terms(self, logits: Floats, margin: Floats, idle: Floats) -> Floats:
-        """The least `terms` for θ and θ′, clipped to ± `margin`."""
-        first, second = (np.minimum(np.maximum(row, -margin), margin) for row in logits)
+    def parameters(self, terms: Floats) -> tuple[Floats, Floats]:
+        """The weights, units × `fan_in`, and the biases that `terms` describe."""
+        penalty, hold, step, bias = (terms * self.sign)[..., None]
+        masks = 1 << np.arange(self.fan_in)[::-1]
+        weights = np.where(masks == self.own[:, None], -hold, penalty)
+        weights = np.where(masks & self.source[:, None], weights, -weights)
+        return np.where(masks == self.split[:, None], step, weights), bias[..., 0]
+
+    def fit(self, pairs: Floats, margins: Margins, grid: float) -> tuple[Floats, Floats]:
+        """The least `terms` for θ and θ′ (2 × … × units), and the margin that each is clipped to.
+
+        Everything is a multiple of `grid`, so the large terms cancel exactly on a source.
+        """
+        pairs = np.rint(pairs / grid) * grid
+        if margins.budget is None:
+            margin = np.full(pairs.shape[1:], math.floor(margins.margin / grid) * grid)
+            idle = np.full(pairs.shape[1:], math.floor(margins.idle / grid) * grid)
+        else:
+            widest = self._widest(pairs, margins.margin, margins.budget)
+            # One step less, in case the crossing was rounded upwards.
+            margin = idle = (np.floor(widest / grid) - 1) * grid
+        return self._least_terms(pairs, margin, idle), margin
+
+    def _least_terms(self, pairs: Floats, margin: Floats, idle: Floats) -> Floats:
+        first, second = (row.clip(-margin, margin) for row in pairs)
         low, high = idle - np.minimum(first, second), idle + np.maximum(first, second)
         return self.terms(first, second, low, high)
 
-    def widest(self, logits: Floats, limit: float, budget: float) -> Floats:
+    def _widest(self, pairs: Floats, limit: float, budget: float) -> Floats:
         """The widest margin, up to `limit`, that keeps each unit's parameters within `budget`."""
         # Every term is linear in the margin, but for a kink where it stops clipping θ or θ′.
-        ends = np.broadcast_to([[0.0], [limit]], logits.shape)
-        knots = np.sort(np.concatenate([np.minimum(np.abs(logits), limit), ends]), axis=0)
-        terms = self.tight_terms(logits, knots, knots)
+        kinks = np.sort(np.minimum(np.abs(pairs), limit), axis=0)
+        knots = np.stack([np.zeros_like(kinks[0]), *kinks, np.full_like(kinks[0], limit)])
+        terms = self._least_terms(pairs, knots, knots)
         before, after = terms[:, :-1], terms[:, 1:]
         crosses = (np.abs(before) <= budget) & (np.abs(after) > budget)
         gap = np.where(crosses, np.copysign(budget, after) - before, 0)
@@ -94,31 +116,17 @@ class Assembly:
 
     def place(self, selectors: Selectors, terms: Floats) -> None:
         """Give `selectors` the weights and biases that `terms` describe."""
-        penalty, hold, step, bias = (terms * selectors.sign)[:, :, None]
-        masks = 1 << np.arange(selectors.fan_in)[::-1]
-        weights = np.where(masks == selectors.own[:, None], -hold, penalty)
-        weights = np.where(masks & selectors.source[:, None], weights, -weights)
-        weights = np.where(masks == selectors.split[:, None], step, weights)
+        weights, self.biases[selectors.units] = selectors.parameters(terms)
         parents = selectors.first_parent[:, None] + np.arange(selectors.fan_in)
         self.connect(selectors.units[:, None], parents, weights)
-        self.biases[selectors.units] = bias[:, 0]
 
     def select(self, selectors: Selectors, logits: Floats, margins: Margins, grid: float) -> Floats:
-        """Place `selectors` with the least weights, and return the θ and θ′ that they realise.
-
-        Everything is a multiple of `grid`, so the large terms cancel exactly on a source.
-        """
-        pairs = np.rint(logits[selectors.slots] / grid) * grid
-        if margins.budget is None:
-            margin = np.full(len(selectors.units), math.floor(margins.margin / grid) * grid)
-            idle = np.full(len(selectors.units), math.floor(margins.idle / grid) * grid)
-        else:
-            widest = selectors.widest(pairs, margins.margin, margins.budget)
-            # One step less, in case the crossing was rounded upwards.
-            margin = idle = (np.floor(widest / grid) - 1) * grid
-        self.place(selectors, selectors.tight_terms(pairs, margin, idle))
+        """Place `selectors` with the least weights, and return their θ and θ′ as clipped."""
+        pairs = logits[selectors.slots]
+        terms, margin = selectors.fit(pairs, margins, grid)
+        self.place(selectors, terms)
         self.margins[selectors.units] = margin
-        return np.clip(pairs, -margin, margin)
+        return pairs.clip(-margin, margin)
 
     def flatten(self) -> tuple[Wiring, Floats]:
         """The wiring, with the connections of weight 0, and the parameters on it."""
