@@ -9,6 +9,18 @@ with warnings.catch_warnings(action="ignore"):
 
 from sbn_adapters.pgmpy.cpd import SigmoidCPD
 from sbn_adapters.pgmpy.export import to_pgmpy
+from sbn_adapters.pgmpy.kernels import kernel_from_pgmpy
 from sbn_adapters.pgmpy.ordering import elimination_order
+from sbn_adapters.pgmpy.reading import read_model
+from sbn_adapters.pgmpy.recovery import from_pgmpy
+from sbn_adapters.pgmpy.writing import write_model
 
-__all__ = ["SigmoidCPD", "elimination_order", "to_pgmpy"]
+__all__ = [
+    "SigmoidCPD",
+    "elimination_order",
+    "from_pgmpy",
+    "kernel_from_pgmpy",
+    "read_model",
+    "to_pgmpy",
+    "write_model",
+]

@@ -16,7 +16,7 @@ from scipy.special import expit
 from sbn_pgm.errors import TooLargeError, listing
 from sbn_pgm.model.arrays import Floats, finite
 
-__all__ = ["MAX_ENTRIES", "SigmoidCPD", "Weight", "plain_cpd", "sigmoid_table", "table_of"]
+__all__ = ["MAX_ENTRIES", "SigmoidCPD", "check_columns", "plain_cpd", "sigmoid_table", "table_of"]
 
 MAX_ENTRIES = 2**24
 """The largest table of one node: 128 MiB, or 23 binary parents."""
@@ -64,7 +64,7 @@ class SigmoidCPD(TabularCPD):
             for name, size in {variable: 2, **sizes}.items()
         }
         table = sigmoid_table(checked.values(), float(offset))
-        vars(self).update(vars(plain_cpd(states, table)), _weights=checked, _bias=float(offset))
+        self.__dict__.update(vars(plain_cpd(states, table)), _weights=checked, _bias=float(offset))
         self._checksum = _checksum(self)
 
     @property
@@ -90,12 +90,12 @@ class SigmoidCPD(TabularCPD):
     @property
     def values(self) -> Any:
         """The table, indexed [own state, first parent's state, …]."""
-        return vars(self)["values"]
+        return self.__dict__["values"]
 
     @values.setter
     def values(self, values: Any) -> None:
         # Every inherited operation that changes the table comes through here.
-        vars(self)["values"] = values
+        self.__dict__["values"] = values
         self._become_table()
 
     def is_sigmoid(self) -> bool:
@@ -108,7 +108,7 @@ class SigmoidCPD(TabularCPD):
     def copy(self) -> "SigmoidCPD":
         """An independent copy, with weights and names."""
         twin = copy.copy(self)
-        vars(twin).update(vars(super().copy()))
+        twin.__dict__.update(vars(super().copy()))
         return twin
 
     def normalize(self, inplace: bool = True) -> Any:
@@ -153,11 +153,11 @@ class SigmoidCPD(TabularCPD):
         return cpd.get_values()
 
     def _rebuild(self, weights: Mapping[Any, ArrayLike], bias: float) -> None:
-        vars(self).update(vars(SigmoidCPD(self.variable, weights, bias, self.state_names)))
+        self.__dict__.update(vars(SigmoidCPD(self.variable, weights, bias, self.state_names)))
 
     def _become_table(self) -> None:
         for name in "_weights", "_bias", "_checksum", "layer":
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self.__class__ = TabularCPD
 
     def _require_sigmoid(self) -> None:
@@ -217,6 +217,17 @@ def table_of(cpd: TabularCPD) -> Floats:
     """A copy of the table as own states × parent combinations, on either of pgmpy's backends."""
     table = compat_fns.to_numpy(cpd.values).astype(np.float64, copy=False)
     return table.reshape(len(table), -1)
+
+
+def check_columns(cpd: TabularCPD) -> None:
+    """Refuse columns further from summing to 1 than rounding explains; pgmpy accepts 1.009."""
+    table = table_of(cpd)
+    totals = np.where((table >= 0).all(axis=0), table.sum(axis=0), np.nan)
+    if not abs((worst := totals[np.abs(totals - 1).argmax()]) - 1) <= 2e-3:
+        raise ValueError(
+            f"Expected probabilities that sum to 1 in the table of {cpd.variable!r}, "
+            f"but one set sums to {worst:.6g}."
+        )
 
 
 def _checksum(cpd: TabularCPD) -> int:

@@ -172,6 +172,7 @@ class _Export:
     @cached_property
     def _prior_drafts(self) -> list[_Draft]:
         prior, inputs = self.net.compact_prior, self.net.inputs
+        marginals: list[Any]
         if isinstance(prior, IndependentPrior):
             marginals = list(prior.marginals)
         else:

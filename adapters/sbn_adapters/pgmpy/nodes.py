@@ -5,7 +5,7 @@ the first three survive a file, so nothing else is relied on.
 """
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from pgmpy.factors.discrete import TabularCPD
@@ -13,6 +13,8 @@ from pgmpy.models import DiscreteBayesianNetwork
 
 from sbn_adapters.pgmpy.cpd import SigmoidCPD
 from sbn_adapters.pgmpy.sums import parse_state
+from sbn_pgm.errors import unknown
+from sbn_pgm.model import Variable
 
 __all__ = ["PRIOR", "Node", "Nodes", "SingleStateOutput", "bit_name", "sum_name"]
 
@@ -60,6 +62,12 @@ class Nodes:
                     f"Expected the table of {node!r} to have the parents "
                     f"{list(model.pred[node])} of the graph, got {parents}."
                 )
+            for parent in parents:
+                if list(seen := self.cpds[node].state_names[parent]) != list(self.states[parent]):
+                    raise ValueError(
+                        f"Expected the states {self.states[parent]} of {parent!r} in the table of "
+                        f"{node!r}, got {seen}."
+                    )
         self.depth: int = max((getattr(cpd, "layer", 0) or 0 for cpd in model.cpds), default=0)
         """The output layer's number if the model records it, else 0."""
         self.hidden: dict[Node, tuple[int, int]] = {}
@@ -82,19 +90,33 @@ class Nodes:
         """The units that repeat a bit of an input."""
         return {b for v, bits in self.bits.items() for b in bits if v in self.parents[b]}
 
-    def sides(self) -> tuple[list[Node], list[Node]]:
-        """The user's variables that start the graph, and those that end it."""
-        inputs, outputs, own, past_inputs = [], [], set(self.own), False
+    def listed(self, names: Iterable[Node] | Node | None) -> list[Node]:
+        """One name, several or None as a list, once all are known to be nodes."""
+        if names is None:
+            return []
+        if isinstance(names, str) or not isinstance(names, Iterable):
+            names = [names]
+        for name in (names := list(names)):
+            if name not in self.cpds:
+                raise unknown("variable", name, self.own)
+        return names
+
+    def variable(self, node: Any) -> Variable:
+        """The node with its states, in the model's order."""
+        return Variable(node, self.states[node])
+
+    @property
+    def inputs(self) -> list[Node]:
+        """The user's variables that start the graph."""
+        inputs, own, past_inputs = [], set(self.own), False
         for node, parents in self.parents.items():
-            starts, ends = set(parents) <= {self.prior}, not self.children[node]
-            if ends and not parents:
+            starts = set(parents) <= {self.prior}
+            if not parents and not self.children[node]:
                 starts = self._is_idle_input(node, past_inputs)
-            if node in own and starts:
+            if starts and node in own:
                 inputs.append(node)
-            elif node in own and ends:
-                outputs.append(node)
             past_inputs |= node in self.hidden or not starts
-        return inputs, outputs
+        return inputs
 
     def _is_idle_input(self, node: Node, past_inputs: bool) -> bool:
         # A node without edges gives the same joint distribution on either side.

@@ -5,14 +5,18 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import networkx as nx
+from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
+from pgmpy.utils import compat_fns
 
 from sbn_adapters.pgmpy.nodes import Node, Nodes
-from sbn_pgm.errors import unknown
+from sbn_pgm.errors import TooLargeError
+from sbn_pgm.model.arrays import Floats
 
-__all__ = ["Elimination", "Skeleton", "elimination_order", "listed"]
+__all__ = ["Elimination", "Skeleton", "elimination_order"]
 
 # Measured on one core: per table entry, per node, and per pair of nodes (its checks are quadratic).
 _ENTRY_SECONDS, _NODE_SECONDS, _PAIR_SECONDS = 1e-8, 5e-4, 1e-7
@@ -30,34 +34,46 @@ def elimination_order(
     for or observes each of them. For another query, pass the same `variables` and `evidence`.
     """
     nodes = Nodes(model)
-    observed = listed(evidence, nodes.cpds)
+    observed = nodes.listed(evidence)
     if variables is None and evidence is None:
-        observed = nodes.sides()[0]
-    asked = nodes.own if variables is None else listed(variables, nodes.cpds)
-    return Skeleton.of(nodes).plan(asked, observed).order
-
-
-def listed(names: Iterable[Node] | Node | None, known: Collection[Node]) -> list[Node]:
-    """One name, several or None as a list, once all are known to be nodes."""
-    if names is None:
-        return []
-    names = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
-    for name in names:
-        if name not in known:
-            raise unknown("variable", name, known)
-    return names
+        observed = nodes.inputs
+    asked = nodes.own if variables is None else nodes.listed(variables)
+    return Skeleton.of(nodes).plan([n for n in asked if n not in observed], observed).order
 
 
 @dataclass(frozen=True)
 class Elimination:
     """An order, with estimates for one query that follows it."""
 
+    variables: list[Node]
     order: list[Node]
     largest: int
     """Entries of the largest table."""
     memory: int
     """Bytes at the peak."""
     seconds: float
+
+    def check(self, seconds: float, max_memory: float, advice: str = "") -> "Elimination":
+        """Itself if it is within the limits; otherwise raises `TooLargeError`."""
+        if self.memory > max_memory:
+            need = f"{self.memory / 2**30:.3g} GiB, over the limit of {max_memory / 2**30:.3g} GiB"
+        elif self.seconds > seconds:
+            need = f"{self.seconds:.3g} s, over the limit of {seconds:.3g} s"
+        else:
+            return self
+        raise TooLargeError(
+            f"pgmpy would build tables of 2^{math.log2(self.largest):.0f} entries and need about "
+            f"{need}. {advice}".strip()
+        )
+
+    def run(self, engine: VariableElimination, evidence: Mapping[Any, Any]) -> Floats:
+        """p(variables | evidence), with an axis for each variable."""
+        factor = engine.query(
+            self.variables, evidence, elimination_order=self.order, show_progress=False
+        )
+        # With an explicit order pgmpy returns the axes in an order of its own.
+        axes = [factor.variables.index(variable) for variable in self.variables]
+        return compat_fns.to_numpy(factor.values).transpose(axes)
 
 
 @dataclass(frozen=True)
@@ -89,7 +105,8 @@ class Skeleton:
         units = [node for node in free if node not in self.input_bits]
         # An input's bits tie all sections together, which pays only if there is one section.
         orders = [units + bits, *([bits + units] if bits else []), self._greedy(scopes, free)]
-        best = min((self._follow(order, scopes) for order in orders), key=lambda e: e.seconds)
+        plans = [Elimination(list(variables), o, *self._cost(o, scopes)) for o in orders]
+        best = min(plans, key=lambda plan: plan.seconds)
         best.order.extend(node for node in self.parents if node not in needed)
         return best
 
@@ -102,7 +119,7 @@ class Skeleton:
         order: list[Node] = []
         done: set[Node] = set()
         for rank in sorted(links):
-            parents = sorted({p for link in links[rank] for p in self.parents[link]}, key=place.get)
+            parents = dict.fromkeys(p for link in links[rank] for p in self.parents[link])
             units = [parent for parent in parents if parent not in self.sums]
             before = [parent for parent in parents if parent in self.sums]
             ancestors = self._ancestors([p for unit in units for p in self.parents[unit]], done)
@@ -138,7 +155,8 @@ class Skeleton:
                         heapq.heappush(heap, (self._entries(near[other]), left[other]))
         return [*order, *left]
 
-    def _follow(self, order: list[Node], scopes: Sequence[set[Node]]) -> Elimination:
+    def _cost(self, order: list[Node], scopes: Sequence[set[Node]]) -> tuple[int, int, float]:
+        """The largest table, the peak memory and the seconds of an order, from a dry run."""
         end = len(order)
         step_of = defaultdict(lambda: end, {node: step for step, node in enumerate(order)})
         buckets: list[list[set[Node]]] = [[] for _ in range(end + 1)]
@@ -162,7 +180,7 @@ class Skeleton:
             live -= freed[step]
         nodes = len(self.parents)
         seconds = work * _ENTRY_SECONDS + nodes * _NODE_SECONDS + nodes**2 * _PAIR_SECONDS
-        return Elimination(order, largest, 8 * peak, seconds)
+        return largest, 8 * peak, seconds
 
     def _entries(self, scope: Iterable[Node]) -> int:
         return min(math.prod(self.sizes[node] for node in scope), _HOPELESS)

@@ -19,10 +19,13 @@ import numpy as np
 
 from sbn_pgm.model.arrays import Floats
 
-__all__ = ["MAX_STATES", "Link", "parse_state", "running_sums"]
+__all__ = ["MAX_SHIFT", "MAX_STATES", "Link", "parse_state", "running_sums"]
 
 MAX_STATES = 256
 """The most states of one link."""
+
+MAX_SHIFT = 10
+"""How far a unit's logit may be moved afterwards before its settled totals are too coarse."""
 
 _SETTLED = 40
 # Totals this close differ only by the rounding of weights such as 0.1 + 0.2 and 0.3.
@@ -72,12 +75,12 @@ def running_sums(weights: Sequence[float], bias: float) -> list[Link] | None:
     first, *rest = map(Fraction, weights)
     # The first link is never settled or merged, so that its first state shows the bias.
     totals: list[Total] = [Fraction(bias), Fraction(bias) + first]
-    links = [Link(weights[0], tuple(map(float, totals)), ((0, 0, 1.0), (1, 1, 1.0)))]
+    links = [Link(weights[0], (bias, float(totals[1])), ((0, 0, 1.0), (1, 1, 1.0)))]
     low = Fraction(-_SETTLED - sum(weight for weight in rest if weight > 0))
     high = Fraction(_SETTLED - sum(weight for weight in rest if weight < 0))
     for weight in rest:
         low, high = low + max(weight, 0), high + min(weight, 0)
-        columns = [total + added for total in totals for added in (0, weight)]
+        columns: list[Total] = [total + added for total in totals for added in (0, weight)]
         outcomes = sorted(
             (total, column, prob)
             for column, reached in enumerate(columns)
