@@ -134,7 +134,7 @@ def _put_together(record: dict[str, Any], arrays: Arrays) -> Network:
     )
     construction = None
     if record["construction"] is not None:
-        fields = {
+        fields: dict[str, Any] = {
             name.removeprefix("construction/"): array
             for name, array in arrays.items()
             if name.startswith("construction/")

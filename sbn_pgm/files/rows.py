@@ -14,36 +14,34 @@ from sbn_pgm.model.arrays import Floats
 
 __all__ = ["read_counts", "refuse_repeated_header", "refuse_strays", "refuse_totals"]
 
-_GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_GROUPED = re.compile(r"\s*[1-9]\d{0,2}([.,])\d{3}\s*")
 _TOTAL = re.compile(r"\W*((grand |sub-? ?)?totals?|sum|summe|gesamt)\W*(\(.*\))?", re.IGNORECASE)
 _ALL = re.compile(r"\W*(all|overall|totals? .*|.* totals?)\W*", re.IGNORECASE)
 
 
 def read_counts(table: Table, column: Column) -> Floats:
     """A count per row, NaN where it is missing. A decimal comma is read; 1,234 is not guessed."""
-    texts = [clean(cell) for cell in column.cells]
+    cells = column.cells
+    values = np.fromiter(map(_float, cells), np.float64, len(cells))
+    grouped = {code: found[1] for code, found in enumerate(map(_GROUPED.fullmatch, cells)) if found}
     # Between commas a point is a decimal point. Elsewhere some cell, such as 0,5, must show it.
-    plain = [text for text in texts if not _GROUPED.fullmatch(text)]
-    marks = {mark for mark in ".," if any(mark in text for text in plain)}
-    marks |= {"."} if table.separator == "," else set()
-    values = np.full(len(texts), np.nan)
-    for code, text in enumerate(texts):
-        if is_missing(text):
+    plain = "".join(cell for code, cell in enumerate(cells) if code not in grouped)
+    marks = [mark for mark in ".," if mark in plain]
+    decimal = "." if table.separator == "," else marks[0] if len(marks) == 1 else None
+    unsure = {code for code, mark in grouped.items() if mark != decimal}
+    for code in sorted({*unsure, *np.flatnonzero(~np.isfinite(values) | (values < 0))}):
+        if is_missing(cells[code]) or not (rows := column.codes == code).any():
             continue
-        grouped = _GROUPED.fullmatch(text)
-        values[code] = value = _float(text)
-        if grouped and (grouped[1] not in marks or (table.separator != "," and len(marks) > 1)):
+        text = clean(cells[code])
+        if code in unsure:
             problem = "is ambiguous. Write counts without a thousands separator, and fractions "
             problem += f"with a fourth decimal, as {text}0"
-        elif value < 0:
+        elif values[code] < 0:
             problem = "is negative. Expected 0 or more"
-        elif not math.isfinite(value):
-            problem = "is not a number. Expected digits, without a thousands separator"
         else:
-            continue
-        if (rows := column.codes == code).any():
-            place = table.place(rows)
-            raise ValueError(f"The count {text!r} in column {column.name!r}, {place}, {problem}.")
+            problem = "is not a number. Expected digits, without a thousands separator"
+        place = table.place(rows)
+        raise ValueError(f"The count {text!r} in column {column.name!r}, {place}, {problem}.")
     return values[column.codes]
 
 
@@ -61,9 +59,11 @@ def refuse_repeated_header(table: Table, free: Sequence[Column]) -> None:
     """
     place_of = {name: i for i, name in enumerate(table.names) if not name.isdigit()}
     columns = table.columns + [label for label in table.labels if label.name != ""]
-    found = [np.array([place_of.get(clean(cell), -1) for cell in c.cells]) for c in columns]
-    if not free or any(places.max(initial=-1) < 0 for places in found):
-        return
+    found = []
+    for column in columns:
+        found.append(np.array([place_of.get(clean(cell), -1) for cell in column.cells]))
+        if not free or found[-1].max() < 0:
+            return
     names = np.sort([places[c.codes] for places, c in zip(found, columns, strict=True)], axis=0)
     rows = (names[0] >= 0) & (np.diff(names, axis=0) > 0).all(axis=0)
     # A column called smoker may have the state smoker, but then other rows have it too.
@@ -114,10 +114,10 @@ def refuse_strays(table: Table, free: Sequence[Column]) -> None:
 
 
 def _matching(column: Column, pattern: re.Pattern[str]) -> Mask:
-    return column.spread([pattern.fullmatch(cell) is not None for cell in column.cells])
+    return column.spread(list(map(bool, map(pattern.fullmatch, column.cells))))
 
 
 def _sums_the_rest(rows: Mask, counts: Floats) -> bool:
     own, rest = np.nansum(counts[rows]), np.nansum(counts[~rows])
     # Subtotals beside a grand total count everything a second and a third time.
-    return own > 0 and any(math.isclose(own, times * rest) for times in (1, 2, 3))
+    return bool(own > 0) and any(math.isclose(own, times * rest) for times in (1, 2, 3))

@@ -32,7 +32,7 @@ WORKBOOKS = (".xlsx", ".xlsm")
 _SEPARATORS = ",;\t|"
 _HEAD = 100
 """The header must be among this many lines."""
-_CHUNK = 2048
+_CHUNK = 256
 _NO_HEADER = "For a file without a header, pass header=False (--no-header)."
 
 
@@ -106,7 +106,7 @@ def _column(name: Name, values: pd.Series) -> Column:
             # As objects True, 1 and 1.0 are equal, and the first of them would speak for all.
             values = values.map(lambda value: NONE if value is None else as_text(value))
         codes, distinct = pd.factorize(values)
-    cells = [*map(as_text, distinct), ""]
+    cells = [*map(as_text if distinct.dtype.kind in "OM" else str, distinct.tolist()), ""]
     return Column(name, cells, codes.astype(np.int32) % len(cells), ordered)
 
 
@@ -214,8 +214,12 @@ def _from_rows(rows: Iterator[Row], wanted: Sequence[Name], header: Header, text
     blocks = [np.empty((len(kept) + 1, 0), dtype=np.int32)]
     rows = _even(chain(head, rows), len(names), named[-1] + 1, text)
     while chunk := list(islice(rows, _CHUNK)):
-        codes = [[coder[row[i]] for _, row in chunk] for coder, i in zip(coders, kept, strict=True)]
-        blocks.append(np.array([*codes, [line for line, _ in chunk]], dtype=np.int32))
+        numbers, cells = zip(*chunk, strict=True)
+        by_column = list(zip(*cells, strict=False))
+        codes = (
+            map(coder.__getitem__, by_column[i]) for coder, i in zip(coders, kept, strict=True)
+        )
+        blocks.append(np.fromiter(chain(*codes, numbers), np.int32).reshape(-1, len(chunk)))
     *coded, lines = np.concatenate(blocks, axis=1)
 
     for line, row in above:

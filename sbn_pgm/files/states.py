@@ -66,7 +66,7 @@ def find_states(column: Column, rows: Mask, repeats: bool) -> tuple[Variable, li
         states = list(dict.fromkeys(state_of.values()))
         if not column.ordered:
             _refuse_measurements(column.name, states, seen.total() if repeats else 0)
-            states.sort(key=lambda state: _natural(state) if isinstance(state, str) else state)
+            states.sort(key=_natural)
         order = {state: place for place, state in enumerate(states)}
         positions = {text: order[state] for text, state in state_of.items()}
     return Variable(column.name, states), [positions.get(text, MISSING) for text in texts]
@@ -143,8 +143,10 @@ def _same_word(spellings: list[str]) -> bool:
     )
 
 
-def _natural(text: str) -> tuple:
+def _natural(text: State) -> tuple:
     """Sorts "<5", "5-9", "10-14", "65+" by value, and "item 2" before "item 10"."""
+    if not isinstance(text, str):
+        return (text,)
     folded = key(text)
     pieces = re.split(f"({_DIGITS})", folded)
     parts = [float(p.replace(",", "")) if i % 2 else p for i, p in enumerate(pieces)]

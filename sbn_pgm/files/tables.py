@@ -181,6 +181,6 @@ def _tally(positions: np.ndarray, counts: Floats) -> tuple[Ints, Floats]:
     first, numbers = distinct_rows(positions)
     # Adding the smallest first makes even the rounding independent of the order of rows.
     ascending = np.argsort(counts, kind="stable")
-    totals = np.bincount(numbers[ascending], counts[ascending])
+    totals = np.bincount(numbers[ascending], counts[ascending]).astype(np.float64)
     order = np.lexsort(positions[first].T[::-1])
     return positions[first[order]].astype(np.int64), totals[order]

@@ -39,7 +39,7 @@ def error_curve(
 
 def spectrum(d: int, s: int, *, ax: Axes | None = None) -> Axes:
     """Depth against width of the deep constructions for every j, a line for each schedule."""
-    table = sizes(d, s).reset_index()
+    table = sizes(d, s)
     deep = table[table["method"] == "deep"]
     ax = axes(ax, 5.6, 3.8)
     for schedule, color in ("gray", GREY), ("overlaid", BLUE), ("packed", ORANGE):

@@ -66,7 +66,7 @@ def network(net: Network, *, ax: Axes | None = None) -> Axes:
     handles: list[Line2D | Patch] = []
     for name, (marker, fill, outline, share) in _LOOKS.items():
         if (own := role == name).any():
-            look = {"marker": marker, "linestyle": "", "mfc": fill, "mec": outline}
+            look: dict = {"marker": marker, "linestyle": "", "mfc": fill, "mec": outline}
             ax.plot(x[own], y[own], ms=size * share, mew=min(0.9, size / 8), label=name, **look)
             handles.append(Line2D([], [], ms=9 * share, mew=0.9, label=name, **look))
     for first, last in sections:

@@ -90,10 +90,10 @@ def moving_mass(net: Network, x: Ints) -> tuple[list[Floats], list[list[str]]]:
     for layer in net.layers:
         sources, bits, moved = _successors(layer, states, mass)
         first, numbers = distinct_rows(np.packbits(bits, axis=1))
-        states, mass, before = bits[first], np.bincount(numbers, moved), rows[sources]
+        states, mass, before = bits[first], np.bincount(numbers, moved).astype(float), rows[sources]
         if layer is net.layers[-1] or _is_deep(net):
             blocks = 1 if layer is net.layers[-1] else len(block_starts(net))
-            spelt = states.reshape(len(states), blocks, -1)[:, :, : net.s].any(axis=1)
+            spelt = states.reshape(len(states), blocks, -1)[:, :, : net.s].max(axis=1)
             rows = flat_index(net.outputs, from_bits(net.outputs, spelt))
             count = combinations(net.outputs)
         else:

@@ -1,0 +1,5 @@
+"""The command `sbn-pgm`."""
+
+from sbn_pgm.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,105 @@
+"""The list of commands, and the one place where their errors and warnings become text."""
+
+import io
+import logging
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from sbn_pgm.cli import asking, demo, making, paper, screen, writing
+from sbn_pgm.errors import DataWarning
+
+__all__ = ["main"]
+
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Start here": [demo.demo],
+    "Make a network": [making.build, making.fit],
+    "Use a network": [
+        asking.show,
+        asking.query,
+        writing.sample,
+        asking.check,
+        writing.export,
+        writing.plot,
+    ],
+    "The paper": [paper.size, paper.reproduce],
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command. The status is 0, 1 if it failed, or 2 if it was called wrongly."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    with _process_settings():
+        try:
+            return _app()(arguments, prog_name="sbn-pgm", standalone_mode=False) or 0
+        except Exception as error:
+            screen.aside("Error", _explain(error), "bold red")
+            return getattr(error, "exit_code", 1)
+
+
+def _app() -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
+    )
+    app.callback()(_about)
+    for panel, commands in _COMMANDS.items():
+        for command in commands:
+            app.command(rich_help_panel=panel)(command)
+    return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"sbn-pgm {version('sbn-pgm')}")
+        raise typer.Exit
+
+
+def _about(
+    _: Annotated[
+        bool,
+        typer.Option(
+            "--version", metavar="", callback=_print_version, help="Show the version and exit."
+        ),
+    ] = False,
+) -> None:
+    """Sigmoid belief networks from your tables: built with a guarantee, or trained."""
+
+
+def _explain(error: Exception) -> str:
+    if hasattr(error, "format_message"):  # Typer's usage errors share no public base class.
+        context = getattr(error, "ctx", None)
+        path = context.command_path if context else "sbn-pgm"
+        return f"{error.format_message()} See '{path} --help'."
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    expected = isinstance(error, ValueError | OSError | ArithmeticError)
+    return str(error) if expected else f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def _process_settings() -> Iterator[None]:
+    """Only our own notes reach the screen, and any name or whole number can be printed."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    level, digits = logging.root.manager.disable, sys.get_int_max_str_digits()
+    logging.disable()
+    sys.set_int_max_str_digits(0)
+    try:
+        with warnings.catch_warnings(action="default", category=DataWarning):
+            warnings.showwarning = _show_warning
+            yield
+    finally:
+        logging.disable(level)
+        sys.set_int_max_str_digits(digits)
+
+
+def _show_warning(
+    message: Warning | str, category: type[Warning], *_: object, **__: object
+) -> None:
+    if issubclass(category, DataWarning):
+        screen.aside("Note", str(message), "bold yellow")

@@ -1,0 +1,68 @@
+"""`sbn-pgm demo`: the main job on one screen."""
+
+from dataclasses import asdict
+
+import numpy as np
+import typer
+
+from sbn_adapters.check import cross_check
+from sbn_pgm.cli import screen
+from sbn_pgm.cli.asking import print_report
+from sbn_pgm.cli.options import Json
+from sbn_pgm.constructions import construct
+from sbn_pgm.datasets import coal_miners
+from sbn_pgm.files import read_table
+from sbn_pgm.inference import infer
+from sbn_pgm.model import display
+from sbn_pgm.model.arrays import Floats
+
+__all__ = ["demo", "independent_gap"]
+
+
+def demo(json: Json = False) -> None:
+    """Build a network for a real table, and check it with three engines."""
+    frame = coal_miners()
+    target = read_table(frame, ["Age"], ["Breathless", "Wheeze"], weight="Freq")
+    gaps = [independent_gap(row.reshape(2, 2)) for row in target.probs]
+    net = construct(target, j=0)
+    if not json:
+        men = f"{frame['Freq'].sum():,} coal miners (Ashford and Sowden, 1970)"
+        screen.say(f"p(Breathless, Wheeze | Age) of {men}", "bold")
+        rows = zip(target.inputs[0].states, target.probs, gaps, strict=True)
+        screen.table(
+            ["Age", "neither", "wheeze only", "breathless only", "both", "independent: off by"],
+            [[age, *map(screen.probability, probs), f"{gap:.3f}"] for age, probs, gap in rows],
+        )
+        screen.say()
+    error = infer(net).distance(target)
+    if not json:
+        screen.facts(
+            {
+                "network": f"{display.shape(net.widths)}; {net.construction}",
+                "error bound": f"{net.error_bound:.1e}, in total variation, for every age",
+                "true error": f"{error:.1e}",
+                "independent": f"{max(gaps):.3f}, for the best model with independent outputs",
+            }
+        )
+        screen.say()
+    report = cross_check(net)
+    if json:
+        engines = [asdict(row) for row in report.rows]
+        results = {"error": error, "independent_error": max(gaps), "engines": engines}
+        screen.dump(
+            screen.network_record(net) | {"target": target.probs, "ok": report.ok} | results
+        )
+    else:
+        print_report(report)
+    raise typer.Exit(not report.ok)
+
+
+def independent_gap(joint: Floats) -> float:
+    """The least total variation from a 2 × 2 table to one of independent outputs, to 1e-4."""
+    first = np.linspace(0, 1, 20_001)[1:-1, None]
+    rows = np.hstack([first, 1 - first])
+    # For a fixed first output the distance is piecewise linear in the second, so it is least at a
+    # kink: where the model matches one of the four entries.
+    second = np.hstack([joint[:, 0] / rows, 1 - joint[:, 1] / rows]).clip(0, 1)
+    models = rows[:, None, :, None] * np.stack([second, 1 - second], axis=-1)[:, :, None, :]
+    return float(np.abs(models - joint).sum(axis=(2, 3)).min() / 2)

@@ -1,0 +1,107 @@
+"""The arguments that several commands share, and their translation for the library."""
+
+import csv
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from sbn_pgm.errors import unknown
+from sbn_pgm.files.cells import key, number
+from sbn_pgm.model import Name, Network, State, Variable
+
+__all__ = [
+    "Given",
+    "Json",
+    "Saved",
+    "Seed",
+    "check_output",
+    "columns",
+    "evidence",
+    "split",
+    "variable_name",
+    "whole_numbers",
+]
+
+Saved = Annotated[Path, Argument(metavar="NETWORK", help="A saved network, from build or fit.")]
+Json = Annotated[bool, Option("--json", metavar="", help="Print JSON, for scripts.")]
+Seed = Annotated[int | None, Option(min=0, metavar="N", help="Makes the result repeatable.")]
+Given = Annotated[
+    list[str] | None,
+    Option("--given", "-g", metavar="NAME=STATE", help="What is known. Repeat, or use commas."),
+]
+
+
+def split(values: Iterable[str] | None) -> list[str]:
+    """The items of comma-separated lists. Double quotes keep a comma inside an item."""
+    rows = csv.reader(values or (), skipinitialspace=True)
+    return [item.strip() for row in rows for item in row if item.strip()]
+
+
+def whole_numbers(text: str, option: str) -> list[int]:
+    """The numbers in "8,8"."""
+    items = split([text])
+    if not all(item.isdecimal() for item in items):
+        raise BadParameter(f"expected whole numbers such as 8,8, got {text!r}.", param_hint=option)
+    return [int(item) for item in items]
+
+
+def columns(
+    inputs: list[str] | None, outputs: list[str] | None, states: list[str] | None
+) -> list[list[Name | Variable]]:
+    """The input and the output columns, as `Variable`s where `--states` lists their states."""
+    sides = split(inputs), split(outputs)
+    known = {key(name): name for side in sides for name in side}
+    listed: dict[str, Variable] = {}
+    for item in states or ():
+        name, texts = _pair(item, "--states")
+        if key(name) not in known:
+            raise unknown("column in --states", name, known.values())
+        own: list[State] = list(split([texts]))
+        numbers: list[State] = [number(str(text)) for text in own]
+        listed[known[key(name)]] = Variable(known[key(name)], own if None in numbers else numbers)
+    return [[listed.get(name, name) for name in side] for side in sides]
+
+
+def variable_name(net: Network, text: str) -> Name:
+    """The variable that `text` names: a name may be a number, or be typed in another case."""
+    names = [variable.name for variable in net.inputs + net.outputs]
+    alike = [name for name in names if key(name) == key(text)]
+    return alike[0] if text not in names and len(alike) == 1 else text
+
+
+def evidence(net: Network, given: list[str] | None) -> dict[Name, object]:
+    """The pairs of `--given`. A comma starts a new pair only before a variable's name and =."""
+    names = [re.escape(str(variable.name)) for variable in net.inputs + net.outputs]
+    comma = re.compile(rf",\s*(?=(?:{'|'.join(names)}|h\d+_\d+)\s*=)", re.IGNORECASE)
+    found: dict[Name, object] = {}
+    for item in (item for text in given or () for item in comma.split(text)):
+        text, state = _pair(item, "--given")
+        name = variable_name(net, text)
+        if found.setdefault(name, state) != state:
+            raise BadParameter(f"{name} is given two states.", param_hint="--given")
+    return found
+
+
+def check_output(output: Path | None, *sources: Path | None) -> None:
+    """Refuse, before any work is done, an output that is an input or that cannot be written."""
+    if output is None:
+        return
+    output = output.expanduser()
+    for source in (source.expanduser() for source in sources if source is not None):
+        if output.exists() and source.exists() and output.samefile(source):
+            raise ValueError(f"The output would overwrite the input {source}. Choose another name.")
+    if output.is_dir() or not output.parent.is_dir():
+        raise ValueError(f"Expected a file name in an existing folder as the output, got {output}.")
+    if not os.access(output if output.exists() else output.parent, os.W_OK):
+        raise ValueError(f"No permission to write {output}.")
+
+
+def _pair(item: str, option: str) -> tuple[str, str]:
+    name, equals, value = item.partition("=")
+    if not equals:
+        raise BadParameter(f"expected a name, = and a state, got {item!r}.", param_hint=option)
+    return name.strip(), value.strip()

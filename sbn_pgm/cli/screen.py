@@ -1,0 +1,140 @@
+"""Everything that the commands print. Text from users is never read as markup or as escapes."""
+
+import json
+import re
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from sbn_pgm.model import Kernel, Network, Variable, display
+from sbn_pgm.model.coding import all_positions
+
+__all__ = [
+    "aside",
+    "dump",
+    "facts",
+    "fits",
+    "kernel",
+    "network",
+    "network_record",
+    "probability",
+    "say",
+    "state_rows",
+    "table",
+]
+
+_MOST_ROWS, _UNLIMITED = 64, 2**20
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def say(line: str = "", style: str = "") -> None:
+    """A line of prose."""
+    console = Console()
+    console.print(_text(line, style), soft_wrap=not console.is_terminal)
+
+
+def aside(label: str, message: str, style: str) -> None:
+    """One line on standard error, which stays apart from results."""
+    line = Text.assemble((f"{label}: ", style), _text(" ".join(message.splitlines())))
+    Console(stderr=True).print(line, soft_wrap=True)
+
+
+def dump(record: object) -> None:
+    """The one JSON value that `--json` prints."""
+    print(json.dumps(record, allow_nan=False, default=lambda value: value.tolist()))
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]], left: int = 1) -> None:
+    """Columns at their full width, so that no figure is cut. The first `left` hold labels."""
+    grid = Table(box=None, pad_edge=False, header_style="bold cyan")
+    for place, title in enumerate(header):
+        lines = [_text(line) for line in (title if isinstance(title, tuple) else (title,))]
+        grid.add_column(Text("\n").join(lines), justify="left" if place < left else "right")
+    for row in rows:
+        grid.add_row(*map(_text, row))
+    Console(width=_UNLIMITED).print(grid)
+
+
+def facts(items: Mapping[str, object]) -> None:
+    """Names and values, one pair a line. On a terminal a long value wraps below itself."""
+    console, indent = Console(), max(map(len, items)) + 2
+    room = max(20, console.width - indent) if console.is_terminal else _UNLIMITED
+    for name, value in items.items():
+        lines = textwrap.wrap(_text(value).plain, room)
+        line = Text.assemble((name.ljust(indent), "cyan"), ("\n" + " " * indent).join(lines))
+        console.print(line, soft_wrap=True)
+
+
+def fits(columns: Iterable[Iterable[object]]) -> bool:
+    """Whether a table with these columns is narrow enough for the screen."""
+    widths = (max(cell_len(str(cell)) for cell in column) for column in columns)
+    return sum(width + 2 for width in widths) - 2 <= Console().width
+
+
+def probability(value: float) -> str:
+    """Four decimals, or two digits of a value that those would show as 0."""
+    return f"{value:.1e}" if 0 < value < 5e-5 else f"{value:.4f}"
+
+
+def state_rows(variables: Sequence[Variable]) -> list[list[Any]]:
+    """Every combination of states, in table order."""
+    return [
+        [variable.states[position] for variable, position in zip(variables, row, strict=True)]
+        for row in all_positions(variables).tolist()
+    ]
+
+
+def kernel(conditional: Kernel) -> None:
+    """p(y|x) as inputs × outputs, or transposed, or with a row per entry: the first that fits."""
+    inputs, outputs, probs = conditional.inputs, conditional.outputs, conditional.probs
+    header: list[object]
+    for down, across, values in (inputs, outputs, probs), (outputs, inputs, probs.T):
+        if not across or values.shape[1] > _MOST_ROWS:
+            continue
+        corner, heads = tuple(f"{v.name}:" for v in across), state_rows(across)
+        labels = [(v.name, *v.states) for v in down]
+        if fits([*labels, corner, *([*head, "0.0e-00"] for head in heads)]):
+            header = [*(v.name for v in down), corner, *map(tuple, heads)]
+            break
+    else:
+        down, values = inputs + outputs, probs.reshape(-1, 1)
+        header = [*(v.name for v in down), "", "p"]
+    positions = np.unravel_index(range(min(_MOST_ROWS, len(values))), [1, *(v.size for v in down)])
+    rows = [
+        [*(v.states[i] for v, i in zip(down, row[1:], strict=True)), "", *map(probability, own)]
+        for row, own in zip(np.transpose(positions), values, strict=False)
+    ]
+    table(header, rows, left=len(down))
+    if len(values) > len(rows):
+        say(f"… and {len(values) - len(rows):,} more rows; --json prints them all.", "dim")
+
+
+def network(net: Network, more: Mapping[str, str]) -> None:
+    """A network's title and summary, with `more` facts below."""
+    say(f"Network for {display.signature(net.inputs, net.outputs)}", "bold")
+    facts(net.summary() | dict(more))
+
+
+def network_record(net: Network) -> dict[str, Any]:
+    """The summary of a network for `--json`."""
+    made = net.construction
+    return {
+        "inputs": [{"name": v.name, "states": v.states} for v in net.inputs],
+        "outputs": [{"name": v.name, "states": v.states} for v in net.outputs],
+        "widths": net.widths,
+        "connections": net.wiring.connections,
+        "largest_parameter": np.abs(net.parameters).max(),
+        "construction": made
+        and {name: getattr(made, name) for name in ("method", "j", "schedule", "calibrated")},
+        "error_bound": net.error_bound,
+    }
+
+
+def _text(value: object, style: str = "") -> Text:
+    return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(value)), style)
