@@ -34,9 +34,12 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def say(line: str = "", style: str = "") -> None:
-    """A line of prose."""
+    """Prose, wrapped between words."""
     console = Console()
-    console.print(_text(line, style), soft_wrap=not console.is_terminal)
+    lines = textwrap.wrap(
+        _text(line).plain, console.width, break_long_words=False, break_on_hyphens=False
+    )
+    console.print(Text("\n".join(lines), style), soft_wrap=True)
 
 
 def aside(label: str, message: str, style: str) -> None:
@@ -136,5 +139,5 @@ def network_record(net: Network) -> dict[str, Any]:
     }
 
 
-def _text(value: object, style: str = "") -> Text:
-    return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(value)), style)
+def _text(value: object) -> Text:
+    return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(value)))

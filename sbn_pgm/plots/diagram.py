@@ -1,5 +1,6 @@
 """The picture of a network."""
 
+import math
 from itertools import pairwise
 
 import numpy as np
@@ -90,7 +91,7 @@ def network(net: Network, *, ax: Axes | None = None) -> Axes:
         handles=handles,
         loc="lower center",
         bbox_to_anchor=(0.5, 1),
-        ncols=min(len(handles), max(3, int(across // 64))),
+        ncols=math.ceil(len(handles) / math.ceil(56 * len(handles) / max(across, 170))),
         frameon=False,
         fontsize=8.5,
         handlelength=1.2,

@@ -39,7 +39,7 @@ def difference(target: Kernel, result: Kernel | Network, *, ax: Axes | None = No
     reach = float(np.abs(gaps).max()) or 1.0
     # Tiny differences are printed in a common unit, so that they fit into their cells.
     exponent = 0 if reach >= 0.02 else int(np.floor(np.log10(reach)))
-    gaps, reach, digits = gaps / 10.0**exponent, reach / 10.0**exponent, 1 if exponent else 2
+    gaps, reach, digits = gaps / 10.0**exponent, reach / 10.0**exponent, 1 if exponent else 3
     image = ax.imshow(gaps, cmap=_SIGNED, vmin=-reach, vmax=reach, **_IMAGE)
     _label(ax, target, image, gaps, lambda gap: f"{gap:z.{digits}f}".replace("-", "−"))
     unit = f", in units of 1e{exponent}".replace("-", "−") if exponent else ""

@@ -2,13 +2,15 @@ import hashlib
 import io
 import json
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 
 import sbn_pgm as sbn
-from tests.reference import networks, random_network
+from sbn_pgm.constructions.sharing import sharing_parameters
+from tests.reference import networks, random_kernel, random_network
 
 
 @pytest.fixture
@@ -39,6 +41,31 @@ def test_networks_come_back_bit_for_bit(tmp_path_factory, net):
     assert loaded == net
     assert loaded.parameters.tobytes() == net.parameters.tobytes()
     assert type(loaded.compact_prior) is type(net.compact_prior)
+
+
+@pytest.mark.parametrize("method", ["deep", "shallow", "shallow-tuned"])
+def test_a_construction_keeps_its_record(path, method):
+    net = sbn.construct(random_kernel(2, 2), method, max_weight=40)
+    sbn.save(net, path)
+    loaded = sbn.load(path)
+    assert (loaded, loaded.error_bound) == (net, net.error_bound)
+    assert loaded.construction == net.construction
+
+
+def test_a_file_of_version_1_loads_in_every_release():
+    # Never write this file again. A new version of the format adds a file of its own.
+    net = sbn.load(Path(__file__).with_name("version-1.sbn"))
+    miners = sbn.datasets.coal_miners()
+    target = sbn.read_table(miners, ["Age"], ["Breathless", "Wheeze"], weight="Freq")
+    assert (net.inputs, net.outputs) == (target.inputs, target.outputs)
+    assert str(net.construction) == "deep, j = 1, packed"
+    digest = hashlib.sha256(net.parameters.astype("<f8").tobytes()).hexdigest()
+    assert digest.startswith("437e17686b51b61f")
+    np.testing.assert_allclose(net.prior, target.prior)
+    sharing = sharing_parameters(net)
+    assert 0 < net.error_bound <= 1e-9
+    for own in (net, sharing.network(sharing.logits)):
+        np.testing.assert_allclose(sbn.infer(own).probs, target.probs, atol=1e-9)
 
 
 def test_names_and_states_keep_their_types(path):
