@@ -81,7 +81,7 @@ def running_sums(weights: Sequence[float], bias: float) -> list[Link] | None:
     for weight in rest:
         low, high = low + max(weight, 0), high + min(weight, 0)
         columns: list[Total] = [total + added for total in totals for added in (0, weight)]
-        outcomes = sorted(
+        outcomes: list[tuple[Total, int, float]] = sorted(
             (total, column, prob)
             for column, reached in enumerate(columns)
             for total, prob in _settle(reached, low, high)
