@@ -4,6 +4,7 @@ import csv
 import os
 import re
 import warnings
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
@@ -73,15 +74,17 @@ def read_columns(
     if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".gz", ".zip"):
         raise ValueError(f"Expected a CSV, TSV or xlsx file, got {path.name}. Save it as one.")
     try:
-        with path.open(encoding=encoding, newline="") as file:
+        file = path.open(encoding=encoding, newline="")
+    except LookupError:
+        raise ValueError(f"Expected an encoding such as cp1252, got {encoding!r}.") from None
+    try:
+        with file:
             return _from_text(file, wanted, header)
     except UnicodeError:
         raise ValueError(
             f"{path.name} is not {encoding.upper()} text. Save it as 'CSV UTF-8', or give its "
             "encoding, such as cp1252 or utf-16."
         ) from None
-    except LookupError:
-        raise ValueError(f"Expected an encoding such as cp1252, got {encoding!r}.") from None
 
 
 def _from_frame(frame: pd.DataFrame, wanted: Sequence[Name]) -> Table:
@@ -106,7 +109,8 @@ def _column(name: Name, values: pd.Series) -> Column:
             # As objects True, 1 and 1.0 are equal, and the first of them would speak for all.
             values = values.map(lambda value: NONE if value is None else as_text(value))
         codes, distinct = pd.factorize(values)
-    cells = [*map(as_text if distinct.dtype.kind in "OM" else str, distinct.tolist()), ""]
+    numeric = distinct.dtype.kind in "biuf"
+    cells = [*(map(str, distinct.to_numpy()) if numeric else map(as_text, distinct)), ""]
     return Column(name, cells, codes.astype(np.int32) % len(cells), ordered)
 
 
@@ -119,8 +123,9 @@ def _from_text(file: Iterator[str], wanted: Sequence[Name], header: Header) -> T
         rows = [row for _, row in _split(head, separator, strict=False)]
         if header is True:
             return max((_merit(row, wanted) for row in rows), default=(0, 0))
-        # A separator splits every row; a comma may also be part of a few cells.
-        return min(map(len, rows), default=0), sum(map(len, rows))
+        # A separator splits every row. So may a decimal comma, which therefore ranks lower.
+        splits = min(map(len, rows), default=0) > 1
+        return splits * (1 + (separator in ";\t")), sum(map(len, rows))
 
     separator = max(_SEPARATORS, key=merit)
     table = _from_rows(_split(chain(head, file), separator), wanted, header, text=True)
@@ -157,7 +162,7 @@ def _from_workbook(path: Path, wanted: Sequence[Name], header: Header, sheet: st
                 if sheet not in sheets:
                     raise unknown("sheet", sheet, sheets)
                 return _from_rows(_sheet_rows(sheets[sheet]), wanted, header, text=False)
-    except (BadZipFile, KeyError, ParseError) as error:
+    except (BadZipFile, zlib.error, EOFError, KeyError, ParseError) as error:
         raise ValueError(f"Expected an xlsx workbook in {path.name}, but: {error}.") from None
 
 

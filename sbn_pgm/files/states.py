@@ -159,9 +159,8 @@ def _natural(text: State) -> tuple:
 def _refuse_measurements(name: Name, states: list, rows: int) -> None:
     size = len(states)
     numeric = not isinstance(states[0], str)
-    fractions = isinstance(states[0], float) or all(
-        re.fullmatch(r"-?\d+(,\d+)?", str(state)) and not numeric for state in states
-    )
+    with_comma = sum(bool(re.fullmatch(r"-?\d+,\d+", str(state))) for state in states)
+    fractions = isinstance(states[0], float) or with_comma > size / 2
     if not fractions and size > _FEW and size > 0.9 * rows > 0:
         raise ValueError(
             f"Column {name!r} looks like an identifier: it has {size:,} values in {rows:,} rows. "

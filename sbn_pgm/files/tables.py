@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from sbn_pgm.errors import DataWarning
+from sbn_pgm.errors import DataWarning, TooLargeError
 from sbn_pgm.files.atomic import FilePath
 from sbn_pgm.files.cells import Column, is_missing, key
 from sbn_pgm.files.rows import read_counts, refuse_repeated_header, refuse_strays, refuse_totals
@@ -21,6 +21,8 @@ from sbn_pgm.model.variable import checked_variables
 __all__ = ["Observations", "read_observations", "read_table"]
 
 Columns = Iterable[Name | Variable] | Name | Variable
+_MAX_INPUTS = 2**20
+"""Each combination without data is listed in the kernel, at some hundred bytes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +74,12 @@ def read_table(
         complete=True,
     )
     shape = combinations(data.inputs), combinations(data.outputs)
-    check_table_size(
-        shape[0] * shape[1], "The table", "Use fewer columns, or fit, which needs no full table."
-    )
+    advice = "Use fewer columns, or fit, which needs no full table."
+    check_table_size(shape[0] * shape[1], "The table", advice)
+    if shape[0] > _MAX_INPUTS:
+        raise TooLargeError(
+            f"Expected at most {_MAX_INPUTS:,} input combinations, got {shape[0]:,}. {advice}"
+        )
     counts = np.zeros(shape)
     counts[flat_index(data.inputs, data.x), flat_index(data.outputs, data.y)] = data.counts
     return Kernel.from_counts(

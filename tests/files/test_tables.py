@@ -224,6 +224,8 @@ def test_files_without_a_header(read):
     numbered = read(BODY, inputs=[0], outputs=[1, 2], weight=3, header=False)
     np.testing.assert_array_equal(numbered.probs, expected.probs)
     assert read(BODY, **COLUMNS, header=list(MINERS)) == expected
+    decimals = read("no;0,5\nyes;1,5\n", outputs=[0], weight=1, header=False)
+    assert decimals.probs.tolist() == [[0.25, 0.75]]
     for text in ("0,0,1\n1,0,1\n", "0,1\n1,1\n0,0\n"):
         with pytest.raises(ValueError, match="header=False"):
             read(text, inputs=[0], outputs=[1])
@@ -233,6 +235,7 @@ def test_files_without_a_header(read):
     ("values", "message"),
     [
         (np.linspace(0, 1, 300), "'x' looks continuous.*bins"),
+        ([f"1,{i % 50}" for i in range(300)], "'x' looks continuous"),
         (np.arange(300) // 3, "'x' looks continuous"),
         (np.arange(300), "'x' looks like an identifier"),
         ([f"person {i}" for i in range(300)], "'x' looks like an identifier"),
@@ -247,6 +250,8 @@ def test_too_large_a_table_is_refused_before_it_is_made():
     frame = pd.DataFrame(np.random.default_rng(0).integers(0, 2, (50, 70)))
     with pytest.raises(sbn.TooLargeError, match="fit"):
         sbn.read_table(frame, range(35), range(35, 70))
+    with pytest.raises(sbn.TooLargeError, match="input combinations"):
+        sbn.read_table(frame, range(24), [24])
     assert read_observations(frame, range(35), range(35, 70)).x.shape == (50, 35)
 
 
