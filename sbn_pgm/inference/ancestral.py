@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import expit, log_expit
 
 from sbn_pgm.model import Network
-from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.arrays import Floats
 
 __all__ = ["Ancestral", "Seed", "check_count"]
 
@@ -35,12 +34,14 @@ class Ancestral:
         self._starts = net.wiring.starts.tolist()
         self._layers = [(_fastest(layer.weight), layer.bias[:, None]) for layer in net.layers]
 
-    def hidden(self, x: Ints, clamps: Mapping[int, int]) -> Iterator[tuple[Floats, Floats | float]]:
+    def hidden(
+        self, x: Floats, clamps: Mapping[int, int]
+    ) -> Iterator[tuple[Floats, Floats | float]]:
         """Each hidden layer in turn for the input bits `x`, with the log probability of its clamps.
 
         A clamped unit is set to its value instead of being drawn.
         """
-        values = x.astype(np.float64)
+        values = x
         for number in range(1, len(self._layers)):
             logits = self.logits(number, values)
             values, log_weight = self.draw(logits), 0.0
@@ -50,7 +51,7 @@ class Ancestral:
                     values[place] = value
             yield values, log_weight
 
-    def logits(self, number: int, parents: NDArray[Any]) -> Floats:
+    def logits(self, number: int, parents: Floats) -> Floats:
         """The logits of layer `number`, counted from 1; −1 is the output layer."""
         weight, bias = self._layers[number - (number > 0)]
         logits = weight @ parents

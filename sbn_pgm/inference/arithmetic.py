@@ -56,7 +56,7 @@ class Linear:
         return values.sum(dim)
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        return a @ b
+        return a.bmm(b) if a.ndim == 3 else a @ b
 
     def add_matmul(self, total: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
         """total + a @ b, which may overwrite `total`."""

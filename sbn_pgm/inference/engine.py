@@ -1,17 +1,19 @@
 """The one exact engine: it runs a plan in torch, so that gradients and devices come with it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.arithmetic import Arithmetic, Linear, Log, bits_of
 from sbn_pgm.inference.columns import Columns
-from sbn_pgm.inference.convolution import convolve
-from sbn_pgm.inference.planning import Plan
+from sbn_pgm.inference.convolution import convolve, convolve_spectrally
+from sbn_pgm.inference.planning import ADVICE, Plan, make_plan
 from sbn_pgm.inference.propagation import Propagation
-from sbn_pgm.inference.sums import LOG_SLACK, RunningSums
+from sbn_pgm.inference.sums import RunningSums
 from sbn_pgm.model.arrays import Floats, Ints
 
 __all__ = ["Device", "as_tensor", "run"]
@@ -19,6 +21,7 @@ __all__ = ["Device", "as_tensor", "run"]
 Device = torch.device | str | None
 
 _LOG_ACCURACY = -27.0  # The relative error allowed in an answer: 2e-12.
+_LOG_SPECTRAL = -13.0  # Above this, an absolute error of 1e-15 is a relative one below 1e-9.
 _LOG_LINEAR = -650.0  # Above this, what underflow loses is far below the accuracy.
 
 
@@ -44,33 +47,41 @@ def run(
     again, in logs and with less merging and dropping, until it can.
     """
     padded = torch.cat([parameters, parameters.new_zeros(1)])
-    arithmetic, log_slack = Linear(), LOG_SLACK
+    arithmetic = Linear()
     rows, table = np.arange(len(x)), None
     while True:
         propagation = Propagation(
             plan.job.sections, padded, arithmetic, clamps or {}, plan.job.block, tick
         )
-        part, evidence = _Pass(plan, propagation, columns, log_slack).run(x[rows])
+        part, evidence = _Pass(plan, propagation, columns).run(x[rows])
         places = torch.from_numpy(rows).to(part.device)
         table = part if table is None else table.index_copy(0, places, part)
         least = _least(table.detach(), cells)[rows]
         underflow = (least < _LOG_LINEAR) & (not isinstance(arithmetic, Log))
         allowed = least - evidence.detach().cpu().numpy() + _LOG_ACCURACY
-        coarse = (allowed < log_slack) & plan.route.merged
+        if plan.route.spectral is not None:
+            if underflow.any() or allowed.min() < _LOG_SPECTRAL + _LOG_ACCURACY:
+                raise TooLargeError(
+                    "These outputs are too unlikely for the only exact route that fits the limits, "
+                    f"which is accurate in absolute terms alone; infer still works. {ADVICE}"
+                )
+            return table
+        coarse = (allowed < plan.job.log_slack) & plan.route.merged
         if not (underflow | coarse).any():
             return table
         rows = rows[underflow | coarse]
         if coarse.any():
             # An answer below the slack may be far too small itself, so descend by stages.
-            log_slack = max(allowed[coarse].min() - 1, 3 * log_slack)
-        if underflow.any() or log_slack < _LOG_LINEAR:
+            log_slack = max(allowed[coarse].min() - 1, 3 * plan.job.log_slack)
+            plan = make_plan(replace(plan.job, rows=len(rows), log_slack=log_slack)).check()
+        if underflow.any() or plan.job.log_slack < _LOG_LINEAR:
             arithmetic = Log()
 
 
 def _least(table: Tensor, cells: tuple[Ints, Ints] | None) -> Floats:
-    """For each row, a lower bound on the logs that its error is judged against."""
+    """For each row, the least of the logs that its error is judged against."""
     if cells is None:
-        return table.amax(dim=1).cpu().numpy()
+        return table.logsumexp(dim=1).cpu().numpy()
     least = np.zeros(len(table))
     np.minimum.at(least, cells[0], table.cpu().numpy()[cells])
     return least
@@ -79,11 +90,9 @@ def _least(table: Tensor, cells: tuple[Ints, Ints] | None) -> Floats:
 class _Pass:
     """One pass over the network in one arithmetic."""
 
-    def __init__(
-        self, plan: Plan, propagation: Propagation, columns: Columns, log_slack: float
-    ) -> None:
+    def __init__(self, plan: Plan, propagation: Propagation, columns: Columns) -> None:
         self.plan, self.propagation, self.columns = plan, propagation, columns
-        self.log_slack, self.sections = log_slack, plan.job.sections
+        self.sections = plan.job.sections
         self.arithmetic: Arithmetic = propagation.arithmetic
         self.device = propagation.device
         self.readout = propagation.take(self.sections.readout)
@@ -138,11 +147,21 @@ class _Pass:
         if not plan.route.merged:
             return self._mix(self._product_logits(), self.arithmetic.outer(masses))
         readout = self.readout.detach().cpu().numpy()
-        running = RunningSums(readout, self.sections.exit_starts, self.log_slack)
-        cost = plan.route.merging_cost * bits.shape[1]
-        parts = convolve(
-            running, masses, self.arithmetic, plan.job, lambda f: self.propagation.tick(f * cost)
-        )
+
+        def tick(share: float) -> object:
+            return self.propagation.tick(share * plan.route.merging_cost * bits.shape[1])
+
+        if plan.route.spectral is not None:
+            parts = convolve_spectrally(readout, plan.route.spectral, masses, plan.job, tick)
+        else:
+            parts = convolve(
+                RunningSums(readout, self.sections.exit_starts, plan.job.log_slack),
+                lambda section, inputs: masses[section][:, inputs],
+                bits.shape[1],
+                self.arithmetic,
+                plan.job,
+                tick,
+            )
         return torch.cat([self._mix(z.split(self.span, 1), mass) for z, mass in parts], dim=1)
 
     def _mix(self, logits: Iterable[Tensor], mass: Tensor) -> Tensor:

@@ -108,7 +108,7 @@ def _draw(
     asked = np.array(Question.asked(hidden), dtype=np.int64)
     layers, starts = net.wiring.layer_of(asked), net.wiring.starts
     units, logs = np.empty((len(x), len(asked)), dtype=np.int64), np.zeros(len(x))
-    values = bits = to_bits(net.inputs, x).T
+    values = bits = to_bits(net.inputs, x).T.astype(np.float64)
     for layer, (values, log_weight) in enumerate(sampler.hidden(bits, Question.given(hidden)), 1):
         units[:, layers == layer] = values[asked[layers == layer] - starts[layer]].T
         logs += log_weight

@@ -81,10 +81,10 @@ def infer(
         to_bits(net.inputs, all_positions(net.inputs)),
         as_tensor(net.parameters, device),
     )
-    with _progress(checked) as tick:
+    with _running(checked) as tick:
         table = run(checked, parameters, x, Grid(net.outputs), tick=tick)
     # Normalising cancels the drift that thousands of layers of rounding have in common.
-    probs = table.exp_().cpu().numpy()
+    probs = np.exp(table.cpu().numpy())
     probs /= probs.sum(axis=1, keepdims=True)
     return Kernel(probs, net.inputs, net.outputs, net.compact_prior)
 
@@ -120,7 +120,7 @@ def query(
     units = question.asked(question.hidden)
     joint = np.zeros((combinations(asked), 2 ** len(units), grid.count))
     peaks = np.empty((2 ** len(units), 1))
-    with _progress(checked) as tick:
+    with _running(checked) as tick:
         for case, values in enumerate(product((0, 1), repeat=len(units))):
             clamps = question.hidden | dict(zip(units, values, strict=True))
             logs = run(checked, parameters, bits, grid, clamps=clamps, tick=tick).cpu().numpy()
@@ -155,7 +155,7 @@ def log_prob(
 
     from sbn_pgm.inference.engine import as_tensor
 
-    with _progress(likelihood.plan) as tick:
+    with _running(likelihood.plan) as tick:
         values = likelihood(as_tensor(net.parameters, device), tick)
     return values.clamp_max(0).cpu().numpy()
 
@@ -182,9 +182,13 @@ def _plan_query(
 
 
 @contextmanager
-def _progress(checked: Plan) -> Iterator[Callable[[float], object]]:
-    if checked.cost < 1e10:
-        yield float
-        return
-    with progress_bar(checked.cost, "Exact inference") as bar:
-        yield lambda cost: bar.update(min(cost, max(0, bar.total - bar.n)))
+def _running(checked: Plan) -> Iterator[Callable[[float], object]]:
+    """Without gradients, and with a progress bar for a long run; yields the bar's `tick`."""
+    import torch
+
+    with torch.inference_mode():
+        if checked.cost < 1e10:
+            yield float
+            return
+        with progress_bar(checked.cost, "Exact inference") as bar:
+            yield lambda cost: bar.update(min(cost, max(0, bar.total - bar.n)))

@@ -46,7 +46,7 @@ class Likelihood:
         device: "Device" = None,
     ) -> None:
         seen = np.flatnonzero((y != MISSING).any(axis=0))
-        self._variables, self._device = [outputs[place] for place in seen], device
+        self._variables, self._device = [outputs[place] for place in seen.tolist()], device
         first, self._numbers = distinct_rows(np.hstack([x, y]))
         x, y = x[first], y[first][:, seen]
         # The engine makes tables. Where the rows would fill little of one, they go in pieces.

@@ -5,14 +5,16 @@ Costs are in floating-point operations of a matrix product; slower work counts s
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
+from scipy.special import expit, log_expit
 
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.sections import Sections
-from sbn_pgm.inference.sums import RunningSums
+from sbn_pgm.inference.spectrum import Spectrum, irregular_output
+from sbn_pgm.inference.sums import LOG_SLACK, RunningSums
 from sbn_pgm.model.arrays import Floats, Ints
 
 __all__ = ["ADVICE", "MAX_COST", "MAX_MEMORY", "Job", "Plan", "Route", "make_plan"]
@@ -42,6 +44,8 @@ class Job:
     gradients: bool = False
     max_memory: float = MAX_MEMORY
     max_cost: float = MAX_COST
+    log_slack: float = LOG_SLACK
+    """The log of the absolute error allowed for settling and dropping sums."""
 
     def __post_init__(self) -> None:
         if not (self.max_memory > 0 and self.max_cost > 0):
@@ -71,6 +75,8 @@ class Route:
     """Whether a sole feeding section starts backward from the output states themselves."""
     merged: bool
     """Whether the sections meet in running sums, rather than in a plain product."""
+    spectral: int | None
+    """The output, if any, that is carried as a spectrum beside the running sums."""
     batch: int
     """The number of inputs taken at a time."""
     merging_cost: float
@@ -121,8 +127,16 @@ def make_plan(job: Job) -> Plan:
     feeding = len(job.sections.feeding)
     cheap = plans[0].fits and plans[0].cost <= chains.cost + 10 * _CALL * feeding
     if job.parameters is not None and feeding > 1 and chains.feasible and not cheap:
-        states = _merged_states(job, job.parameters, chains)
-        plans += [] if states is None else [chains.plan(states)]
+        probe = _Probe(job, job.parameters, chains)
+        if (states := probe.states(probe.readout)) is not None:
+            plans.append(chains.plan(states))
+        # A spectrum cannot vouch for tiny probabilities, so it is the last resort.
+        resort = job.log_slack == LOG_SLACK and not any(plan.fits for plan in plans)
+        output = irregular_output(probe.readout) if resort else None
+        if output is not None and probe.log_masses:
+            spectrum = Spectrum(probe.readout, job.sections.exit_starts, output, probe.log_masses)
+            if (states := probe.states(spectrum.rest)) is not None:
+                plans.append(chains.plan(states, output, 2 * spectrum.count))
     return min(plans, key=lambda plan: (0, plan.cost) if plan.fits else (1, plan.memory))
 
 
@@ -176,19 +190,22 @@ class _Chains:
         self.taped = float((4 * total(states) * columns + 3 * total(tables)).sum())
         self.feasible = self.cost <= job.max_cost and 8 * self.held <= job.max_memory
 
-    def plan(self, merged: Floats | None) -> Plan:
-        """The whole plan, for running sums with `merged` states after each step or a product."""
+    def plan(self, merged: Floats | None, spectral: int | None = None, depth: int = 1) -> Plan:
+        """The whole plan, for running sums with `merged` states after each step or a product.
+
+        A state takes `depth` values for each input.
+        """
         job, sections, rows = self.job, self.job.sections, self.rows
         outputs, cost, taped = len(sections.outputs), self.cost, self.taped
         if merged is None:
             final = widest = 0.0 if self.through else float(_states(sections.exit_starts[-1]))
             held, merging = self.held, 0.0
         else:
-            final, widest = merged[-1], merged.max()
+            final, widest = merged[-1], merged.max() * depth
             pairs = merged.sum() * self.exits[sections.feeding].mean()
-            merging = pairs * _PASS * (3 * rows + 40 * outputs) + 10 * _CALL * len(merged)
-            taped += 3 * pairs * rows
-            held = self.held + 12 * widest * outputs
+            merging = pairs * _PASS * (3 * rows * depth + 40 * outputs) + 10 * _CALL * len(merged)
+            taped += 3 * pairs * rows * depth
+            held = self.held + 12 * merged.max() * outputs
         cost += merging
         per_row = self.per_row + widest + self.columns + outputs
         batch = max(1, int(min(rows, job.room / per_row)))
@@ -202,37 +219,48 @@ class _Chains:
         values += 16 * min(job.block, cost / _PASS / 16)
         if job.gradients:
             values += job.repeats * (taped + 2 * emitted + 3 * rows * per_row)
-        route = Route(self.backward, self.through, merged is not None, batch, merging / rows)
+        route = Route(
+            self.backward, self.through, merged is not None, spectral, batch, merging / rows
+        )
         width = int(sections.widths.max(initial=0))
         return Plan(float(cost * job.repeats), float(8 * values), len(sections), width, job, route)
 
 
-def _merged_states(job: Job, parameters: Floats, chains: _Chains) -> Floats | None:
-    """The number of running sums after each step, or None if merging cannot keep them few."""
-    sections = job.sections
-    padded = np.append(parameters, 0.0)
-    sums = RunningSums(padded[sections.readout], sections.exit_starts)
-    outputs = len(sections.outputs)
-    bounds = sums.bounds()
-    one_layer = bool((sections.lasts == sections.firsts).all())
-    if bounds.max() * outputs <= (job.block if one_layer else job.room / 2):
-        return bounds
-    # The bound ignores that unlikely sums are dropped, so try one input. The caps keep a refusal
-    # within a second, and stop early where nothing merges and the plain product is better.
-    if not one_layer and chains.per_column.sum() + chains.setup.sum() > 2e10:
-        return None
-    most = min(job.max_memory / 2048 / outputs, float(_states(sections.exit_starts[-1])) / 16)
-    x = _busiest_input(padded[sections.entry])
-    if one_layer:
-        logits = padded[sections.entry] @ np.append(x, 1)
-        masses = list(expit(logits[:, None] * [-1, 1]))
-    else:
-        from sbn_pgm.inference.propagation import exit_masses
+class _Probe:
+    """Counts running sums: by a bound where that is small, and else by trying one input."""
 
-        masses = exit_masses(sections, padded, x, job.block)
-    counts = sums.trace([masses[section] for section in sections.feeding], most)
-    # Other inputs reach other sums; the engine splits its batch if they grow past its room.
-    return None if counts is None else np.minimum(4 * counts, bounds)
+    def __init__(self, job: Job, parameters: Floats, chains: _Chains) -> None:
+        self.job, self.chains, self.padded = job, chains, np.append(parameters, 0.0)
+        self.readout = self.padded[job.sections.readout]
+        self.one_layer = bool((job.sections.lasts == job.sections.firsts).all())
+
+    def states(self, readout: Floats) -> Floats | None:
+        """The number of sums after each step, or None if merging cannot keep them few."""
+        job, starts = self.job, self.job.sections.exit_starts
+        sums = RunningSums(readout, starts, job.log_slack)
+        bounds = sums.bounds()
+        if bounds.max() * len(readout) <= (job.block / 16 if self.one_layer else job.room / 2):
+            return bounds
+        # These caps keep a refusal within a second, and stop early where the product is better.
+        most = min(job.max_memory / 2048 / max(4, len(readout)), float(_states(starts[-1])) / 16)
+        counts = sums.trace(self.log_masses, most) if self.log_masses else None
+        # Other inputs reach other sums; the engine splits its batch if they grow past its room.
+        return None if counts is None else np.minimum(4 * counts, bounds)
+
+    @cached_property
+    def log_masses(self) -> list[Floats]:
+        """Of the feeding sections' outcomes for one input, as columns; none if that takes long."""
+        sections, entry = self.job.sections, self.padded[self.job.sections.entry]
+        x = _busiest_input(entry)
+        if self.one_layer:
+            masses = list(log_expit((entry @ np.append(x, 1))[:, None] * [-1, 1]))
+        elif self.chains.per_column.sum() + self.chains.setup.sum() < 5e9:
+            from sbn_pgm.inference.propagation import exit_log_masses
+
+            masses = exit_log_masses(sections, self.padded, x, self.job.block)
+        else:
+            return []
+        return [masses[section][:, None] for section in sections.feeding]
 
 
 def _busiest_input(entry: Floats) -> Floats:

@@ -14,12 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sbn_pgm.inference.arithmetic import Arithmetic, Linear, bits_of
+from sbn_pgm.inference.arithmetic import Arithmetic, Log, bits_of
 from sbn_pgm.inference.sections import Sections
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import bit_table
 
-__all__ = ["Propagation", "exit_masses"]
+__all__ = ["Propagation", "exit_log_masses"]
 
 
 class _Step(NamedTuple):
@@ -98,13 +98,15 @@ class Propagation:
 
     def _forward(self, slot: int, step: _Step, message: Tensor) -> Tensor:
         columns = message.shape[1]
-        message = self._share(slot, step, message.index_select(0, step.reorder), True)
-        return self._clamp(slot, self._copy(step, message).reshape(-1, columns))
+        message = self._share(slot, step, message.index_select(0, step.reorder), columns, True)
+        return self._clamp(slot, self._copy(step, message).view(-1, columns))
 
     def _backward(self, slot: int, step: _Step, message: Tensor) -> Tensor:
         columns = message.shape[1]
-        message = self._copy(step, self._clamp(slot, message)).reshape(-1, columns)
-        return self._share(slot, step, message, False).index_select(0, step.reorder)
+        message = self._share(
+            slot, step, self._copy(step, self._clamp(slot, message)), columns, False
+        )
+        return message.view(-1, columns).index_select(0, step.reorder)
 
     def _clamp(self, slot: int, message: Tensor) -> Tensor:
         for place, value in self._clamps.get(slot, ()):
@@ -122,14 +124,15 @@ class Propagation:
             before *= size
         return message
 
-    def _share(self, slot: int, step: _Step, message: Tensor, forward: bool) -> Tensor:
+    def _share(
+        self, slot: int, step: _Step, message: Tensor, columns: int, forward: bool
+    ) -> Tensor:
         parents, copies, others = self._shapes[slot]
-        columns = message.shape[1]
         message = message.reshape(1 << copies, -1, columns)
         if 1 << (parents + others) > self.block:
-            return self._share_in_chunks(step.shared, message, forward).reshape(-1, columns)
+            return self._share_in_chunks(step.shared, message, forward)
         self.tick(((2 << others) + 16 * copies + 120) * (columns << parents) + 1e6)
-        return self.arithmetic.matmul(step.shared, message).reshape(-1, columns)
+        return self.arithmetic.matmul(step.shared, message)
 
     def _share_in_chunks(self, weights: Tensor, message: Tensor, forward: bool) -> Tensor:
         """A wide step, without its table.
@@ -216,9 +219,9 @@ class Propagation:
         return self.arithmetic.joint(weights @ bits_of(0, 1 << parents, parents, self.device))
 
 
-def exit_masses(sections: Sections, parameters: Floats, x: Floats, block: int) -> list[Floats]:
-    """For each section, p(last slot | x) for the one input whose bits are `x`."""
-    propagation = Propagation(sections, torch.from_numpy(parameters), Linear(), {}, block, float)
+def exit_log_masses(sections: Sections, parameters: Floats, x: Floats, block: int) -> list[Floats]:
+    """For each section, log p(last slot | x) for the one input whose bits are `x`."""
+    propagation = Propagation(sections, torch.from_numpy(parameters), Log(), {}, block, float)
     carry = propagation.sweep(range(len(sections)), forward=True)
     entries = propagation.enter(torch.from_numpy(np.append(x, 1.0))[:, None])
     return [carry(entry)[:, 0].numpy() for entry in entries]

@@ -43,7 +43,7 @@ def sample(
     with progress_bar(n, "Sampling") as bar:
         for start in range(0, n, sampler.chunk):
             cases = slice(start, start + sampler.chunk)
-            values = bits = to_bits(net.inputs, x[cases]).T
+            values = bits = to_bits(net.inputs, x[cases]).T.astype(np.float64)
             for layer, (values, _) in enumerate(sampler.hidden(bits, {})):
                 if hidden:
                     drawn[offsets[layer] : offsets[layer + 1], cases] = values

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.coding import bit_table
 
-__all__ = ["LOG_SLACK", "RunningSums", "Sums"]
+__all__ = ["LOG_SLACK", "RunningSums", "Sums", "on_lattice"]
 
 LOG_SLACK = -37.0
 """The log of the absolute error that a first pass allows for settling and dropping: 9e-17."""
@@ -30,7 +30,7 @@ class RunningSums:
 
     def __init__(self, readout: Floats, starts: Ints, log_slack: float = LOG_SLACK) -> None:
         self.reach = float(np.log(2 * len(readout))) - log_slack
-        self._log_share = log_slack - np.log(2 * len(starts))
+        self.log_step_slack = log_slack - np.log(2 * len(starts))
         self._readout, self._starts = readout, starts
         largest = np.maximum.reduceat(np.abs(readout[:, :-1]).max(axis=0), starts[:-1])
         self.order: list[int] = np.argsort(-largest, kind="stable").tolist()
@@ -47,9 +47,16 @@ class RunningSums:
         self._least, self._most = self.start + falls, self.start + rises
         self._fall, self._rise = falls[-1] - falls, rises[-1] - rises
 
-    def log_cut(self, pairs: int) -> float:
-        """The log mass below which each of a step's `pairs` of state and outcome may be dropped."""
-        return float(self._log_share - np.log(pairs))
+    def worth_keeping(self, logs: Floats, fraction: float = 1.0) -> tuple[Ints, ...]:
+        """Which pairs of state and outcome to keep, from the logs of their masses.
+
+        The lightest are dropped, as many as fit in this `fraction` of one step's slack.
+        """
+        slack = self.log_step_slack + np.log(fraction)
+        light = np.sort(logs[(logs < slack) & (logs > slack - np.log(2 * logs.size))])
+        # Those lighter still take less than half of the slack together.
+        dropped = np.searchsorted(np.exp(light - slack).cumsum(), 0.5)
+        return np.nonzero(logs >= (light[dropped] if dropped < len(light) else slack))
 
     def add(self, step: int, found: Sums, sums: Sums, outcomes: Ints) -> tuple[Sums, Ints]:
         """Add an outcome of the step's section to each of `sums`.
@@ -57,12 +64,12 @@ class RunningSums:
         Returns `found` extended by the new distinct results, and each result's place in it.
         """
         weights = self._weights[step]
-        sums = sums + (bit_table(len(weights), outcomes)[:, :, None] * weights).sum(axis=1)
-        sums[_value(sums + self._fall[step]) > self.reach] = np.inf
-        sums[_value(sums + self._rise[step]) < -self.reach] = -np.inf
+        sums = sums + (bit_table(len(weights)) @ weights).take(outcomes, axis=0)
+        np.putmask(sums, _value(sums + self._fall[step]) > self.reach, np.inf)
+        np.putmask(sums, _value(sums + self._rise[step]) < -self.reach, -np.inf)
         sums = np.concatenate([found, sums])
         first, numbers = distinct_rows(_value(sums))
-        return sums[first], numbers[len(found) :]
+        return sums.take(first, axis=0), numbers[len(found) :]
 
     def logits(self, sums: Sums) -> Floats:
         """The final sums as finite logits, outputs × states."""
@@ -70,33 +77,43 @@ class RunningSums:
 
     def bounds(self) -> Floats:
         """An upper bound on the number of states after each step, from the weights alone."""
-        weights = np.abs(self._readout[:, :-1])
-        unit = np.where(weights > 0, weights, np.inf).min(axis=1)
+        unit = _least_weights(self._readout)
         least, most = _value(self._least), _value(self._most)
         top, bottom = self.reach - _value(self._fall), -self.reach - _value(self._rise)
         with np.errstate(over="ignore"):
             span = np.maximum(np.minimum(most, top) - np.maximum(least, bottom), 0)
             values = np.floor(span / unit + 1e-9) + 1 + (most > top) + (least < bottom)
-            values[:, (weights % unit[:, None]).any(axis=1)] = np.inf
+            values[:, ~on_lattice(self._readout)] = np.inf
             unmerged = np.exp2(np.diff(self._starts)[self.order].cumsum())
             return np.minimum(values.prod(axis=1), unmerged)
 
-    def trace(self, masses: Sequence[Floats], most: float) -> Floats | None:
+    def trace(self, log_masses: Sequence[Floats], most: float) -> Floats | None:
         """The number of states after each step for one input, or None once it passes `most`."""
-        sums, mass, counts = self.start, np.ones(1), []
+        sums, logs, counts = self.start, np.zeros(1), []
         for step, section in enumerate(self.order):
-            if len(mass) * len(masses[section]) > 16 * most:
+            if len(logs) * len(log_masses[section]) > 16 * most:
                 return None
-            pairs = np.outer(mass, masses[section])
-            states, outcomes = np.nonzero(pairs > np.exp(self.log_cut(pairs.size)))
+            pairs = logs[:, None] + log_masses[section].T
+            states, outcomes = self.worth_keeping(pairs)
             if len(states) > 4 * most:
                 return None
-            sums, numbers = self.add(step, sums[:0], sums[states], outcomes)
-            mass = np.bincount(numbers, pairs[states, outcomes])
-            counts.append(len(mass))
-            if len(mass) > most:
+            sums, numbers = self.add(step, sums[:0], sums.take(states, axis=0), outcomes)
+            if len(sums) > most:
                 return None
+            logs = np.full(len(sums), -np.inf)
+            np.logaddexp.at(logs, numbers, pairs[states, outcomes])
+            counts.append(len(sums))
         return np.array(counts, dtype=np.float64)
+
+
+def on_lattice(readout: Floats) -> NDArray[np.bool_]:
+    """For each output, whether its weights are multiples of the least one."""
+    return (np.abs(readout[:, :-1]) % _least_weights(readout)[:, None]).max(axis=1) == 0
+
+
+def _least_weights(readout: Floats) -> Floats:
+    weights = np.abs(readout[:, :-1])
+    return np.where(weights > 0, weights, np.inf).min(axis=1)
 
 
 def _split(readout: Floats) -> Sums:

@@ -66,17 +66,25 @@ def distributions(values: ArrayLike, what: str) -> Floats:
 
 
 def distinct_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:
-    """Where each distinct row first occurs, and each row's number among them, in linear time."""
-    numbers, count = np.zeros(len(table), dtype=np.int64), min(1, len(table))
-    for column in table.T:
-        if count == len(table):
-            break
-        codes, values = pd.factorize(column)
-        numbers, seen = pd.factorize(numbers * len(values) + codes)
-        count = len(seen)
-    first = np.empty(count, dtype=np.int64)
-    first[numbers[::-1]] = np.arange(len(table))[::-1]
-    return first, numbers
+    """Where each distinct row first occurs, and each row's number among them, in linear time.
+
+    Entries are positions, or floats other than NaN.
+    """
+    multiplier = 0x9E3779B97F4A7C15
+    while True:
+        keys = np.zeros(len(table), dtype=np.uint64)
+        for column in table.T:
+            # Adding 0.0 gives −0.0 the bits of 0.0.
+            keys ^= np.add(column, 0.0, dtype=np.float64).view(np.uint64)
+            keys ^= keys >> 32
+            keys *= multiplier
+        numbers, seen = pd.factorize(keys)
+        first = np.empty(len(seen), dtype=np.int64)
+        first[numbers[::-1]] = np.arange(len(table))[::-1]
+        twins = first[numbers]
+        if all((column[twins] == column).all() for column in table.T):
+            return first, numbers
+        multiplier += 2  # Two different rows had one key.
 
 
 def _refuse(array: Floats, bad: NDArray[np.bool_], expected: str) -> None:

@@ -20,5 +20,5 @@ def route(request):
 
             patch.setattr(planning._Chains, "plan", forced)
             patch.setattr(planning.Job, "block", 16)
-            patch.setattr(planning, "_merged_states", lambda *_: np.ones(1))
+            patch.setattr(planning._Probe, "states", lambda *_: np.ones(1))
         yield
