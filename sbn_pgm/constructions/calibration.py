@@ -1,9 +1,10 @@
 """Cancel what finite weights leak, by constructing for a stand-in of the target."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sbn_pgm.inference import infer
 from sbn_pgm.model import Kernel, Network
@@ -13,6 +14,7 @@ __all__ = ["best_stand_in", "calibrated", "stand_in_for"]
 
 _MAX_ROUNDS = 300
 _PATIENCE = 3
+_BEARERS = 3
 _ROUNDING = 2e-14
 _INFERENCE_ERROR = 1e-12
 """What exact inference itself may be off by."""
@@ -22,25 +24,24 @@ def best_stand_in(target: Floats, realise: Callable[[Floats], Floats]) -> tuple[
     """The best Q of Q ← Q + target − realise(Q), and the error that it leaves in each entry.
 
     Arrays are … × inputs × outputs. The best has the least total error among those that are no
-    worse than the target itself, in both their worst row and their worst entry. So a row with
-    zeros, which no finite weights can match, does not hold up the others.
+    worse than the target itself, in both their worst row and their worst entry.
     """
-    best = stand_in = target
-    gap = target - realise(target)
+    best, gap = target, target - realise(target)
     best_errors = np.abs(gap)
-    first, least_total, stalled = _worst(best_errors), best_errors.sum(), 0
-    for _ in range(_MAX_ROUNDS):
-        if best_errors.max() <= _ROUNDING or stalled == _PATIENCE:
+    first = _worst(best_errors)
+    # What leaks into a row's zeros is missing from its other entries. Spreading that loss over them
+    # can raise the leak a little; then each of the largest entries is tried as the one to bear it.
+    largest = np.argsort(-target, axis=-1)[..., :_BEARERS, None]
+    bearers = np.moveaxis(largest == np.arange(target.shape[-1]), -2, 0)
+    for bearer in [np.zeros_like(bearers[0]), *bearers]:
+        allowed = np.True_
+        for stand_in, errors in _rounds(target, gap, realise, bearer):
+            allowed = (_worst(errors) <= first).all(axis=0)
+            better = (allowed & ((best_errors - errors).sum(axis=(-2, -1)) > 0))[..., None, None]
+            best = np.where(better, stand_in, best)
+            best_errors = np.where(better, errors, best_errors)
+        if allowed.all():
             break
-        stand_in = np.maximum(stand_in + gap, 0)
-        stand_in /= stand_in.sum(axis=-1, keepdims=True)
-        gap = target - realise(stand_in)
-        errors = np.abs(gap)
-        stalled = 0 if errors.sum() < least_total - _ROUNDING else stalled + 1
-        least_total = min(least_total, errors.sum())
-        gain = (best_errors - errors).sum(axis=(-2, -1))
-        better = ((gain > 0) & (_worst(errors) <= first).all(axis=0))[..., None, None]
-        best, best_errors = np.where(better, stand_in, best), np.where(better, errors, best_errors)
     return best, best_errors
 
 
@@ -67,6 +68,24 @@ def calibrated(target: Kernel, build: Callable[[Kernel], Network], bound: float)
         error_bound=min(bound, distance + _INFERENCE_ERROR),
         construction=net.construction and replace(net.construction, calibrated=True),
     )
+
+
+def _rounds(
+    target: Floats, gap: Floats, realise: Callable[[Floats], Floats], bearer: NDArray[np.bool_]
+) -> Iterator[tuple[Floats, Floats]]:
+    """Each stand-in and its errors, until they are at rounding or stop falling."""
+    stand_in, least_total, stalled = target, np.abs(gap).sum(), 0
+    for _ in range(_MAX_ROUNDS):
+        if np.abs(gap).max() <= _ROUNDING or stalled == _PATIENCE:
+            return
+        stand_in = np.maximum(stand_in + gap, 0)
+        stand_in = np.maximum(stand_in - bearer * (stand_in.sum(axis=-1, keepdims=True) - 1), 0)
+        stand_in /= stand_in.sum(axis=-1, keepdims=True)
+        gap = target - realise(stand_in)
+        errors = np.abs(gap)
+        stalled = 0 if errors.sum() < least_total - _ROUNDING else stalled + 1
+        least_total = min(least_total, errors.sum())
+        yield stand_in, errors
 
 
 def _worst(errors: Floats) -> Floats:

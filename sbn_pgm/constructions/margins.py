@@ -39,7 +39,8 @@ class Margins:
     @classmethod
     def within(cls, budget: float) -> "Margins":
         """The margins under a budget."""
-        widest = min(budget, _WIDEST_SHARING)
+        # γ + θ and θ must both fit into the budget, so no margin can be more than twice that.
+        widest = min(2 * budget, _WIDEST_SHARING)
         return cls(widest, widest, budget)
 
     def fixed(self, multiple: float) -> float:

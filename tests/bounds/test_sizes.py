@@ -1,0 +1,54 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import sbn_pgm as sbn
+from tests.reference import random_kernel
+
+
+@pytest.mark.parametrize(("d", "s"), [*itertools.product(range(4), range(1, 6)), (2, 6), (7, 2)])
+def test_the_table_describes_the_networks_that_get_built(d, s):
+    target, table = random_kernel(d, s), sbn.sizes(d, s)
+    assert len(table) == 2 + 3 * (d + 1)
+    for row in table.itertuples():
+        if (row.method, s) == ("shallow-tuned", 6):
+            continue
+        net = sbn.construct(target, row.method, j=row.j, schedule=row.schedule)
+        assert net.widths == (d, *[row.width] * row.depth, s)
+        assert row.units == sum(net.widths[1:-1])
+        assert row.full_parameters == sum((m + 1) * n for m, n in itertools.pairwise(net.widths))
+        assert row.nonzero_parameters == np.count_nonzero(net.parameters)
+        assert row.trainable_parameters == row.min_parameters == target.probs[:, 1:].size
+        assert row.width >= row.min_width
+        assert sbn.universality(net.widths).verdict == "universal"
+
+
+def test_a_packing_that_repeats_is_counted_right():
+    row = sbn.sizes(10, 4).query("schedule == 'packed' and j == 0").iloc[0]
+    net = sbn.construct(random_kernel(10, 4), j=0, schedule="packed")
+    assert row.depth == len(net.widths) - 2
+    assert row.nonzero_parameters == np.count_nonzero(net.parameters)
+
+
+def test_the_bounds_beside():
+    table = sbn.sizes(4, 3).set_index("method")
+    assert table.loc["shallow", "min_width"] == 23  # 112 / 5
+    assert table.loc["shallow-tuned", "min_width"] == 14  # (112 − 3) / 8
+    assert set(table.loc["deep", "min_width"]) == {3}
+    assert set(table.crbm_units) == {56}
+    assert set(sbn.sizes(0, 4).crbm_units) == {7}
+
+
+def test_huge_sizes_are_exact_integers():
+    table = sbn.sizes(784, 100)
+    assert set(table.schedule) == {None, "gray", "overlaid"}
+    assert {type(value) for value in table.loc[:, "depth":].to_numpy().ravel()} == {int}
+    row = table[(table.schedule == "overlaid") & (table.j == 5)].iloc[0]
+    assert (row.depth, row.width) == (2**779 * (2**93 + 127), 32 * 879)
+
+
+@pytest.mark.parametrize(("d", "s"), [(-1, 2), (2, 0), (2.0, 2), ("2", 2), (10**6, 2)])
+def test_refusals(d, s):
+    with pytest.raises(ValueError, match=r"Expected.*got"):
+        sbn.sizes(d, s)
