@@ -10,14 +10,15 @@ import pandas as pd
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro.nn import PyroModule, PyroParam
+from pyro.nn import PyroModule, PyroParam, pyro_method
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from sbn_adapters.pyro.positions import as_positions
+from sbn_adapters.pyro.distribution import NetworkDistribution
+from sbn_adapters.pyro.positions import as_positions, state_log_probs
 from sbn_pgm.errors import listing
 from sbn_pgm.model import IndependentPrior, Network, Variable
-from sbn_pgm.model.coding import MISSING, bit_table, encode
+from sbn_pgm.model.coding import MISSING, encode
 from sbn_pgm.model.network import hidden_name
 
 __all__ = ["NetworkModule", "from_pyro", "to_pyro"]
@@ -110,8 +111,13 @@ class NetworkModule(PyroModule):
                     units.append(sites[name].to(biases.dtype))
         return sites
 
+    @pyro_method
+    def distribution(self, x: Any) -> NetworkDistribution:
+        """p(y|x) with the hidden units summed out, under this module's trainable parameters."""
+        return NetworkDistribution(self.source, x, torch.cat([self.weights, self.biases], dim=-1))
+
     def encode(self, frame: pd.DataFrame) -> tuple[Tensor, Tensor | None]:
-        """(x, y) from a table of states. Missing outputs are −1; without their columns y is None."""
+        """(x, y) from a table of states. Missing outputs are −1; y is None without any."""
         net = self.source
         x = torch.from_numpy(encode(net.inputs, frame))
         if not any(variable.name in frame.columns for variable in net.outputs):
@@ -125,9 +131,9 @@ class NetworkModule(PyroModule):
         for column, variable in enumerate(self.source.inputs):
             name = str(variable.name)
             if x is not None:
-                # Masked, because given inputs add nothing to the log probability.
-                given = dist.Categorical(logits=like.new_zeros(variable.size)).mask(False)
-                value = _sample(name, given, x[..., column])
+                # Given inputs are sites too, so that graphs show them, but have log probability 0.
+                value = x[..., column]
+                pyro.sample(name, dist.Delta(value.to(like.dtype)), obs=value.to(like.dtype))
             elif isinstance(prior, IndependentPrior):
                 value = _sample(name, _categorical(like.new_tensor(prior.marginals[column])))
             else:
@@ -213,8 +219,5 @@ def _output(variable: Variable, logits: Sequence[Tensor], like: Tensor) -> Any:
     """The distribution of an output's position. Unused codes count as its last state."""
     if variable.size == 2:
         return Bernoulli(logits=logits[0])
-    signs = like.new_tensor(2 * bit_table(variable.bits).T - 1)
-    factors = (logsigmoid(bit[..., None] * sign) for bit, sign in zip(logits, signs, strict=True))
-    codes = sum(factors, like.new_zeros(1))
-    used, rest = codes.tensor_split([variable.size - 1], dim=-1)
-    return dist.Categorical(logits=torch.cat([used, rest.logsumexp(-1, keepdim=True)], dim=-1))
+    units = torch.stack(torch.broadcast_tensors(*logits), dim=-1) if logits else like.new_zeros(0)
+    return dist.Categorical(logits=state_log_probs(variable, units))

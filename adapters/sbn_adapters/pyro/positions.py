@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from sbn_pgm.errors import listing
 from sbn_pgm.model import Variable
-from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.coding import MISSING, bit_table
 
-__all__ = ["as_positions"]
+__all__ = ["as_positions", "state_log_probs"]
 
 
 def as_positions(
@@ -41,3 +42,14 @@ def as_positions(
             f"got {values[bad][0].item()}."
         )
     return positions
+
+
+def state_log_probs(variable: Variable, logits: Tensor) -> Tensor:
+    """log p(each position) from the logits of the variable's units, both on the last axis.
+
+    Unused codes count as the last state.
+    """
+    bits = logits.new_tensor(bit_table(variable.bits).T)
+    codes = logsigmoid(logits) @ bits + logsigmoid(-logits) @ (1 - bits)
+    used, rest = codes.tensor_split([variable.size - 1], dim=-1)
+    return torch.cat([used, rest.logsumexp(-1, keepdim=True)], dim=-1)

@@ -1,0 +1,77 @@
+"""The rows that `fit` learns from: distinct, sorted and counted."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sbn_pgm.errors import DataWarning, listing
+from sbn_pgm.files.tables import Observations, read_observations
+from sbn_pgm.model import JointPrior, Kernel
+from sbn_pgm.model.arrays import distinct_rows
+from sbn_pgm.model.coding import MISSING, all_positions
+
+__all__ = ["entropy", "hold_out", "input_frequencies", "kernel_rows", "table_rows"]
+
+
+def table_rows(source: Any, inputs: Any, outputs: Any, **reading: Any) -> Observations:
+    """The rows of a file or a DataFrame, with a warning if some had to be dropped."""
+    rows = read_observations(source, inputs, outputs, **reading)
+    if (rows.y == MISSING).all():
+        names = listing(variable.name for variable in rows.outputs)
+        raise ValueError(f"Expected a value of {names} in some row, got only missing cells.")
+    if rows.dropped_rows:
+        message = f"Dropped {rows.dropped_rows} row(s) with a missing input or count."
+        warnings.warn(message, DataWarning, stacklevel=4)
+    return rows
+
+
+def kernel_rows(kernel: Kernel) -> Observations:
+    """A row for each possible cell, weighted by p(x) p(y|x).
+
+    An input that the prior excludes weighs as much as the rarest other, so it is matched too.
+    """
+    prior = kernel.prior
+    joint = np.maximum(prior, prior[prior > 0].min())[:, None] * kernel.probs
+    rows, columns = joint.nonzero()
+    x, y = all_positions(kernel.inputs)[rows], all_positions(kernel.outputs)[columns]
+    return Observations(kernel.inputs, kernel.outputs, x, y, joint[rows, columns], 0)
+
+
+def hold_out(
+    rows: Observations, share: float, rng: np.random.Generator
+) -> tuple[Observations, Observations]:
+    """Training and held-out rows. Single observations are split, however they were counted."""
+    if not 0 < share < 1:
+        raise ValueError(f"Expected a table or a share between 0 and 1 to hold out, got {share}.")
+    if (fractional := rows.counts % 1 != 0).any():
+        raise ValueError(
+            f"Expected whole counts to hold out a share of, got {rows.counts[fractional][0]}. "
+            "Pass a second table as held_out."
+        )
+    held = rng.binomial(rows.counts.astype(np.int64), share).astype(np.float64)
+    if not 0 < held.sum() < rows.counts.sum():
+        raise ValueError(
+            f"Expected rows on both sides, but a share of {share} held out {held.sum():g} "
+            f"of {rows.counts.sum():g}."
+        )
+    kept, out = (
+        replace(rows, x=rows.x[counts > 0], y=rows.y[counts > 0], counts=counts[counts > 0])
+        for counts in (rows.counts - held, held)
+    )
+    return kept, out
+
+
+def input_frequencies(rows: Observations) -> JointPrior:
+    """p(x) as observed."""
+    first, numbers = distinct_rows(rows.x)
+    totals = np.bincount(numbers, rows.counts)
+    return JointPrior(rows.inputs, rows.x[first], totals / totals.sum())
+
+
+def entropy(rows: Observations) -> float:
+    """The loss of the empirical table, in nats a row, which no network can beat on these rows."""
+    _, groups = distinct_rows(np.hstack([rows.x, rows.y == MISSING]))
+    totals = np.bincount(groups, rows.counts)[groups]
+    return float(np.average(np.log(totals) - np.log(rows.counts), weights=rows.counts))

@@ -1,0 +1,169 @@
+"""The SVI loop: learning rate, stopping rule, and the best values so far."""
+
+import math
+from dataclasses import dataclass
+
+import pyro
+import torch
+from pyro.infer import SVI, Trace_ELBO
+from pyro.optim import PyroLRScheduler, PyroOptim
+from torch import Tensor
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from sbn_adapters.pyro.estimators import Estimator
+from sbn_adapters.pyro.parameters import Affine, Space
+from sbn_pgm.progress import progress_bar
+
+__all__ = ["Descent", "DivergenceError", "Objective", "adam", "set_rate"]
+
+_STALLS = 4
+"""Each stall halves the default learning rate, and this many end the run."""
+_HALF_LIFE = 100
+"""Steps in which the fading penalty halves."""
+_BAD_STEPS = 20
+"""This many losses in a row far above the first are a divergence."""
+
+
+class DivergenceError(ValueError):
+    """The loss is not finite, or stays far above where it began."""
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The loss of `estimator` plus ½ `penalty` Σ (w − centre)², in nats a row.
+
+    `fading` is a further penalty that dies away. It keeps units from saturating early, where
+    they would get stuck, and does not move the optimum. No loss can be below `floor`.
+    """
+
+    space: Space
+    estimator: Estimator
+    held_out: Estimator | None
+    penalty: float
+    fading: float
+    floor: float
+
+
+class Descent:
+    """One run of SVI on an objective. Whenever it ends, `best` holds the best values it scored."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        optimizer: PyroOptim | None,
+        max_steps: int | None,
+        device: torch.device,
+    ) -> None:
+        space = objective.space
+        self.losses: list[float] = []
+        self.held_out_losses: dict[int, float] = {}
+        self.best, self.best_step = space.start, 0
+        self._objective, self._affine = objective, Affine(space, device)
+        self._values = torch.tensor(space.start, device=device, requires_grad=True)
+        self._centre = torch.tensor(space.centre[: space.weights], device=device)
+        self._max_steps = max_steps or objective.estimator.max_steps
+        self._half_life = min(_HALF_LIFE, self._max_steps / 20) if objective.fading else 0
+        self._rate = None if optimizer else objective.estimator.rate * space.unit
+        # A sharing logit's gradient shrinks steadily on the way to a rare outcome.
+        memory = 0.9 if space.sharing else 0.99
+        self._optimizer = optimizer or adam(objective.estimator.rate * space.unit, memory)
+        self._best_score, self._stalls = math.inf, 0
+
+    def run(self, progress: bool | None) -> str:
+        """Train, and return why it stopped."""
+        try:
+            return self._descend(progress)
+        except KeyboardInterrupt:
+            if self.losses:
+                self._score()
+            return "interrupted"
+
+    def _descend(self, progress: bool | None) -> str:
+        objective, estimator = self._objective, self._objective.estimator
+        svi = SVI(self._model, lambda: None, self._optimizer, Trace_ELBO())
+        self._score()
+        earlier = self._best_score
+        with progress_bar(self._max_steps, f"Training ({estimator.name})", progress) as bar:
+            for step in range(1, self._max_steps + 1):
+                self._step(svi)
+                bar.update()
+                if step % estimator.interval and step < self._max_steps:
+                    continue
+                self._score()
+                bar.set_postfix_str(f"loss {self.losses[-1]:.4f}", refresh=False)
+                if step % estimator.patience:
+                    continue
+                # Progress is judged against what is left to gain, so a table that the network
+                # can match is matched closely, and a hopeless last digit is not chased.
+                left = self._best_score - objective.floor
+                stalled = earlier - self._best_score < 1e-3 * left + 1e-7
+                self._stalls += stalled and step > 6 * self._half_life
+                earlier = self._best_score
+                if self._stalls == _STALLS or left < 1e-9:
+                    return "converged" if objective.held_out is None else "held-out loss"
+        return "step limit"
+
+    def _model(self) -> None:
+        objective = self._objective
+        values = pyro.param("values", self._values)
+        log_prob = objective.estimator(self._affine(values))
+        penalty = objective.penalty
+        if self._half_life:
+            penalty += objective.fading * 0.5 ** (len(self.losses) / self._half_life)
+        self.losses.append(-log_prob.item())
+        self._check_loss()
+        pyro.factor("rows", log_prob - penalty * self._distance(values) if penalty else log_prob)
+
+    def _step(self, svi: SVI) -> None:
+        optimizer, limit = self._optimizer, self._objective.space.limit
+        if self._rate is not None:
+            ending = 4 * (1 - len(self.losses) / self._max_steps)
+            set_rate(optimizer, self._rate * min(0.5**self._stalls, ending))
+        loss = svi.step()
+        if isinstance(optimizer, PyroLRScheduler):
+            watches_loss = optimizer.pt_scheduler_constructor is ReduceLROnPlateau
+            optimizer.step(*[loss] * watches_loss)
+        values = self._values.detach()
+        if not values.abs().sum().isfinite():
+            raise self._diverged("a parameter is no longer finite")
+        values.clamp_(-limit, limit)
+
+    @torch.no_grad()
+    def _score(self) -> None:
+        objective, step = self._objective, len(self.losses)
+        parameters = self._affine(self._values)
+        if objective.held_out is None:
+            score = objective.estimator.score(parameters)
+            score += objective.penalty * self._distance(self._values).item()
+        else:
+            score = self.held_out_losses[step] = objective.held_out.score(parameters)
+        if score < self._best_score:
+            self.best, self.best_step = self._values.detach().cpu().numpy().copy(), step
+            self._best_score = score
+
+    def _distance(self, values: Tensor) -> Tensor:
+        return (values[: len(self._centre)] - self._centre).square().sum() / 2
+
+    def _check_loss(self) -> None:
+        first, last = self.losses[0], self.losses[-1]
+        span = min(_BAD_STEPS, max(1, self._max_steps - 1))
+        bad = 2 * first + self._objective.space.wiring.widths[-1]
+        if not math.isfinite(last) or min(self.losses[-span:]) > bad:
+            raise self._diverged(f"the loss went from {first:.4g} to {last:.4g} nats a row")
+
+    def _diverged(self, sign: str) -> DivergenceError:
+        return DivergenceError(
+            f"Training diverged by step {len(self.losses)}: {sign}. "
+            "Pass an optimizer with a lower learning rate."
+        )
+
+
+def adam(rate: float, memory: float) -> PyroOptim:
+    """Adam with a short `memory` (β₂), which keeps its pace as the gradients shrink."""
+    return PyroOptim(torch.optim.Adam, {"lr": rate, "betas": (0.9, memory), "fused": True})
+
+
+def set_rate(optimizer: PyroOptim, rate: float) -> None:
+    """Change the learning rate of every parameter that the optimiser has met."""
+    for own in optimizer.optim_objs.values():
+        own.param_groups[0]["lr"] = rate
