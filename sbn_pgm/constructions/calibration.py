@@ -34,7 +34,7 @@ def best_stand_in(target: Floats, realise: Callable[[Floats], Floats]) -> tuple[
     largest = np.argsort(-target, axis=-1)[..., :_BEARERS, None]
     bearers = np.moveaxis(largest == np.arange(target.shape[-1]), -2, 0)
     for bearer in [np.zeros_like(bearers[0]), *bearers]:
-        allowed = np.True_
+        allowed: np.bool_ | NDArray[np.bool_] = np.True_
         for stand_in, errors in _rounds(target, gap, realise, bearer):
             allowed = (_worst(errors) <= first).all(axis=0)
             better = (allowed & ((best_errors - errors).sum(axis=(-2, -1)) > 0))[..., None, None]
