@@ -1,9 +1,38 @@
-"""Sigmoid belief networks: constructions with guarantees, and exact inference."""
+"""Sigmoid belief networks: constructions with guarantees, and exact inference.
+
+Importing the package loads neither torch nor matplotlib; each comes with its first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from sbn_pgm import datasets
+from sbn_pgm.bounds import error_to_weight, reproduce, sizes, universality, weight_to_error
+from sbn_pgm.constructions import construct, rbm_prior
 from sbn_pgm.errors import DataWarning, TooLargeError
+from sbn_pgm.files import load, read_table, save, write_table
+from sbn_pgm.inference import (
+    estimate_log_prob,
+    estimate_query,
+    infer,
+    log_prob,
+    plan,
+    query,
+    sample,
+)
 from sbn_pgm.model import IndependentPrior, JointPrior, Kernel, Network, Variable
 
+if TYPE_CHECKING:
+    from sbn_pgm import plots as plots
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "plots":
+            return import_module("sbn_pgm.plots")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+__version__ = "0.1.0"
 __all__ = [
     "DataWarning",
     "IndependentPrior",
@@ -12,5 +41,23 @@ __all__ = [
     "Network",
     "TooLargeError",
     "Variable",
+    "construct",
     "datasets",
+    "error_to_weight",
+    "estimate_log_prob",
+    "estimate_query",
+    "infer",
+    "load",
+    "log_prob",
+    "plan",
+    "query",
+    "rbm_prior",
+    "read_table",
+    "reproduce",
+    "sample",
+    "save",
+    "sizes",
+    "universality",
+    "weight_to_error",
+    "write_table",
 ]

@@ -1,1 +1,65 @@
-"""Adapters to pgmpy and Pyro."""
+"""Adapters to pgmpy and Pyro. Each library loads when one of its names is first used."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sbn_adapters.check import Report, cross_check
+    from sbn_adapters.pgmpy import (
+        SigmoidCPD,
+        elimination_order,
+        from_pgmpy,
+        kernel_from_pgmpy,
+        read_model,
+        to_pgmpy,
+        write_model,
+    )
+    from sbn_adapters.pyro import (
+        DivergenceError,
+        FitResult,
+        NetworkDistribution,
+        NetworkModule,
+        Posterior,
+        fit,
+        from_pyro,
+        to_pyro,
+    )
+
+__all__ = [
+    "DivergenceError",
+    "FitResult",
+    "NetworkDistribution",
+    "NetworkModule",
+    "Posterior",
+    "Report",
+    "SigmoidCPD",
+    "cross_check",
+    "elimination_order",
+    "fit",
+    "from_pgmpy",
+    "from_pyro",
+    "kernel_from_pgmpy",
+    "read_model",
+    "to_pgmpy",
+    "to_pyro",
+    "write_model",
+]
+
+_HOMES = {
+    "check": "Report cross_check",
+    "pgmpy": "SigmoidCPD elimination_order from_pgmpy kernel_from_pgmpy read_model to_pgmpy "
+    "write_model",
+    "pyro": "DivergenceError FitResult NetworkDistribution NetworkModule Posterior fit from_pyro "
+    "to_pyro",
+}
+
+
+def __getattr__(name: str) -> object:
+    for home, names in _HOMES.items():
+        if name in names.split():
+            return getattr(import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
