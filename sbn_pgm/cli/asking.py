@@ -1,5 +1,6 @@
 """`show`, `query` and `check`: questions to a saved network."""
 
+import re
 from dataclasses import asdict
 from typing import Annotated
 
@@ -75,7 +76,8 @@ def query(
         try:
             answer = inference.query(net, names, known).to_frame("probability")
         except TooLargeError as error:
-            raise TooLargeError(str(error).replace("estimate_query", "--estimate")) from None
+            advice = re.sub(r"estimate_query( or estimate_log_prob)?", "--estimate", str(error))
+            raise TooLargeError(advice) from None
     states = screen.state_rows(Question(net, names, known).variables)
     if json:
         rows = [
@@ -109,7 +111,8 @@ def check(
 
     The exit status is 1 unless one of them agrees and neither differs.
     """
-    report = cross_check(load(path), tolerance=tolerance, seconds=seconds)
+    with screen.working("Asking three engines"):
+        report = cross_check(load(path), tolerance=tolerance, seconds=seconds)
     if json:
         screen.dump({"ok": report.ok, "engines": [asdict(row) for row in report.rows]})
     else:

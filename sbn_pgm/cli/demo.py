@@ -34,7 +34,8 @@ def demo(json: Json = False) -> None:
             [[age, *map(screen.probability, probs), f"{gap:.3f}"] for age, probs, gap in rows],
         )
         screen.say()
-    error = infer(net).distance(target)
+    with screen.working("Inferring"):
+        error = infer(net).distance(target)
     if not json:
         screen.facts(
             {
@@ -45,7 +46,8 @@ def demo(json: Json = False) -> None:
             }
         )
         screen.say()
-    report = cross_check(net)
+    with screen.working("Asking three engines"):
+        report = cross_check(net)
     if json:
         engines = [asdict(row) for row in report.rows]
         results = {"error": error, "independent_error": max(gaps), "engines": engines}

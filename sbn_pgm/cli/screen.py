@@ -4,11 +4,14 @@ import json
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 from rich.cells import cell_len
 from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
@@ -27,9 +30,11 @@ __all__ = [
     "say",
     "state_rows",
     "table",
+    "working",
 ]
 
 _MOST_ROWS, _UNLIMITED = 64, 2**20
+_ASIDE = Console(stderr=True)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -45,7 +50,17 @@ def say(line: str = "", style: str = "") -> None:
 def aside(label: str, message: str, style: str) -> None:
     """One line on standard error, which stays apart from results."""
     line = Text.assemble((f"{label}: ", style), _text(" ".join(message.splitlines())))
-    Console(stderr=True).print(line, soft_wrap=True)
+    _ASIDE.print(line, soft_wrap=True)
+
+
+def working(what: str) -> AbstractContextManager[object]:
+    """A spinner on a terminal, for long work that cannot tell how far along it is."""
+    if not _ASIDE.is_terminal:
+        return nullcontext()
+    spinner = Spinner("line", what)
+    return Live(
+        spinner, console=_ASIDE, transient=True, redirect_stdout=False, redirect_stderr=False
+    )
 
 
 def dump(record: object) -> None:

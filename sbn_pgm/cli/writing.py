@@ -4,7 +4,7 @@ import io
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import BadParameter, Option
 
@@ -15,7 +15,10 @@ from sbn_pgm.files import load, read_table, write_table
 from sbn_pgm.files.atomic import write_atomically
 from sbn_pgm.files.writing import check_table_file, table_text
 
-__all__ = ["export", "plot", "sample"]
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = ["check_picture", "export", "plot", "sample", "save_picture"]
 
 _PICTURES = ".png", ".svg", ".pdf"
 
@@ -54,7 +57,8 @@ def sample(
         check_table_file(output, n, width)
     frame = inference.sample(net, n, evidence(net, given), seed=seed, hidden=hidden)
     if output is not None:
-        write_table(frame, output)
+        with screen.working("Writing"):
+            write_table(frame, output)
         _wrote(f"{n:,} rows", output, json)
     elif json:
         screen.dump(frame.to_dict("records"))
@@ -74,9 +78,10 @@ def export(
     """Write a Bayesian network file, which pgmpy and pyAgrum read."""
     check_output(output, path)
     net = load(path)
-    from sbn_adapters.pgmpy import write_model
+    with screen.working("Exporting"):
+        from sbn_adapters.pgmpy import write_model
 
-    write_model(net, output)
+        write_model(net, output)
     _wrote("the Bayesian network", output, json)
 
 
@@ -100,16 +105,12 @@ def plot(
     json: Json = False,
 ) -> None:
     """Draw a network, its table, or how its probability moves."""
-    check_output(output, path, target)
-    if (suffix := output.suffix.lower()) not in _PICTURES:
-        raise ValueError(f"Expected a .png, .svg or .pdf file name, got {output.name!r}.")
+    check_picture(output, path, target)
     if given and kind != Kind.flow:
         raise BadParameter("--given goes with --kind flow.")
     if bool(target or weight) != (kind == Kind.comparison) or (weight and not target):
         raise BadParameter("--kind comparison and --target go together.")
     net = load(path)
-    from matplotlib import pyplot
-
     from sbn_pgm import plots
 
     if target is not None:
@@ -118,11 +119,25 @@ def plot(
         ax = plots.flow(net, evidence(net, given))
     else:
         ax = plots.network(net) if kind == Kind.network else plots.kernel(net)
+    save_picture(ax, output)
+    _wrote(f"the {kind}", output, json)
+
+
+def check_picture(output: Path, *sources: Path | None) -> None:
+    """As `check_output`, for a picture."""
+    check_output(output, *sources)
+    if output.suffix.lower() not in _PICTURES:
+        raise ValueError(f"Expected a .png, .svg or .pdf file name, got {output.name!r}.")
+
+
+def save_picture(ax: "Axes", output: Path) -> None:
+    """Write the figure of `ax`, atomically, and close it."""
+    from matplotlib import pyplot
+
     figure = pyplot.figure(ax.figure)
-    figure.savefig(picture := io.BytesIO(), format=suffix[1:], dpi=150)
+    figure.savefig(picture := io.BytesIO(), format=output.suffix[1:].lower(), dpi=150)
     pyplot.close(figure)
     write_atomically(output, picture.getvalue())
-    _wrote(f"the {kind}", output, json)
 
 
 def _wrote(what: str, output: Path, json: bool) -> None:

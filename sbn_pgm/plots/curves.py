@@ -1,12 +1,12 @@
 """Line charts: error against weight size, depth against width, and training curves."""
 
 from collections.abc import Iterable, Mapping
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, StrMethodFormatter
-from numpy.typing import ArrayLike
 
 from sbn_pgm.bounds import sizes
 from sbn_pgm.constructions import construct
@@ -59,14 +59,17 @@ def spectrum(d: int, s: int, *, ax: Axes | None = None) -> Axes:
     return _finish(ax, "width", "hidden layers")
 
 
-def training(runs: Any | ArrayLike | Mapping[str, Any], *, ax: Axes | None = None) -> Axes:
+def training(runs: Any, *, ax: Axes | None = None) -> Axes:
     """The loss by step, of a result of `fit`, of a list of losses, or of a dict of either."""
     ax = axes(ax, 5.6, 3.6)
     named = runs if isinstance(runs, Mapping) else {"training": runs}
-    colors = BLUE, ORANGE, GREEN, RED, PURPLE, GREY
-    for place, (name, run) in enumerate(named.items()):
-        color = colors[place % len(colors)]
-        ax.plot(getattr(run, "losses", run), color=color, linewidth=1.3, label=str(name))
+    for color, (name, run) in zip(cycle([BLUE, ORANGE, GREEN, RED, PURPLE, GREY]), named.items()):
+        ax.plot(
+            np.asarray(getattr(run, "losses", run)), color=color, linewidth=1.3, label=str(name)
+        )
+        if len(held := getattr(run, "held_out_losses", ())):
+            look = (color, f"{name}, held out") if named is runs else (ORANGE, "held out")
+            ax.plot(held, "--", color=look[0], linewidth=1.3, label=look[1])
     return _finish(ax, "step", "loss, nats a row")
 
 

@@ -56,34 +56,37 @@ def network(net: Network, *, ax: Axes | None = None) -> Axes:
     depth, tallest = len(net.widths) - 1, max(net.widths)
     ax = axes(
         ax,
-        min(max(2.5 + 0.42 * depth + 0.05 * tallest, 8), 18),
+        min(max(2.5 + 0.42 * depth + 0.05 * min(tallest, 64), 8), 18),
         min(max(1.6 + 0.24 * tallest, 3.2), 11),
     )
     role, sections = roles(net), _sections(net)
     x, y = _layout(net, sections)
     across, down = points(ax)
-    size = min(12.0, 0.7 * across / (np.ptp(x) + 1), 0.72 * down / (np.ptp(y) + 1.5))
+    size = min(12.0, 0.7 * across / (np.ptp(x) + 1), 0.72 * down * _lanes(net) / (np.ptp(y) + 1.5))
+    end_size = max(size, min(9.0, 0.5 * down / max(net.d, net.s)))
 
     handles: list[Line2D | Patch] = []
     for name, (marker, fill, outline, share) in _LOOKS.items():
         if (own := role == name).any():
             look: dict = {"marker": marker, "linestyle": "", "mfc": fill, "mec": outline}
-            ax.plot(x[own], y[own], ms=size * share, mew=min(0.9, size / 8), label=name, **look)
+            diameter = share * (end_size if name in ("input", "output") else size)
+            ax.plot(x[own], y[own], ms=diameter, mew=min(0.9, size / 8), label=name, **look)
             handles.append(Line2D([], [], ms=9 * share, mew=0.9, label=name, **look))
     for first, last in sections:
-        margin = 0.4 if depth > 2 else 0.1
-        corner, extent = (1 - margin, y[first] - 0.55), (depth - 2 + 2 * margin, last - first + 1.1)
-        ax.add_patch(Rectangle(corner, *extent, color=PALE, linewidth=0, zorder=0))
+        side, rim = 0.4 if depth > 2 else 0.14, 0.55 * _lanes(net)
+        corner, extent = (1 - side, y[first] - rim), (depth - 2 + 2 * side, last - first + 2 * rim)
+        level = 0 if _lanes(net) == 1 else 1.5  # Staggered units are clearer above the lines.
+        ax.add_patch(Rectangle(corner, *extent, color=PALE, linewidth=0, zorder=level))
     if sections:
         handles.append(Patch(facecolor=PALE, edgecolor=GREY, linewidth=0.4, label="section"))
     handles += _draw_connections(ax, net, np.column_stack([x, y]), role, size)
-    _name_variables(ax, net, x, y, size)
+    _name_variables(ax, net, x, y, end_size)
 
     hidden = [int(t) for t in MaxNLocator(12, integer=True).tick_values(1, depth) if 0 < t < depth]
     ax.set_xticks(hidden)
     pad = 0.1 + 0.012 * np.ptp(x)
     ax.set(xlim=(min(x.min(), 0.6) - pad, x.max() + pad), yticks=[])
-    ax.set_ylim(y.max() + 0.8, y.min() - 0.8)
+    ax.set_ylim(y.max() + 0.8 * _lanes(net), y.min() - 0.8 * _lanes(net))
     ax.set_xlabel("hidden layer" if hidden else "", color=INK, fontsize=9)
     ax.tick_params(length=0, labelsize=8, colors=INK)
     ax.spines[:].set_visible(False)
@@ -141,15 +144,22 @@ def _sections(net: Network) -> list[tuple[int, int]]:
     return [(net.d + start, net.d + stop - 1) for start, stop in pairwise(edges)]
 
 
+def _lanes(net: Network) -> int:
+    """A single hidden layer that is too tall for one column is staggered over several."""
+    return max(1, min(8, math.ceil(net.widths[1] / 64))) if len(net.widths) == 3 else 1
+
+
 def _layout(net: Network, sections: list[tuple[int, int]]) -> tuple[Floats, Floats]:
     depth, starts = len(net.widths) - 1, block_starts(net)
     heights = [np.arange(width, dtype=float) for width in net.widths]
     for hidden in heights[1:-1] if sections else ():
-        hidden += 0.6 * np.searchsorted(starts, hidden, side="right")
+        hidden += (1.6 * _lanes(net) - 1) * np.searchsorted(starts, hidden, side="right")
     span = max(np.ptp(own) for own in heights if len(own))
     for ends in heights[0], heights[-1]:
         ends *= max(1, 0.8 * span / (len(ends) + 1))
     x = np.repeat(np.arange(depth + 1.0), net.widths)
+    if (lanes := _lanes(net)) > 1:
+        x[net.d : -net.s] += np.resize(np.linspace(-0.1, 0.1, lanes), net.widths[1])
     # In a deep network the fans at both ends need more than one layer's room.
     room = depth / 25 + span / 30 if depth > 3 else 0
     x[: net.d] -= room

@@ -42,7 +42,7 @@ def difference(target: Kernel, result: Kernel | Network, *, ax: Axes | None = No
     gaps, reach, digits = gaps / 10.0**exponent, reach / 10.0**exponent, 1 if exponent else 3
     image = ax.imshow(gaps, cmap=_SIGNED, vmin=-reach, vmax=reach, **_IMAGE)
     _label(ax, target, image, gaps, lambda gap: f"{gap:z.{digits}f}".replace("-", "−"))
-    unit = f", in units of 1e{exponent}".replace("-", "−") if exponent else ""
+    unit = f" (×1e{exponent})".replace("-", "−") if exponent else ""
     ax.set_title(f"Result − target{unit}", fontsize=10)
     return ax
 

@@ -74,6 +74,18 @@ def test_build_takes_table_options_and_notes_stay_off_standard_output(run, tmp_p
     assert (record["dropped_rows"], run.err) == (1, "Note: Dropped 1 row(s) with a missing cell.\n")
 
 
+def test_fit_trains_a_new_network_or_a_saved_one(run, tmp_path):
+    line = f"fit {TABLE} --hidden 3,2 --max-steps 20 --held-out 0.2 --seed 0"
+    record = run(f"{line} --curve c.png -o a.sbn --json")
+    assert record["widths"] == list(sbn.load("a.sbn").widths) == [4, 3, 2, 2]
+    assert record["losses"][-1] < record["losses"][0]
+    assert record["held_out_losses"]
+    assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
+    assert not run.err
+    text = run("fit miners.csv --weight Freq --start miners.sbn --max-steps 2")
+    assert "trained parameters  48" in text
+
+
 def test_an_export_can_be_built_again(run):
     run("build miners.csv --inputs Breathless --outputs Wheeze --weight Freq -o a.sbn")
     run("export a.sbn -o a.bifxml")
@@ -177,7 +189,7 @@ def test_size_is_exact_and_judges_architectures(run):
 def test_reproduce_prints_the_published_table_beside_ours(run):
     assert fits_a_screen(text := run("reproduce --kernels 3"))
     assert "14.65  0.4160  0.0522  0.1642" in text
-    assert "above the published one" in text
+    assert "in 5 of 5 rows" in " ".join(text.split())
     rows = run("reproduce --kernels 3 --samples 25000 --json")["rows"]
     assert rows == sbn.reproduce(3, 25_000).to_dict("records")
 
@@ -198,6 +210,8 @@ def test_reproduce_prints_the_published_table_beside_ours(run):
         ("plot miners.sbn -o a.png --kind comparison", 2, "--target"),
         ("query miners.sbn --given Age", 2, "a name, = and a state"),
         ("query miners.sbn -g Wheeze=no -g wheeze=yes", 2, "two states"),
+        ("fit miners.csv", 2, "--outputs"),
+        ("fit miners.csv --start miners.sbn -o miners.sbn", 1, "would overwrite the input"),
         ("size 4", 2, "either D and S"),
         ("size --widths 2,x", 2, "whole numbers"),
         ("build miners.csv", 2, "--outputs"),

@@ -1,9 +1,11 @@
 import io
 from collections import Counter
 from itertools import pairwise
+from types import SimpleNamespace
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from matplotlib import pyplot
@@ -85,7 +87,7 @@ def test_the_heat_maps_show_target_result_and_difference():
     shown = [panel.images[0].get_array() for panel in plots.comparison(TARGET, NET).child_axes]
     np.testing.assert_allclose(shown[:2], [TARGET.probs, result], atol=1e-12)
     assert (
-        "units of 1e−3"
+        "×1e−3"
         in plots.difference(
             TARGET,
             sbn.Kernel(TARGET.probs + np.array([0.002, -0.002, 0]), TARGET.inputs, TARGET.outputs),
@@ -118,6 +120,12 @@ def test_the_curves_show_the_real_figures():
     )
     gray = plots.spectrum(2, 2).lines[0]
     assert gray.get_xydata().tolist() == [[4, 16], [6, 8], [8, 4]]
+
+
+def test_training_curves_show_held_out_losses_at_their_steps():
+    run = SimpleNamespace(losses=[3, 2, 1], held_out_losses=pd.Series({0: 4.0, 2: 2.5}))
+    lines = [line.get_xydata().tolist() for line in plots.training(run).lines]
+    assert lines == [[[0, 3], [1, 2], [2, 1]], [[0, 4], [2, 2.5]]]
 
 
 def test_what_cannot_be_drawn_is_refused():
