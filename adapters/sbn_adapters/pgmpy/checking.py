@@ -1,6 +1,7 @@
 """p(y|x) by pgmpy's own VariableElimination, within a budget."""
 
 from collections.abc import Sequence
+from time import perf_counter
 
 import numpy as np
 from pgmpy.inference import VariableElimination
@@ -23,7 +24,7 @@ def pgmpy_rows(
     seconds: float,
     max_memory: float,
 ) -> Floats:
-    """p(y|x) for as many of the first rows of positions `x` as fit into `seconds`, by estimate.
+    """p(y|x) for as many of the first rows of positions `x` as fit into `seconds`.
 
     The model's prior must give every input combination some probability.
     """
@@ -35,9 +36,11 @@ def pgmpy_rows(
         table = table.reshape(combinations(inputs), -1)[flat_index(inputs, x)]
         return table / table.sum(axis=1, keepdims=True)
     row.check(seconds, max_memory)
-    engine = VariableElimination(model)
-    cases = [
-        {v.name: v.states[position] for v, position in zip(inputs, positions, strict=True)}
-        for positions in x[: int(min(len(x), seconds / row.seconds))].tolist()
-    ]
-    return np.array([row.run(engine, case).ravel() for case in cases])
+    engine, start = VariableElimination(model), perf_counter()
+    rows: list[Floats] = []
+    for positions in x.tolist():
+        case = {v.name: v.states[k] for v, k in zip(inputs, positions, strict=True)}
+        rows.append(row.run(engine, case).ravel())
+        if (perf_counter() - start) * (1 + 1 / len(rows)) > seconds:
+            break
+    return np.array(rows)

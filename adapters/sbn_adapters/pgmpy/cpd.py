@@ -9,14 +9,21 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pgmpy.factors.discrete import TabularCPD
-from pgmpy.utils import compat_fns
+from pgmpy.factors.discrete import DiscreteFactor, TabularCPD
 from scipy.special import expit
 
 from sbn_pgm.errors import TooLargeError, listing
 from sbn_pgm.model.arrays import Floats, finite
 
-__all__ = ["MAX_ENTRIES", "SigmoidCPD", "check_columns", "plain_cpd", "sigmoid_table", "table_of"]
+__all__ = [
+    "MAX_ENTRIES",
+    "SigmoidCPD",
+    "check_columns",
+    "plain_cpd",
+    "sigmoid_table",
+    "table_of",
+    "values_of",
+]
 
 MAX_ENTRIES = 2**24
 """The largest table of one node: 128 MiB, or 23 binary parents."""
@@ -214,9 +221,14 @@ def plain_cpd(
 
 
 def table_of(cpd: TabularCPD) -> Floats:
-    """A copy of the table as own states × parent combinations, on either of pgmpy's backends."""
-    table = compat_fns.to_numpy(cpd.values).astype(np.float64, copy=False)
-    return table.reshape(len(table), -1)
+    """The table as own states × parent combinations."""
+    return values_of(cpd).reshape(len(cpd.values), -1)
+
+
+def values_of(factor: DiscreteFactor) -> Floats:
+    """The values, with an axis for each variable, on either of pgmpy's backends."""
+    values = factor.values
+    return np.asarray(values if isinstance(values, np.ndarray) else values.cpu(), dtype=np.float64)
 
 
 def check_columns(cpd: TabularCPD) -> None:

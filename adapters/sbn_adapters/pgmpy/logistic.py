@@ -12,7 +12,7 @@ from sbn_pgm.model.coding import bit_table
 __all__ = ["fit_logistic"]
 
 _RELATIVE = 1e-9
-_MOST_COLUMNS = 2**13
+_MOST_COLUMNS = 2**16
 
 
 def fit_logistic(table: Floats, guess: bool) -> tuple[Floats, bool]:

@@ -5,13 +5,14 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import networkx as nx
 from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
-from pgmpy.utils import compat_fns
 
+from sbn_adapters.pgmpy.cpd import values_of
 from sbn_adapters.pgmpy.nodes import Node, Nodes
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model.arrays import Floats
@@ -19,7 +20,7 @@ from sbn_pgm.model.arrays import Floats
 __all__ = ["Elimination", "Skeleton", "elimination_order"]
 
 # Measured on one core: per table entry, per node, and per pair of nodes (its checks are quadratic).
-_ENTRY_SECONDS, _NODE_SECONDS, _PAIR_SECONDS = 1e-8, 5e-4, 1e-7
+_ENTRY_SECONDS, _NODE_SECONDS, _PAIR_SECONDS = 6e-9, 1e-3, 1e-6
 _HOPELESS = 2**60
 
 
@@ -62,8 +63,8 @@ class Elimination:
         else:
             return self
         raise TooLargeError(
-            f"pgmpy would build tables of 2^{math.log2(self.largest):.0f} entries and need about "
-            f"{need}. {advice}".strip()
+            f"To sum out {len(self.order):,} nodes, with tables of up to "
+            f"2^{math.log2(self.largest):.0f} entries, pgmpy needs about {need}. {advice}".strip()
         )
 
     def run(self, engine: VariableElimination, evidence: Mapping[Any, Any]) -> Floats:
@@ -73,7 +74,7 @@ class Elimination:
         )
         # With an explicit order pgmpy returns the axes in an order of its own.
         axes = [factor.variables.index(variable) for variable in self.variables]
-        return compat_fns.to_numpy(factor.values).transpose(axes)
+        return values_of(factor).transpose(axes)
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,8 @@ class Skeleton:
         buckets: list[list[set[Node]]] = [[] for _ in range(end + 1)]
         for scope in filter(None, scopes):
             buckets[min(step_of[node] for node in scope)].append(scope)
-        work = live = peak = 3 * sum(map(self._entries, scopes))
+        work, live = self._setup
+        peak = live
         largest, freed = 0, [0] * (end + 1)
         for step, bucket in enumerate(buckets):
             scope = set().union(*bucket)
@@ -174,13 +176,21 @@ class Skeleton:
             if step < end and (scope := scope - {order[step]}):
                 steps = [step_of[node] for node in scope]
                 buckets[min(steps)].append(scope)
-                # pgmpy holds on to a table until the last of its variables is gone.
+                # pgmpy hashes a table for each of its variables, and holds it until all are gone.
+                work += self._entries(scope) * len(scope)
                 live += self._entries(scope)
                 freed[max(steps)] += self._entries(scope)
             live -= freed[step]
         nodes = len(self.parents)
         seconds = work * _ENTRY_SECONDS + nodes * _NODE_SECONDS + nodes**2 * _PAIR_SECONDS
         return largest, 8 * peak, seconds
+
+    @cached_property
+    def _setup(self) -> tuple[int, int]:
+        """The work and the entries of copying and hashing every table, before evidence cuts it."""
+        tables = [(self._entries([n, *own]), len(own) + 1) for n, own in self.parents.items()]
+        work = sum(3 * entries * axes for entries, axes in tables)
+        return work, 3 * sum(entries for entries, _ in tables)
 
     def _entries(self, scope: Iterable[Node]) -> int:
         return min(math.prod(self.sizes[node] for node in scope), _HOPELESS)

@@ -9,7 +9,7 @@ import numpy as np
 from pgmpy.models import DiscreteBayesianNetwork
 from scipy import sparse
 
-from sbn_adapters.pgmpy.cpd import SigmoidCPD, check_columns, sigmoid_table, table_of
+from sbn_adapters.pgmpy.cpd import SigmoidCPD, check_columns, sigmoid_table, table_of, values_of
 from sbn_adapters.pgmpy.export import bit_of, spelled
 from sbn_adapters.pgmpy.kernels import joint_of
 from sbn_adapters.pgmpy.logistic import fit_logistic
@@ -111,7 +111,7 @@ def _expect(nodes: Nodes, node: Node, parents: list[Node], table: Floats, reason
     if set(nodes.parents[node]) == set(parents):
         cpd = nodes.cpds[node]
         axes = [cpd.variables.index(name) for name in (node, *parents)]
-        held = table_of(cpd).reshape(cpd.cardinality).transpose(axes).ravel()
+        held = values_of(cpd).transpose(axes).ravel()
         if held.size == table.size and np.allclose(held, table.ravel(), rtol=1e-12, atol=1e-300):
             return
     raise _refusal(node, reason)
