@@ -14,9 +14,10 @@ SECONDS, MEMORY, TOLERANCE = 60, 2 * 10**9, 1e-12
 
 def last_row(net: sbn.Network) -> tuple[np.ndarray, int, int, float, float, int]:
     """The row, the nodes, their most states, the seconds to export and to query, and the memory."""
-    from pgmpy.inference import VariableElimination
-
     from sbn_adapters.pgmpy import elimination_order, to_pgmpy
+
+    # isort: split
+    from pgmpy.inference import VariableElimination
 
     start = time.perf_counter()
     model = to_pgmpy(net)

@@ -83,6 +83,7 @@ def test_files_that_pgmpy_alone_misreads(tmp_path, name, data):
         ("m.bif", BIF.replace("(5%, None)", "default"), "default.*'b'"),
         ("m.bif", BIF.replace("variable b", "variable A"), "confuses the names 'a', 'A'"),
         ("m.bif", BIF + "probability ( a ) { table 1, 0, 0; }", "more for 'a'"),
+        ("m.bif", BIF.replace("(5%, None)", "(5%, Nome)"), "undeclared state"),
         ("m.net", NET[:-30], "not closed"),
         ("m.net", NET.replace("discrete", "continuous"), "continuous"),
         ("m.net", NET.replace("data = (0.25 0.75);", ""), "table for 'vegetable1'"),

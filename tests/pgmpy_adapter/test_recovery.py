@@ -106,12 +106,12 @@ def test_constructions_come_back_through_pgmpys_own_writer(options):
 
 
 def test_underflowed_tables_give_an_equivalent_network_and_say_so():
-    net = sbn.construct(random_kernel(1, 3), "shallow")
+    net = sbn.construct(random_kernel(2, 3), "shallow")
     model = to_pgmpy(net)
     model.cpds = [TabularCPD.copy(cpd) for cpd in model.cpds]
     with pytest.warns(sbn.DataWarning, match="leaves some weights open"):
         back = from_pgmpy(model)
-    assert np.abs(enumerate_probs(back) - enumerate_probs(net)).max() < 1e-12
+    assert sbn.infer(back).distance(sbn.infer(net)) < 1e-12
 
 
 def test_edits_are_seen():

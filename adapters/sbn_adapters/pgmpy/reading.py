@@ -103,7 +103,10 @@ def _bif(text: str) -> _Parsed:
     names = re.findall(r"\bvariable ([^{};,]*?) ?\{", text)
     if clash := [n for n in names if any(n != m and n.lower() == m.lower() for m in names)]:
         raise ValueError(f"pgmpy's BIF reader confuses the names {listing(map(unquote, clash))}.")
-    reader = BIFReader(string=re.sub(r"\}(?! ?;)", "}\n", text) + "\n")
+    try:
+        reader = BIFReader(string=re.sub(r"\}(?! ?;)", "}\n", text) + "\n")
+    except ValueError as error:
+        raise ValueError(f"a row has an undeclared state or the wrong length ({error}).") from None
     return _Parsed(
         reader.variable_names, reader.variable_states, reader.variable_parents, reader.variable_cpds
     )

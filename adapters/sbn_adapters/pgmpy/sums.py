@@ -79,9 +79,9 @@ def running_sums(weights: Sequence[float], bias: float) -> list[Link] | None:
     low = Fraction(-_SETTLED - sum(weight for weight in rest if weight > 0))
     high = Fraction(_SETTLED - sum(weight for weight in rest if weight < 0))
     for weight in rest:
-        low, high = low + max(weight, 0), high + min(weight, 0)
-        columns: list[Total] = [total + added for total in totals for added in (0, weight)]
-        outcomes: list[tuple[Total, int, float]] = sorted(
+        low, high = (low + weight, high) if weight > 0 else (low, high + weight)
+        columns = [total + added for total in totals for added in (0, weight)]
+        outcomes = sorted(
             (total, column, prob)
             for column, reached in enumerate(columns)
             for total, prob in _settle(reached, low, high)
