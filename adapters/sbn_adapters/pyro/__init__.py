@@ -4,7 +4,8 @@ from sbn_adapters.pyro.descent import DivergenceError
 from sbn_adapters.pyro.distribution import NetworkDistribution
 from sbn_adapters.pyro.model import NetworkModule, from_pyro, to_pyro
 from sbn_adapters.pyro.posterior import Posterior
-from sbn_adapters.pyro.training import FitResult, fit
+from sbn_adapters.pyro.result import FitResult
+from sbn_adapters.pyro.training import fit
 
 __all__ = [
     "DivergenceError",

@@ -64,9 +64,7 @@ class Descent:
         self._max_steps = max_steps or objective.estimator.max_steps
         self._half_life = min(_HALF_LIFE, self._max_steps / 20) if objective.fading else 0
         self._rate = None if optimizer else objective.estimator.rate * space.unit
-        # A sharing logit's gradient shrinks steadily on the way to a rare outcome.
-        memory = 0.9 if space.sharing else 0.99
-        self._optimizer = optimizer or adam(objective.estimator.rate * space.unit, memory)
+        self._optimizer = optimizer or adam(objective.estimator.rate * space.unit, memory=0.99)
         self._best_score, self._stalls = math.inf, 0
 
     def run(self, progress: bool | None) -> str:

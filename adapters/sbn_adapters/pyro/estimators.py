@@ -41,7 +41,7 @@ class Exact:
         self._likelihood = space.likelihood(rows.x, rows.y, device)
         self._shares = torch.tensor(rows.counts / rows.counts.sum(), device=device)
         self.cost = self._likelihood.plan.cost
-        self.max_steps = int(np.clip(2e12 / max(self.cost, 1), 200, 5000))
+        self.max_steps = int(np.clip(1e12 / max(self.cost, 1), 200, 5000))
 
     def __call__(self, parameters: Tensor) -> Tensor:
         return self._likelihood(parameters) @ self._shares
@@ -76,7 +76,10 @@ class Sampled:
     ) -> None:
         wiring = space.wiring
         self._batch_size = min(batch_size, len(rows.counts))
-        self._particles = particles if len(wiring.widths) > 2 else 1
+        # A table smaller than a batch spends what it saves on more particles.
+        factor = batch_size // self._batch_size
+        self._particles = particles * factor if len(wiring.widths) > 2 else 1
+        self._kept = min(_KEPT * factor, self._particles)
         draws = self._batch_size * self._particles
         if draws * wiring.units > _MAX_UNITS:
             raise TooLargeError(
@@ -84,7 +87,7 @@ class Sampled:
                 f"got {draws * wiring.units:,}. Lower batch_size or particles."
             )
         self._layers = DenseLayers(wiring, device)
-        self.max_steps = int(np.clip(6e11 / max(draws * self._layers.entries, 1), 1000, 10_000))
+        self.max_steps = int(np.clip(6e11 / max(draws * self._layers.entries, 1), 1000, 7000))
         # float32 is twice as quick, but would lose the small differences of large weights.
         large = np.abs(space.parameters(space.start)).max() > 1e3
         self._dtype = torch.float64 if large else torch.float32
@@ -111,7 +114,7 @@ class Sampled:
         with torch.no_grad():
             noise = self._noise(tuple(len(bias) for _, bias in layers[:-1]))
             hidden, log_weights = self._propose(layers, rows, noise)
-            kept = _systematic(log_weights.softmax(-1).cumsum(-1), _KEPT)
+            kept = _systematic(log_weights.softmax(-1).cumsum(-1), self._kept)
         units, log_joint = self._x[rows, None], 0
         for (weight, bias), particles in zip(layers, hidden, strict=False):
             logits = linear(units, weight, bias)

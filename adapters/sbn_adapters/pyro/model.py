@@ -12,13 +12,13 @@ import pyro.distributions as dist
 import torch
 from pyro.nn import PyroModule, PyroParam, pyro_method
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, one_hot
 
 from sbn_adapters.pyro.distribution import NetworkDistribution
 from sbn_adapters.pyro.positions import as_positions, state_log_probs
 from sbn_pgm.errors import listing
 from sbn_pgm.model import IndependentPrior, Network, Variable
-from sbn_pgm.model.coding import MISSING, encode
+from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.network import hidden_name
 
 __all__ = ["NetworkModule", "from_pyro", "to_pyro"]
@@ -77,7 +77,7 @@ class NetworkModule(PyroModule):
     ) -> dict[str, Tensor]:
         """Run the model, and return the value of every site.
 
-        `x` and `y` are positions, rows × variables, as `encode` gives them; the rows form a plate
+        `x` and `y` are positions, rows × variables, or DataFrames of states; the rows form a plate
         at dim −1. With `x` the model is p(hidden, y | x); without, inputs follow the network's
         prior. `y` is observed, but for entries of −1. `rows` sizes the plate if neither is given.
         """
@@ -116,13 +116,11 @@ class NetworkModule(PyroModule):
         """p(y|x) with the hidden units summed out, under this module's trainable parameters."""
         return NetworkDistribution(self.source, x, torch.cat([self.weights, self.biases], dim=-1))
 
-    def encode(self, frame: pd.DataFrame) -> tuple[Tensor, Tensor | None]:
-        """(x, y) from a table of states. Missing outputs are −1; y is None without any."""
+    def encode(self, frame: pd.DataFrame) -> tuple[Tensor, Tensor]:
+        """The positions (x, y) of a table of states. Missing outputs are −1."""
         net = self.source
-        x = torch.from_numpy(encode(net.inputs, frame))
-        if not any(variable.name in frame.columns for variable in net.outputs):
-            return x, None
-        return x, torch.from_numpy(encode(net.outputs, frame))
+        x = as_positions(frame, net.inputs, "x")
+        return x, as_positions(frame, net.outputs, "y", missing=True)
 
     def _inputs(self, x: Tensor | None, sites: dict[str, Tensor], like: Tensor) -> list[Tensor]:
         """Sample or observe the inputs, and return the values of their units."""
@@ -132,8 +130,8 @@ class NetworkModule(PyroModule):
             name = str(variable.name)
             if x is not None:
                 # Given inputs are sites too, so that graphs show them, but have log probability 0.
-                value = x[..., column]
-                pyro.sample(name, dist.Delta(value.to(like.dtype)), obs=value.to(like.dtype))
+                certain = one_hot(x[..., column], variable.size).to(like.dtype)
+                value = _sample(name, _categorical(certain), x[..., column])
             elif isinstance(prior, IndependentPrior):
                 value = _sample(name, _categorical(like.new_tensor(prior.marginals[column])))
             else:

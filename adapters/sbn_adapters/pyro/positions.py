@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from sbn_pgm.errors import listing
 from sbn_pgm.model import Variable
-from sbn_pgm.model.coding import MISSING, bit_table
+from sbn_pgm.model.coding import MISSING, bit_table, encode
 
 __all__ = ["as_positions", "state_log_probs"]
 
@@ -18,14 +19,19 @@ __all__ = ["as_positions", "state_log_probs"]
 def as_positions(
     values: Any, variables: Sequence[Variable], what: str, *, missing: bool = False
 ) -> Tensor:
-    """`values` as whole numbers, checked against `variables`; −1 passes if `missing`."""
+    """`values` as whole numbers, checked against `variables`; −1 passes if `missing`.
+
+    A DataFrame holds the states themselves, in columns named after the variables.
+    """
+    if isinstance(values, pd.DataFrame):
+        values = encode(variables, values)
     if not isinstance(values, Tensor):
         try:
             values = torch.from_numpy(np.array(values, dtype=np.float64))
         except (TypeError, ValueError):
             raise ValueError(
-                f"Expected {what} as the positions of states, got a {type(values).__name__} of "
-                "other things. The module's encode(frame) turns states into positions."
+                f"Expected {what} as an array of positions or a DataFrame of states, "
+                f"got a {type(values).__name__} of other things."
             ) from None
     if values.shape[-1:] != (len(variables),):
         raise ValueError(

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -23,73 +22,25 @@ from sbn_adapters.pyro.parameters import (
     sharing_logits,
 )
 from sbn_adapters.pyro.posterior import Posterior
+from sbn_adapters.pyro.result import FitResult
 from sbn_adapters.pyro.state import isolated
 from sbn_adapters.pyro.variational import DirichletBelief, NormalBelief, approximate
 from sbn_pgm.errors import TooLargeError, listing, unknown
 from sbn_pgm.files.atomic import FilePath
 from sbn_pgm.files.sources import Header
 from sbn_pgm.files.tables import Columns, Observations
-from sbn_pgm.model import Kernel, Name, Network, Variable, display
-from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model import Kernel, Name, Network, Variable
 from sbn_pgm.model.coding import combinations
 from sbn_pgm.model.variable import fold
 
-__all__ = ["FitResult", "fit"]
+__all__ = ["fit"]
 
 _ESTIMATORS = ("auto", "exact", "sampled")
-_MAX_STEP_COST = 2e10
+_MAX_STEP_COST = 1e10
 """The most operations of an exact step that "auto" accepts."""
 _SMALL_TABLE = 256
 _FADING = 1e-4
 _POSTERIOR_SCALE = 3.0
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class FitResult:
-    """A trained network, and how the training went."""
-
-    network: Network
-    """The best network of the run. Its prior is the input frequencies of the data."""
-    losses: Floats
-    """−log p(y|x) before each step, in nats a row; under "sampled", an estimate on a minibatch."""
-    held_out_losses: pd.Series
-    """The same on the held-out rows, indexed by the number of steps taken; empty without any."""
-    estimator: str
-    """"exact" or "sampled"."""
-    stopped: str
-    """"converged", "held-out loss", "step limit" or "interrupted"."""
-    best_step: int
-    """The number of steps after which the run had `network`."""
-    trained_parameters: int
-    weight_scale: float
-    """The standard deviation of the normal prior that held the weights in; infinite for none."""
-    dropped_rows: int
-    posterior: Posterior | None
-
-    def summary(self) -> dict[str, str]:
-        """What a reader wants to know first, as text."""
-        facts = {
-            "shape": display.shape(self.network.widths),
-            "estimator": self.estimator,
-            "trained parameters": f"{self.trained_parameters:,}",
-            "steps": f"{len(self.losses):,} ({self.stopped})",
-        }
-        if len(self.losses):
-            step = min(self.best_step, len(self.losses) - 1)
-            recent = self.losses[max(0, step - 99) : step + 1].mean()
-            exact = self.estimator == "exact"
-            facts["loss"] = f"{self.losses[step]:.4f}" if exact else f"about {recent:.3g}"
-            if self.best_step in self.held_out_losses:
-                loss = self.held_out_losses[self.best_step]
-                facts["held-out loss"] = f"{loss:.4f}" if exact else f"about {loss:.3g}"
-        return facts
-
-    def __repr__(self) -> str:
-        return f"<FitResult {'; '.join(f'{k}: {v}' for k, v in self.summary().items())}>"
-
-    def _repr_html_(self) -> str:
-        title = f"Fit of {display.signature(self.network.inputs, self.network.outputs)}"
-        return display.html(title, pd.Series(self.summary()).to_frame(), header=False)
 
 
 def fit(
@@ -133,7 +84,7 @@ def fit(
         estimator: "exact"; "sampled", with `particles` draws of the hidden units for each of
             `batch_size` rows; or "auto", which is exact where a step is affordable.
         optimizer: Any of `pyro.optim`. By default Adam, slowed whenever progress stalls.
-        max_steps: By default from 200 to 10,000, according to the cost of a step.
+        max_steps: By default from 200 to 7,000, according to the cost of a step.
         posterior: True, or one of Pyro's autoguide classes, to fit a posterior as well.
         concentration: The Dirichlet prior of a construction's posterior, by default 1 a cell.
         progress: Whether to show a bar; by default on a terminal and in a notebook.
@@ -184,6 +135,7 @@ def fit(
                 stopped = "interrupted"
     return FitResult(
         network=space.network(descent.best, prior),
+        loss=training.score(torch.tensor(space.parameters(descent.best), device=device)),
         losses=np.array(descent.losses),
         held_out_losses=pd.Series(descent.held_out_losses, dtype=float).rename_axis("step"),
         estimator=training.name,

@@ -1,0 +1,57 @@
+"""What `fit` returns."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from sbn_adapters.pyro.posterior import Posterior
+from sbn_pgm.model import Network, display
+from sbn_pgm.model.arrays import Floats
+
+__all__ = ["FitResult"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FitResult:
+    """A trained network, and how the training went."""
+
+    network: Network
+    """The best network of the run. Its prior is the input frequencies of the data."""
+    loss: float
+    """Its −log p(y|x) on the training rows, in nats a row; under "sampled", an estimate."""
+    losses: Floats
+    """The same before each step; under "sampled", on that step's minibatch."""
+    held_out_losses: pd.Series
+    """The same on the held-out rows, indexed by the number of steps taken; empty without any."""
+    estimator: str
+    """Which ran: "exact" or "sampled"."""
+    stopped: str
+    """"converged", "held-out loss", "step limit" or "interrupted"."""
+    best_step: int
+    """The number of steps after which the run had `network`."""
+    trained_parameters: int
+    weight_scale: float
+    """The standard deviation of the normal prior that held the weights in; infinite for none."""
+    dropped_rows: int
+    posterior: Posterior | None
+
+    def summary(self) -> dict[str, str]:
+        """What a reader wants to know first, as text."""
+        facts = {
+            "shape": display.shape(self.network.widths),
+            "estimator": self.estimator,
+            "trained parameters": f"{self.trained_parameters:,}",
+            "steps": f"{len(self.losses):,} ({self.stopped})",
+        }
+        style = "{:.4f}" if self.estimator == "exact" else "about {:.2f}"
+        facts["loss"] = style.format(self.loss)
+        if self.best_step in self.held_out_losses:
+            facts["held-out loss"] = style.format(self.held_out_losses[self.best_step])
+        return facts
+
+    def __repr__(self) -> str:
+        return f"<FitResult {'; '.join(f'{k}: {v}' for k, v in self.summary().items())}>"
+
+    def _repr_html_(self) -> str:
+        title = f"Fit of {display.signature(self.network.inputs, self.network.outputs)}"
+        return display.html(title, pd.Series(self.summary()).to_frame(), header=False)

@@ -1,0 +1,143 @@
+"""What one would write without `fit`: logistic regressions, a table, and models in plain Pyro.
+
+Each takes tables of 0 and 1 whose first `inputs` columns are the inputs. Losses are nats a row.
+"""
+
+import time
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro.infer import SVI, RenyiELBO, TraceEnum_ELBO
+from sklearn.linear_model import LogisticRegression
+
+import sbn_pgm as sbn
+
+__all__ = ["enumeration_step", "logistic_loss", "renyi", "smoothed_loss"]
+
+
+def logistic_loss(train: pd.DataFrame, test: pd.DataFrame, inputs: int, *, chain: bool) -> float:
+    """A regression for each output, on the inputs and, in a `chain`, on the outputs before it."""
+    seen, unseen, loss = train.to_numpy(), test.to_numpy(), 0.0
+    for column in range(inputs, seen.shape[1]):
+        parents = column if chain else inputs
+        if np.ptp(seen[:, column]):
+            model = LogisticRegression(max_iter=1000).fit(seen[:, :parents], seen[:, column])
+            ones = model.predict_proba(unseen[:, :parents])[:, 1]
+        else:
+            ones = (seen[:, column].sum() + 1) / (len(seen) + 2)
+        loss -= np.log(np.where(unseen[:, column], ones, 1 - ones)).mean()
+    return loss
+
+
+def smoothed_loss(train: pd.DataFrame, test: pd.DataFrame, inputs: int) -> float:
+    """The table of counts, each row pulled towards the pooled outputs.
+
+    The strength of the pull is the one with the best leave-one-out loss on the training rows.
+    """
+    places = 2 ** np.arange(train.shape[1])[::-1]
+    counts, unseen = (
+        np.bincount(rows.to_numpy() @ places, minlength=2 * places[0]).reshape(2**inputs, -1)
+        for rows in (train, test)
+    )
+    pooled = (counts.sum(axis=0) + 0.5) / (counts.sum(axis=0) + 0.5).sum()
+
+    def loss(rows: np.ndarray, strength: float, left_out: int) -> float:
+        cells = (counts - left_out).clip(0) + strength * pooled
+        totals = (counts.sum(axis=1, keepdims=True) - left_out).clip(0) + strength
+        return -np.average(np.log(cells / totals), weights=rows)
+
+    return loss(unseen, min(2.0 ** np.arange(10), key=lambda k: loss(counts, k, 1)), 0)
+
+
+def enumeration_step(net: sbn.Network, frame: pd.DataFrame) -> float:
+    """The seconds of an SVI step in float32, with an enumerated site for each hidden unit."""
+    x, y = torch.tensor(frame.to_numpy(), dtype=torch.float32).tensor_split([net.d], dim=1)
+    start = [
+        (torch.tensor(weight.toarray()).float(), torch.tensor(bias).float())
+        for weight, bias in net.layers
+    ]
+
+    def model() -> None:
+        layers = [
+            (pyro.param(f"w{i}", w), pyro.param(f"b{i}", b)) for i, (w, b) in enumerate(start)
+        ]
+        with pyro.plate("rows", len(x)):
+            units = x.unbind(-1)
+            for number, layer in enumerate(layers):
+                last = number == len(layers) - 1
+                units = [
+                    pyro.sample(
+                        f"unit{number}_{unit}",
+                        dist.Bernoulli(logits=sum(map(torch.mul, units, weights), bias)),
+                        obs=y[:, unit] if last else None,
+                        infer={} if last else {"enumerate": "parallel"},
+                    )
+                    for unit, (weights, bias) in enumerate(zip(*layer, strict=True))
+                ]
+
+    elbo = TraceEnum_ELBO(max_plate_nesting=1)
+    svi = SVI(model, lambda: None, pyro.optim.Adam({"lr": 0.01}), elbo)
+    times = []
+    for _ in range(5):
+        began = time.perf_counter()
+        svi.step()
+        times.append(time.perf_counter() - began)
+    return float(np.median(times[1:]))
+
+
+def renyi(
+    train: pd.DataFrame,
+    inputs: int,
+    hidden: list[int],
+    *,
+    batch_size: int,
+    particles: int,
+    steps: int,
+) -> tuple[list[tuple[np.ndarray, np.ndarray]], float]:
+    """The layers that RenyiELBO learns with the prior as its guide, and the seconds of a step.
+
+    It has centred inputs, Adam at 0.02 with decay, and a small L2 penalty.
+    """
+    pyro.clear_param_store()
+    pyro.set_rng_seed(0)
+    x, y = torch.tensor(train.to_numpy(), dtype=torch.float32).tensor_split([inputs], dim=1)
+    mean = x.mean(dim=0)
+    widths = [inputs, *hidden, y.shape[1]]
+    layers = [
+        (pyro.param(f"w{i}", torch.randn(n, m) * 2 / m**0.5), pyro.param(f"b{i}", torch.zeros(n)))
+        for i, (m, n) in enumerate(pairwise(widths))
+    ]
+
+    def layer(number: int, parents: torch.Tensor) -> dist.Distribution:
+        logits = parents @ pyro.param(f"w{number}").T + pyro.param(f"b{number}")
+        return dist.Bernoulli(logits=logits, validate_args=False).to_event(1)
+
+    def model(units: torch.Tensor, outputs: torch.Tensor) -> None:
+        with pyro.plate("rows", batch_size):
+            for number in range(len(hidden)):
+                units = pyro.sample(f"h{number}", layer(number, units))
+            pyro.sample("y", layer(len(hidden), units), obs=outputs)
+
+    def guide(units: torch.Tensor, outputs: torch.Tensor) -> None:
+        with pyro.plate("rows", batch_size), torch.no_grad():
+            for number in range(len(hidden)):
+                units = pyro.sample(f"h{number}", layer(number, units))
+
+    def settings(name: str) -> dict[str, float]:
+        decay = 0.3 * batch_size / len(x) if name.startswith("w") else 0
+        return {"lr": 0.02, "lrd": 0.1 ** (1 / steps), "weight_decay": decay}
+
+    elbo = RenyiELBO(num_particles=particles, max_plate_nesting=1, vectorize_particles=True)
+    svi = SVI(model, guide, pyro.optim.ClippedAdam(settings), elbo)
+    began = time.perf_counter()
+    for _ in range(steps):
+        rows = torch.randint(len(x), (batch_size,))
+        svi.step(x[rows] - mean, y[rows])
+    seconds = (time.perf_counter() - began) / steps
+    arrays = [(weight.detach().numpy(), bias.detach().numpy()) for weight, bias in layers]
+    arrays[0] = arrays[0][0], arrays[0][1] - arrays[0][0] @ mean.numpy()
+    return arrays, seconds

@@ -1,0 +1,170 @@
+"""`fit` with its default settings on four tasks, beside baselines measured in the same run.
+
+    python benchmarks/training.py [DATA_FOLDER] [--task digits] [--seeds 1]
+
+DATA_FOLDER holds nltcs.train.data and nltcs.test.data (Lowd and Davis, 2010).
+"""
+
+import argparse
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from baselines import enumeration_step, logistic_loss, renyi, smoothed_loss
+from harness import machine, run_capped
+from sklearn.datasets import load_digits
+
+import sbn_pgm as sbn
+from sbn_adapters import cross_check, fit
+
+SAMPLES = 20_000
+"""Draws per test row behind each Monte Carlo score."""
+BATCH_SIZE, PARTICLES = 64, 100
+"""The defaults of `fit`, which RenyiELBO is timed with."""
+
+
+class Row(NamedTuple):
+    what: str
+    value: str
+    goal: str = ""
+    met: bool = True
+
+
+class Run(NamedTuple):
+    network: sbn.Network
+    estimator: str
+    seconds: float
+    step: float
+    """Seconds a step, with reading, planning and scoring spread over the steps."""
+
+
+def timed_fit(*args: Any, **options: Any) -> Run:
+    start = time.perf_counter()
+    result = fit(*args, progress=False, **options)
+    seconds = time.perf_counter() - start
+    return Run(result.network, result.estimator, seconds, seconds / len(result.losses))
+
+
+def at_most(what: str, values: list[float], goal: float, style: str) -> Row:
+    median = np.median(values)
+    each = ", ".join(format(value, style) for value in values)
+    return Row(what, f"{median:{style}} (seeds: {each})", f"≤ {goal:g}", bool(median <= goal))
+
+
+def speed(peer: str, peer_step: float, runs: list[Run], goal: int) -> Iterator[Row]:
+    step = np.median([run.step for run in runs])
+    yield Row(f"a step of {peer}", f"{1e3 * peer_step:,.1f} ms")
+    ratio = peer_step / step
+    yield Row("a step of fit", f"{1e3 * step:.1f} ms, {ratio:.1f}×", f"≥ {goal}×", ratio >= goal)
+
+
+def closing(runs: list[Run]) -> Iterator[Row]:
+    seconds = [run.seconds for run in runs]
+    yield at_most(f"seconds a fit ({runs[0].estimator})", seconds, 120, ".0f")
+    if runs[0].estimator == "exact":
+        passed = sum(cross_check(run.network).ok for run in runs)
+        yield Row("cross_check", f"{passed} of {len(runs)} pass", "all", passed == len(runs))
+
+
+def coal_miners(seeds: range, folder: Path | None) -> Iterator[Row]:
+    frame = sbn.datasets.coal_miners()
+    table = sbn.read_table(frame, ["Age"], ["Breathless", "Wheeze"], weight="Freq")
+    start = sbn.construct(sbn.Kernel(np.full((9, 4), 0.25), table.inputs, table.outputs))
+    runs = [timed_fit(frame, start=start, weight="Freq", seed=seed) for seed in seeds]
+    distances = [sbn.infer(run.network).distance(table) for run in runs]
+    yield at_most("distance from the empirical table", distances, 1e-3, ".1e")
+    yield from closing(runs)
+
+
+def dirichlet(seeds: range, folder: Path | None) -> Iterator[Row]:
+    runs, divergences = [], []
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        source = sbn.construct(sbn.Kernel(rng.dirichlet(np.ones(8), 8)))
+        frame = sbn.sample(source, 5000, seed=seed)
+        names = list(frame.columns[:3]), list(frame.columns[3:])
+        runs.append(timed_fit(frame, *names, hidden=[6, 6], seed=seed))
+        empirical = np.log(frame.groupby(names[0]).value_counts(normalize=True))
+        best = empirical[pd.MultiIndex.from_frame(frame)].mean()
+        divergences.append(best - sbn.log_prob(runs[-1].network, frame).mean())
+    yield at_most("KL from the empirical table", divergences, 1e-3, ".1e")
+    peer = run_capped(enumeration_step, runs[-1].network, frame, seconds=300)
+    yield from speed("Pyro's enumeration per unit", peer, runs, 100)
+    yield from closing(runs)
+
+
+def nltcs(seeds: range, folder: Path | None) -> Iterator[Row]:
+    paths = [(folder or Path()) / f"nltcs.{part}.data" for part in ("train", "test")]
+    if folder is None or not all(path.exists() for path in paths):
+        yield Row("skipped", "pass the folder with nltcs.train.data and nltcs.test.data")
+        return
+    train, test = (pd.read_csv(path, header=None) for path in paths)
+    yield Row("independent logistic", f"{logistic_loss(train, test, 8, chain=False):.3f}")
+    yield Row("smoothed table", f"{smoothed_loss(train, test, 8):.3f}")
+    yield Row("logistic chain", f"{logistic_loss(train, test, 8, chain=True):.3f}")
+    runs = [timed_fit(train, range(8), range(8, 16), hidden=[8], seed=seed) for seed in seeds]
+    losses = [-sbn.log_prob(run.network, test).mean() for run in runs]
+    yield at_most("fit, hidden [8]", losses, 2.555, ".3f")
+    yield from closing(runs)
+
+
+def digits(seeds: range, folder: Path | None) -> Iterator[Row]:
+    pixels = pd.DataFrame((load_digits().data >= 8).astype(int))
+    train, test = pixels[:1400], pixels[1400:]
+    variables = [sbn.Variable(pixel) for pixel in range(64)]
+    sides = variables[:32], variables[32:]
+
+    def score(net: sbn.Network) -> tuple[float, float]:
+        table = sbn.estimate_log_prob(net, test, samples=SAMPLES, seed=0)
+        return -table["estimate"].mean(), np.linalg.norm(table["standard_error"]) / len(test)
+
+    yield Row("independent logistic", f"{logistic_loss(train, test, 32, chain=False):.2f}")
+    yield Row("logistic chain", f"{logistic_loss(train, test, 32, chain=True):.2f}")
+    layers, _ = renyi(train, 32, [64, 64], batch_size=100, particles=20, steps=3000)
+    tuned = score(sbn.Network(layers, *sides))
+    yield Row("hand-tuned RenyiELBO, one seed", "{:.2f} ± {:.3f}".format(*tuned))
+    runs = [timed_fit(train, *sides, hidden=[64, 64], seed=seed) for seed in seeds]
+    losses, errors = zip(*(score(run.network) for run in runs), strict=True)
+    yield at_most("fit, hidden [64, 64]", list(losses), 8.0, ".2f")
+    yield Row("its Monte Carlo standard error", f"{max(errors):.3f} ({SAMPLES:,} draws a row)")
+    _, peer = renyi(train, 32, [64, 64], batch_size=BATCH_SIZE, particles=PARTICLES, steps=200)
+    yield from speed(f"RenyiELBO, {BATCH_SIZE} × {PARTICLES} particles", peer, runs, 2)
+    yield from closing(runs)
+
+
+TASKS: dict[str, tuple[str, Callable[[range, Path | None], Iterator[Row]]]] = {
+    "coal-miners": ("Coal miners, from the construction for a uniform target", coal_miners),
+    "dirichlet": ("3-6-6-3, 5,000 rows from a Dirichlet(1) kernel", dirichlet),
+    "nltcs": ("NLTCS, last 8 columns given the first 8; test nats a row", nltcs),
+    "digits": ("Digits, bottom half given the top; test nats a row", digits),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", nargs="?", type=Path, help="where the NLTCS files are")
+    parser.add_argument("--task", choices=TASKS, action="append", help="by default all")
+    parser.add_argument("--seeds", type=int, default=3, help="figures are their median")
+    arguments = parser.parse_args()
+    if arguments.seeds < 1:
+        parser.error(f"expected 1 or more seeds, got {arguments.seeds}")
+    print(machine())
+    # torch loads much of itself in the first step of an optimiser.
+    fit(sbn.Kernel([0.5, 0.5]), max_steps=1)
+    met = True
+    for name in arguments.task or TASKS:
+        title, task = TASKS[name]
+        print(f"\n{title}")
+        for row in task(range(arguments.seeds), arguments.folder):
+            verdict = row.goal and f"{row.goal}: {'met' if row.met else 'MISSED'}"
+            print(f"  {row.what:42}{row.value:46}{verdict}".rstrip(), flush=True)
+            met &= row.met
+    sys.exit(not met)
+
+
+if __name__ == "__main__":
+    main()
