@@ -20,7 +20,8 @@ lint: $(READY)
 
 # Runs the notebooks and leaves them as they are. SAVE=--inplace stores the new outputs.
 notebooks: $(READY)
-	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter execute --timeout=900 $(SAVE) notebooks/*.ipynb
+	TQDM_DISABLE=1 PATH="$(CURDIR)/$(BIN):$$PATH" \
+		jupyter execute --timeout=900 $(SAVE) notebooks/*.ipynb
 
 wheel: $(READY)
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .

@@ -19,8 +19,9 @@ def progress_bar(total: float, description: str, show: bool | None = None) -> An
     return tqdm(
         total=total,
         desc=description,
-        disable=not show,
         delay=1,
         leave=False,
         bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}",
+        # Left unset, `disable` follows the TQDM_DISABLE environment variable.
+        **({} if show else {"disable": True}),
     )

@@ -5,13 +5,12 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
 
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-__all__ = ["Arithmetic", "Linear", "Log", "bits_of", "spelling", "unit_log_probs"]
+__all__ = ["Arithmetic", "Linear", "Log", "bits_of"]
 
 _TINY = torch.finfo(torch.float64).tiny
 
@@ -23,20 +22,6 @@ def bits_of(start: int, stop: int, width: int, device: torch.device) -> Tensor:
     return ((codes >> shifts[:, None]) & 1).double()
 
 
-@cache
-def spelling(width: int, device: torch.device) -> Tensor:
-    """The matrix that turns `unit_log_probs` of `width` units into log probabilities of codes."""
-    # A tensor made in inference mode could not be used for gradients later.
-    with torch.inference_mode(False):
-        bits = bits_of(0, 2**width, width, device)[:-1].T
-        return torch.cat([1 - bits, bits], dim=1)
-
-
-def unit_log_probs(logits: Tensor) -> Tensor:
-    """From [..., n, cases], log p(0) of each unit above log p(1) of each: [..., 2n, cases]."""
-    return logsigmoid(torch.cat([-logits, logits], dim=-2))
-
-
 class Linear:
     """Probabilities as they are."""
 
@@ -44,6 +29,9 @@ class Linear:
 
     def from_log(self, logs: Tensor) -> Tensor:
         return logs.exp()
+
+    def sigmoid(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
 
     def to_log(self, values: Tensor) -> Tensor:
         # The floor keeps gradients finite. What lies near it is computed again in `Log`.
@@ -78,10 +66,10 @@ class Linear:
 
     def joint(self, logits: Tensor) -> Tensor:
         """The probability of each state of n independent units: [..., n, cases] to 2^n rows."""
-        width = logits.shape[-2]
-        if width > 5:
-            return self.outer([self.joint(half) for half in logits.chunk(2, dim=-2)])
-        return self.from_log(spelling(width, logits.device) @ unit_log_probs(logits))
+        if not logits.shape[-2]:
+            return logits.new_full((*logits.shape[:-2], 1, logits.shape[-1]), self.one)
+        # Each value gets a sigmoid of its own, since 1 − σ(z) would lose the tail.
+        return self.outer(self.sigmoid(torch.stack([-logits, logits], dim=-2)).unbind(-3))
 
 
 class Log(Linear):
@@ -91,6 +79,9 @@ class Log(Linear):
 
     def from_log(self, logs: Tensor) -> Tensor:
         return logs
+
+    def sigmoid(self, logits: Tensor) -> Tensor:
+        return logsigmoid(logits)
 
     def to_log(self, values: Tensor) -> Tensor:
         return values

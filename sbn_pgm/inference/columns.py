@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sbn_pgm.inference.arithmetic import Arithmetic, spelling, unit_log_probs
+from sbn_pgm.inference.arithmetic import Arithmetic, Log
 from sbn_pgm.model import Variable
 from sbn_pgm.model.arrays import Ints
 from sbn_pgm.model.coding import MISSING
@@ -65,10 +65,10 @@ Columns = Grid | Listed
 def _state_log_probs(variables: Sequence[Variable], logits: Tensor) -> Tensor:
     """The log probability of each state of each variable in turn, by cases."""
     if all(variable.size == 2 for variable in variables):
-        return unit_log_probs(logits.unsqueeze(1)).flatten(0, 1)
+        return Log().joint(logits.unsqueeze(1)).flatten(0, 1)
     tables = []
     for variable, own in zip(variables, logits.split([v.bits for v in variables]), strict=True):
-        codes = spelling(variable.bits, logits.device) @ unit_log_probs(own)
+        codes = Log().joint(own)
         # The unused codes count as the last state.
         tables += [codes[: variable.size - 1], codes[variable.size - 1 :].logsumexp(0, True)]
     return torch.cat(tables)

@@ -62,7 +62,7 @@ class Job:
     @property
     def block(self) -> int:
         """The most values in a scratch array: a power of two that stays in the cache."""
-        return 1 << max(0, min(18, self.room.bit_length() - 4))
+        return 1 << max(0, min(17, self.room.bit_length() - 4))
 
 
 @dataclass(frozen=True)

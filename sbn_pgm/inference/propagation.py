@@ -25,11 +25,11 @@ __all__ = ["Propagation", "exit_log_masses"]
 class _Step(NamedTuple):
     """The map into one slot. Its matrices are laid out for the direction of travel."""
 
-    reorder: Tensor
-    """Takes the parent slot's states from one order to the other."""
     shared: Tensor
     """The matrices of the units that are not copies or, if those are too large, their weights."""
-    copies: tuple[Tensor, ...]
+    reorder: Tensor | None = None
+    """Takes the parent slot's states from one order to the other, if there are copies."""
+    copies: tuple[Tensor, ...] = ()
 
 
 class Propagation:
@@ -97,14 +97,20 @@ class Propagation:
         return carry
 
     def _forward(self, slot: int, step: _Step, message: Tensor) -> Tensor:
-        columns = message.shape[1]
-        message = self._share(slot, step, message.index_select(0, step.reorder), columns, True)
-        return self._clamp(slot, self._copy(step, message).view(-1, columns))
+        if step.reorder is None:
+            return self._clamp(slot, self._share(slot, step, message, True))
+        columns, copied = message.shape[1], 1 << self._shapes[slot][1]
+        message = message.index_select(0, step.reorder).view(copied, -1, columns)
+        message = self._copy(step, self._share(slot, step, message, True))
+        return self._clamp(slot, message.view(-1, columns))
 
     def _backward(self, slot: int, step: _Step, message: Tensor) -> Tensor:
-        columns = message.shape[1]
+        message = self._clamp(slot, message)
+        if step.reorder is None:
+            return self._share(slot, step, message, False)
+        columns, copied = message.shape[1], 1 << self._shapes[slot][1]
         message = self._share(
-            slot, step, self._copy(step, self._clamp(slot, message)), columns, False
+            slot, step, self._copy(step, message).view(copied, -1, columns), False
         )
         return message.view(-1, columns).index_select(0, step.reorder)
 
@@ -124,13 +130,14 @@ class Propagation:
             before *= size
         return message
 
-    def _share(
-        self, slot: int, step: _Step, message: Tensor, columns: int, forward: bool
-    ) -> Tensor:
+    def _share(self, slot: int, step: _Step, message: Tensor, forward: bool) -> Tensor:
+        """Apply the units that are not copies; with copies, a leading axis holds their parents."""
         parents, copies, others = self._shapes[slot]
-        message = message.reshape(1 << copies, -1, columns)
+        columns = message.shape[-1]
         if 1 << (parents + others) > self.block:
-            return self._share_in_chunks(step.shared, message, forward)
+            grouped = message.reshape(1 << copies, -1, columns)
+            result = self._share_in_chunks(step.shared, grouped, forward)
+            return result.view(*message.shape[:-2], -1, columns)
         self.tick(((2 << others) + 16 * copies + 120) * (columns << parents) + 1e6)
         return self.arithmetic.matmul(step.shared, message)
 
@@ -195,8 +202,13 @@ class Propagation:
         places = sections.blocks[sections.block_starts[slots][:, None, None] + cells]
 
         shared = self.take(places[:, copies:])
-        if 1 << (parents + others) <= self.block:
-            table = self._table(shared).view(count, 1 << others, 1 << copies, -1)
+        small = 1 << (parents + others) <= self.block
+        if small:
+            shared = self._table(shared)
+        if not copies:
+            return map(_Step, (shared.mT if small and not forward else shared).unbind())
+        if small:
+            table = shared.view(count, 1 << others, 1 << copies, -1)
             shared = (table.transpose(1, 2) if forward else table.permute(0, 2, 3, 1)).contiguous()
 
         maps = []
@@ -210,8 +222,7 @@ class Propagation:
         else:
             moved = sections.parent_place[sections.units[members]]
         reorder = torch.from_numpy(_subset_sums(1 << (parents - 1 - moved))).to(self.device)
-        for index, matrices, *own in zip(reorder.unbind(), shared.unbind(), *maps, strict=True):
-            yield _Step(index, matrices, tuple(own))
+        return map(_Step, shared.unbind(), reorder.unbind(), zip(*maps, strict=True))
 
     def _table(self, weights: Tensor) -> Tensor:
         """p(units' state | parents' state) from weights [..., units, parents + 1]."""

@@ -5,7 +5,8 @@ one section in one layer form a *slot*, so a section is a chain of slots. A unit
 parent is a *copy* (at most one per parent), whatever its weights: it acts on one axis alone.
 
 A slot's states are numbered in two orders of its units. In *child order* its copies come first. In
-*parent order* the units that the next slot copies come first, in the order of their copies.
+*parent order* the units that the next slot copies come first, in the order of their copies;
+without such copies the two orders are the same.
 """
 
 from collections.abc import Sequence
@@ -20,6 +21,9 @@ from sbn_pgm.model import Wiring
 from sbn_pgm.model.arrays import Ints
 
 __all__ = ["Sections", "ancestors"]
+
+_SMALL_STEP = 12
+"""Between two slots with so few units together, one plain table is quicker than using copies."""
 
 
 def ancestors(wiring: Wiring, units: Ints) -> NDArray[np.bool_]:
@@ -53,20 +57,25 @@ class Sections:
         graph = _graph(children, parents, wiring.units)
         labels = csgraph.connected_components(graph, directed=False)[1].astype(np.int64)
 
+        units = inputs + np.flatnonzero(self.needed[inputs:stop])
+        keys = labels[units] * len(wiring.widths) + wiring.layer_of(units)
+        _, numbers, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        company = np.zeros(wiring.units, dtype=np.int64)
+        company[units] = counts[numbers]
+
         alone = np.diff(graph.indptr)[children] == 1
+        alone &= company[children] + company[parents] > _SMALL_STEP
         copy_of = np.full(wiring.units, wiring.units)
         np.minimum.at(copy_of, parents[alone], children[alone])
         is_copy = np.zeros(wiring.units + 1, dtype=bool)
         is_copy[copy_of] = True
-
-        units = inputs + np.flatnonzero(self.needed[inputs:stop])
-        keys = labels[units] * len(wiring.widths) + wiring.layer_of(units)
-        by_child, by_parent = (np.lexsort((k, keys)) for k in (~is_copy[units], copy_of[units]))
+        by_child = np.lexsort((~is_copy[units], numbers))
+        by_parent = np.lexsort((~is_copy[units], copy_of[units], numbers))
         self.units: Ints = units[by_child]
         """The needed hidden units, slot by slot, in child order."""
-        self.slot_starts: Ints = _run_starts(keys[by_child])
-        self.widths: Ints = np.diff(self.slot_starts)
-        slots = np.repeat(np.arange(len(self.widths)), self.widths)
+        self.slot_starts: Ints = _offsets(counts)
+        self.widths: Ints = counts
+        slots = numbers[by_child]
         self.copies: Ints = np.bincount(slots[is_copy[self.units]], minlength=len(self.widths))
         self.starts: Ints = _run_starts(labels[self.units[self.slot_starts[:-1]]])
         """Section i has the slots from `starts[i]` up to `starts[i + 1]`."""

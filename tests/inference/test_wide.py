@@ -81,8 +81,8 @@ def test_parallel_sections_match_counting_the_ones_of_each_block(eps):
 
 def test_an_output_whose_sums_never_merge_goes_through_its_spectrum():
     rng = np.random.default_rng(0)
-    # Multiples of two incommensurate numbers: irregular to the engine, few sums for the reference.
-    weights = [rng.choice([-2.0, 2.0], 20), rng.integers(-2, 3, 20) + rng.choice([0, 0.3], 20)]
+    # Irregular to the engine, yet few enough sums for the reference.
+    weights = [rng.choice([-2.0, 2.0], 20), rng.choice([-1, 0.3, 0.7, 1], 20)]
     net = sbn.Network([(rng.normal(size=(20, 2)), rng.normal(size=20)), (weights, [0.5, -0.2])])
     limits = {"max_memory": 2**20}
     assert sbn.plan(net, **limits).route.spectral == 1
