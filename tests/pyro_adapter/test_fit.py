@@ -10,6 +10,7 @@ from pyro.optim import SGD, PyroOptim
 
 import sbn_pgm as sbn
 from sbn_adapters import DivergenceError, fit
+from sbn_adapters.pyro import descent
 from tests.reference import enumerate_probs, random_kernel, random_network
 
 MINERS = sbn.datasets.coal_miners()
@@ -52,6 +53,17 @@ def test_a_small_table_of_single_rows_is_matched_and_not_regularised():
     frame = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "xor": [0, 1, 1, 0]})
     result = fit(frame, ["a", "b"], ["xor"], hidden=[4], max_steps=400, seed=0)
     assert sbn.log_prob(result.network, frame).min() > -0.01
+
+
+def test_a_stuck_fit_tries_again_and_keeps_its_best(monkeypatch):
+    xor = sbn.Kernel(np.eye(2)[[0, 1, 1, 0]] * 0.6 + 0.2)
+    monkeypatch.setattr(descent, "_HALF_LIFE", 5)
+    monkeypatch.setattr(descent, "_STALLS", 1)
+    again = fit(xor, hidden=[1], seed=0)
+    monkeypatch.setattr(descent, "_RETRIES", 0)
+    once = fit(xor, hidden=[1], seed=0)
+    assert len(again.losses) >= len(once.losses) + 200
+    assert again.loss <= once.loss
 
 
 @pytest.mark.parametrize("method", ["deep", "shallow"])

@@ -144,6 +144,17 @@ def test_modules_never_share_parameters():
         assert ELBO.loss(model, no_guide, *rows) == untrained
 
 
+def test_two_networks_in_one_model():
+    nets = {"a/": random_network([1, 2, 2, 1]), "b/": random_network([1, 3, 1])}
+
+    def model():
+        for prefix, net in nets.items():
+            to_pyro(net)([[0], [1]], [[1], [1]], prefix=prefix)
+
+    expected = -sum(enumerate_log_probs(net)[:, 1].sum() for net in nets.values())
+    assert ELBO.loss(model, no_guide) == pytest.approx(expected, rel=1e-12)
+
+
 @settings(max_examples=10)
 @given(networks())
 def test_pgmpy_to_pyro_and_back(net):

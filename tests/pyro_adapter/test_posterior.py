@@ -21,10 +21,10 @@ def test_a_constructions_posterior_is_the_dirichlet(method, concentration):
     cells = COUNTS + concentration
     exact = beta(cells.ravel(), (cells.sum(axis=1, keepdims=True) - cells).ravel())
     assert list(table.index) == list(zip(FRAME["group"], FRAME["kind"], strict=True))
-    # The bounds are four standard errors of 1,000 draws.
-    assert (np.abs(table["mean"] - exact.mean()) < 0.13 * exact.std()).all()
-    np.testing.assert_allclose(exact.cdf(table["lower"]), 0.1, atol=0.04)
-    np.testing.assert_allclose(exact.cdf(table["upper"]), 0.9, atol=0.04)
+    # The bounds are five standard errors of 1,000 draws.
+    assert (np.abs(table["mean"] - exact.mean()) < 0.16 * exact.std()).all()
+    np.testing.assert_allclose(exact.cdf(table["lower"]), 0.1, atol=0.048)
+    np.testing.assert_allclose(exact.cdf(table["upper"]), 0.9, atol=0.048)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,12 @@
 """Networks as Pyro models and distributions, and training with SVI."""
 
+import warnings
+
+with warnings.catch_warnings():
+    # Pyro imports this, and in a notebook without ipywidgets it warns, though its text bar works.
+    warnings.simplefilter("ignore")
+    import tqdm.auto  # noqa: F401
+
 from sbn_adapters.pyro.descent import DivergenceError
 from sbn_adapters.pyro.distribution import NetworkDistribution
 from sbn_adapters.pyro.model import NetworkModule, from_pyro, to_pyro

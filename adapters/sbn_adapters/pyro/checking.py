@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -73,7 +74,7 @@ def _enumerate(module: NetworkModule, x: Tensor) -> Tensor:
     trace.compute_log_prob()
     trace.pack_tensors()
     outputs = [str(variable.name) for variable in net.outputs if variable.size > 1]
-    sites = [trace.nodes[name] for name in (*net.hidden_names, *outputs)]
+    sites: list[Any] = [trace.nodes[name] for name in (*net.hidden_names, *outputs)]
     symbols = [site["infer"]["_dim_to_symbol"][site["infer"]["_enumerate_dim"]] for site in sites]
     hidden = {symbol: place for place, symbol in enumerate(symbols[: -len(outputs)])}
 

@@ -10,9 +10,16 @@ from sbn_pgm.errors import DataWarning, listing
 from sbn_pgm.files.tables import Observations, read_observations
 from sbn_pgm.model import JointPrior, Kernel
 from sbn_pgm.model.arrays import distinct_rows
-from sbn_pgm.model.coding import MISSING, all_positions
+from sbn_pgm.model.coding import MISSING, all_positions, combinations
 
-__all__ = ["entropy", "hold_out", "input_frequencies", "kernel_rows", "table_rows"]
+__all__ = [
+    "degrees_of_freedom",
+    "entropy",
+    "hold_out",
+    "input_frequencies",
+    "kernel_rows",
+    "table_rows",
+]
 
 
 def table_rows(source: Any, inputs: Any, outputs: Any, **reading: Any) -> Observations:
@@ -68,6 +75,11 @@ def input_frequencies(rows: Observations) -> JointPrior:
     first, numbers = distinct_rows(rows.x)
     totals = np.bincount(numbers, rows.counts)
     return JointPrior(rows.inputs, rows.x[first], totals / totals.sum())
+
+
+def degrees_of_freedom(rows: Observations) -> int:
+    """The number of free probabilities in p(y|x), for the inputs that occur."""
+    return len(distinct_rows(rows.x)[0]) * (combinations(rows.outputs) - 1)
 
 
 def entropy(rows: Observations) -> float:

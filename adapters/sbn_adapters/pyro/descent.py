@@ -20,6 +20,9 @@ _STALLS = 4
 """Each stall halves the default learning rate, and this many end the run."""
 _HALF_LIFE = 100
 """Steps in which the fading penalty halves."""
+_RETRIES = 2
+_MATCHED = 2e-4
+"""A matchable table that is further away than this, in nats a row, gets another try."""
 _BAD_STEPS = 20
 """This many losses in a row far above the first are a divergence."""
 
@@ -33,7 +36,8 @@ class Objective:
     """The loss of `estimator` plus ½ `penalty` Σ (w − centre)², in nats a row.
 
     `fading` is a further penalty that dies away. It keeps units from saturating early, where
-    they would get stuck, and does not move the optimum. No loss can be below `floor`.
+    they would get stuck, and does not move the optimum. No loss can be below `floor`;
+    `matchable` says that the network has enough parameters to reach it.
     """
 
     space: Space
@@ -42,6 +46,7 @@ class Objective:
     penalty: float
     fading: float
     floor: float
+    matchable: bool
 
 
 class Descent:
@@ -65,7 +70,9 @@ class Descent:
         self._half_life = min(_HALF_LIFE, self._max_steps / 20) if objective.fading else 0
         self._rate = None if optimizer else objective.estimator.rate * space.unit
         self._optimizer = optimizer or adam(objective.estimator.rate * space.unit, memory=0.99)
-        self._best_score, self._stalls = math.inf, 0
+        self._best_score = math.inf
+        # The state of the current try.
+        self._retries, self._began, self._stalls, self._lowest = 0, 0, 0, math.inf
 
     def run(self, progress: bool | None) -> str:
         """Train, and return why it stopped."""
@@ -80,7 +87,7 @@ class Descent:
         objective, estimator = self._objective, self._objective.estimator
         svi = SVI(self._model, lambda: None, self._optimizer, Trace_ELBO())
         self._score()
-        earlier = self._best_score
+        earlier = self._lowest
         with progress_bar(self._max_steps, f"Training ({estimator.name})", progress) as bar:
             for step in range(1, self._max_steps + 1):
                 self._step(svi)
@@ -93,13 +100,27 @@ class Descent:
                     continue
                 # Progress is judged against what is left to gain, so a table that the network
                 # can match is matched closely, and a hopeless last digit is not chased.
-                left = self._best_score - objective.floor
-                stalled = earlier - self._best_score < 1e-3 * left + 1e-7
-                self._stalls += stalled and step > 6 * self._half_life
-                earlier = self._best_score
-                if self._stalls == _STALLS or left < 1e-9:
+                left = self._lowest - objective.floor
+                stalled = earlier - self._lowest < 1e-3 * left + 1e-7
+                self._stalls += stalled and step - self._began > 6 * self._half_life
+                earlier = self._lowest
+                if left < 1e-9 or (self._stalls == _STALLS and not self._retry()):
                     return "converged" if objective.held_out is None else "held-out loss"
         return "step limit"
+
+    def _retry(self) -> bool:
+        """Leave a local optimum, if this looks like one: bring back the rate and the fading."""
+        objective, step = self._objective, len(self.losses)
+        stuck = objective.matchable and self._best_score - objective.floor > _MATCHED
+        if not stuck or self._retries == _RETRIES or step + 20 * _HALF_LIFE > self._max_steps:
+            return False
+        self._retries, self._began, self._stalls, self._lowest = (
+            self._retries + 1,
+            step,
+            0,
+            math.inf,
+        )
+        return True
 
     def _model(self) -> None:
         objective = self._objective
@@ -107,7 +128,8 @@ class Descent:
         log_prob = objective.estimator(self._affine(values))
         penalty = objective.penalty
         if self._half_life:
-            penalty += objective.fading * 0.5 ** (len(self.losses) / self._half_life)
+            age = (len(self.losses) - self._began) / self._half_life
+            penalty += objective.fading * 4**self._retries * 0.5**age
         self.losses.append(-log_prob.item())
         self._check_loss()
         pyro.factor("rows", log_prob - penalty * self._distance(values) if penalty else log_prob)
@@ -135,6 +157,7 @@ class Descent:
             score += objective.penalty * self._distance(self._values).item()
         else:
             score = self.held_out_losses[step] = objective.held_out.score(parameters)
+        self._lowest = min(self._lowest, score)
         if score < self._best_score:
             self.best, self.best_step = self._values.detach().cpu().numpy().copy(), step
             self._best_score = score

@@ -41,7 +41,7 @@ class Exact:
         self._likelihood = space.likelihood(rows.x, rows.y, device)
         self._shares = torch.tensor(rows.counts / rows.counts.sum(), device=device)
         self.cost = self._likelihood.plan.cost
-        self.max_steps = int(np.clip(1e12 / max(self.cost, 1), 200, 5000))
+        self.max_steps = int(np.clip(1e12 / max(self.cost, 1), 200, 8000))
 
     def __call__(self, parameters: Tensor) -> Tensor:
         return self._likelihood(parameters) @ self._shares
@@ -115,13 +115,13 @@ class Sampled:
             noise = self._noise(tuple(len(bias) for _, bias in layers[:-1]))
             hidden, log_weights = self._propose(layers, rows, noise)
             kept = _systematic(log_weights.softmax(-1).cumsum(-1), self._kept)
-        units, log_joint = self._x[rows, None], 0
+        units, log_joint = self._x[rows, None], self._x.new_zeros(kept.shape)
         for (weight, bias), particles in zip(layers, hidden, strict=False):
             logits = linear(units, weight, bias)
             units = particles[torch.arange(len(rows), device=rows.device)[:, None], kept]
             log_joint += logsigmoid((2 * units - 1) * logits).sum(-1)
         log_joint += self._log_outputs(linear(units, *layers[-1]), rows)
-        surrogate = torch.mean(log_joint, dim=-1)
+        surrogate = log_joint.mean(-1)
         return (self._bound(log_weights) + (surrogate - surrogate.detach())).double() @ shares
 
     @torch.no_grad()

@@ -73,13 +73,14 @@ class NetworkModule(PyroModule):
         self._parents = [tuple(own.tolist()) for own in np.split(wiring.parents, ends)]
 
     def forward(
-        self, x: Any = None, y: Any = None, *, rows: int | None = None
+        self, x: Any = None, y: Any = None, *, rows: int | None = None, prefix: str = ""
     ) -> dict[str, Tensor]:
         """Run the model, and return the value of every site.
 
         `x` and `y` are positions, rows × variables, or DataFrames of states; the rows form a plate
         at dim −1. With `x` the model is p(hidden, y | x); without, inputs follow the network's
         prior. `y` is observed, but for entries of −1. `rows` sizes the plate if neither is given.
+        `prefix` goes before the name of every site, so that two networks can share one model.
         """
         net = self.source
         weights, biases = self.weights, self.biases
@@ -95,8 +96,8 @@ class NetworkModule(PyroModule):
 
         own_weights = weights.split([len(parents) for parents in self._parents], dim=-1)
         terms = zip(self._parents, own_weights, biases.unbind(-1), strict=True)
-        sites: dict[str, Tensor] = {}
-        with pyro.plate(self._plate, shape[0], dim=-1) if shape else nullcontext():
+        sites = _Sites(prefix)
+        with pyro.plate(prefix + self._plate, shape[0], dim=-1) if shape else nullcontext():
             units = self._inputs(x, sites, biases)
             # markov recycles the tensor dimensions of enumeration, so depth is not limited by them.
             for layer in pyro.markov(range(1, len(net.widths))):
@@ -106,10 +107,9 @@ class NetworkModule(PyroModule):
                     self._outputs(y, sites, logits)
                     continue
                 for number, logit in enumerate(logits, start=1):
-                    name = hidden_name(layer, number)
-                    sites[name] = _sample(name, Bernoulli(logits=logit))
-                    units.append(sites[name].to(biases.dtype))
-        return sites
+                    unit = sites.sample(hidden_name(layer, number), Bernoulli(logits=logit))
+                    units.append(unit.to(biases.dtype))
+        return sites.values
 
     @pyro_method
     def distribution(self, x: Any) -> NetworkDistribution:
@@ -122,7 +122,7 @@ class NetworkModule(PyroModule):
         x = as_positions(frame, net.inputs, "x")
         return x, as_positions(frame, net.outputs, "y", missing=True)
 
-    def _inputs(self, x: Tensor | None, sites: dict[str, Tensor], like: Tensor) -> list[Tensor]:
+    def _inputs(self, x: Tensor | None, sites: "_Sites", like: Tensor) -> list[Tensor]:
         """Sample or observe the inputs, and return the values of their units."""
         prior, units = self.source.compact_prior, []
         agree = like.new_ones(1)
@@ -131,34 +131,34 @@ class NetworkModule(PyroModule):
             if x is not None:
                 # Given inputs are sites too, so that graphs show them, but have log probability 0.
                 certain = one_hot(x[..., column], variable.size).to(like.dtype)
-                value = _sample(name, _categorical(certain), x[..., column])
+                value = sites.sample(name, _categorical(certain), x[..., column])
             elif isinstance(prior, IndependentPrior):
-                value = _sample(name, _categorical(like.new_tensor(prior.marginals[column])))
+                value = sites.sample(name, _categorical(like.new_tensor(prior.marginals[column])))
             else:
                 # The chain rule, over the prior's combinations that agree with the inputs so far.
                 states = torch.tensor(prior.positions[:, column], device=like.device)
                 mass = agree * like.new_tensor(prior.probs)
                 probs = mass.new_zeros(*mass.shape[:-1], variable.size).index_add(-1, states, mass)
-                value = _sample(name, _categorical(probs))
+                value = sites.sample(name, _categorical(probs))
                 agree = agree * (states == value[..., None])
-            sites[name] = value
             shifts = reversed(range(variable.bits))
             units += [(value.long() >> shift & 1).to(like.dtype) for shift in shifts]
         return units
 
-    def _outputs(self, y: Tensor | None, sites: dict[str, Tensor], logits: list[Tensor]) -> None:
+    def _outputs(self, y: Tensor | None, sites: "_Sites", logits: list[Tensor]) -> None:
         start = 0
         for column, variable in enumerate(self.source.outputs):
             name = str(variable.name)
             states = _output(variable, logits[start : start + variable.bits], logits[0])
             start += variable.bits
             if y is None:
-                sites[name] = _sample(name, states)
+                sites.sample(name, states)
             else:
                 # An output has no children, so masking it is the same as summing it out.
-                with pyro.poutine.mask(mask=y[..., column] != MISSING):
-                    _sample(name, states, y[..., column].clamp(min=0))
-                sites[name] = y[..., column]
+                seen: Any = y[..., column] != MISSING
+                with pyro.poutine.mask(mask=seen):
+                    sites.sample(name, states, y[..., column].clamp(min=0))
+                sites.values[name] = y[..., column]
 
     def _pyro_get_fullname(self, name: str) -> str:
         # The parameter store is global, and would hand one module the values of another with the
@@ -182,12 +182,22 @@ class Bernoulli(dist.Bernoulli):
         return logsigmoid((2 * value - 1) * self.logits)
 
 
+class _Sites:
+    """The sample statements of one run, and their values under the names without the prefix."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.values: dict[str, Tensor] = {}
+
+    def sample(self, name: str, states: Any, observed: Tensor | None = None) -> Tensor:
+        self.values[name] = pyro.sample(
+            self.prefix + name, states, obs=observed, infer={"enumerate": "parallel"}
+        )
+        return self.values[name]
+
+
 def _new_scope() -> str:
     return f"sbn_{uuid.uuid4().hex[:12]}"
-
-
-def _sample(name: str, states: Any, observed: Tensor | None = None) -> Tensor:
-    return pyro.sample(name, states, obs=observed, infer={"enumerate": "parallel"})
 
 
 def _logit(

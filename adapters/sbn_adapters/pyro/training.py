@@ -84,7 +84,7 @@ def fit(
         estimator: "exact"; "sampled", with `particles` draws of the hidden units for each of
             `batch_size` rows; or "auto", which is exact where a step is affordable.
         optimizer: Any of `pyro.optim`. By default Adam, slowed whenever progress stalls.
-        max_steps: By default from 200 to 7,000, according to the cost of a step.
+        max_steps: By default from 200 to 8,000, according to the cost of a step.
         posterior: True, or one of Pyro's autoguide classes, to fit a posterior as well.
         concentration: The Dirichlet prior of a construction's posterior, by default 1 a cell.
         progress: Whether to show a bar; by default on a terminal and in a notebook.
@@ -122,6 +122,9 @@ def fit(
             penalty=weight_scale**-2 / count,
             fading=_FADING if start is None else 0,
             floor=reader.entropy(held or rows),
+            matchable=training.name == "exact"
+            and (start, held, weight_scale) == (None, None, math.inf)
+            and len(space.start) >= reader.degrees_of_freedom(rows),
         )
         descent = Descent(objective, optimizer, max_steps, device)
         stopped, fitted = descent.run(progress), None
@@ -239,11 +242,12 @@ def _estimators(
             exact = Exact(space, rows, device)
             # A construction's hidden units are all but certain, so particles would miss rare rows.
             if name == "exact" or space.sharing or exact.cost <= _MAX_STEP_COST:
-                return exact, held and Exact(space, held, device)
+                return exact, Exact(space, held, device) if held else None
         except TooLargeError:
             if name == "exact":
                 raise
-    return Sampled(space, rows, device, *sizes), held and Sampled(space, held, device, *sizes)
+    sampled = Sampled(space, rows, device, *sizes)
+    return sampled, Sampled(space, held, device, *sizes) if held else None
 
 
 def _check_options(estimator: str, optimizer: object, scale: object, posterior: object) -> None:
