@@ -21,8 +21,9 @@ def sample(
 ) -> pd.DataFrame:
     """`n` independent draws of the inputs and outputs, with the hidden units if `hidden`.
 
-    Inputs come from the prior, conditioned on `given`. Giving only inputs works at any width.
-    Giving outputs or hidden units draws from the exact posterior, within the limits of `query`.
+    Inputs that are not in `given` come from the prior, conditioned on it. Giving only inputs
+    works at any width. Giving outputs or hidden units draws from the exact posterior, within the
+    limits of `query`.
     """
     question, n = Question(net, (), given), check_count(n, "samples", 0)
     variables, units = net.inputs + net.outputs, sum(net.widths[1:-1]) if hidden else 0
@@ -31,6 +32,9 @@ def sample(
             f"Expected at most {most:,} samples, which take 4 GiB, got {n:,}. "
             "Draw them in several calls, with one numpy Generator as the seed."
         )
+    if len(question.inputs) == len(net.inputs):
+        # p(y|x) needs no prior, and a fitted one rules out every x that training did not see.
+        net = net.with_prior(None)
     if question.hidden or question.outputs:
         if hidden:
             raise ValueError("Expected only inputs in given with hidden=True; use query instead.")
@@ -61,7 +65,6 @@ def _from_posterior(
     free = [place for place in range(len(variables)) if place not in known]
     positions = np.empty((n, len(variables)), dtype=np.int64)
     positions[:, list(known)] = list(known.values())
-    net.compact_prior.support_size([], question.inputs)  # Refuses what the prior rules out.
     if free:
         posterior = query(net, [variables[place].name for place in free], given).to_numpy()
         cells = rng.choice(len(posterior), n, p=posterior)

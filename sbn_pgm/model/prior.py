@@ -12,7 +12,10 @@ from sbn_pgm.model.variable import Variable
 
 __all__ = ["IndependentPrior", "JointPrior", "Prior", "as_prior"]
 
-_IMPOSSIBLE = "The evidence is impossible: the prior gives {} probability 0."
+_IMPOSSIBLE = (
+    "The evidence is impossible: the prior gives {} probability 0. "
+    "net.with_prior(None) is the same network with a uniform prior."
+)
 
 
 class IndependentPrior(Frozen):

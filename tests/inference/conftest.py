@@ -8,7 +8,7 @@ from sbn_pgm.inference import planning, sections
 
 @pytest.fixture(params=["planned", "forced"])
 def route(request, monkeypatch):
-    """Small networks also take the routes of large ones: copies, running sums, batches and chunks."""
+    """Small networks also take large ones' routes: copies, running sums, batches and chunks."""
     if request.param == "forced":
         plan = planning._Chains.plan
 

@@ -45,6 +45,12 @@ def test_samples_follow_the_posterior(evidence):
     assert all((frame[name] == evidence[name]).all() for name in evidence if name in frame)
 
 
+def test_an_input_that_the_prior_rules_out_can_be_given_in_full():
+    net = random_network([1, 3, 2], prior=[1, 0])
+    frame = sbn.sample(net, 30_000, {"x1": 1}, seed=0)
+    assert_drawn_from(tally(frame, net.outputs), enumerate_probs(net)[1])
+
+
 def test_hidden_units_come_on_request():
     net = sbn.construct(random_kernel(1, 2), "deep", j=0, eps=0.05)
     frame = sbn.sample(net, 30_000, seed=2, hidden=True)
@@ -72,7 +78,7 @@ def test_states_keep_their_types():
 
 
 def test_bad_requests_are_refused():
-    net = random_network([1, 2, 1], prior=[1, 0])
+    net = random_network([2, 2, 1], prior=[0.5, 0.5, 0, 0])
     for count in -1, 2.5, "3":
         with pytest.raises(ValueError, match="whole number of samples"):
             sbn.sample(net, count)
