@@ -19,7 +19,7 @@ def test_enumeration_matches_the_reference(net):
 def test_enumeration_in_several_passes(monkeypatch):
     monkeypatch.setattr(checking, "_MAX_ENTRIES", 400)
     net = random_network([3, 3, 3, 2])
-    assert 1 < checking._rows_per_pass(net) < 8
+    assert 1 < checking._rows_per_pass(net, 30) < 8
     np.testing.assert_allclose(pyro_table(to_pyro(net)), enumerate_probs(net), atol=1e-12)
 
 
@@ -33,7 +33,7 @@ def test_enumeration_reads_the_modules_parameters():
 
 @pytest.mark.parametrize(
     ("widths", "reason"),
-    [([2, 40, 40, 2], "axis"), ([2, 14, 14, 2], "entries"), ([12, 10, 10, 2], "operations")],
+    [([2, 40, 40, 2], "axis"), ([2, 14, 14, 2], "entries"), ([12, 10, 10, 2], "would take about")],
 )
 def test_wide_networks_are_refused_with_the_reason(widths, reason):
     with pytest.raises(sbn.TooLargeError, match=reason):

@@ -138,7 +138,8 @@ def _pyro(check: _Check) -> Row:
     net, start = check.net, perf_counter()
     module = to_pyro(net)
     try:
-        return check.exact("Pyro", pyro_table(module)[flat_index(net.inputs, check.x)], start)
+        table = pyro_table(module, check.seconds)
+        return check.exact("Pyro", table[flat_index(net.inputs, check.x)], start)
     except TooLargeError as error:
         reason = str(error)
     # Seconds for one sample: its units, its connections, and Pyro's overhead for each batch.

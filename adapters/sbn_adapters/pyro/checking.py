@@ -25,8 +25,7 @@ _MAX_DIMS = 64
 """The most axes of a torch tensor."""
 _MAX_ENTRIES = 2**24
 """The most entries that one pass holds at once, in its sites and in its largest product."""
-_MAX_WORK = 2**31
-"""The most entries computed in all passes: about half a minute."""
+_ENTRIES_A_SECOND = 4e7
 _SITE_WORK = 2**16
 """Pyro's overhead for one site, in entries that take as long."""
 
@@ -34,13 +33,13 @@ _Factor = tuple[str, Tensor]
 """A symbol for each axis, and log probabilities."""
 
 
-def pyro_table(module: NetworkModule) -> Floats:
+def pyro_table(module: NetworkModule, seconds: float = 30) -> Floats:
     """p(y|x), inputs × outputs, from Pyro's parallel enumeration of the module's sample sites.
 
-    Raises `TooLargeError` before allocating if the network is too wide or would take too long.
+    Raises `TooLargeError` before allocating if the network is too wide or would pass `seconds`.
     """
     net = module.source
-    chunk = _rows_per_pass(net)
+    chunk = _rows_per_pass(net, seconds)
     x = torch.from_numpy(all_positions(net.inputs))
     with isolated(0), torch.no_grad():
         return torch.cat([_enumerate(module, rows) for rows in x.split(chunk)]).exp().cpu().numpy()
@@ -104,7 +103,7 @@ def _product(factors: Iterable[_Factor]) -> _Factor:
     return dims, table
 
 
-def _rows_per_pass(net: Network) -> int:
+def _rows_per_pass(net: Network, seconds: float) -> int:
     """How many inputs to enumerate at once, from a dry run of the elimination on sets of units."""
     rows, columns = combinations(net.inputs), combinations(net.outputs)
     check_table_size(rows * columns, "The table of p(y|x)", "Use fewer variables.")
@@ -147,9 +146,8 @@ def _rows_per_pass(net: Network) -> int:
         )
     chunk = _MAX_ENTRIES // (stored + largest)
     work = rows * (work + columns) + math.ceil(rows / chunk) * len(scopes) * _SITE_WORK
-    if work > _MAX_WORK:
+    if (needed := work / _ENTRIES_A_SECOND) > seconds:
         raise TooLargeError(
-            f"Pyro's enumeration would take about 2^{math.log2(work):.1f} operations; "
-            f"the limit is 2^{math.log2(_MAX_WORK):.0f}."
+            f"Pyro's enumeration would take about {needed:.2g} s; the limit is {seconds:g} s."
         )
     return chunk
