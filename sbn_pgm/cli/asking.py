@@ -1,5 +1,6 @@
 """`show`, `query` and `check`: questions to a saved network."""
 
+import math
 import re
 from dataclasses import asdict
 from typing import Annotated
@@ -80,6 +81,8 @@ def query(
             raise TooLargeError(advice) from None
     states = screen.state_rows(Question(net, names, known).variables)
     if json:
+        # JSON has no infinity, so an infinite standard error is null.
+        answer = answer.astype(object).where(answer < math.inf, None)
         rows = [
             {"states": own, **values}
             for own, values in zip(states, answer.to_dict("records"), strict=True)

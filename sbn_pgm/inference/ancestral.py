@@ -1,10 +1,10 @@
 """Drawing the units layer by layer, many cases at a time. Arrays are units × cases."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_expit
+from scipy.special import expit
 
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats
@@ -31,25 +31,14 @@ class Ancestral:
         self.rng = np.random.default_rng(seed)
         self.chunk = max(16, 2**16 // max(net.widths))
         """The number of cases that keeps a layer in the cache."""
-        self._starts = net.wiring.starts.tolist()
         self._layers = [(_fastest(layer.weight), layer.bias[:, None]) for layer in net.layers]
 
-    def hidden(
-        self, x: Floats, clamps: Mapping[int, int]
-    ) -> Iterator[tuple[Floats, Floats | float]]:
-        """Each hidden layer in turn for the input bits `x`, with the log probability of its clamps.
-
-        A clamped unit is set to its value instead of being drawn.
-        """
+    def hidden(self, x: Floats) -> Iterator[Floats]:
+        """Each hidden layer in turn, for the input bits `x`."""
         values = x
         for number in range(1, len(self._layers)):
-            logits = self.logits(number, values)
-            values, log_weight = self.draw(logits), 0.0
-            for unit, value in clamps.items():
-                if 0 <= (place := unit - self._starts[number]) < len(values):
-                    log_weight += log_expit((2 * value - 1) * logits[place])
-                    values[place] = value
-            yield values, log_weight
+            values = self.draw(self.logits(number, values))
+            yield values
 
     def logits(self, number: int, parents: Floats) -> Floats:
         """The logits of layer `number`, counted from 1; −1 is the output layer."""

@@ -16,7 +16,7 @@ from sbn_pgm.inference.propagation import Propagation
 from sbn_pgm.inference.sums import RunningSums
 from sbn_pgm.model.arrays import Floats, Ints
 
-__all__ = ["Device", "as_tensor", "run"]
+__all__ = ["Device", "as_tensor", "checked_device", "run"]
 
 Device = torch.device | str | None
 
@@ -25,9 +25,18 @@ _LOG_SPECTRAL = -13.0  # Above this, an absolute error of 1e-15 is a relative on
 _LOG_LINEAR = -650.0  # Above this, what underflow loses is far below the accuracy.
 
 
+def checked_device(name: Device) -> torch.device:
+    """The device of that name, by default the CPU, if it exists and has float64."""
+    try:
+        return torch.zeros(1, dtype=torch.float64, device=name or "cpu").device
+    except (RuntimeError, AssertionError, TypeError) as error:
+        reason = str(error).splitlines()[0]
+        raise ValueError(f"Expected a device with float64, got {name!r}: {reason}") from None
+
+
 def as_tensor(parameters: Floats, device: Device) -> Tensor:
     """A float64 copy of `parameters` on `device`, by default the CPU."""
-    return torch.tensor(parameters, dtype=torch.float64, device=device or "cpu")
+    return torch.tensor(parameters, dtype=torch.float64, device=checked_device(device))
 
 
 def run(
@@ -38,11 +47,13 @@ def run(
     *,
     clamps: Mapping[int, int] | None = None,
     cells: tuple[Ints, Ints] | None = None,
+    log_prior: Floats | None = None,
     tick: Callable[[float], object] = float,
 ) -> Tensor:
     """log p(column, clamps | x), inputs × columns, for the inputs whose bits are the rows of `x`.
 
-    The error is small against each of `cells` (rows, columns) or, without them, each row's total.
+    The error is small against each of `cells` (rows, columns), or the total of all rows under
+    `log_prior`, or without either against each row's total.
     A first pass is quick and good for absolute error only; rows that it cannot vouch for run
     again, in logs and with less merging and dropping, until it can.
     """
@@ -56,7 +67,7 @@ def run(
         part, evidence = _Pass(plan, propagation, columns).run(x[rows])
         places = torch.from_numpy(rows).to(part.device)
         table = part if table is None else table.index_copy(0, places, part)
-        least = _least(table.detach(), cells)[rows]
+        least = _least(table.detach(), cells, log_prior)[rows]
         underflow = (least < _LOG_LINEAR) & (not isinstance(arithmetic, Log))
         allowed = least - evidence.detach().cpu().numpy() + _LOG_ACCURACY
         if plan.route.spectral is not None:
@@ -78,10 +89,14 @@ def run(
             arithmetic = Log()
 
 
-def _least(table: Tensor, cells: tuple[Ints, Ints] | None) -> Floats:
+def _least(table: Tensor, cells: tuple[Ints, Ints] | None, log_prior: Floats | None) -> Floats:
     """For each row, the least of the logs that its error is judged against."""
     if cells is None:
-        return table.logsumexp(dim=1).cpu().numpy()
+        totals = table.logsumexp(dim=1).cpu().numpy()
+        if log_prior is None:
+            return totals
+        mean = np.logaddexp.reduce(totals + log_prior) - np.log(len(totals))
+        return np.maximum(totals, mean - log_prior)
     least = np.zeros(len(table))
     np.minimum.at(least, cells[0], table.cpu().numpy()[cells])
     return least
@@ -131,8 +146,9 @@ class _Pass:
                 mass = carry(entry)
             if section not in self.feeding or (route.merged and self.propagation.observes(section)):
                 # Merging is then judged against the evidence, however rare that is.
-                total = arithmetic.to_log(arithmetic.sum(mass, 0))
-                evidence, mass = evidence + total, arithmetic.mul(mass, arithmetic.from_log(-total))
+                logs = arithmetic.to_log(mass)
+                total = logs.logsumexp(0)
+                evidence, mass = evidence + total, arithmetic.from_log(logs - total)
             masses += [mass] if section in self.feeding else []
         return arithmetic.to_log(self._outputs(bits, masses).T) + evidence[:, None], evidence
 

@@ -1,28 +1,22 @@
 """Monte Carlo estimates with standard errors, for networks too wide for exact inference.
 
-The hidden units are drawn forward, and evidence weights each draw by its probability. Evidence
-that few draws explain leaves few *effective samples*; the standard error is then itself unsure.
+Evidence that few draws explain leaves few *effective samples*; the standard error is then itself
+unsure. If no draw explains it, one more could outweigh them all: the standard error is infinite.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_expit, logsumexp
+from numpy.typing import ArrayLike
+from scipy.special import logsumexp
 
-from sbn_pgm.inference.ancestral import Ancestral, Seed, check_count
+from sbn_pgm.inference.ancestral import Seed, check_count
 from sbn_pgm.inference.questions import Given, Question, observed_rows
+from sbn_pgm.inference.weighting import Weighting
 from sbn_pgm.model import Name, Network, Variable
-from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
-from sbn_pgm.model.coding import (
-    MISSING,
-    bit_table,
-    combinations,
-    flat_index,
-    from_bits,
-    state_index,
-    to_bits,
-)
+from sbn_pgm.model.arrays import Floats, distinct_rows
+from sbn_pgm.model.coding import MISSING, combinations, flat_index, from_bits, state_index
 from sbn_pgm.progress import progress_bar
 
 __all__ = ["estimate_log_prob", "estimate_query"]
@@ -37,24 +31,28 @@ def estimate_log_prob(
     unbiased, so its log is low on average, by about half the squared standard error.
     """
     x, y = observed_rows(net, frame)
-    samples, sampler = check_count(samples, "samples", 2), Ancestral(net, seed)
+    samples, weighting = check_count(samples, "samples", 2), Weighting(net, seed)
+    sampler = weighting.sampler
     first, numbers = distinct_rows(np.hstack([x, y]))
     # For each row, the logs of the sum of its weights and of the sum of their squares.
     sums = np.full((2, len(first)), -np.inf)
+    surprise = np.full(len(first), np.inf)
     together = max(1, sampler.chunk // samples)
     with progress_bar(len(first), "Estimating") as bar:
         for start in range(0, len(first), together):
-            rows, own = first[start : start + together], sums[:, start : start + together]
+            own = slice(start, start + together)
+            rows = first[own]
             for done in range(0, samples, sampler.chunk):
                 cases = rows.repeat(min(sampler.chunk, samples - done))
-                logits, _, _ = _draw(net, sampler, x[cases], {})
-                logs = _log_evidence(net.outputs, logits, y[cases]).reshape(len(rows), -1)
-                own[:] = np.logaddexp(own, logsumexp([logs, 2 * logs], axis=2))
+                draws = weighting.draw(x[cases], {}, y[cases])
+                logs = draws.log_weights.reshape(len(rows), -1)
+                sums[:, own] = np.logaddexp(sums[:, own], logsumexp([logs, 2 * logs], axis=2))
+                surprise[own] = np.minimum(surprise[own], draws.surprise.reshape(logs.shape).min(1))
             bar.update(len(rows))
     effective = np.exp(2 * sums[0] - sums[1])
     error = np.sqrt(np.maximum(samples / effective - 1, 0) / (samples - 1))
     estimate = sums[0] - np.log(samples)
-    return _table(estimate[numbers], error[numbers], effective[numbers], frame.index)
+    return _table(estimate, error, effective, surprise, samples).take(numbers).set_axis(frame.index)
 
 
 def estimate_query(
@@ -65,26 +63,27 @@ def estimate_query(
     samples: int = 100_000,
     seed: Seed = None,
 ) -> pd.DataFrame:
-    """An estimate of `query`, by likelihood weighting, with the columns of `estimate_log_prob`."""
+    """An estimate of `query`, by importance sampling, with the columns of `estimate_log_prob`."""
     question = Question(net, variables, given)
     if not question.variables:
         raise ValueError("Expected at least one variable to ask for, got none.")
-    samples, sampler = check_count(samples, "samples", 2), Ancestral(net, seed)
+    samples, weighting = check_count(samples, "samples", 2), Weighting(net, seed)
+    sampler = weighting.sampler
     observed = np.full((1, len(net.outputs)), MISSING)
     observed[0, list(question.outputs)] = list(question.outputs.values())
     inputs, outputs = question.asked(question.inputs), question.asked(question.outputs)
     asked = [net.inputs[place] for place in inputs]
     asked += [Variable(unit) for unit in question.asked(question.hidden)]
     asked += [net.outputs[place] for place in outputs]
-    sums, peak = np.zeros((2, combinations(asked))), -np.inf
+    sums, peak, surprise = np.zeros((2, combinations(asked))), -np.inf, np.inf
     with progress_bar(samples, "Estimating") as bar:
         for done in range(0, samples, sampler.chunk):
             count = min(sampler.chunk, samples - done)
             x = net.compact_prior.sample(count, question.given(question.inputs), sampler.rng)
-            logits, units, logs = _draw(net, sampler, x, question.hidden)
-            logs += _log_evidence(net.outputs, logits, observed.repeat(count, axis=0))
-            y = from_bits(net.outputs, sampler.draw(logits).T)
-            cells = flat_index(asked, np.hstack([x[:, inputs], units, y[:, outputs]]))
+            draws = weighting.draw(x, question.hidden, observed.repeat(count, axis=0))
+            logs, surprise = draws.log_weights, min(surprise, draws.surprise.min())
+            y = from_bits(net.outputs, sampler.draw(draws.logits).T)
+            cells = flat_index(asked, np.hstack([x[:, inputs], draws.asked, y[:, outputs]]))
             if logs.max() > peak:
                 sums *= np.exp([[1], [2]] * np.array(peak - logs.max()))
                 peak = logs.max()
@@ -98,39 +97,20 @@ def estimate_query(
     ) / weights.sum() ** 2
     # One more draw could have fallen elsewhere, so a state that never or always came is not sure.
     error = np.sqrt(np.maximum(variance, (effective + 1) ** -2))
-    return _table(probs, error, effective, state_index(question.variables))
+    return _table(probs, error, effective, surprise, samples).set_axis(
+        state_index(question.variables)
+    )
 
 
-def _draw(
-    net: Network, sampler: Ancestral, x: Ints, hidden: Mapping[int, int]
-) -> tuple[Floats, Ints, Floats]:
-    """The output logits, the hidden units asked for, and the log probability of those given."""
-    asked = np.array(Question.asked(hidden), dtype=np.int64)
-    layers, starts = net.wiring.layer_of(asked), net.wiring.starts
-    units, logs = np.empty((len(x), len(asked)), dtype=np.int64), np.zeros(len(x))
-    values = bits = to_bits(net.inputs, x).T.astype(np.float64)
-    for layer, (values, log_weight) in enumerate(sampler.hidden(bits, Question.given(hidden)), 1):
-        units[:, layers == layer] = values[asked[layers == layer] - starts[layer]].T
-        logs += log_weight
-    return sampler.logits(-1, values), units, logs
-
-
-def _log_evidence(outputs: Sequence[Variable], logits: Floats, y: Ints) -> Floats:
-    """log p(y | logits) for each case; `y` is cases × outputs, and may be missing."""
-    total, start = np.zeros(len(y)), 0
-    for variable, positions in zip(outputs, y.T, strict=True):
-        own, start = logits[start : start + variable.bits], start + variable.bits
-        seen = np.flatnonzero(positions != MISSING)
-        signs = 2 * bit_table(variable.bits, positions[seen]).T - 1
-        logs = log_expit(signs * own[:, seen]).sum(axis=0)
-        last = positions[seen] == variable.size - 1
-        for unused in bit_table(variable.bits)[variable.size :]:
-            other = log_expit((2 * unused[:, None] - 1) * own[:, seen[last]]).sum(axis=0)
-            logs[last] = np.logaddexp(logs[last], other)
-        total[seen] += logs
-    return total
-
-
-def _table(estimate: Floats, error: Floats, effective: Floats, index: pd.Index) -> pd.DataFrame:
-    columns = {"estimate": estimate, "standard_error": error, "effective_samples": effective}
-    return pd.DataFrame(columns, index=index)
+def _table(
+    estimate: Floats, error: Floats, effective: ArrayLike, surprise: ArrayLike, samples: int
+) -> pd.DataFrame:
+    """The result; `surprise` is that of the draw which explains the evidence best."""
+    unexplained = np.greater(surprise, np.log(samples) + 5) & np.ones(len(estimate), dtype=bool)
+    return pd.DataFrame(
+        {
+            "estimate": estimate,
+            "standard_error": np.where(unexplained, np.inf, error),
+            "effective_samples": np.where(unexplained, 0.0, effective),
+        }
+    )

@@ -123,8 +123,10 @@ def query(
     with _running(checked) as tick:
         for case, values in enumerate(product((0, 1), repeat=len(units))):
             clamps = question.hidden | dict(zip(units, values, strict=True))
-            logs = run(checked, parameters, bits, grid, clamps=clamps, tick=tick).cpu().numpy()
-            logs = logs + log_prior[:, None]
+            table = run(
+                checked, parameters, bits, grid, clamps=clamps, log_prior=log_prior, tick=tick
+            )
+            logs = table.cpu().numpy() + log_prior[:, None]
             peaks[case] = logs.max()
             np.add.at(joint[:, case], rows, np.exp(logs - peaks[case]))
     probs = question.in_users_order(joint * np.exp(peaks - peaks.max()))

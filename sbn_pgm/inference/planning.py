@@ -6,6 +6,7 @@ Costs are in floating-point operations of a matrix product; slower work counts s
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Real
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,10 +49,11 @@ class Job:
     """The log of the absolute error allowed for settling and dropping sums."""
 
     def __post_init__(self) -> None:
-        if not (self.max_memory > 0 and self.max_cost > 0):
+        limits = self.max_memory, self.max_cost
+        if not all(isinstance(limit, Real) and limit > 0 for limit in limits):
             raise ValueError(
                 f"Expected a positive max_memory (bytes) and max_cost (operations), "
-                f"got {self.max_memory} and {self.max_cost}."
+                f"got {self.max_memory!r} and {self.max_cost!r}."
             )
 
     @property
@@ -107,7 +109,7 @@ class Plan:
         """The plan itself if it fits; otherwise raises `TooLargeError`."""
         if not self.fits:
             raise TooLargeError(
-                f"Exact inference needs about {_bytes(self.memory)} and {self.cost:.1e} "
+                f"Exact inference needs {_bytes(self.memory)} and about {self.cost:.1e} "
                 f"operations, past max_memory = {_bytes(self.job.max_memory)} or max_cost = "
                 f"{self.job.max_cost:.1e}. {ADVICE}"
             )
@@ -275,4 +277,6 @@ def _states(widths: Ints) -> Floats:
 
 
 def _bytes(count: float) -> str:
+    if count > 2**40:
+        return "over 1 TiB"
     return f"{count / 2**30:.3g} GiB" if count >= 2**30 else f"{count / 2**20:.3g} MiB"

@@ -1,7 +1,9 @@
 """Users' questions in the engine's terms: names to units, states to positions, rows to tables."""
 
 import difflib
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +22,7 @@ Given = Mapping[Name, object] | None
 def check_network(net: object) -> None:
     """Refuse anything but a `Network`, such as the kernel or the fit that it came from."""
     if not isinstance(net, Network):
-        raise TypeError(f"Expected a Network, got a {type(net).__name__}.")
+        raise ValueError(f"Expected a Network, got a {type(net).__name__}.")
 
 
 def output_units(wiring: Wiring, outputs: Sequence[Variable], chosen: Iterable[int]) -> Ints:
@@ -40,16 +42,18 @@ class Question:
 
     def __init__(self, net: Network, variables: Name | Iterable[Name], given: Given) -> None:
         check_network(net)
-        names = [variables] if isinstance(variables, Name) else list(variables)
+        several = isinstance(variables, Iterable) and not isinstance(variables, str)
+        names: list[Any] = list(variables) if several else [variables]  # type: ignore[arg-type]
         if not isinstance(given, Mapping | pd.Series | None):
             raise ValueError(f"Expected given as a dict of name: state, got {given!r}.")
         given = {} if given is None else dict(given)
-        if twice := [name for i, name in enumerate(names) if name in names[:i] or name in given]:
+        sides: tuple[dict[int, int], ...] = ({}, {}, {})
+        located = {name: _locate(net, name) for name in [*names, *given]}
+        places = Counter(located[name][:2] for name in [*names, *given])
+        if twice := [name for name in located if places[located[name][:2]] > 1]:
             raise ValueError(
                 f"Expected each variable once, asked for or given, got {listing(twice)} twice."
             )
-        sides: tuple[dict[int, int], ...] = ({}, {}, {})
-        located = {name: _locate(net, name) for name in [*names, *given]}
         for name, (side, key, variable) in sorted(located.items(), key=lambda item: item[1][:2]):
             sides[side][key] = variable.index(given[name]) if name in given else MISSING
         self.inputs, self.hidden, self.outputs = sides
@@ -79,7 +83,7 @@ def observed_rows(net: Network, frame: pd.DataFrame) -> tuple[Ints, Ints]:
     """The positions of the inputs and the outputs in `frame`; outputs may be missing."""
     check_network(net)
     if not isinstance(frame, pd.DataFrame):
-        raise TypeError(f"Expected a DataFrame, got a {type(frame).__name__}.")
+        raise ValueError(f"Expected a DataFrame, got a {type(frame).__name__}.")
     x = encode(net.inputs, frame)
     if (x == MISSING).any():
         row, column = np.argwhere(x == MISSING)[0]
@@ -102,10 +106,17 @@ def observed_rows(net: Network, frame: pd.DataFrame) -> tuple[Ints, Ints]:
 
 
 def _locate(net: Network, name: Name) -> tuple[int, int, Variable]:
-    for side, variables in (0, net.inputs), (2, net.outputs):
-        for place, variable in enumerate(variables):
-            if variable.name == name:
-                return side, place, variable
+    known = [
+        (side, place, variable)
+        for side, variables in ((0, net.inputs), (2, net.outputs))
+        for place, variable in enumerate(variables)
+    ]
+    found = [own for own in known if own[2].name == name]
+    # As with states, case and 1 against "1" count only if ambiguous.
+    if not found and net.hidden_unit(name) is None:
+        found = [own for own in known if fold(own[2].name) == fold(name)]
+    if len(found) == 1:
+        return found[0]
     if (unit := net.hidden_unit(name)) is not None:
         return 1, unit, Variable(name)
     visible = [variable.name for variable in net.inputs + net.outputs]

@@ -48,7 +48,7 @@ def sample(
         for start in range(0, n, sampler.chunk):
             cases = slice(start, start + sampler.chunk)
             values = bits = to_bits(net.inputs, x[cases]).T.astype(np.float64)
-            for layer, (values, _) in enumerate(sampler.hidden(bits, {})):
+            for layer, values in enumerate(sampler.hidden(bits)):
                 if hidden:
                     drawn[offsets[layer] : offsets[layer + 1], cases] = values
             y[cases] = from_bits(net.outputs, sampler.draw(sampler.logits(-1, values)).T)

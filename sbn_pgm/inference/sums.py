@@ -18,6 +18,8 @@ __all__ = ["LOG_SLACK", "RunningSums", "Sums", "on_lattice"]
 LOG_SLACK = -37.0
 """The log of the absolute error that a first pass allows for settling and dropping: 9e-17."""
 
+_TRACE_WORK = 8e6
+
 Sums = NDArray[np.complex128]
 """States × outputs. A value is its real part plus its imaginary part; see `_split`."""
 
@@ -88,8 +90,12 @@ class RunningSums:
             return np.minimum(values.prod(axis=1), unmerged)
 
     def trace(self, log_masses: Sequence[Floats], most: float) -> Floats | None:
-        """The number of states after each step for one input, or None once it passes `most`."""
-        sums, logs, counts = self.start, np.zeros(1), []
+        """The number of states after each step for one input, or None once it passes `most`.
+
+        This must take well under a second. Past that, the later steps are taken to be like the
+        largest so far if all sums lie on a lattice, which limits their growth; else None.
+        """
+        sums, logs, counts, work = self.start, np.zeros(1), [1], 0
         for step, section in enumerate(self.order):
             if len(logs) * len(log_masses[section]) > 16 * most:
                 return None
@@ -103,7 +109,13 @@ class RunningSums:
             logs = np.full(len(sums), -np.inf)
             np.logaddexp.at(logs, numbers, pairs[states, outcomes])
             counts.append(len(sums))
-        return np.array(counts, dtype=np.float64)
+            work += pairs.size + len(states) * (2 + sums.shape[1]) + 4000
+            if work > _TRACE_WORK:
+                if not on_lattice(self._readout).all():
+                    return None
+                counts += [max(counts)] * (len(self.order) - step - 1)
+                break
+        return np.array(counts[1:], dtype=np.float64)
 
 
 def on_lattice(readout: Floats) -> NDArray[np.bool_]:

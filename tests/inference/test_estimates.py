@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import sbn_pgm as sbn
@@ -53,3 +54,21 @@ def test_a_state_that_never_came_is_not_presented_as_certain():
     result = sbn.estimate_query(net, "y1", samples=100, seed=0)
     assert result["estimate"].tolist() == [1, 0]
     assert (result["standard_error"] > 0.009).all()
+
+
+def test_a_rare_move_is_found():
+    net = sbn.construct([[0.5, 0.3, 0.2 - 1e-6, 1e-6], [0.5, 0.3, 0.2 - 1e-8, 1e-8]])
+    frame = pd.DataFrame({"x1": [0, 1], "y1": 1, "y2": 1})
+    result = sbn.estimate_log_prob(net, frame, seed=0)
+    assert result["standard_error"].max() < 0.3
+    assert (abs(result["estimate"] - sbn.log_prob(net, frame)) < 4 * result["standard_error"]).all()
+    posterior = sbn.estimate_query(net, "x1", {"y1": 1, "y2": 1}, seed=0)
+    assert posterior["estimate"][0] == pytest.approx(0.99, abs=0.005)
+
+
+def test_evidence_that_no_draw_explains_has_an_infinite_standard_error():
+    # The output is on only if all twelve rare units are, or by a leak that is rarer still.
+    net = sbn.Network([(np.zeros((12, 1)), [-8.0] * 12), (np.full((1, 12), 400.0), [-4600.0])])
+    result = sbn.estimate_log_prob(net, pd.DataFrame({"x1": 0, "y1": [1, 0]}), seed=0)
+    assert np.isinf(result["standard_error"]).tolist() == [True, False]
+    assert np.isinf(sbn.estimate_query(net, "x1", {"y1": 1}, seed=0)["standard_error"]).all()

@@ -89,5 +89,5 @@ def test_bad_requests_are_refused():
             sbn.sample(net, 1, evidence)
     with pytest.raises(ValueError, match="only inputs"):
         sbn.sample(net, 1, {"y1": 0}, hidden=True)
-    with pytest.raises(TypeError, match="Expected a Network, got a Kernel"):
+    with pytest.raises(ValueError, match="Expected a Network, got a Kernel"):
         sbn.sample(random_kernel(1, 1), 1)

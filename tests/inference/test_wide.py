@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit, log_expit, logsumexp
+from scipy.stats import binom
 
 import sbn_pgm as sbn
 from tests.reference import enumerate_probs, random_kernel, random_network, states
@@ -90,7 +91,7 @@ def test_an_output_whose_sums_never_merge_goes_through_its_spectrum():
     np.testing.assert_allclose(sbn.infer(net, **limits).probs, expected, rtol=0, atol=1e-14)
 
 
-@pytest.mark.parametrize(("bias", "message"), [(-25.0, "too unlikely"), (-60.0, "needs about")])
+@pytest.mark.parametrize(("bias", "message"), [(-25.0, "too unlikely"), (-60.0, "over 1 TiB")])
 def test_outputs_too_unlikely_for_any_route_that_fits_are_refused(bias, message):
     first, (weight, _) = random_network([1, 60, 1], scale=0.3).layers
     net = sbn.Network([first, (weight, [bias])])
@@ -116,3 +117,23 @@ def test_inputs_part_when_their_shared_sums_outgrow_the_memory():
     target = random_kernel(4, 4)
     net = sbn.construct(target, "shallow-tuned")
     assert sbn.infer(net, max_memory=2**23).distance(target) <= net.error_bound
+
+
+def test_hidden_evidence_that_underflows_in_a_wide_layer():
+    net = sbn.Network([(np.zeros((30, 1)), [-800.0] + [0] * 29), (np.ones((1, 30)), [-15.0])])
+    others = np.arange(30)
+    expected = binom.pmf(others, 29, 0.5) @ expit(others + 1 - 15)
+    assert sbn.query(net, "y1", {"h1_1": 1})[1] == pytest.approx(expected, abs=1e-13)
+
+
+def test_an_output_with_many_states_is_not_tabulated_for_one_of_them():
+    net = random_network([1, 13, 15], scale=0.3, outputs=[sbn.Variable("zip", range(30_000))])
+    frame = pd.DataFrame({"x1": [0, 0], "zip": [5, 29_999]})
+    (_, b1), (w2, b2) = net.layers
+    hidden = expit((2 * states(13) - 1) * b1).prod(axis=1)
+    logits, codes = states(13) @ w2.T + b2, states(15)
+    expected = [
+        hidden @ np.exp(log_expit(logits) @ own.T + log_expit(-logits) @ (1 - own).T).sum(axis=1)
+        for own in (codes[5:6], codes[29_999:])
+    ]
+    np.testing.assert_allclose(np.exp(sbn.log_prob(net, frame)), expected, rtol=1e-11)

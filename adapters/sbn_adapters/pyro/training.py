@@ -29,6 +29,7 @@ from sbn_pgm.errors import TooLargeError, listing, unknown
 from sbn_pgm.files.atomic import FilePath
 from sbn_pgm.files.sources import Header
 from sbn_pgm.files.tables import Columns, Observations
+from sbn_pgm.inference.engine import checked_device
 from sbn_pgm.model import Kernel, Name, Network, Variable
 from sbn_pgm.model.coding import combinations
 from sbn_pgm.model.variable import fold
@@ -91,7 +92,7 @@ def fit(
     """
     _check_options(estimator, optimizer, weight_scale, posterior)
     _check_counts(batch_size=batch_size, particles=particles, max_steps=max_steps)
-    device, rng = _device(device), np.random.default_rng(seed)
+    device, rng = checked_device(device), np.random.default_rng(seed)
     reading = {"weight": weight, "header": header, "sheet": sheet, "encoding": encoding}
     if isinstance(data, Kernel) and (posterior or isinstance(held_out, Real)):
         raise ValueError(
@@ -272,11 +273,3 @@ def _check_counts(**counts: object) -> None:
 
 def _is_count(value: object) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0
-
-
-def _device(name: str | torch.device | None) -> torch.device:
-    try:
-        return torch.zeros(1, dtype=torch.float64, device=name or "cpu").device
-    except (RuntimeError, AssertionError, TypeError) as error:
-        reason = str(error).splitlines()[0]
-        raise ValueError(f"Expected a device with float64, got {name!r}: {reason}") from None
