@@ -113,19 +113,27 @@ def _reference(
         x = x[distinct_rows(x)[0]]
         names = [variable.name for variable in net.outputs]
         cases = [{v.name: v.states[k] for v, k in zip(net.inputs, row, strict=True)} for row in x]
-        one = inference.plan(net, names, cases[0], max_memory=max_memory, max_cost=max_cost).check()
-        x = x[: int(min(max_cost / one.cost, _MAX_CELLS // columns))]
-        probs = np.array(
-            [inference.query(net, names, case, max_memory=max_memory) for case in cases[: len(x)]]
-        )
+        # A plan's cost can be far too high, so the first row is tried up to the usual limit.
+        answers = []
+        for case in cases[: _MAX_CELLS // columns]:
+            answers.append(inference.query(net, names, case, max_memory=max_memory))
+            if (perf_counter() - start) * (1 + 1 / len(answers)) > seconds:
+                break
+        x, probs = x[: len(answers)], np.array(answers)
     return _Check(net, x, probs, perf_counter() - start, tolerance, seconds, max_memory, rng)
 
 
 def _pgmpy(check: _Check) -> Row:
     from sbn_adapters.pgmpy import to_pgmpy
     from sbn_adapters.pgmpy.checking import pgmpy_rows
+    from sbn_adapters.pgmpy.ordering import overhead_seconds
 
     net, start = check.net, perf_counter()
+    if (least := overhead_seconds(net.wiring.units)) > check.seconds:
+        raise TooLargeError(
+            f"On {net.wiring.units:,} nodes pgmpy needs at least {least:.3g} s, "
+            f"over the limit of {check.seconds:.3g} s."
+        )
     model = to_pgmpy(net)
     probs = pgmpy_rows(model, net.inputs, net.outputs, check.x, check.seconds, check.max_memory)
     return check.exact("pgmpy", probs, start)

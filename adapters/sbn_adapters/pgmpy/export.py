@@ -28,6 +28,8 @@ MAX_NODES = 50_000
 MAX_PRIOR_ROWS = 2**20
 _MANY_PARENTS = 16
 _SMALL_TABLE = 2**20
+_MOST_TRIED = 500
+"""Chains for more narrow units than this are slow to try, and add too many nodes to pay."""
 
 
 def to_pgmpy(net: Network, *, max_parents: int | None = None) -> DiscreteBayesianNetwork:
@@ -120,7 +122,7 @@ class _Export:
                     f"{self.names[unit]!r} has no small exact form in pgmpy: its "
                     f"{self.fan_in[unit]} parents need a table of 2^{self.fan_in[unit] + 1} "
                     f"entries, and its weights give over {MAX_STATES} different running sums, as "
-                    "in any wide dense layer. Use sbn.query, sbn.sample or to_pyro instead."
+                    "in any wide dense or tuned layer. Use sbn.query, sbn.sample or to_pyro."
                 )
         return set(units)
 
@@ -129,7 +131,10 @@ class _Export:
         chained = self.chains_over(MAX_ENTRIES.bit_length() - 2)
         is_output = np.arange(self.wiring.units) >= self.wiring.starts[-2]
         options: list[tuple[float, set[int]]] = []
-        for wide in self.fan_in > _MANY_PARENTS, is_output & (self.fan_in > 2), self.fan_in > 8:
+        stages = [self.fan_in > _MANY_PARENTS, is_output & (self.fan_in > 2)]
+        if (self.fan_in > 8).sum() <= _MOST_TRIED:
+            stages.append(self.fan_in > 8)
+        for wide in stages:
             chained = chained | {u for u in np.flatnonzero(wide).tolist() if self._chain(u)}
             if options and chained == options[-1][1]:
                 continue

@@ -17,11 +17,16 @@ from sbn_adapters.pgmpy.nodes import Node, Nodes
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model.arrays import Floats
 
-__all__ = ["Elimination", "Skeleton", "elimination_order"]
+__all__ = ["Elimination", "Skeleton", "elimination_order", "overhead_seconds"]
 
 # Measured on one core: per table entry, per node, and per pair of nodes (its checks are quadratic).
 _ENTRY_SECONDS, _NODE_SECONDS, _PAIR_SECONDS = 6e-9, 1e-3, 1e-6
 _HOPELESS = 2**60
+
+
+def overhead_seconds(nodes: int) -> float:
+    """What a query takes on a model of that many nodes, however small their tables are."""
+    return nodes * _NODE_SECONDS + nodes**2 * _PAIR_SECONDS
 
 
 def elimination_order(
@@ -181,9 +186,7 @@ class Skeleton:
                 live += self._entries(scope)
                 freed[max(steps)] += self._entries(scope)
             live -= freed[step]
-        nodes = len(self.parents)
-        seconds = work * _ENTRY_SECONDS + nodes * _NODE_SECONDS + nodes**2 * _PAIR_SECONDS
-        return largest, 8 * peak, seconds
+        return largest, 8 * peak, work * _ENTRY_SECONDS + overhead_seconds(len(self.parents))
 
     @cached_property
     def _setup(self) -> tuple[int, int]:
