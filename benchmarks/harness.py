@@ -29,6 +29,7 @@ def run_capped(
         if not receiver.poll(seconds):
             raise GaveUp(f"over {seconds:g} s")
         done, result = receiver.recv()
+        child.join(10)  # Time to release what it holds.
     except EOFError:
         raise GaveUp("crashed") from None
     finally:

@@ -104,7 +104,7 @@ def _add_section(
         fresh = mass.new_full((len(found) - len(total), *mass.shape[1:]), arithmetic.zero)
         total = torch.cat([total, fresh]) if len(total) else fresh
         pairs = torch.from_numpy(np.stack([states, outcomes, places])).to(mass.device)
-        for state, outcome, place in pairs.split(max(1, job.block // 2 // per_state), dim=1):
+        for state, outcome, place in pairs.split(max(1, job.block // 8 // per_state), dim=1):
             moved = arithmetic.mul(mass.index_select(0, state), section.index_select(0, outcome))
             total = arithmetic.add_at(total, place, moved)
     return found, total

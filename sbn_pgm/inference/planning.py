@@ -64,7 +64,7 @@ class Job:
     @property
     def block(self) -> int:
         """The most values in a scratch array: a power of two that stays in the cache."""
-        return 1 << max(0, min(17, self.room.bit_length() - 4))
+        return 1 << max(0, min(19, self.room.bit_length() - 4))
 
 
 @dataclass(frozen=True)
@@ -241,7 +241,7 @@ class _Probe:
         job, starts = self.job, self.job.sections.exit_starts
         sums = RunningSums(readout, starts, job.log_slack)
         bounds = sums.bounds()
-        if bounds.max() * len(readout) <= (job.block / 16 if self.one_layer else job.room / 2):
+        if bounds.max() * len(readout) <= (job.block / 64 if self.one_layer else job.room / 2):
             return bounds
         # These caps keep a refusal within a second, and stop early where the product is better.
         most = min(job.max_memory / 2048 / max(4, len(readout)), float(_states(starts[-1])) / 16)

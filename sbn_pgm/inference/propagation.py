@@ -28,7 +28,7 @@ class _Step(NamedTuple):
     shared: Tensor
     """The matrices of the units that are not copies or, if those are too large, their weights."""
     reorder: Tensor | None = None
-    """Takes the parent slot's states from one order to the other, if there are copies."""
+    """Takes the parent slot's states from one order to the other, unless they are the same."""
     copies: tuple[Tensor, ...] = ()
 
 
@@ -97,22 +97,22 @@ class Propagation:
         return carry
 
     def _forward(self, slot: int, step: _Step, message: Tensor) -> Tensor:
-        if step.reorder is None:
+        if not step.copies:
             return self._clamp(slot, self._share(slot, step, message, True))
         columns, copied = message.shape[1], 1 << self._shapes[slot][1]
-        message = message.index_select(0, step.reorder).view(copied, -1, columns)
+        message = _reordered(step, message).reshape(copied, -1, columns)
         message = self._copy(step, self._share(slot, step, message, True))
         return self._clamp(slot, message.view(-1, columns))
 
     def _backward(self, slot: int, step: _Step, message: Tensor) -> Tensor:
         message = self._clamp(slot, message)
-        if step.reorder is None:
+        if not step.copies:
             return self._share(slot, step, message, False)
         columns, copied = message.shape[1], 1 << self._shapes[slot][1]
         message = self._share(
             slot, step, self._copy(step, message).view(copied, -1, columns), False
         )
-        return message.view(-1, columns).index_select(0, step.reorder)
+        return _reordered(step, message.view(-1, columns))
 
     def _clamp(self, slot: int, message: Tensor) -> Tensor:
         for place, value in self._clamps.get(slot, ()):
@@ -152,7 +152,7 @@ class Propagation:
         copied, columns = len(message), message.shape[2]
         split = max(0, (others - columns.bit_length() + 1) // 2)
         widest = max(1 << (others - split), columns << split, parents)
-        span = min(1 << parents, 1 << max(0, (2 * self.block // widest).bit_length() - 1))
+        span = min(1 << parents, 1 << max(0, (self.block // 2 // widest).bit_length() - 1))
         rest = (1 << parents) // copied
         groups, length = max(1, span // rest), min(span, rest)
         results = []
@@ -209,7 +209,7 @@ class Propagation:
             return map(_Step, (shared.mT if small and not forward else shared).unbind())
         if small:
             table = shared.view(count, 1 << others, 1 << copies, -1)
-            shared = (table.transpose(1, 2) if forward else table.permute(0, 2, 3, 1)).contiguous()
+            shared = table.transpose(1, 2) if forward else table.permute(0, 2, 3, 1)
 
         maps = []
         for low, high in pairwise(_even_cuts(copies, 5)):
@@ -221,8 +221,12 @@ class Propagation:
             moved = sections.child_place[sections.units_by_parent[members]]
         else:
             moved = sections.parent_place[sections.units[members]]
-        reorder = torch.from_numpy(_subset_sums(1 << (parents - 1 - moved))).to(self.device)
-        return map(_Step, shared.unbind(), reorder.unbind(), zip(*maps, strict=True))
+        differs = (moved != np.arange(parents)).any(axis=1)
+        orders = iter(
+            torch.from_numpy(_subset_sums(1 << (parents - 1 - moved[differs]))).to(self.device)
+        )
+        reorder = [next(orders) if needed else None for needed in differs.tolist()]
+        return map(_Step, shared.unbind(), reorder, zip(*maps, strict=True))
 
     def _table(self, weights: Tensor) -> Tensor:
         """p(units' state | parents' state) from weights [..., units, parents + 1]."""
@@ -238,6 +242,10 @@ def exit_log_masses(sections: Sections, parameters: Floats, x: Floats, block: in
     return [carry(entry)[:, 0].numpy() for entry in entries]
 
 
+def _reordered(step: _Step, message: Tensor) -> Tensor:
+    return message if step.reorder is None else message.index_select(0, step.reorder)
+
+
 def _even_cuts(length: int, most: int) -> list[int]:
     pieces = -(-length // most)
     return [length * piece // max(1, pieces) for piece in range(pieces + 1)]
@@ -247,4 +255,4 @@ def _subset_sums(values: Ints) -> Ints:
     """For each row of n values, the sums of its 2^n subsets in the order of their bit codes."""
     half = values.shape[1] // 2
     high, low = (part @ bit_table(part.shape[1]).T for part in (values[:, :half], values[:, half:]))
-    return (high[:, :, None] + low[:, None, :]).reshape(len(values), -1)
+    return (high[:, :, None] + low[:, None, :]).reshape(len(values), 1 << values.shape[1])

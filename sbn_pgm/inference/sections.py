@@ -23,7 +23,7 @@ from sbn_pgm.model.arrays import Ints
 __all__ = ["Sections", "ancestors"]
 
 _SMALL_STEP = 12
-"""Between two slots with so few units together, one plain table is quicker than using copies."""
+"""A table of 2^12 entries is quicker than more calls, so only copies that shrink it to that count."""
 
 
 def ancestors(wiring: Wiring, units: Ints) -> NDArray[np.bool_]:
@@ -60,13 +60,17 @@ class Sections:
         units = inputs + np.flatnonzero(self.needed[inputs:stop])
         keys = labels[units] * len(wiring.widths) + wiring.layer_of(units)
         _, numbers, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        company = np.zeros(wiring.units, dtype=np.int64)
-        company[units] = counts[numbers]
+        self.slot_of, self.child_place, self.parent_place = np.zeros((3, wiring.units), np.int64)
+        self.slot_of[units] = numbers
 
         alone = np.diff(graph.indptr)[children] == 1
-        alone &= company[children] + company[parents] > _SMALL_STEP
         copy_of = np.full(wiring.units, wiring.units)
         np.minimum.at(copy_of, parents[alone], children[alone])
+        copied = np.flatnonzero(copy_of < wiring.units)
+        copied = copied[np.argsort(self.slot_of[copied], kind="stable")]
+        before = self.slot_of[copied]
+        later = np.searchsorted(before, before, side="right") - np.arange(len(copied))
+        copy_of[copied[later > counts[before] + counts[before + 1] - _SMALL_STEP]] = wiring.units
         is_copy = np.zeros(wiring.units + 1, dtype=bool)
         is_copy[copy_of] = True
         by_child = np.lexsort((~is_copy[units], numbers))
@@ -83,9 +87,8 @@ class Sections:
         self.parent_widths: Ints = np.roll(self.widths, 1)
         self.parent_widths[self.firsts] = 0
 
-        self.slot_of, self.child_place, self.parent_place = np.zeros((3, wiring.units), np.int64)
         places = np.arange(len(units)) - self.slot_starts[slots]
-        self.slot_of[self.units], self.child_place[self.units] = slots, places
+        self.child_place[self.units] = places
         self.parent_place[units[by_parent]] = places
         self.units_by_parent: Ints = units[by_parent]
 

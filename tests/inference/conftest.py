@@ -6,9 +6,11 @@ import pytest
 from sbn_pgm.inference import planning, sections
 
 
-@pytest.fixture(params=["planned", "forced"])
+@pytest.fixture(params=["planned", "copies", "forced"])
 def route(request, monkeypatch):
     """Small networks also take large ones' routes: copies, running sums, batches and chunks."""
+    if request.param != "planned":
+        monkeypatch.setattr(sections, "_SMALL_STEP", 3 if request.param == "copies" else 0)
     if request.param == "forced":
         plan = planning._Chains.plan
 
@@ -20,4 +22,3 @@ def route(request, monkeypatch):
         monkeypatch.setattr(planning._Chains, "plan", forced)
         monkeypatch.setattr(planning._Probe, "states", lambda *_: np.ones(1))
         monkeypatch.setattr(planning.Job, "block", 16)
-        monkeypatch.setattr(sections, "_SMALL_STEP", 0)
