@@ -6,6 +6,7 @@ Each function builds the peer's model, which is not timed, and returns (seconds,
 import numpy as np
 from harness import best_time
 
+import sbn_adapters
 import sbn_pgm as sbn
 from sbn_pgm.model.coding import bit_table
 
@@ -18,11 +19,9 @@ def _names(net: sbn.Network) -> tuple[list[str], list[str]]:
 
 
 def pgmpy_table(net: sbn.Network, setting: str) -> tuple[float, np.ndarray]:
+    model = sbn_adapters.to_pgmpy(net)  # Loads pgmpy, without its deprecation warnings.
     from pgmpy.inference import VariableElimination
 
-    from sbn_adapters import to_pgmpy
-
-    model = to_pgmpy(net)
     x, y = _names(net)
     order = setting if setting == "greedy" else list(net.hidden_names)
     engine = VariableElimination(model)

@@ -23,7 +23,7 @@ from sbn_pgm.model.arrays import Ints
 __all__ = ["Sections", "ancestors"]
 
 _SMALL_STEP = 12
-"""A table of 2^12 entries is quicker than more calls, so only copies that shrink it to that count."""
+"""A table of 2^12 entries is quicker than more calls, so copies are used only to get there."""
 
 
 def ancestors(wiring: Wiring, units: Ints) -> NDArray[np.bool_]:
