@@ -7,12 +7,12 @@ import pandas as pd
 from scipy.special import expit
 
 from sbn_pgm.constructions.calibration import best_stand_in
-from sbn_pgm.constructions.checks import checked_integer
 from sbn_pgm.constructions.deep import DeepLayout
 from sbn_pgm.constructions.margins import Margins, odds
 from sbn_pgm.constructions.schedules import schedule_moves
 from sbn_pgm.model import Kernel
 from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model.checks import checked_integer
 from sbn_pgm.model.coding import bit_table
 from sbn_pgm.progress import progress_bar
 

@@ -5,11 +5,11 @@ import sys
 
 from scipy.special import expit, log_expit
 
-from sbn_pgm.constructions.checks import checked_integer, checked_number
 from sbn_pgm.constructions.packing import MAX_PACKED_BITS
 from sbn_pgm.constructions.schedules import check_schedule
 from sbn_pgm.constructions.shapes import deep_shape
 from sbn_pgm.errors import TooLargeError
+from sbn_pgm.model.checks import checked_integer, checked_number
 
 __all__ = ["error_to_weight", "weight_to_error"]
 

@@ -3,10 +3,10 @@
 import pandas as pd
 
 from sbn_pgm.bounds import lower
-from sbn_pgm.constructions.checks import checked_integer
 from sbn_pgm.constructions.schedules import SCHEDULES
 from sbn_pgm.constructions.shapes import METHODS, Shape, deep_shape, shallow_shape
 from sbn_pgm.errors import TooLargeError
+from sbn_pgm.model.checks import checked_integer
 
 __all__ = ["sizes"]
 

@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import Literal
 
 from sbn_pgm.bounds import lower
-from sbn_pgm.constructions.checks import checked_integer
 from sbn_pgm.constructions.packing import MAX_PACKED_BITS
 from sbn_pgm.constructions.shapes import Shape, deep_shape, shallow_shape
+from sbn_pgm.model.checks import checked_integer
 
 __all__ = ["Universality", "universality"]
 

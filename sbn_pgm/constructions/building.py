@@ -6,7 +6,6 @@ from functools import partial
 from numpy.typing import ArrayLike
 
 from sbn_pgm.constructions.calibration import calibrated
-from sbn_pgm.constructions.checks import checked_integer, checked_number
 from sbn_pgm.constructions.deep import DeepLayout
 from sbn_pgm.constructions.margins import Margins, round_up
 from sbn_pgm.constructions.schedules import SCHEDULES, check_schedule, schedule_moves
@@ -15,6 +14,7 @@ from sbn_pgm.constructions.shapes import METHODS, Shape, deep_shape, shallow_sha
 from sbn_pgm.constructions.tuned import TunedLayout, largest_tuned_multiple
 from sbn_pgm.errors import TooLargeError, unknown
 from sbn_pgm.model import Kernel, Network
+from sbn_pgm.model.checks import checked_integer, checked_number
 
 __all__ = ["construct"]
 

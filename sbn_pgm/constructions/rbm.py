@@ -9,7 +9,7 @@ from scipy.special import softmax
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model import Variable
 from sbn_pgm.model.arrays import Floats, finite
-from sbn_pgm.model.coding import bit_table, flat_index, from_bits
+from sbn_pgm.model.coding import bit_table, flat_index, from_bits, subset_sums
 
 __all__ = ["rbm_prior"]
 
@@ -43,19 +43,11 @@ def rbm_prior(
     if inputs is not None and (bits := sum(variable.bits for variable in inputs)) != len(visible):
         raise ValueError(f"Expected {bits} visible units for these inputs, got {len(visible)}.")
 
-    log_weights = _subset_sums(visible)
+    log_weights = subset_sums(visible)
     for column, bias in zip(weights.T, hidden, strict=True):
-        log_weights += np.logaddexp(0, _subset_sums(column) + bias)
+        log_weights += np.logaddexp(0, subset_sums(column) + bias)
     probs = softmax(log_weights)
     if inputs is None:
         return probs
     rows = flat_index(inputs, from_bits(inputs, bit_table(len(visible))))
     return np.bincount(rows, probs).astype(np.float64)
-
-
-def _subset_sums(values: Floats) -> Floats:
-    """x · values for every x, in table order."""
-    sums = np.zeros(1)
-    for value in values[::-1]:
-        sums = np.concatenate([sums, sums + value])
-    return sums

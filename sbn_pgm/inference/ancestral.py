@@ -9,19 +9,12 @@ from scipy.special import expit
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats
 
-__all__ = ["Ancestral", "Seed", "check_count"]
+__all__ = ["Ancestral", "Seed"]
 
 Seed = int | np.random.Generator | None
 
 _SURE = 5.0
 _RARE = float(expit(-_SURE))
-
-
-def check_count(count: object, what: str, least: int) -> int:
-    """`count` as an int, if it is a whole number of at least `least`."""
-    if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < least:
-        raise ValueError(f"Expected a whole number of {what}, {least} or more, got {count!r}.")
-    return int(count)
 
 
 class Ancestral:

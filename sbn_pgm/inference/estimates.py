@@ -11,11 +11,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
-from sbn_pgm.inference.ancestral import Seed, check_count
+from sbn_pgm.inference.ancestral import Seed
 from sbn_pgm.inference.questions import Given, Question, observed_rows
 from sbn_pgm.inference.weighting import Weighting
 from sbn_pgm.model import Name, Network, Variable
 from sbn_pgm.model.arrays import Floats, distinct_rows
+from sbn_pgm.model.checks import checked_integer
 from sbn_pgm.model.coding import MISSING, combinations, flat_index, from_bits, state_index
 from sbn_pgm.progress import progress_bar
 
@@ -31,7 +32,7 @@ def estimate_log_prob(
     unbiased, so its log is low on average, by about half the squared standard error.
     """
     x, y = observed_rows(net, frame)
-    samples, weighting = check_count(samples, "samples", 2), Weighting(net, seed)
+    samples, weighting = checked_integer("samples", samples, 2), Weighting(net, seed)
     sampler = weighting.sampler
     first, numbers = distinct_rows(np.hstack([x, y]))
     # For each row, the logs of the sum of its weights and of the sum of their squares.
@@ -67,7 +68,7 @@ def estimate_query(
     question = Question(net, variables, given)
     if not question.variables:
         raise ValueError("Expected at least one variable to ask for, got none.")
-    samples, weighting = check_count(samples, "samples", 2), Weighting(net, seed)
+    samples, weighting = checked_integer("samples", samples, 2), Weighting(net, seed)
     sampler = weighting.sampler
     observed = np.full((1, len(net.outputs)), MISSING)
     observed[0, list(question.outputs)] = list(question.outputs.values())

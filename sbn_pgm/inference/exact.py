@@ -16,13 +16,13 @@ from sbn_pgm.inference.planning import ADVICE, MAX_COST, MAX_MEMORY, Job, Plan, 
 from sbn_pgm.inference.questions import (
     Given,
     Question,
-    check_network,
     observed_rows,
     output_units,
 )
 from sbn_pgm.inference.sections import Sections
 from sbn_pgm.model import Kernel, Name, Network
 from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model.checks import check_network
 from sbn_pgm.model.coding import (
     all_positions,
     check_table_size,

@@ -11,14 +11,14 @@ from sbn_pgm.inference.questions import output_units
 from sbn_pgm.inference.sections import Sections
 from sbn_pgm.model import Variable, Wiring
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
-from sbn_pgm.model.coding import MISSING, combinations, to_bits
+from sbn_pgm.model.coding import MISSING, to_bits
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from sbn_pgm.inference.engine import Device
 
-__all__ = ["Likelihood", "log_table"]
+__all__ = ["Likelihood"]
 
 _PIECE = 512
 
@@ -78,7 +78,12 @@ class Likelihood:
         from sbn_pgm.inference.columns import Listed
         from sbn_pgm.inference.engine import run
 
-        _check(self.plan.job.sections.wiring, parameters)
+        size = self.plan.job.sections.wiring.size
+        if parameters.shape != (size,) or parameters.dtype != torch.float64:
+            raise ValueError(
+                f"Expected {size} float64 parameters, "
+                f"got shape {tuple(parameters.shape)} of {parameters.dtype}."
+            )
         parameters = parameters.to(self._device or parameters.device)
         if not self._variables:
             return parameters[:0].sum().repeat(len(self._numbers))
@@ -89,43 +94,8 @@ class Likelihood:
         return torch.cat(values)[self._numbers]
 
 
-def log_table(
-    wiring: Wiring,
-    inputs: Sequence[Variable],
-    outputs: Sequence[Variable],
-    x: Ints,
-    parameters: "Tensor",
-) -> "Tensor":
-    """log p(y|x) for each row of positions `x` and every y, each entry to relative accuracy."""
-    from sbn_pgm.inference.columns import Grid
-    from sbn_pgm.inference.engine import run
-
-    _check(wiring, parameters)
-    first, numbers = distinct_rows(x)
-    job = Job(
-        Sections(wiring, output_units(wiring, outputs, range(len(outputs)))),
-        rows=max(1, len(first)),
-        columns=combinations(outputs),
-        parameters=None if parameters.requires_grad else parameters.cpu().numpy(),
-        gradients=parameters.requires_grad,
-    )
-    plan = make_plan(job).check()
-    if not len(x):
-        return parameters.new_empty((0, job.columns))
-    cells = np.divmod(np.arange(job.rows * job.columns), job.columns)
-    return run(plan, parameters, to_bits(inputs, x[first]), Grid(outputs), cells=cells)[numbers]
-
-
 def _fixed_outputs(wiring: Wiring, trainable: NDArray[np.bool_] | None) -> bool:
     if trainable is None:
         return False
     weights = trainable[: wiring.connections][wiring.children >= wiring.starts[-2]]
     return not (weights.any() or trainable[-wiring.widths[-1] :].any())
-
-
-def _check(wiring: Wiring, parameters: "Tensor") -> None:
-    if parameters.shape != (wiring.size,) or parameters.element_size() != 8:
-        raise ValueError(
-            f"Expected {wiring.size} float64 parameters, "
-            f"got shape {tuple(parameters.shape)} of {parameters.dtype}."
-        )

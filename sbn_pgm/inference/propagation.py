@@ -17,7 +17,7 @@ from torch import Tensor
 from sbn_pgm.inference.arithmetic import Arithmetic, Log, bits_of
 from sbn_pgm.inference.sections import Sections
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.coding import bit_table
+from sbn_pgm.model.coding import subset_sums
 
 __all__ = ["Propagation", "exit_log_masses"]
 
@@ -223,7 +223,7 @@ class Propagation:
             moved = sections.parent_place[sections.units[members]]
         differs = (moved != np.arange(parents)).any(axis=1)
         orders = iter(
-            torch.from_numpy(_subset_sums(1 << (parents - 1 - moved[differs]))).to(self.device)
+            torch.from_numpy(subset_sums(1 << (parents - 1 - moved[differs]))).to(self.device)
         )
         reorder = [next(orders) if needed else None for needed in differs.tolist()]
         return map(_Step, shared.unbind(), reorder, zip(*maps, strict=True))
@@ -249,10 +249,3 @@ def _reordered(step: _Step, message: Tensor) -> Tensor:
 def _even_cuts(length: int, most: int) -> list[int]:
     pieces = -(-length // most)
     return [length * piece // max(1, pieces) for piece in range(pieces + 1)]
-
-
-def _subset_sums(values: Ints) -> Ints:
-    """For each row of n values, the sums of its 2^n subsets in the order of their bit codes."""
-    half = values.shape[1] // 2
-    high, low = (part @ bit_table(part.shape[1]).T for part in (values[:, :half], values[:, half:]))
-    return (high[:, :, None] + low[:, None, :]).reshape(len(values), 1 << values.shape[1])

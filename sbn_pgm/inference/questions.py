@@ -11,18 +11,13 @@ import pandas as pd
 from sbn_pgm.errors import listing, unknown
 from sbn_pgm.model import Name, Network, Variable, Wiring
 from sbn_pgm.model.arrays import Ints
+from sbn_pgm.model.checks import check_network
 from sbn_pgm.model.coding import MISSING, check_table_size, combinations, encode
 from sbn_pgm.model.variable import fold
 
-__all__ = ["Given", "Question", "check_network", "observed_rows", "output_units"]
+__all__ = ["Given", "Question", "observed_rows", "output_units"]
 
 Given = Mapping[Name, object] | None
-
-
-def check_network(net: object) -> None:
-    """Refuse anything but a `Network`, such as the kernel or the fit that it came from."""
-    if not isinstance(net, Network):
-        raise ValueError(f"Expected a Network, got a {type(net).__name__}.")
 
 
 def output_units(wiring: Wiring, outputs: Sequence[Variable], chosen: Iterable[int]) -> Ints:

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.ancestral import Ancestral, Seed, check_count
+from sbn_pgm.inference.ancestral import Ancestral, Seed
 from sbn_pgm.inference.exact import query
 from sbn_pgm.inference.questions import Given, Question
 from sbn_pgm.model import Network
+from sbn_pgm.model.checks import checked_integer
 from sbn_pgm.model.coding import decode, from_bits, to_bits
 from sbn_pgm.progress import progress_bar
 
@@ -25,7 +26,7 @@ def sample(
     works at any width. Giving outputs or hidden units draws from the exact posterior, within the
     limits of `query`.
     """
-    question, n = Question(net, (), given), check_count(n, "samples", 0)
+    question, n = Question(net, (), given), checked_integer("n", n, 0)
     variables, units = net.inputs + net.outputs, sum(net.widths[1:-1]) if hidden else 0
     if n > (most := _MAX_BYTES // (24 * len(variables) + units)):
         raise TooLargeError(

@@ -30,6 +30,7 @@ __all__ = [
     "from_bits",
     "last_state_patterns",
     "state_index",
+    "subset_sums",
     "to_bits",
 ]
 
@@ -75,6 +76,12 @@ def bit_table(width: int, codes: Ints | None = None) -> Ints:
     """The bits of `codes` (by default of 0 … 2^width − 1), a row each, highest bit first."""
     codes = np.arange(2**width) if codes is None else codes
     return (codes[:, None] >> np.arange(width - 1, -1, -1)) & 1
+
+
+def subset_sums(values: NDArray[Any]) -> NDArray[Any]:
+    """bits · values for every code in turn, [..., n] to [..., 2^n], without a table of bits."""
+    high, low = (part @ bit_table(part.shape[-1]).T for part in np.array_split(values, 2, axis=-1))
+    return (high[..., None] + low[..., None, :]).reshape(*values.shape[:-1], 1 << values.shape[-1])
 
 
 def to_bits(variables: Sequence[Variable], positions: Ints) -> Ints:

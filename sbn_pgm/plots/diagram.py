@@ -13,9 +13,9 @@ from matplotlib.transforms import ScaledTranslation
 from numpy.typing import NDArray
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.questions import check_network
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.checks import check_network
 from sbn_pgm.plots.style import (
     BLUE,
     GREEN,

@@ -65,7 +65,7 @@ def comparison(target: Kernel, result: Kernel | Network, *, ax: Axes | None = No
 
 def _as_kernel(table: Kernel | Network) -> Kernel:
     if not isinstance(table, Kernel | Network):
-        raise TypeError(f"Expected a Kernel or a Network, got a {type(table).__name__}.")
+        raise ValueError(f"Expected a Kernel or a Network, got a {type(table).__name__}.")
     if (cells := combinations(table.inputs + table.outputs)) > _MAX_CELLS:
         raise TooLargeError(
             f"Expected at most {_MAX_CELLS:,} cells in a heat map, got {cells:,}. "

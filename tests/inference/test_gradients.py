@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import sbn_pgm as sbn
-from sbn_pgm.inference.likelihood import Likelihood, log_table
-from sbn_pgm.model.coding import all_positions, encode
-from tests.reference import enumerate_log_probs, random_kernel, random_network
+from sbn_pgm.inference.likelihood import Likelihood
+from sbn_pgm.model.coding import encode
+from tests.reference import random_kernel, random_network
 
 
 def likelihood_of(net, **options):
@@ -47,13 +47,6 @@ def test_gradients_pass_through_merged_sums_when_the_output_layer_is_fixed(metho
         return likelihood(fixed.masked_scatter(torch.tensor(trainable), biases))
 
     assert torch.autograd.gradcheck(of_biases, fixed[trainable].requires_grad_(), fast_mode=True)
-
-
-def test_log_table_is_accurate_in_every_entry():
-    net = random_network([2, 3, 3, 2], scale=400)
-    x = all_positions(net.inputs)[[3, 0, 3]]
-    table = log_table(net.wiring, net.inputs, net.outputs, x, torch.tensor(net.parameters))
-    np.testing.assert_allclose(table, enumerate_log_probs(net)[[3, 0, 3]], rtol=1e-12, atol=1e-12)
 
 
 def test_training_works_after_inference_and_global_state_is_left_alone():

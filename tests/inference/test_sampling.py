@@ -80,7 +80,7 @@ def test_states_keep_their_types():
 def test_bad_requests_are_refused():
     net = random_network([2, 2, 1], prior=[0.5, 0.5, 0, 0])
     for count in -1, 2.5, "3":
-        with pytest.raises(ValueError, match="whole number of samples"):
+        with pytest.raises(ValueError, match="n to be a whole number"):
             sbn.sample(net, count)
     with pytest.raises(sbn.TooLargeError, match="several calls"):
         sbn.sample(net, 10**12)

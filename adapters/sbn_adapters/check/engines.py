@@ -13,6 +13,7 @@ from sbn_pgm import inference
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
+from sbn_pgm.model.checks import check_network
 from sbn_pgm.model.coding import all_positions, combinations, flat_index
 
 __all__ = ["cross_check"]
@@ -38,8 +39,7 @@ def cross_check(
     estimated first: an engine that would pass `seconds` or `max_memory` bytes checks input
     combinations picked by `seed`, or is not run, and its row says so.
     """
-    if not isinstance(net, Network):
-        raise ValueError(f"Expected a Network, got {type(net).__name__}.")
+    check_network(net)
     if not (0 <= tolerance < 1 and 0 < seconds < math.inf and max_memory > 0):
         raise ValueError(
             "Expected a tolerance from 0 to 1, and positive, finite seconds and max_memory, "

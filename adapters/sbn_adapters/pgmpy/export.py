@@ -20,6 +20,7 @@ from sbn_adapters.pgmpy.sums import MAX_STATES, Link, running_sums
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model import IndependentPrior, Network, Variable
 from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.checks import check_network
 from sbn_pgm.model.coding import MAX_TABLE, bit_table
 
 __all__ = ["bit_of", "spelled", "to_pgmpy"]
@@ -40,8 +41,7 @@ def to_pgmpy(net: Network, *, max_parents: int | None = None) -> DiscreteBayesia
     whose plain table would be too large to store or to eliminate. For wide networks, query with
     `elimination_order(model)`.
     """
-    if not isinstance(net, Network):
-        raise ValueError(f"Expected a Network, got {type(net).__name__}.")
+    check_network(net)
     if max_parents is not None and not max_parents >= 1:
         raise ValueError(f"Expected max_parents of 1 or more, got {max_parents}.")
     _check_nodes(net.wiring.units)

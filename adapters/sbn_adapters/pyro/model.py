@@ -18,6 +18,7 @@ from sbn_adapters.pyro.distribution import NetworkDistribution
 from sbn_adapters.pyro.positions import as_positions, state_log_probs
 from sbn_pgm.errors import listing
 from sbn_pgm.model import IndependentPrior, Network, Variable
+from sbn_pgm.model.checks import check_network
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.network import hidden_name
 
@@ -26,8 +27,7 @@ __all__ = ["NetworkModule", "from_pyro", "to_pyro"]
 
 def to_pyro(net: Network) -> "NetworkModule":
     """The network as a `PyroModule` with its own float64 parameters; see `NetworkModule`."""
-    if not isinstance(net, Network):
-        raise ValueError(f"Expected a Network, got a {type(net).__name__}.")
+    check_network(net)
     return NetworkModule(net)
 
 

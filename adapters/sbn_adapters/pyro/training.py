@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ from sbn_pgm.files.sources import Header
 from sbn_pgm.files.tables import Columns, Observations
 from sbn_pgm.inference.engine import checked_device
 from sbn_pgm.model import Kernel, Name, Network, Variable
+from sbn_pgm.model.checks import checked_integer
 from sbn_pgm.model.coding import combinations
 from sbn_pgm.model.variable import fold
 
@@ -91,7 +92,10 @@ def fit(
         progress: Whether to show a bar; by default on a terminal and in a notebook.
     """
     _check_options(estimator, optimizer, weight_scale, posterior)
-    _check_counts(batch_size=batch_size, particles=particles, max_steps=max_steps)
+    checked_integer("batch_size", batch_size, 1)
+    checked_integer("particles", particles, 1)
+    if max_steps is not None:
+        checked_integer("max_steps", max_steps, 1)
     device, rng = checked_device(device), np.random.default_rng(seed)
     reading = {"weight": weight, "header": header, "sheet": sheet, "encoding": encoding}
     if isinstance(data, Kernel) and (posterior or isinstance(held_out, Real)):
@@ -188,9 +192,8 @@ def _space(
 ) -> Space:
     if start is None:
         widths = [8] if hidden is None else list(hidden) if np.iterable(hidden) else [hidden]
-        if not all(map(_is_count, widths)):
-            raise ValueError(f"Expected hidden widths of 1 or more, such as [8], got {hidden!r}.")
-        return random_weights(rows, [int(width) for width in widths], rng)
+        checked = [checked_integer("each of the hidden widths", width, 1) for width in widths]
+        return random_weights(rows, checked, rng)
     if hidden is not None:
         raise ValueError("Expected hidden or start, got both. A start network keeps its layers.")
     return sharing_logits(start) if has_sharing(start) and not free_weights else all_weights(start)
@@ -263,13 +266,3 @@ def _check_options(estimator: str, optimizer: object, scale: object, posterior: 
         raise ValueError(f"Expected a positive weight_scale, got {scale!r}.")
     if not (isinstance(posterior, bool) or callable(posterior)):
         raise ValueError(f"Expected True or an autoguide class as posterior, got {posterior!r}.")
-
-
-def _check_counts(**counts: object) -> None:
-    for name, count in counts.items():
-        if count is not None and not _is_count(count):
-            raise ValueError(f"Expected a whole number of 1 or more as {name}, got {count!r}.")
-
-
-def _is_count(value: object) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0

@@ -1,9 +1,17 @@
-"""Checks of numeric arguments."""
+"""Checks of the arguments that many functions take."""
 
 import math
 from numbers import Integral, Real
 
-__all__ = ["checked_integer", "checked_number"]
+from sbn_pgm.model.network import Network
+
+__all__ = ["check_network", "checked_integer", "checked_number"]
+
+
+def check_network(net: object) -> None:
+    """Refuse anything but a `Network`, such as the kernel or the fit that it came from."""
+    if not isinstance(net, Network):
+        raise ValueError(f"Expected a Network, got a {type(net).__name__}.")
 
 
 def checked_number(name: str, value: object, below: float) -> float:
