@@ -15,8 +15,8 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from sbn_pgm.model import Kernel, Network, Variable, display
-from sbn_pgm.model.coding import all_positions
+from sbn_pgm.model import Kernel, Network, State, Variable, display
+from sbn_pgm.model.coding import all_positions, to_states
 
 __all__ = [
     "aside",
@@ -100,12 +100,9 @@ def probability(value: float) -> str:
     return f"{value:.1e}" if 0 < value < 5e-5 else f"{value:.4f}"
 
 
-def state_rows(variables: Sequence[Variable]) -> list[list[Any]]:
+def state_rows(variables: Sequence[Variable]) -> list[tuple[State, ...]]:
     """Every combination of states, in table order."""
-    return [
-        [variable.states[position] for variable, position in zip(variables, row, strict=True)]
-        for row in all_positions(variables).tolist()
-    ]
+    return to_states(variables, all_positions(variables))
 
 
 def kernel(conditional: Kernel) -> None:
@@ -118,7 +115,7 @@ def kernel(conditional: Kernel) -> None:
         corner, heads = tuple(f"{v.name}:" for v in across), state_rows(across)
         labels = [(v.name, *v.states) for v in down]
         if fits([*labels, corner, *([*head, "0.0e-00"] for head in heads)]):
-            header = [*(v.name for v in down), corner, *map(tuple, heads)]
+            header = [*(v.name for v in down), corner, *heads]
             break
     else:
         down, values = inputs + outputs, probs.reshape(-1, 1)

@@ -2,7 +2,7 @@
 
 Given x, the hidden units that matter to a question fall into connected *sections*. The units of
 one section in one layer form a *slot*, so a section is a chain of slots. A unit with a single
-parent is a *copy* (at most one per parent), whatever its weights: it acts on one axis alone.
+parent can be a *copy* (at most one per parent), whatever its weights: it acts on one axis alone.
 
 A slot's states are numbered in two orders of its units. In *child order* its copies come first. In
 *parent order* the units that the next slot copies come first, in the order of their copies;
@@ -20,13 +20,13 @@ from scipy.sparse import csgraph
 from sbn_pgm.model import Wiring
 from sbn_pgm.model.arrays import Ints
 
-__all__ = ["Sections", "ancestors"]
+__all__ = ["Sections"]
 
 _SMALL_STEP = 12
 """A table of 2^12 entries is quicker than more calls, so copies are used only to get there."""
 
 
-def ancestors(wiring: Wiring, units: Ints) -> NDArray[np.bool_]:
+def _ancestors(wiring: Wiring, units: Ints) -> NDArray[np.bool_]:
     """A mask of `units` and all their ancestors. The other units sum out to 1."""
     root = wiring.units
     graph = _graph(
@@ -48,7 +48,7 @@ class Sections:
 
     def __init__(self, wiring: Wiring, outputs: Ints, hidden: Sequence[int] = ()) -> None:
         self.wiring, self.outputs = wiring, outputs
-        self.needed = ancestors(wiring, np.array([*outputs, *hidden], dtype=np.int64))
+        self.needed = _ancestors(wiring, np.array([*outputs, *hidden], dtype=np.int64))
         inputs, stop = wiring.widths[0], wiring.starts[-2]
         self._edges = edges = np.flatnonzero(self.needed[wiring.children])
         children, parents = wiring.children[edges], wiring.parents[edges]

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from sbn_pgm.errors import TooLargeError, unknown
 from sbn_pgm.model.arrays import Ints
-from sbn_pgm.model.variable import Variable, fold
+from sbn_pgm.model.variable import State, Variable, fold
 
 __all__ = [
     "MAX_TABLE",
@@ -32,6 +32,7 @@ __all__ = [
     "state_index",
     "subset_sums",
     "to_bits",
+    "to_states",
 ]
 
 MISSING = -1
@@ -126,6 +127,14 @@ def encode(variables: Sequence[Variable], frame: pd.DataFrame) -> Ints:
         if None in variable.states:
             positions[[cell is None for cell in cells], column] = variable.index(None)
     return positions
+
+
+def to_states(variables: Sequence[Variable], positions: Ints) -> list[tuple[State, ...]]:
+    """A tuple of states for each row of positions, none of which may be missing."""
+    return [
+        tuple(variable.states[position] for variable, position in zip(variables, row, strict=True))
+        for row in positions.tolist()
+    ]
 
 
 def decode(variables: Sequence[Variable], positions: Ints) -> pd.DataFrame:

@@ -19,6 +19,7 @@ from sbn_pgm.model.coding import (
     from_bits,
     state_index,
     to_bits,
+    to_states,
 )
 from sbn_pgm.model.prior import Prior, as_prior
 from sbn_pgm.model.variable import State, Variable, checked_variables, unnamed
@@ -89,10 +90,7 @@ class Kernel(Frozen):
         table[totals == 0] = table.sum(axis=0)
         table += smoothing
         kernel = cls(table / table.sum(1, keepdims=True), inputs, outputs, totals / totals.sum())
-        empty = tuple(
-            tuple(v.states[position] for v, position in zip(kernel.inputs, row, strict=True))
-            for row in all_positions(kernel.inputs)[totals == 0].tolist()
-        )
+        empty = tuple(to_states(kernel.inputs, all_positions(kernel.inputs)[totals == 0]))
         kernel._set(empty_inputs=empty, dropped_rows=dropped_rows)
         for note in kernel.notes:
             warnings.warn(note, DataWarning, stacklevel=3)

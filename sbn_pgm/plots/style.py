@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from sbn_pgm.model import Variable
-from sbn_pgm.model.coding import all_positions
+from sbn_pgm.model.coding import all_positions, to_states
 
 __all__ = [
     "BLUE",
@@ -59,10 +59,6 @@ def names(variables: Sequence[Variable]) -> str:
 
 def state_labels(variables: Sequence[Variable], joint: str = ", ") -> list[str]:
     """A label for each combination of states, in table order."""
-    texts = [[str(state) for state in variable.states] for variable in variables]
-    if all(len(text) == 1 for own in texts for text in own):
+    if all(len(str(state)) == 1 for variable in variables for state in variable.states):
         joint = ""
-    return [
-        joint.join(own[position] for own, position in zip(texts, row, strict=True))
-        for row in all_positions(variables).tolist()
-    ]
+    return [joint.join(map(str, row)) for row in to_states(variables, all_positions(variables))]
