@@ -20,7 +20,7 @@ from sbn_pgm.inference import (
     query,
     sample,
 )
-from sbn_pgm.model import IndependentPrior, JointPrior, Kernel, Network, Variable
+from sbn_pgm.model import IndependentPrior, JointPrior, Kernel, Network, Real, Variable
 
 if TYPE_CHECKING:
     from sbn_pgm import plots as plots
@@ -39,6 +39,7 @@ __all__ = [
     "JointPrior",
     "Kernel",
     "Network",
+    "Real",
     "TooLargeError",
     "Variable",
     "construct",

@@ -16,7 +16,8 @@ from rich.table import Table
 from rich.text import Text
 
 from sbn_pgm.model import Kernel, Network, State, Variable, display
-from sbn_pgm.model.coding import all_positions, to_states
+from sbn_pgm.model.coding import all_positions
+from sbn_pgm.model.schema import to_states
 
 __all__ = [
     "aside",

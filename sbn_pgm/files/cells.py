@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sbn_pgm.model import Name
-from sbn_pgm.model.coding import MISSING_TEXT
+from sbn_pgm.model.schema import MISSING_TEXT
 
 __all__ = [
     "NONE",

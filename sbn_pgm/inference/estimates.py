@@ -17,7 +17,8 @@ from sbn_pgm.inference.weighting import Weighting
 from sbn_pgm.model import Name, Network, Variable
 from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.checks import checked_integer
-from sbn_pgm.model.coding import MISSING, combinations, flat_index, from_bits, state_index
+from sbn_pgm.model.coding import MISSING, combinations, flat_index, from_bits
+from sbn_pgm.model.schema import state_index
 from sbn_pgm.progress import progress_bar
 
 __all__ = ["estimate_log_prob", "estimate_query"]

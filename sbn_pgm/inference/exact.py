@@ -23,14 +23,8 @@ from sbn_pgm.inference.sections import Sections
 from sbn_pgm.model import Kernel, Name, Network
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.checks import check_network
-from sbn_pgm.model.coding import (
-    all_positions,
-    check_table_size,
-    combinations,
-    flat_index,
-    state_index,
-    to_bits,
-)
+from sbn_pgm.model.coding import all_positions, check_table_size, combinations, flat_index, to_bits
+from sbn_pgm.model.schema import state_index
 from sbn_pgm.progress import progress_bar
 
 if TYPE_CHECKING:

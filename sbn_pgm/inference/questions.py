@@ -12,7 +12,8 @@ from sbn_pgm.errors import listing, unknown
 from sbn_pgm.model import Name, Network, Variable, Wiring
 from sbn_pgm.model.arrays import Ints
 from sbn_pgm.model.checks import check_network
-from sbn_pgm.model.coding import MISSING, check_table_size, combinations, encode
+from sbn_pgm.model.coding import MISSING, check_table_size, combinations
+from sbn_pgm.model.schema import encode
 from sbn_pgm.model.variable import fold
 
 __all__ = ["Given", "Question", "observed_rows", "output_units"]

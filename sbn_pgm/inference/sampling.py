@@ -9,7 +9,8 @@ from sbn_pgm.inference.exact import query
 from sbn_pgm.inference.questions import Given, Question
 from sbn_pgm.model import Network
 from sbn_pgm.model.checks import checked_integer
-from sbn_pgm.model.coding import decode, from_bits, to_bits
+from sbn_pgm.model.coding import from_bits, to_bits
+from sbn_pgm.model.schema import decode
 from sbn_pgm.progress import progress_bar
 
 __all__ = ["sample"]

@@ -4,18 +4,20 @@ from sbn_pgm.model.construction import Construction
 from sbn_pgm.model.kernel import Kernel
 from sbn_pgm.model.network import Layer, Network
 from sbn_pgm.model.prior import IndependentPrior, JointPrior, Prior
-from sbn_pgm.model.variable import Name, State, Variable
+from sbn_pgm.model.variable import Input, Name, Real, State, Variable
 from sbn_pgm.model.wiring import Wiring
 
 __all__ = [
     "Construction",
     "IndependentPrior",
+    "Input",
     "JointPrior",
     "Kernel",
     "Layer",
     "Name",
     "Network",
     "Prior",
+    "Real",
     "State",
     "Variable",
     "Wiring",

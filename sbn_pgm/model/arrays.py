@@ -68,7 +68,7 @@ def distributions(values: ArrayLike, what: str) -> Floats:
 def distinct_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:
     """Where each distinct row first occurs, and each row's number among them, in linear time.
 
-    Entries are positions, or floats other than NaN.
+    Entries are positions or floats. NaN, which marks a missing input, equals itself here.
     """
     multiplier = 0x9E3779B97F4A7C15
     while True:
@@ -82,7 +82,7 @@ def distinct_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:
         first = np.empty(len(seen), dtype=np.int64)
         first[numbers[::-1]] = np.arange(len(table))[::-1]
         twins = first[numbers]
-        if all((column[twins] == column).all() for column in table.T):
+        if all(np.array_equal(column[twins], column, equal_nan=True) for column in table.T):
             return first, numbers
         multiplier += 2  # Two different rows had one key.
 

@@ -1,4 +1,4 @@
-"""Between users' states, their positions, and bits.
+"""Positions of states: their order in tables, and their binary codes.
 
 A `positions` array has a row per case and a column per variable; −1 means missing. A variable's
 bits spell its position, highest bit first. In every table the first variable varies slowest.
@@ -9,34 +9,27 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from sbn_pgm.errors import TooLargeError, unknown
+from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model.arrays import Ints
-from sbn_pgm.model.variable import State, Variable, fold
+from sbn_pgm.model.variable import Variable
 
 __all__ = [
     "MAX_TABLE",
     "MISSING",
-    "MISSING_TEXT",
     "all_positions",
     "bit_table",
     "check_table_size",
     "combinations",
-    "decode",
-    "encode",
     "flat_index",
     "from_bits",
     "last_state_patterns",
-    "state_index",
     "subset_sums",
     "to_bits",
-    "to_states",
 ]
 
 MISSING = -1
-MISSING_TEXT = ("", "NA", "?")
 MAX_TABLE = 2**26
 """The most entries of one table of probabilities: 512 MiB."""
 
@@ -113,67 +106,3 @@ def last_state_patterns(variable: Variable) -> Ints:
     # A later code agrees up to some 0 of this one, and has a 1 there.
     zeros, places = np.flatnonzero(code == 0)[:, None], np.arange(variable.bits)
     return np.vstack([code, np.where(places < zeros, code, np.where(places == zeros, 1, MISSING))])
-
-
-def encode(variables: Sequence[Variable], frame: pd.DataFrame) -> Ints:
-    """The positions of the states in `frame`, which needs a column for each variable."""
-    positions = np.empty((len(frame), len(variables)), dtype=np.int64)
-    for column, variable in enumerate(variables):
-        cells = _column(frame, variable)
-        codes, values = pd.factorize(cells)
-        # factorize gives −1 to None and NaN, which picks the entry appended here.
-        lookup = np.array([*(_position(variable, value) for value in values), MISSING])
-        positions[:, column] = lookup[codes]
-        if None in variable.states:
-            positions[[cell is None for cell in cells], column] = variable.index(None)
-    return positions
-
-
-def to_states(variables: Sequence[Variable], positions: Ints) -> list[tuple[State, ...]]:
-    """A tuple of states for each row of positions, none of which may be missing."""
-    return [
-        tuple(variable.states[position] for variable, position in zip(variables, row, strict=True))
-        for row in positions.tolist()
-    ]
-
-
-def decode(variables: Sequence[Variable], positions: Ints) -> pd.DataFrame:
-    """A column of states for each variable, from positions none of which may be missing."""
-    columns = {}
-    for variable, column in zip(variables, positions.T, strict=True):
-        labels = _labels(variable)
-        columns[variable.name] = pd.Series(labels.take(column), dtype=labels.dtype)
-    return pd.DataFrame(columns, index=pd.RangeIndex(len(positions)))
-
-
-def state_index(variables: Sequence[Variable]) -> pd.Index:
-    """Labels for every joint state, in table order."""
-    if not variables:
-        return pd.RangeIndex(1)
-    if len(variables) == 1:
-        return _labels(variables[0])
-    return pd.MultiIndex.from_product([_labels(variable) for variable in variables])
-
-
-def _labels(variable: Variable) -> pd.Index:
-    # Left to itself pandas would turn None into NaN, and 1 beside 0.5 into 1.0.
-    mixed = len({type(state) for state in variable.states}) > 1
-    return pd.Index(list(variable.states), name=variable.name, dtype=object if mixed else None)
-
-
-def _column(frame: pd.DataFrame, variable: Variable) -> pd.Series:
-    labels = list(frame.columns)
-    matches = [i for i, label in enumerate(labels) if label == variable.name] or [
-        i for i, label in enumerate(labels) if fold(label) == fold(variable.name)
-    ]
-    if not matches:
-        raise unknown("column", variable.name, labels)
-    if len(matches) > 1:
-        raise ValueError(f"Expected one column called {variable.name!r}, got {len(matches)}.")
-    return frame.iloc[:, matches[0]]
-
-
-def _position(variable: Variable, value: object) -> int:
-    if isinstance(value, str) and value not in variable.states and value.strip() in MISSING_TEXT:
-        return MISSING
-    return variable.index(value)

@@ -17,11 +17,10 @@ from sbn_pgm.model.coding import (
     combinations,
     flat_index,
     from_bits,
-    state_index,
     to_bits,
-    to_states,
 )
 from sbn_pgm.model.prior import Prior, as_prior
+from sbn_pgm.model.schema import state_index, to_states
 from sbn_pgm.model.variable import State, Variable, checked_variables, unnamed
 
 __all__ = ["Kernel"]

@@ -1,17 +1,27 @@
-"""A user's discrete variable."""
+"""A user's variables: discrete ones, and real-valued inputs."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from sbn_pgm.errors import listing, unknown
 
-__all__ = ["Name", "State", "Variable", "checked_variables", "fold", "unnamed"]
+__all__ = [
+    "Input",
+    "Name",
+    "Real",
+    "State",
+    "Variable",
+    "checked_variables",
+    "discrete",
+    "fold",
+    "unnamed",
+]
 
 Name = str | int
 State = str | int | float | bool | None
@@ -25,9 +35,7 @@ class Variable:
     states: tuple[State, ...]
 
     def __init__(self, name: Name, states: Iterable[State] = (0, 1)) -> None:
-        name = _plain(name)
-        if isinstance(name, bool) or not isinstance(name, Name) or name == "":
-            raise ValueError(f"Expected text or a whole number as a name, got {name!r}.")
+        name = _checked_name(name)
         if isinstance(states, str | set | frozenset) or not isinstance(states, Iterable):
             raise ValueError(f"Expected a list of states for {name!r}, got {states!r}.")
         states = tuple(map(_plain, states))
@@ -74,6 +82,52 @@ class Variable:
         return {state: position for position, state in enumerate(self.states)}, folded
 
 
+@dataclass(frozen=True)
+class Real:
+    """A real-valued input, in the user's own units. Two are equal if their names are.
+
+    Args:
+        name: The name of its column.
+        mean: What stands in for a missing value. `fit` sets it to the mean of the training rows.
+        scale: Their standard deviation. With `mean` it says which values are typical.
+
+    Example:
+        >>> Real("income").value("31000")
+        31000.0
+    """
+
+    name: Name
+    mean: float | None = field(default=None, compare=False, repr=False)
+    scale: float = field(default=1.0, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", _checked_name(self.name))
+        if not (math.isfinite(self.mean or 0) and 0 < self.scale < math.inf):
+            raise ValueError(
+                f"Expected a finite mean and a positive scale for {self.name!r}, "
+                f"got {self.mean} and {self.scale}."
+            )
+
+    def value(self, cell: Any) -> float:
+        """The finite number in `cell`, or NaN if it is missing."""
+        try:
+            value = math.nan if cell is None else float(cell)
+        except (TypeError, ValueError):
+            value = math.inf
+        if math.isinf(value):
+            raise ValueError(f"Expected a finite number for {self.name!r}, got {cell!r}.")
+        return value
+
+
+Input = Variable | Real
+_Input = TypeVar("_Input", bound=Input)
+
+
+def discrete(inputs: Sequence[Input]) -> tuple[Variable, ...]:
+    """The inputs that are not real."""
+    return tuple(variable for variable in inputs if isinstance(variable, Variable))
+
+
 def fold(value: object) -> str:
     """The text under which spellings of one state or name compare equal."""
     if isinstance(value, float) and value.is_integer():
@@ -87,19 +141,31 @@ def unnamed(prefix: str, count: int) -> tuple[Variable, ...]:
 
 
 def checked_variables(
-    inputs: Iterable[Variable], outputs: Iterable[Variable]
-) -> tuple[tuple[Variable, ...], tuple[Variable, ...]]:
+    inputs: Iterable[_Input], outputs: Iterable[Variable]
+) -> tuple[tuple[_Input, ...], tuple[Variable, ...]]:
     """Both as tuples, once they are known to be `Variable`s with distinct names."""
-    sides = [(side,) if isinstance(side, Variable) else tuple(side) for side in (inputs, outputs)]
+    sides: list[Any] = [
+        (side,) if isinstance(side, Input) else tuple(side) for side in (inputs, outputs)
+    ]
     for variable in sides[0] + sides[1]:
-        if not isinstance(variable, Variable):
+        if not isinstance(variable, Input):
             raise ValueError(f"Expected Variable(name, states), got {variable!r}.")
+    for variable in sides[1]:
+        if isinstance(variable, Real):
+            raise ValueError(f"Expected discrete outputs, but {variable.name!r} is real.")
     _refuse_repeats([variable.name for variable in sides[0] + sides[1]], "variable names")
     if not any(variable.bits for variable in sides[1]):
         raise ValueError(
             f"Expected an output with at least two states, got {listing(sides[1]) or 'no output'}."
         )
     return sides[0], sides[1]
+
+
+def _checked_name(name: Name) -> Name:
+    name = _plain(name)
+    if isinstance(name, bool) or not isinstance(name, Name) or name == "":
+        raise ValueError(f"Expected text or a whole number as a name, got {name!r}.")
+    return name
 
 
 def _plain(value: Any) -> Any:

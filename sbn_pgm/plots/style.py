@@ -7,7 +7,8 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from sbn_pgm.model import Variable
-from sbn_pgm.model.coding import all_positions, to_states
+from sbn_pgm.model.coding import all_positions
+from sbn_pgm.model.schema import to_states
 
 __all__ = [
     "BLUE",

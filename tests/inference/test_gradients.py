@@ -4,7 +4,7 @@ import torch
 
 import sbn_pgm as sbn
 from sbn_pgm.inference.likelihood import Likelihood
-from sbn_pgm.model.coding import encode
+from sbn_pgm.model.schema import encode
 from tests.reference import random_kernel, random_network
 
 

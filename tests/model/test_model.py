@@ -12,7 +12,8 @@ from scipy import sparse
 import sbn_pgm as sbn
 from sbn_pgm.model import Wiring
 from sbn_pgm.model.arrays import distinct_rows
-from sbn_pgm.model.coding import all_positions, decode, encode, from_bits, to_bits
+from sbn_pgm.model.coding import all_positions, from_bits, to_bits
+from sbn_pgm.model.schema import decode, encode
 from tests.reference import networks, random_kernel, random_network
 
 LEVEL = sbn.Variable("level", ["low", "mid", "high"])

@@ -11,7 +11,8 @@ from torch.nn.functional import logsigmoid
 
 from sbn_pgm.errors import listing
 from sbn_pgm.model import Variable
-from sbn_pgm.model.coding import MISSING, bit_table, encode
+from sbn_pgm.model.coding import MISSING, bit_table
+from sbn_pgm.model.schema import encode
 
 __all__ = ["as_positions", "state_log_probs"]
 

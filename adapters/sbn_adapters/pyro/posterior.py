@@ -10,7 +10,8 @@ from sbn_adapters.pyro.parameters import Space
 from sbn_pgm.inference.questions import observed_rows
 from sbn_pgm.model import Network, Prior
 from sbn_pgm.model.arrays import Floats
-from sbn_pgm.model.coding import all_positions, check_table_size, combinations, state_index
+from sbn_pgm.model.coding import all_positions, check_table_size, combinations
+from sbn_pgm.model.schema import state_index
 from sbn_pgm.progress import progress_bar
 
 __all__ = ["Posterior"]
