@@ -11,8 +11,8 @@ from sbn_pgm.cli.options import Json, Seed, check_output, columns, split, whole_
 from sbn_pgm.cli.writing import check_picture, save_picture
 from sbn_pgm.constructions import construct
 from sbn_pgm.files import load, read_table, save
-from sbn_pgm.files.cells import number
 from sbn_pgm.model import Network
+from sbn_pgm.model.cells import number
 
 __all__ = ["build", "fit"]
 

@@ -10,8 +10,8 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from sbn_pgm.errors import unknown
-from sbn_pgm.files.cells import key, number
 from sbn_pgm.model import Name, Network, State, Variable
+from sbn_pgm.model.cells import fold, number
 
 __all__ = [
     "Given",
@@ -54,22 +54,22 @@ def columns(
 ) -> list[list[Name | Variable]]:
     """The input and the output columns, as `Variable`s where `--states` lists their states."""
     sides = split(inputs), split(outputs)
-    known = {key(name): name for side in sides for name in side}
+    known = {fold(name): name for side in sides for name in side}
     listed: dict[str, Variable] = {}
     for item in states or ():
         name, texts = _pair(item, "--states")
-        if key(name) not in known:
+        if fold(name) not in known:
             raise unknown("column in --states", name, known.values())
         own: list[State] = list(split([texts]))
         numbers: list[State] = [number(str(text)) for text in own]
-        listed[known[key(name)]] = Variable(known[key(name)], own if None in numbers else numbers)
+        listed[known[fold(name)]] = Variable(known[fold(name)], own if None in numbers else numbers)
     return [[listed.get(name, name) for name in side] for side in sides]
 
 
 def variable_name(net: Network, text: str) -> Name:
     """The variable that `text` names: a name may be a number, or be typed in another case."""
     names = [variable.name for variable in net.inputs + net.outputs]
-    alike = [name for name in names if key(name) == key(text)]
+    alike = [name for name in names if fold(name) == fold(text)]
     return alike[0] if text not in names and len(alike) == 1 else text
 
 

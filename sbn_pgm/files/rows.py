@@ -7,49 +7,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from sbn_pgm.errors import listing
-from sbn_pgm.files.cells import Column, Mask, clean, is_missing
 from sbn_pgm.files.sources import Table
-from sbn_pgm.files.states import GIVE_STATES, answer
+from sbn_pgm.files.states import GIVE_STATES
 from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model.cells import answer, is_missing
+from sbn_pgm.model.column import Column, Mask
 
 __all__ = ["read_counts", "refuse_repeated_header", "refuse_strays", "refuse_totals"]
 
-_GROUPED = re.compile(r"\s*[1-9]\d{0,2}([.,])\d{3}\s*")
 _TOTAL = re.compile(r"\W*((grand |sub-? ?)?totals?|sum|summe|gesamt)\W*(\(.*\))?", re.IGNORECASE)
 _ALL = re.compile(r"\W*(all|overall|totals? .*|.* totals?)\W*", re.IGNORECASE)
 
 
-def read_counts(table: Table, column: Column) -> Floats:
-    """A count per row, NaN where it is missing. A decimal comma is read; 1,234 is not guessed."""
-    cells = column.cells
-    values = np.fromiter(map(_float, cells), np.float64, len(cells))
-    grouped = {code: found[1] for code, found in enumerate(map(_GROUPED.fullmatch, cells)) if found}
-    # Between commas a point is a decimal point. Elsewhere some cell, such as 0,5, must show it.
-    plain = "".join(cell for code, cell in enumerate(cells) if code not in grouped)
-    marks = [mark for mark in ".," if mark in plain]
-    decimal = "." if table.separator == "," else marks[0] if len(marks) == 1 else None
-    unsure = {code for code, mark in grouped.items() if mark != decimal}
-    for code in sorted({*unsure, *np.flatnonzero(~np.isfinite(values) | (values < 0))}):
-        if is_missing(cells[code]) or not (rows := column.codes == code).any():
-            continue
-        text = clean(cells[code])
-        if code in unsure:
-            problem = "is ambiguous. Write counts without a thousands separator, and fractions "
-            problem += f"with a fourth decimal, as {text}0"
-        elif values[code] < 0:
-            problem = "is negative. Expected 0 or more"
-        else:
-            problem = "is not a number. Expected digits, without a thousands separator"
-        place = table.place(rows)
-        raise ValueError(f"The count {text!r} in column {column.name!r}, {place}, {problem}.")
-    return values[column.codes]
-
-
-def _float(text: str) -> float:
-    try:
-        return float(text.replace(",", "."))
-    except ValueError:
-        return math.nan
+def read_counts(column: Column) -> Floats:
+    """A count for each row, or NaN where it is missing."""
+    counts = column.numbers()
+    if (rows := counts < 0).any():
+        raise column.refusal(rows, "is negative. Expected a count of 0 or more")
+    return counts
 
 
 def refuse_repeated_header(table: Table, free: Sequence[Column]) -> None:
@@ -61,7 +36,9 @@ def refuse_repeated_header(table: Table, free: Sequence[Column]) -> None:
     columns = table.columns + [label for label in table.labels if label.name != ""]
     found = []
     for column in columns:
-        found.append(np.array([place_of.get(clean(cell), -1) for cell in column.cells]))
+        if column.numeric:
+            return
+        found.append(np.array([place_of.get(cell, -1) for cell in column.texts]))
         if not free or found[-1].max() < 0:
             return
     names = np.sort([places[c.codes] for places, c in zip(found, columns, strict=True)], axis=0)
@@ -83,7 +60,7 @@ def refuse_totals(table: Table, free: Sequence[Column], counts: Floats | None) -
             rows = rows | _matching(column, _ALL)
             suspect = _sums_the_rest(rows, counts)
         if suspect and rows.any():
-            cell = clean(column.cells[column.codes[rows.argmax()]])
+            cell = column.texts[column.codes[rows.argmax()]]
             raise ValueError(
                 f"{cell!r} on {table.place(rows)} looks like a row of totals. Remove it or, if "
                 f"it is a state, {GIVE_STATES}."
@@ -99,14 +76,14 @@ def refuse_strays(table: Table, free: Sequence[Column]) -> None:
         return
     alone, spoils = np.ones(len(table.lines), dtype=bool), np.zeros(len(table.lines), dtype=bool)
     for column in free:
-        once = np.bincount(column.codes, minlength=len(column.cells)) == 1
+        once = np.bincount(column.codes, minlength=len(column.texts)) == 1
         alone &= once[column.codes]
         if not alone.any():
             return
-        odd = column.spread([answer(c) is None and not is_missing(c) for c in column.cells])
+        odd = column.spread([answer(c) is None and not is_missing(c) for c in column.texts])
         spoils |= odd & (odd.sum() == 1)
     if (rows := alone & spoils).any():
-        cells = listing(column.cells[column.codes[rows.argmax()]] for column in free)
+        cells = listing(column.texts[column.codes[rows.argmax()]] for column in free)
         raise ValueError(
             f"{cells} on {table.place(rows)} look like units or totals. Remove them or, if they "
             f"are states, {GIVE_STATES}."
@@ -114,7 +91,7 @@ def refuse_strays(table: Table, free: Sequence[Column]) -> None:
 
 
 def _matching(column: Column, pattern: re.Pattern[str]) -> Mask:
-    return column.spread(list(map(bool, map(pattern.fullmatch, column.cells))))
+    return column.spread(list(map(bool, map(pattern.fullmatch, column.texts))))
 
 
 def _sums_the_rest(rows: Mask, counts: Floats) -> bool:

@@ -20,8 +20,11 @@ import pandas as pd
 
 from sbn_pgm.errors import listing, unknown
 from sbn_pgm.files.atomic import FilePath
-from sbn_pgm.files.cells import NONE, Column, Mask, as_text, clean, key, unguard
+from sbn_pgm.files.writing import unguard
 from sbn_pgm.model import Name
+from sbn_pgm.model.cells import as_text, clean, fold
+from sbn_pgm.model.column import Column, Mask, place
+from sbn_pgm.model.schema import find_columns
 
 __all__ = ["WORKBOOKS", "Header", "Table", "read_columns"]
 
@@ -46,14 +49,12 @@ class Table:
     labels: list[Column]
     """Leading columns that were not asked for. They may still mark a row as a total."""
     names: list[str]
-    lines: Any
+    lines: pd.Index
     """Each row's line number, or its label in a DataFrame."""
-    unit: str = "row"
-    separator: str = ","
 
     def place(self, rows: Mask) -> str:
         """Where the first of `rows` stands, as in "line 12"."""
-        return f"{self.unit} {self.lines[int(rows.argmax())]}"
+        return place(self.lines, rows)
 
 
 def read_columns(
@@ -90,28 +91,14 @@ def read_columns(
 def _from_frame(frame: pd.DataFrame, wanted: Sequence[Name]) -> Table:
     names = [str(label) for label in frame.columns]
     places = _places(names, wanted)
-    columns = [_column(name, frame.iloc[:, i]) for name, i in zip(wanted, places, strict=True)]
+    columns = [Column(name, frame.iloc[:, i]) for name, i in zip(wanted, places, strict=True)]
     leading = {"": frame.index} | ({} if 0 in places else {names[0]: frame.iloc[:, 0]})
     labels = [
-        _column(name, pd.Series(values))
+        Column(name, pd.Series(values))
         for name, values in leading.items()
         if values.dtype.kind == "O" and not isinstance(values, pd.MultiIndex)
     ]
     return Table(columns, labels, names, frame.index)
-
-
-def _column(name: Name, values: pd.Series) -> Column:
-    ordered = isinstance(values.dtype, pd.CategoricalDtype)
-    if ordered:
-        codes, distinct = values.cat.codes.to_numpy(), values.cat.categories
-    else:
-        if values.dtype == object:
-            # As objects True, 1 and 1.0 are equal, and the first of them would speak for all.
-            values = values.map(lambda value: NONE if value is None else as_text(value))
-        codes, distinct = pd.factorize(values)
-    numeric = distinct.dtype.kind in "biuf"
-    cells = [*(map(str, distinct.to_numpy()) if numeric else map(as_text, distinct)), ""]
-    return Column(name, cells, codes.astype(np.int32) % len(cells), ordered)
 
 
 def _from_text(file: Iterator[str], wanted: Sequence[Name], header: Header) -> Table:
@@ -129,8 +116,8 @@ def _from_text(file: Iterator[str], wanted: Sequence[Name], header: Header) -> T
 
     separator = max(_SEPARATORS, key=merit)
     table = _from_rows(_split(chain(head, file), separator), wanted, header, text=True)
-    columns = [replace(column, cells=list(map(unguard, column.cells))) for column in table.columns]
-    return replace(table, columns=columns, separator=separator)
+    decimal = "." if separator == "," else None
+    return replace(table, columns=[replace(c, decimal=decimal) for c in table.columns])
 
 
 def _split(lines: Iterable[str], separator: str, strict: bool = True) -> Iterator[Row]:
@@ -187,8 +174,8 @@ def _sheet_rows(sheet: Any) -> Iterator[Row]:
 
 def _merit(row: list[str], wanted: Sequence[Name]) -> tuple[int, int]:
     """How much a row looks like the header: the wanted names in it, then its filled cells."""
-    keys = [key(unguard(cell)) for cell in row]
-    return sum(key(name) in keys for name in wanted), sum(map(bool, keys))
+    keys = [fold(unguard(cell)) for cell in row]
+    return sum(fold(name) in keys for name in wanted), sum(map(bool, keys))
 
 
 def _from_rows(rows: Iterator[Row], wanted: Sequence[Name], header: Header, text: bool) -> Table:
@@ -233,8 +220,17 @@ def _from_rows(rows: Iterator[Row], wanted: Sequence[Name], header: Header, text
         ):
             raise ValueError(f"Expected the header above the data, got data on {unit} {line}.")
     titles = [*wanted, *(names[place] for place in kept[len(places) :])]
-    columns = list(map(Column, titles, map(list, coders), coded))
-    return Table(columns[: len(places)], columns[len(places) :], names, lines, unit)
+    index = pd.Index(lines, name=unit)
+    columns = [
+        Column(
+            title,
+            pd.Series(
+                np.array([unguard(c) if text else c for c in coder], dtype=object)[codes], index
+            ),
+        )
+        for title, coder, codes in zip(titles, coders, coded, strict=True)
+    ]
+    return Table(columns[: len(places)], columns[len(places) :], names, index)
 
 
 def _even(rows: Iterable[Row], width: int, named: int, text: bool) -> Iterator[Row]:
@@ -251,22 +247,13 @@ def _even(rows: Iterable[Row], width: int, named: int, text: bool) -> Iterator[R
 
 
 def _places(names: list[str], wanted: Sequence[Name], headed: bool = False) -> list[int]:
-    places: list[int] = []
-    keys = [key(name) for name in names]
-    for name in wanted:
-        found = [i for i, own in enumerate(names) if own == str(name)] or [
-            i for i, own in enumerate(keys) if own == key(name)
-        ]
-        if len(found) != 1:
-            problem = (
-                f"Expected one column called {name!r}, got {len(found)}."
-                if found
-                else str(unknown("column", name, filter(None, names)))
-            )
-            if headed and (str(name).isdigit() or all(own.isdigit() for own in keys)):
-                problem += f" {_NO_HEADER}"
-            raise ValueError(problem)
-        if found[0] in places:
-            raise ValueError(f"Expected each column in one role, got {name!r} twice.")
-        places.append(found[0])
+    try:
+        places = find_columns(names, wanted)
+    except ValueError as error:
+        if headed and (any(str(n).isdigit() for n in wanted) or all(map(str.isdigit, names))):
+            raise ValueError(f"{error} {_NO_HEADER}") from None
+        raise
+    if len(set(places)) < len(places):
+        twice = next(name for name, i in zip(wanted, places, strict=True) if places.count(i) > 1)
+        raise ValueError(f"Expected each column in one role, got {twice!r} twice.")
     return places

@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from sbn_pgm.errors import listing
-from sbn_pgm.files.cells import NONE, Column, Mask, clean, is_missing, key, number
 from sbn_pgm.model import Name, State, Variable
-from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.cells import ANSWERS, answer, fold, is_missing, meaning, number
+from sbn_pgm.model.column import Column, Mask
 
-__all__ = ["GIVE_STATES", "answer", "find_states", "position"]
+__all__ = ["GIVE_STATES", "find_states", "looks_real"]
 
 GIVE_STATES = "list the states with Variable(name, states) or --states"
 
@@ -18,10 +18,8 @@ _MOST_FRACTIONS, _MOST_NUMBERS, _MOST_STATES = 16, 64, 256
 _FEW = 16
 """A column with no more states than this may be a truth table's, even if no state repeats."""
 
-_ANSWERS = (("no", "yes"), ("false", "true"), ("n", "y"), ("0", "1"))
-_ANSWER = {word: bit for pair in _ANSWERS for bit, word in enumerate(pair)}
-_TRUTH = {"false": False, "true": True}
-_ERROR = re.compile(r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!)")
+_CODE = re.compile(r"0[0-9]+")
+_ERROR = re.compile(r"#(DIV/0!|NAME\?|NUM!|REF!|VALUE!|SPILL!)")
 _DIGITS = r"\d{1,3}(?:,\d{3})+(?!\d)|\d+(?:\.\d+)?"
 _RANGE = re.compile(
     r"(?P<below><|≤|under |below |less than |up to )?(?P<above>>|≥|over |above |more than )?"
@@ -29,30 +27,32 @@ _RANGE = re.compile(
 )
 
 
-def position(variable: Variable, cell: str) -> int:
-    """Which of the known states `cell` spells, or `MISSING`."""
-    if cell in variable.states:
-        return variable.states.index(cell)
-    if is_missing(cell) and clean(cell) not in variable.states:
-        return variable.index(None) if cell == NONE and None in variable.states else MISSING
-    text = key(cell)
-    value = _TRUTH.get(text, number(text))
-    if value is not None and value in variable.states:
-        return variable.index(value)
-    alike = [i for i, state in enumerate(variable.states) if key(state) == text]
-    return alike[0] if len(alike) == 1 else variable.index(clean(cell))
+def looks_real(column: Column) -> bool:
+    """Whether the column holds over 16 different numbers, and hardly anything else."""
+    if column.numeric:
+        # The first rows nearly always settle it, which saves hashing a million reals.
+        return column.values.iloc[:256].nunique() > _FEW or (
+            len(column.cells) > _FEW and column.values.nunique() > _FEW
+        )
+    if len(column.cells) <= _FEW or any(map(_CODE.fullmatch, column.texts)):
+        return False
+    numbers = column.parsed[0]
+    return len(np.unique(numbers[np.isfinite(numbers)])) > max(_FEW, 4 * np.isinf(numbers).sum())
 
 
-def find_states(column: Column, rows: Mask, repeats: bool) -> tuple[Variable, list[int]]:
-    """The variable that `rows` of the column show, and the position of each distinct cell.
+def find_states(column: Column, rows: Mask, ordered: bool, repeats: bool) -> Variable:
+    """The variable that `rows` of the column show.
 
-    `repeats` says that a column of states would be expected to repeat its values.
+    Args:
+        column: Its cells.
+        rows: The rows that are kept.
+        ordered: Whether the cells are the user's own list of states, as in a pandas Categorical.
+        repeats: Whether a column of states would be expected to repeat its values.
     """
     tally = np.bincount(column.codes[rows], minlength=len(column.cells)).tolist()
-    texts = [clean(cell) for cell in column.cells]
     seen: Counter[str] = Counter()
-    for text, times in zip(texts, tally, strict=True):
-        if (times or column.ordered) and not is_missing(text):
+    for text, times in zip(column.texts, tally, strict=True):
+        if (times or ordered) and not is_missing(text):
             seen[text] += times
     if not seen:
         raise ValueError(f"Expected states in column {column.name!r}, got only missing cells.")
@@ -60,39 +60,25 @@ def find_states(column: Column, rows: Mask, repeats: bool) -> tuple[Variable, li
         raise ValueError(f"Column {column.name!r} holds the spreadsheet error {errors[0]}.")
 
     if all(answer(text) is not None for text in seen):
-        states, positions = _pair(seen), {text: _ANSWER[_word(text)] for text in seen}
-    else:
-        state_of = _numbers(seen) or _words(column, seen)
-        states = list(dict.fromkeys(state_of.values()))
-        if not column.ordered:
-            _refuse_measurements(column.name, states, seen.total() if repeats else 0)
-            states.sort(key=_natural)
-        order = {state: place for place, state in enumerate(states)}
-        positions = {text: order[state] for text, state in state_of.items()}
-    return Variable(column.name, states), [positions.get(text, MISSING) for text in texts]
-
-
-def _word(text: str) -> str:
-    """As `key`, with "1.0" as "1"."""
-    value = number(key(text))
-    return key(text) if value is None else str(value)
-
-
-def answer(text: str) -> int | None:
-    """1 for yes, y, true or 1 in any spelling, 0 for their opposites, else None."""
-    return _ANSWER.get(_word(text))
+        return Variable(column.name, _pair(seen))
+    state_of = _numbers(seen) or _words(column.name, seen, ordered)
+    states = list(dict.fromkeys(state_of.values()))
+    if not ordered:
+        _refuse_measurements(column.name, states, seen.total() if repeats else 0)
+        states.sort(key=_natural)
+    return Variable(column.name, states)
 
 
 def _pair(seen: Counter[str]) -> list[State]:
     """The negative and the positive state of a yes/no column, even if only one occurs."""
-    pair = next(pair for pair in _ANSWERS if any(_word(text) in pair for text in seen))
-    if pair[0] in ("false", "0"):
+    pair = next(pair for pair in ANSWERS if any(meaning(text) in pair for text in seen))
+    if pair[0] in ("false", 0):
         return [False, True] if pair[0] == "false" else [0, 1]
-    spellings = [[text for text in seen if _word(text) == word] for word in pair]
+    spellings = [[text for text in seen if meaning(text) == word] for word in pair]
     model = _commonest(spellings[0] + spellings[1], seen)
     style = str.upper if model.isupper() else str.title if model.istitle() else str.lower
     return [
-        _commonest(own, seen) if own else style(word)
+        _commonest(own, seen) if own else style(str(word))
         for word, own in zip(pair, spellings, strict=True)
     ]
 
@@ -105,7 +91,7 @@ def _numbers(seen: Counter[str]) -> dict:
     """Each spelling's value in a column of numbers, and nothing for any other column."""
     values = {}
     for text in seen:
-        if (value := number(key(text))) is None:
+        if (value := number(fold(text))) is None:
             return {}
         values[text] = value
     if any(isinstance(value, float) for value in values.values()):
@@ -113,21 +99,21 @@ def _numbers(seen: Counter[str]) -> dict:
     return values
 
 
-def _words(column: Column, seen: Counter[str]) -> dict:
+def _words(name: Name, seen: Counter[str], ordered: bool) -> dict:
     """Each spelling's state: the commonest of those that differ from it only in case or spaces."""
     groups = defaultdict(list)
     for text in seen:
-        groups[key(text).rstrip(".") or text].append(text)
+        groups[fold(text).rstrip(".") or text].append(text)
     state_of = {}
     for word in sorted(groups):
         spellings = groups[word]
-        if len(spellings) == 1 or word in _ANSWER or _same_word(spellings):
+        if len(spellings) == 1 or answer(word) is not None or _same_word(spellings):
             state_of.update(dict.fromkeys(spellings, _commonest(spellings, seen)))
-        elif column.ordered:
+        elif ordered:
             state_of.update({text: text for text in spellings})
         else:
             raise ValueError(
-                f"Column {column.name!r} has {listing(sorted(spellings))}, which may be one state "
+                f"Column {name!r} has {listing(sorted(spellings))}, which may be one state "
                 f"or several. Use one spelling, or {GIVE_STATES}."
             )
     return {text: state_of[text] for text in seen}
@@ -147,7 +133,7 @@ def _natural(text: State) -> tuple:
     """Sorts "<5", "5-9", "10-14", "65+" by value, and "item 2" before "item 10"."""
     if not isinstance(text, str):
         return (text,)
-    folded = key(text)
+    folded = fold(text)
     pieces = re.split(f"({_DIGITS})", folded)
     parts = [float(p.replace(",", "")) if i % 2 else p for i, p in enumerate(pieces)]
     if match := _RANGE.match(folded):

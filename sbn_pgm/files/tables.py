@@ -3,24 +3,29 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from sbn_pgm.errors import DataWarning, TooLargeError
 from sbn_pgm.files.atomic import FilePath
-from sbn_pgm.files.cells import Column, is_missing, key
+from sbn_pgm.files.ranks import row_ranks
 from sbn_pgm.files.rows import read_counts, refuse_repeated_header, refuse_strays, refuse_totals
 from sbn_pgm.files.sources import Header, Table, read_columns
-from sbn_pgm.files.states import find_states, position
-from sbn_pgm.model import Kernel, Name, Variable
-from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
+from sbn_pgm.files.states import find_states, looks_real
+from sbn_pgm.model import Input, Kernel, Name, Real, Variable
+from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.cells import fold, is_missing
 from sbn_pgm.model.coding import MISSING, check_table_size, combinations, flat_index
-from sbn_pgm.model.variable import checked_variables
+from sbn_pgm.model.column import Column, Mask
+from sbn_pgm.model.schema import positions_of
+from sbn_pgm.model.variable import checked_variables, discrete
 
 __all__ = ["Observations", "read_observations", "read_table"]
 
-Columns = Iterable[Name | Variable] | Name | Variable
+Columns = Iterable[Name | Input] | Name | Input
 _MAX_INPUTS = 2**20
 """Each combination without data is listed in the kernel, at some hundred bytes."""
 
@@ -29,10 +34,10 @@ _MAX_INPUTS = 2**20
 class Observations:
     """The distinct rows of a table, in table order, and how often each occurs."""
 
-    inputs: tuple[Variable, ...]
+    inputs: tuple[Input, ...]
     outputs: tuple[Variable, ...]
-    x: Ints
-    """Positions of the input states, rows × inputs."""
+    x: Floats
+    """Rows × inputs: the position of a state, or a real number; NaN where missing."""
     y: Ints
     """Positions of the output states, rows × outputs; −1 where missing."""
     counts: Floats
@@ -73,7 +78,8 @@ def read_table(
         encoding=encoding,
         complete=True,
     )
-    shape = combinations(data.inputs), combinations(data.outputs)
+    given = discrete(data.inputs)
+    shape = combinations(given), combinations(data.outputs)
     advice = "Use fewer columns, or fit, which needs no full table."
     check_table_size(shape[0] * shape[1], "The table", advice)
     if shape[0] > _MAX_INPUTS:
@@ -81,9 +87,10 @@ def read_table(
             f"Expected at most {_MAX_INPUTS:,} input combinations, got {shape[0]:,}. {advice}"
         )
     counts = np.zeros(shape)
-    counts[flat_index(data.inputs, data.x), flat_index(data.outputs, data.y)] = data.counts
+    rows = flat_index(given, data.x.astype(np.int64))
+    counts[rows, flat_index(data.outputs, data.y)] = data.counts
     return Kernel.from_counts(
-        counts, data.inputs, data.outputs, smoothing=smoothing, dropped_rows=data.dropped_rows
+        counts, given, data.outputs, smoothing=smoothing, dropped_rows=data.dropped_rows
     )
 
 
@@ -100,92 +107,135 @@ def read_observations(
 ) -> Observations:
     """The rows of a table, with the arguments of `read_table`.
 
-    A row is dropped if an input or its count is missing; with `complete`, also if an output is.
+    A row is dropped if its count is missing, and an input of over 16 different numbers is real.
+    With `complete`, any missing cell costs the row, and every column must be discrete.
     """
     inputs, outputs = _as_list(inputs), _as_list(outputs)
     if not outputs:
         raise ValueError("Expected the name of at least one output column, got none.")
     asked = inputs + outputs
-    names = [item.name if isinstance(item, Variable) else item for item in asked]
+    for item in asked if complete else outputs:
+        if isinstance(item, Real):
+            raise ValueError(
+                f"Expected a discrete column, but {item.name!r} is real. Only the inputs of fit "
+                "can be real. Group its values into a few bins, as pandas.cut does."
+            )
+    names = [item.name if isinstance(item, Input) else item for item in asked]
     table = read_columns(
         source, names + ([] if weight is None else [weight]), header, sheet, encoding
     )
     if not len(table.lines):
         raise ValueError("Expected rows of data below the header, got none.")
     columns = table.columns[: len(asked)]
-    free = [c for c, item in zip(columns, asked, strict=True) if not isinstance(item, Variable)]
+    ordered = [
+        isinstance(source, pd.DataFrame) and isinstance(c.values.dtype, pd.CategoricalDtype)
+        for c in columns
+    ]
+    for i in range(0 if complete else len(inputs)):
+        if not isinstance(asked[i], Input) and not ordered[i] and looks_real(columns[i]):
+            asked[i] = Real(names[i])
+    free = [c for c, item in zip(columns, asked, strict=True) if not isinstance(item, Input)]
     refuse_repeated_header(table, free)
-    counts = None if weight is None else read_counts(table, table.columns[-1])
+    counts = None if weight is None else read_counts(table.columns[-1])
     refuse_totals(table, free, counts)
     refuse_strays(table, free)
     if counts is None:
         _warn_of_unused_counts(table, names)
         counts = np.ones(len(table.lines))
 
-    known = {
-        place: (item, _known_positions(table, columns[place], item))
-        for place, item in enumerate(asked)
-        if isinstance(item, Variable)
-    }
-    kept = ~np.isnan(counts)
     if not (counts > 0).any():
         raise ValueError(f"Expected a positive count in column {weight!r}, got none.")
-    for place, column in enumerate(columns if complete else columns[: len(inputs)]):
-        if place in known:
-            kept &= column.spread([own != MISSING for own in known[place][1]])
-        else:
-            kept &= column.spread([not is_missing(cell) for cell in column.cells])
+    kept = ~np.isnan(counts)
+    for item, column in zip(asked, columns, strict=True) if complete else ():
+        kept &= _observed(item, column)
         if not counts[kept].any():
             raise ValueError(
                 f"No row is left once those with a missing {column.name!r} are dropped."
             )
-    used = kept & (counts > 0)
 
     # A frequency table of one variable names each state once.
     repeats = weight is None or len(asked) > 1
-    variables, positions = [], np.empty((used.sum(), len(asked)), dtype=np.int32, order="F")
-    for place, column in enumerate(columns):
-        variable, lookup = known.get(place) or find_states(column, kept, repeats)
+    variables: list[Any] = []
+    values: list[NDArray[Any]] = []
+    for item, column, own_order in zip(asked, columns, ordered, strict=True):
+        variable = (
+            item if isinstance(item, Input) else find_states(column, kept, own_order, repeats)
+        )
         variables.append(variable)
-        positions[:, place] = np.array(lookup, dtype=np.int32)[column.codes[used]]
-    rows, totals = _tally(positions, counts[used])
+        values.append(_values(variable, column, kept))
+    first, totals = _tally(values, np.where(kept, counts, 0))
+
     split = len(inputs)
+    x = np.empty((len(first), split), order="F")
+    y = np.empty((len(first), len(outputs)), dtype=np.int64, order="F")
+    for i, own in enumerate(values):
+        own = own.take(first)
+        if i >= split:
+            y[:, i - split] = own
+        elif isinstance(variables[i], Real):
+            x[:, i], variables[i] = own, _with_moments(variables[i], own, totals)
+        else:
+            x[:, i] = own
+            x[own == MISSING, i] = np.nan
     sides = checked_variables(variables[:split], variables[split:])
-    return Observations(*sides, rows[:, :split], rows[:, split:], totals, int((~kept).sum()))
+    return Observations(*sides, x, y, totals, int((~kept).sum()))
 
 
-def _as_list(columns: Columns | None) -> list[Name | Variable]:
+def _as_list(columns: Columns | None) -> list[Name | Input]:
     if isinstance(columns, set | frozenset):
         raise ValueError("Expected a list of columns, got a set, which has no order.")
-    if isinstance(columns, Name | Variable):
+    if isinstance(columns, Name | Input):
         return [columns]
     return [] if columns is None else list(columns)
 
 
-def _known_positions(table: Table, column: Column, variable: Variable) -> list[int]:
-    positions = []
-    for code, cell in enumerate(column.cells):
-        try:
-            positions.append(position(variable, cell))
-        except ValueError as error:
-            if (rows := column.codes == code).any():
-                raise ValueError(f"{table.place(rows).capitalize()}: {error}") from None
-            positions.append(MISSING)  # A category that no row has.
-    return positions
+def _observed(item: Name | Input, column: Column) -> Mask:
+    if isinstance(item, Variable):
+        return column.spread(positions_of(item, column) != MISSING)
+    return ~column.spread(map(is_missing, column.texts))
+
+
+def _values(variable: Input, column: Column, kept: Mask) -> NDArray[Any]:
+    """A real number or a position for each row. Rows that are not kept may hold any state."""
+    if isinstance(variable, Real):
+        return column.numbers()
+    positions = positions_of(variable, column, kept)
+    return positions.astype(np.min_scalar_type(-variable.size)).take(column.codes)
+
+
+def _with_moments(variable: Real, values: Floats, counts: Floats) -> Real:
+    """With the mean and standard deviation of `values`, unless it has a mean already."""
+    if variable.mean is not None:
+        return variable
+    if (missing := np.isnan(values)).any():
+        values, counts = values[~missing], counts[~missing]
+    if not len(values):
+        raise ValueError(f"Expected numbers in column {variable.name!r}, got only missing cells.")
+    low, high = float(values.min()), float(values.max())
+    if low == high:
+        return Real(variable.name, low)
+    # In units of the largest value no square can overflow or underflow.
+    unit = max(-low, high)
+    values, total = values / unit, counts.sum()
+    mean = float(values @ counts / total)
+    values -= mean
+    variance = float(np.square(values, out=values) @ counts / total)
+    return Real(variable.name, mean * unit, variance**0.5 * unit or 1.0)
 
 
 def _warn_of_unused_counts(table: Table, used: Sequence[Name]) -> None:
     for name in table.names:
-        if key(name) in {"freq", "frequency", "count", "counts"} - set(map(key, used)):
+        if fold(name) in {"freq", "frequency", "count", "counts"} - set(map(fold, used)):
             message = f"Each row counts once. If {name!r} holds counts, name it as the weight."
             warnings.warn(message, DataWarning, stacklevel=4)
 
 
-def _tally(positions: np.ndarray, counts: Floats) -> tuple[Ints, Floats]:
-    """The distinct rows, sorted, and the total count of each."""
-    first, numbers = distinct_rows(positions)
+def _tally(columns: Sequence[NDArray[Any]], counts: Floats) -> tuple[Ints, Floats]:
+    """One row for each distinct row with a positive count, in sorted order, and its total count."""
+    ranks = row_ranks(columns)
     # Adding the smallest first makes even the rounding independent of the order of rows.
     ascending = np.argsort(counts, kind="stable")
-    totals = np.bincount(numbers[ascending], counts[ascending]).astype(np.float64)
-    order = np.lexsort(positions[first].T[::-1])
-    return positions[first[order]].astype(np.int64), totals[order]
+    totals = np.bincount(ranks[ascending], counts[ascending])
+    rows = np.empty(len(totals), dtype=np.int64)
+    rows[ranks] = np.arange(len(ranks))
+    return rows[totals > 0], totals[totals > 0]

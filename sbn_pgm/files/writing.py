@@ -1,6 +1,7 @@
 """Tables for spreadsheets, in which text stays text."""
 
 import io
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,22 @@ import pandas as pd
 
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.files.atomic import FilePath, write_atomically
-from sbn_pgm.files.cells import guard
 
-__all__ = ["check_table_file", "table_text", "write_table"]
+__all__ = ["check_table_file", "table_text", "unguard", "write_table"]
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _MAX_ROWS, _MAX_COLUMNS = 2**20 - 1, 2**14
+_FORMULA = re.compile(r"['\s]*[=+\-@]")
+
+
+def guard(text: str) -> str:
+    """With an apostrophe in front, if a spreadsheet would run it as a formula."""
+    return "'" + text if _FORMULA.match(text) else text
+
+
+def unguard(cell: str) -> str:
+    """The inverse of `guard`."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def write_table(frame: pd.DataFrame, path: FilePath) -> None:

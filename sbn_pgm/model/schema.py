@@ -1,53 +1,48 @@
 """The only place where names and cells become arrays, and arrays become the user's states."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from sbn_pgm.errors import unknown
 from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.cells import fold
 from sbn_pgm.model.coding import MISSING
-from sbn_pgm.model.variable import Input, Real, State, Variable, fold
+from sbn_pgm.model.column import Column, Mask, place
+from sbn_pgm.model.variable import Input, Real, State, Variable
 
 __all__ = [
-    "MISSING_TEXT",
     "cell_value",
     "decode",
     "encode",
     "encode_inputs",
     "encode_rows",
+    "find_columns",
     "find_name",
+    "positions_of",
     "state_index",
     "to_states",
 ]
 
-MISSING_TEXT = ("", "NA", "?")
-
 
 def encode(variables: Sequence[Variable], frame: pd.DataFrame) -> Ints:
-    """The positions of the states in `frame`, which needs a column for each variable."""
-    positions = np.empty((len(frame), len(variables)), dtype=np.int64)
-    for column, variable in enumerate(variables):
-        cells = _column(frame, variable)
-        codes, values = pd.factorize(cells)
-        # factorize gives −1 to None and NaN, which picks the entry appended here.
-        lookup = np.array([*(_position(variable, value) for value in values), MISSING])
-        positions[:, column] = lookup[codes]
-        if None in variable.states:
-            positions[[cell is None for cell in cells], column] = variable.index(None)
+    """The positions of the states in `frame`, rows × variables; −1 where a cell is missing."""
+    positions = np.empty((len(frame), len(variables)), dtype=np.int64, order="F")
+    for i, column in enumerate(_columns(frame, variables)):
+        positions[:, i] = positions_of(variables[i], column).take(column.codes)
     return positions
 
 
 def encode_inputs(inputs: Sequence[Input], frame: pd.DataFrame) -> Floats:
     """The input values in `frame`, rows × inputs: a position or a real number, NaN if missing."""
     x = np.empty((len(frame), len(inputs)), order="F")
-    for place, variable in enumerate(inputs):
+    for i, (variable, column) in enumerate(zip(inputs, _columns(frame, inputs), strict=True)):
         if isinstance(variable, Real):
-            x[:, place] = [variable.value(cell) for cell in _column(frame, variable)]
+            x[:, i] = column.numbers()
         else:
-            positions = encode([variable], frame)[:, 0]
-            x[:, place] = np.where(positions == MISSING, np.nan, positions)
+            positions = positions_of(variable, column)
+            x[:, i] = np.where(positions == MISSING, np.nan, positions).take(column.codes)
     return x
 
 
@@ -57,29 +52,58 @@ def encode_rows(
     """The input values and output positions in `frame`. An absent output is all missing."""
     if not isinstance(frame, pd.DataFrame):
         raise ValueError(f"Expected a DataFrame, got a {type(frame).__name__}.")
-    labels = {fold(label) for label in frame.columns}
-    spare = labels - {fold(variable.name) for variable in (*inputs, *outputs)}
-    present = [i for i, variable in enumerate(outputs) if fold(variable.name) in labels]
-    for place, variable in enumerate(outputs):
+    labels = list(frame.columns)
+    found = _matches(labels, [variable.name for variable in (*inputs, *outputs)])
+    present = [i for i, places in enumerate(found[len(inputs) :]) if places]
+    spare = len({i for places in found for i in places}) < len(labels)
+    for i, variable in enumerate(outputs):
         # An absent column is summed out, so one under another name must not pass for absent.
-        if place not in present and (spare or not present):
-            raise unknown("column", variable.name, frame.columns)
-    y = np.full((len(frame), len(outputs)), MISSING)
-    y[:, present] = encode([outputs[place] for place in present], frame)
+        if not found[len(inputs) + i] and (spare or not present):
+            raise unknown("column", variable.name, labels)
+    y = np.full((len(frame), len(outputs)), MISSING, order="F")
+    y[:, present] = encode([outputs[i] for i in present], frame)
     return encode_inputs(inputs, frame), y
+
+
+def positions_of(variable: Variable, column: Column, kept: Mask | bool = True) -> Ints:
+    """The position of each of the column's distinct cells; −1 for a missing one.
+
+    A cell that spells no state is an error if it is in one of the rows that are `kept`.
+    """
+    positions = np.full(len(column.cells), MISSING)
+    for code, cell in enumerate(column.cells):
+        try:
+            if (position := variable.position(cell)) is not None:
+                positions[code] = position
+        except ValueError as error:
+            if (rows := (column.codes == code) & kept).any():
+                where = place(column.values.index, rows)
+                raise ValueError(f"{where[0].upper()}{where[1:]}: {error}") from None
+    return positions
 
 
 def cell_value(variable: Input, cell: object) -> float:
     """One cell as a position or a real number, or NaN if it says that nothing was observed."""
-    frame = pd.DataFrame({variable.name: pd.Series([cell], dtype=object)})
-    return float(encode_inputs([variable], frame)[0, 0])
+    if isinstance(variable, Real):
+        return variable.value(cell)
+    position = variable.position(cell)
+    return np.nan if position is None else float(position)
 
 
 def find_name(names: Sequence[object], name: object) -> list[int]:
     """The places in `names` that `name` may mean. Case and spaces count only if ambiguous."""
-    return [i for i, own in enumerate(names) if own == name] or [
-        i for i, own in enumerate(names) if fold(own) == fold(name)
-    ]
+    return _matches(names, [name])[0]
+
+
+def find_columns(labels: Sequence[object], wanted: Sequence[object]) -> list[int]:
+    """The one place in `labels` of each wanted name."""
+    found = _matches(labels, wanted)
+    for name, places in zip(wanted, found, strict=True):
+        if not places:
+            raise unknown("column", name, (label for label in labels if label != ""))
+        if len(places) > 1:
+            raise ValueError(f"Expected one column called {name!r}, got {len(places)}.")
+    return [places[0] for places in found]
 
 
 def to_states(variables: Sequence[Variable], positions: Ints) -> list[tuple[State, ...]]:
@@ -114,17 +138,16 @@ def _labels(variable: Variable) -> pd.Index:
     return pd.Index(list(variable.states), name=variable.name, dtype=object if mixed else None)
 
 
-def _column(frame: pd.DataFrame, variable: Input) -> pd.Series:
-    labels = list(frame.columns)
-    matches = find_name(labels, variable.name)
-    if not matches:
-        raise unknown("column", variable.name, labels)
-    if len(matches) > 1:
-        raise ValueError(f"Expected one column called {variable.name!r}, got {len(matches)}.")
-    return frame.iloc[:, matches[0]]
+def _matches(names: Sequence[object], wanted: Sequence[object]) -> list[list[int]]:
+    exact: dict[object, list[int]] = {}
+    folded: dict[str, list[int]] = {}
+    for i, name in enumerate(names):
+        exact.setdefault(name, []).append(i)
+        folded.setdefault(fold(name), []).append(i)
+    return [exact.get(name) or folded.get(fold(name), []) for name in wanted]
 
 
-def _position(variable: Variable, value: object) -> int:
-    if isinstance(value, str) and value not in variable.states and value.strip() in MISSING_TEXT:
-        return MISSING
-    return variable.index(value)
+def _columns(frame: pd.DataFrame, variables: Sequence[Input]) -> Iterator[Column]:
+    names = [variable.name for variable in variables]
+    for name, i in zip(names, find_columns(list(frame.columns), names), strict=True):
+        yield Column(name, frame.iloc[:, i], frame.attrs.get("decimal", "."))

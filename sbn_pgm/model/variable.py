@@ -8,8 +8,11 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from sbn_pgm.errors import listing, unknown
+from sbn_pgm.model.cells import Spellings, fold, is_missing
+from sbn_pgm.model.column import Column
 
 __all__ = [
     "Input",
@@ -65,21 +68,19 @@ class Variable:
 
     def index(self, state: object) -> int:
         """The position of `state`. Case, spaces and 1 against "1" count only if ambiguous."""
-        exact, folded = self._positions
-        state = _plain(state)
-        if isinstance(state, State):
-            if state in exact:
-                return exact[state]
-            if len(matches := folded.get(fold(state), [])) == 1:
-                return matches[0]
-        raise unknown(f"state of {self.name!r}", state, self.states)
+        position = self._spellings.find(state)
+        if position is None:
+            raise unknown(f"state of {self.name!r}", _plain(state), self.states)
+        return position
+
+    def position(self, cell: object) -> int | None:
+        """As `index`, but None for a cell that is no state and says that nothing was observed."""
+        position = self._spellings.find(cell)
+        return position if position is not None or is_missing(cell) else self.index(cell)
 
     @cached_property
-    def _positions(self) -> tuple[dict[State, int], dict[str, list[int]]]:
-        folded: dict[str, list[int]] = {}
-        for position, state in enumerate(self.states):
-            folded.setdefault(fold(state), []).append(position)
-        return {state: position for position, state in enumerate(self.states)}, folded
+    def _spellings(self) -> Spellings:
+        return Spellings(self.states)
 
 
 @dataclass(frozen=True)
@@ -111,12 +112,9 @@ class Real:
     def value(self, cell: Any) -> float:
         """The finite number in `cell`, or NaN if it is missing."""
         try:
-            value = math.nan if cell is None else float(cell)
-        except (TypeError, ValueError):
-            value = math.inf
-        if math.isinf(value):
-            raise ValueError(f"Expected a finite number for {self.name!r}, got {cell!r}.")
-        return value
+            return float(Column(self.name, pd.Series([cell])).numbers()[0])
+        except ValueError:
+            raise ValueError(f"Expected a finite number for {self.name!r}, got {cell!r}.") from None
 
 
 Input = Variable | Real
@@ -126,13 +124,6 @@ _Input = TypeVar("_Input", bound=Input)
 def discrete(inputs: Sequence[Input]) -> tuple[Variable, ...]:
     """The inputs that are not real."""
     return tuple(variable for variable in inputs if isinstance(variable, Variable))
-
-
-def fold(value: object) -> str:
-    """The text under which spellings of one state or name compare equal."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return str(value).strip().casefold()
 
 
 def unnamed(prefix: str, count: int) -> tuple[Variable, ...]:

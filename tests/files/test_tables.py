@@ -189,11 +189,12 @@ def test_missing_cells_are_dropped_and_reported(read):
     assert kernel.probs.tolist() == [[0.5, 0.5], [0, 1]]
 
 
-def test_observations_keep_rows_with_a_missing_output():
+def test_observations_keep_rows_with_missing_cells():
     frame = pd.DataFrame({"x": ["b", "a", None, "b", "a"], "y": ["?", "yes", "no", "NA", "no"]})
     data = read_observations(frame, ["x"], ["y"])
-    assert (data.x.tolist(), data.y.tolist()) == ([[0], [0], [1]], [[0], [1], [-1]])
-    assert (data.counts.tolist(), data.dropped_rows) == ([1, 1, 2], 1)
+    np.testing.assert_array_equal(data.x, [[np.nan], [0], [0], [1]])
+    assert data.y.tolist() == [[0], [0], [1], [-1]]
+    assert (data.counts.tolist(), data.dropped_rows) == ([1, 1, 1, 2], 0)
 
 
 def test_known_states_are_matched_and_others_refused():
@@ -305,7 +306,7 @@ def test_observations_match_a_plain_count(rows):
     variables = data.inputs + data.outputs
     found = [
         (tuple(v.states[i] for v, i in zip(variables, row, strict=True)), count)
-        for row, count in zip(np.hstack([data.x, data.y]), data.counts, strict=True)
+        for row, count in zip(np.hstack([data.x.astype(int), data.y]), data.counts, strict=True)
     ]
     assert found == sorted(Counter(rows).items())
 

@@ -1,0 +1,56 @@
+"""Sorting the rows of a table, so that no result depends on the order in which they came."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sbn_pgm.model.arrays import Ints
+
+__all__ = ["row_ranks"]
+
+
+def row_ranks(columns: Sequence[NDArray[Any]]) -> Ints:
+    """Each row's number among the distinct rows, when these are sorted by column after column.
+
+    A column holds real numbers, or positions from −1 up. The columns are packed into one integer
+    key, which is replaced by its rank whenever it is full. Once the ranks tell all rows apart,
+    the other columns are never looked at.
+    """
+    rows = len(columns[0])
+    keys, size = np.zeros(rows, dtype=np.int64), 1
+    twins = None
+    for column in columns:
+        real = column.dtype.kind == "f"
+        if twins is None and size * (rows if real else int(column.max()) + 2) > (
+            rows if real else 2**62
+        ):
+            keys, size = _ranks(keys)
+            if size == rows:
+                return keys
+            twins = _twins(keys, size)
+        if twins is not None and np.array_equal(*column[twins], equal_nan=real):
+            continue  # The column splits no group of equal rows.
+        digits, base = _ranks(column) if real else (column, int(column.max()) + 2)
+        keys *= base
+        keys += digits
+        size, twins = size * base, None
+    return _ranks(keys)[0]
+
+
+def _ranks(values: NDArray[Any]) -> tuple[Ints, int]:
+    if len(pd.unique(values[:1024])) < 512:  # Hashing beats sorting when values repeat.
+        ranks, distinct = pd.factorize(values, sort=True, use_na_sentinel=False)
+    else:
+        distinct, ranks = np.unique(values, return_inverse=True)
+    return ranks.astype(np.int64, copy=False), len(distinct)
+
+
+def _twins(ranks: Ints, size: int) -> Ints:
+    """Pairs of rows, 2 × pairs, that link each row to one chosen row of the same rank."""
+    chosen, rows = np.empty(size, dtype=np.int64), np.arange(len(ranks))
+    chosen[ranks] = rows
+    pairs = np.stack([rows, chosen[ranks]])
+    return pairs[:, pairs[0] != pairs[1]]

@@ -1,0 +1,139 @@
+"""A column of a user's table, as its distinct cells or as numbers."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model.cells import as_text, clean, is_missing, readings
+
+__all__ = ["Column", "Mask", "place"]
+
+Mask = NDArray[np.bool_]
+
+
+def place(index: pd.Index, rows: Mask) -> str:
+    """Where the first of `rows` stands: "line 12" if the index is called line, else "row 12"."""
+    return f"{'line' if index.name == 'line' else 'row'} {index[int(rows.argmax())]}"
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """Row r holds `cells[codes[r]]`, so that each distinct cell is interpreted only once."""
+
+    name: Any
+    values: pd.Series
+    decimal: str | None = "."
+    """The decimal mark of the table that it comes from, or None if that is in doubt."""
+
+    @property
+    def numeric(self) -> bool:
+        """Whether the cells are stored as numbers."""
+        return self.values.dtype.kind in "biuf"
+
+    @property
+    def codes(self) -> NDArray[np.integer]:
+        """For each row, the place of its cell in `cells`."""
+        return self._distinct[0]
+
+    @property
+    def cells(self) -> list[Any]:
+        """The distinct cells. Some may be in no row."""
+        return self._distinct[1]
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """The distinct cells as text, without the spaces around them."""
+        return [clean(as_text(cell)) for cell in self.cells]
+
+    def spread(self, flags: Iterable[object]) -> Mask:
+        """A flag for each row, from a flag for each distinct cell."""
+        return np.fromiter(map(bool, flags), bool).take(self.codes)
+
+    def numbers(self) -> Floats:
+        """A finite number for each row, or NaN where the cell is missing."""
+        if self.numeric:
+            numbers = self.values.to_numpy(dtype=np.float64, na_value=np.nan)
+        else:
+            numbers, ambiguous = self.parsed
+            if (rows := self.spread(ambiguous)).any():
+                raise self.refusal(
+                    rows,
+                    "is ambiguous. Write numbers without a thousands separator, and fractions "
+                    "with a fourth decimal",
+                )
+            numbers = numbers.take(self.codes)
+        if (rows := np.isinf(numbers)).any():
+            raise self.refusal(rows, "is not a number. Expected a finite number or an empty cell")
+        return numbers
+
+    def refusal(self, rows: Mask, problem: str) -> ValueError:
+        """The error for the first of `rows`."""
+        text = clean(as_text(self.values.iloc[int(rows.argmax())]))
+        where = place(self.values.index, rows)
+        return ValueError(f"The cell {text!r} in column {self.name!r}, {where}, {problem}.")
+
+    @cached_property
+    def parsed(self) -> tuple[Floats, Mask]:
+        """For each distinct cell its number (NaN if missing, inf if text), and if that is in doubt.
+
+        A cell such as 1,500 has two readings. Another, such as 0,5, may show the decimal mark.
+        """
+        found = [readings(text) for text in self.texts]
+        shown = {mark for own in found if len(own) == 1 for mark in own}
+        numbers, ambiguous = np.empty(len(found)), np.zeros(len(found), dtype=bool)
+        for code, (text, own) in enumerate(zip(self.texts, found, strict=True)):
+            if len(set(own.values())) < 2:
+                numbers[code] = next(iter(own.values()), math.nan if is_missing(text) else math.inf)
+            elif len(shown) == 1:
+                numbers[code] = own[min(shown)]
+            else:
+                numbers[code] = own[self.decimal or "."]
+                ambiguous[code] = self.decimal is None or self.decimal not in text
+        return numbers, ambiguous
+
+    @cached_property
+    def _distinct(self) -> tuple[NDArray[np.integer], list[Any]]:
+        values = self.values
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            codes, distinct = values.cat.codes.to_numpy(), values.cat.categories
+        elif values.dtype == object and (mixed := _distinct_objects(values.to_numpy())):
+            return mixed
+        elif self.numeric and (small := _small_whole_numbers(values.to_numpy())):
+            return small
+        else:
+            codes, distinct = pd.factorize(values)
+        # NumPy's scalars print a float32 as 0.1, where Python's would print 0.10000000149.
+        cells = [*(distinct.to_numpy() if distinct.dtype.kind == "f" else distinct), math.nan]
+        return np.where(codes < 0, len(cells) - 1, codes).astype(_code_type(cells)), cells
+
+
+def _distinct_objects(values: NDArray[Any]) -> tuple[NDArray[np.integer], list[Any]] | None:
+    """Codes that tell True from 1 and None from NaN, which pandas doesn't; None for plain text."""
+    if pd.api.types.infer_dtype(values, skipna=False) == "string":
+        return None
+    seen: dict[tuple[type, str], tuple[int, Any]] = {}
+    codes = [seen.setdefault((type(cell), str(cell)), (len(seen), cell))[0] for cell in values]
+    cells = [cell for _, cell in seen.values()]
+    return np.array(codes, dtype=_code_type(cells)), cells
+
+
+def _small_whole_numbers(values: NDArray[Any]) -> tuple[NDArray[np.integer], list[Any]] | None:
+    """Numbers from 0 to 255 as their own codes, which is much quicker than hashing them."""
+    if values.dtype.kind not in "biuf" or not len(values):
+        return None
+    with np.errstate(invalid="ignore"):
+        codes = values.astype(np.uint8)
+    if not np.array_equal(codes, values):
+        return None
+    return codes, np.arange(int(codes.max()) + 1).astype(values.dtype).tolist()
+
+
+def _code_type(cells: list[Any]) -> np.dtype:
+    return np.min_scalar_type(len(cells))
