@@ -14,15 +14,28 @@ from numpy.typing import NDArray
 
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.files.atomic import FilePath, write_atomically
-from sbn_pgm.model import Construction, IndependentPrior, JointPrior, Network, Variable, Wiring
+from sbn_pgm.model import (
+    Construction,
+    IndependentPrior,
+    Input,
+    JointPrior,
+    MixedPrior,
+    Network,
+    Prior,
+    Real,
+    Variable,
+    Wiring,
+)
+from sbn_pgm.model.variable import discrete
 
 __all__ = ["VERSION", "load", "save"]
 
-VERSION = 1
+VERSION = 2
 _FORMAT = "sbn-pgm network"
 _RECORD = "network.json"
 _DIGEST = 64
 """The file ends with this many hexadecimal digits: the SHA-256 of all bytes before them."""
+_PRIORS = {IndependentPrior: "independent", JointPrior: "joint", MixedPrior: "mixed"}
 _MAX_BYTES = 2**33
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, LookupError, ValueError)
 
@@ -77,7 +90,8 @@ def load(path: FilePath) -> Network:
         raise ValueError(damaged)
     if size > _MAX_BYTES:
         raise TooLargeError(f"{path.name} unpacks to {size:,} bytes; the limit is {_MAX_BYTES:,}.")
-    if version != VERSION or record.get("format") != _FORMAT:
+    # Version 2 only added to version 1, so one reader serves both.
+    if version not in range(1, VERSION + 1) or record.get("format") != _FORMAT:
         raise ValueError(f"{path.name} is not a saved network.")
     try:
         arrays = {
@@ -100,11 +114,18 @@ def _take_apart(net: Network) -> tuple[dict[str, Any], Arrays]:
         "parents": net.wiring.parents,
         "parameters": net.parameters,
     }
-    prior = net.compact_prior
-    if isinstance(prior, JointPrior):
-        arrays |= {"prior/positions": prior.positions, "prior/probs": prior.probs}
-    else:
-        arrays |= {f"prior/{place}": probs for place, probs in enumerate(prior.marginals)}
+    prior, mixture = net.compact_prior, None
+    parts: list[Prior | None] = [prior]
+    if isinstance(prior, MixedPrior):
+        parts, mixture = (
+            [prior.independent, prior.listed],
+            {"share": prior.share, "rows": prior.rows},
+        )
+    for part in parts:
+        if isinstance(part, JointPrior):
+            arrays |= {"prior/positions": part.positions, "prior/probs": part.probs}
+        elif part is not None:
+            arrays |= {f"prior/{place}": probs for place, probs in enumerate(part.marginals)}
     scalars: dict[str, Any] = {}
     for field in dataclasses.fields(net.construction) if net.construction else ():
         value = getattr(net.construction, field.name)
@@ -118,20 +139,33 @@ def _take_apart(net: Network) -> tuple[dict[str, Any], Arrays]:
         "widths": net.widths,
         "inputs": [dataclasses.asdict(variable) for variable in net.inputs],
         "outputs": [dataclasses.asdict(variable) for variable in net.outputs],
-        "prior": "joint" if isinstance(prior, JointPrior) else "independent",
+        "prior": _PRIORS[type(prior)],
+        "mixture": mixture,
         "error_bound": net.error_bound,
         "construction": scalars or None,
     }
     return record, arrays
 
 
+def _prior(record: dict[str, Any], arrays: Arrays, variables: tuple[Variable, ...]) -> Prior:
+    listed = None
+    if "prior/probs" in arrays or record["prior"] == "joint":
+        listed = JointPrior(variables, arrays["prior/positions"], arrays["prior/probs"])
+        if record["prior"] == "joint":
+            return listed
+    marginals = [arrays[f"prior/{place}"] for place in range(len(variables))]
+    independent = IndependentPrior(variables, marginals)
+    if record["prior"] == "mixed":
+        return MixedPrior(independent, listed, **record["mixture"])
+    return independent
+
+
 def _put_together(record: dict[str, Any], arrays: Arrays) -> Network:
-    inputs, outputs = ([Variable(**own) for own in record[side]] for side in ("inputs", "outputs"))
-    prior = (
-        JointPrior(inputs, arrays["prior/positions"], arrays["prior/probs"])
-        if record["prior"] == "joint"
-        else IndependentPrior(inputs, [arrays[f"prior/{place}"] for place in range(len(inputs))])
-    )
+    inputs: list[Input] = [
+        Variable(**own) if "states" in own else Real(**own) for own in record["inputs"]
+    ]
+    outputs = [Variable(**own) for own in record["outputs"]]
+    prior = _prior(record, arrays, discrete(inputs))
     construction = None
     if record["construction"] is not None:
         fields: dict[str, Any] = {

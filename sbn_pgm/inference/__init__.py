@@ -1,9 +1,9 @@
 """Exact answers, samples and Monte Carlo estimates, from a network's weights alone."""
 
-from sbn_pgm.inference.estimates import estimate_log_prob, estimate_query
-from sbn_pgm.inference.exact import infer, log_prob, plan, query
-from sbn_pgm.inference.planning import Plan
-from sbn_pgm.inference.sampling import sample
+from sbn_pgm.inference.exact.calls import infer, log_prob, plan, query
+from sbn_pgm.inference.exact.planning import Plan
+from sbn_pgm.inference.sampling.draws import sample
+from sbn_pgm.inference.sampling.estimates import estimate_log_prob, estimate_query
 
 __all__ = [
     "Plan",

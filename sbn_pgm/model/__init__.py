@@ -3,7 +3,7 @@
 from sbn_pgm.model.construction import Construction
 from sbn_pgm.model.kernel import Kernel
 from sbn_pgm.model.network import Layer, Network
-from sbn_pgm.model.prior import IndependentPrior, JointPrior, Prior
+from sbn_pgm.model.prior import IndependentPrior, JointPrior, MixedPrior, Prior
 from sbn_pgm.model.variable import Input, Name, Real, State, Variable
 from sbn_pgm.model.wiring import Wiring
 
@@ -14,6 +14,7 @@ __all__ = [
     "JointPrior",
     "Kernel",
     "Layer",
+    "MixedPrior",
     "Name",
     "Network",
     "Prior",

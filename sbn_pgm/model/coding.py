@@ -24,7 +24,6 @@ __all__ = [
     "combinations",
     "flat_index",
     "from_bits",
-    "last_state_patterns",
     "subset_sums",
     "to_bits",
 ]
@@ -95,14 +94,3 @@ def from_bits(variables: Sequence[Variable], bits: NDArray[Any]) -> Ints:
         positions[:, column] = np.minimum(codes, variable.size - 1)
         start += variable.bits
     return positions
-
-
-def last_state_patterns(variable: Variable) -> Ints:
-    """Disjoint patterns of bits that cover the last state's code and the unused ones after it.
-
-    A row each, with `MISSING` for a bit that may be either.
-    """
-    code = bit_table(variable.bits, np.array([variable.size - 1]))
-    # A later code agrees up to some 0 of this one, and has a 1 there.
-    zeros, places = np.flatnonzero(code == 0)[:, None], np.arange(variable.bits)
-    return np.vstack([code, np.where(places < zeros, code, np.where(places == zeros, 1, MISSING))])

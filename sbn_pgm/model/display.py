@@ -6,12 +6,12 @@ from itertools import groupby
 
 import pandas as pd
 
-from sbn_pgm.model.variable import Variable
+from sbn_pgm.model.variable import Input
 
 __all__ = ["html", "shape", "signature"]
 
 
-def signature(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> str:
+def signature(inputs: Sequence[Input], outputs: Sequence[Input]) -> str:
     """As in "p(Breathless, Wheeze | Age)"."""
     return "p(" + " | ".join(_names(side) for side in (outputs, inputs) if side) + ")"
 
@@ -35,6 +35,6 @@ def html(title: str, table: pd.DataFrame, notes: Iterable[str] = (), header: boo
     )
 
 
-def _names(variables: Sequence[Variable]) -> str:
+def _names(variables: Sequence[Input]) -> str:
     names = [str(variable.name) for variable in variables]
     return ", ".join(names if len(names) <= 6 else [*names[:2], "…", names[-1]])

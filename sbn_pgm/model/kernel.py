@@ -1,7 +1,7 @@
 """A conditional distribution p(y|x) as a table."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from sbn_pgm.errors import DataWarning, listing
 from sbn_pgm.model import display
-from sbn_pgm.model.arrays import Floats, Frozen, distributions, finite, read_only
+from sbn_pgm.model.arrays import Floats, Frozen, Ints, distributions, finite, read_only
 from sbn_pgm.model.coding import (
     all_positions,
     bit_table,
@@ -20,8 +20,8 @@ from sbn_pgm.model.coding import (
     to_bits,
 )
 from sbn_pgm.model.prior import Prior, as_prior
-from sbn_pgm.model.schema import state_index, to_states
-from sbn_pgm.model.variable import State, Variable, checked_variables, unnamed
+from sbn_pgm.model.schema import find_name, state_index, to_states
+from sbn_pgm.model.variable import State, Variable, checked_variables, discrete, unnamed
 
 __all__ = ["Kernel"]
 
@@ -58,6 +58,8 @@ class Kernel(Frozen):
             _binary("x", table.shape[0], "rows", "inputs") if inputs is None else inputs,
             _binary("y", table.shape[1], "columns", "outputs") if outputs is None else outputs,
         )
+        if len(discrete(inputs)) < len(inputs):
+            raise ValueError(f"Expected discrete inputs for a table, got {listing(inputs)}.")
         shape = (combinations(inputs), combinations(outputs))
         if table.shape != shape:
             raise ValueError(f"Expected shape {shape} for these variables, got {table.shape}.")
@@ -138,10 +140,24 @@ class Kernel(Frozen):
         return table
 
     def distance(self, other: "Kernel") -> float:
-        """The largest total variation distance between a row and the same row of `other`."""
+        """The largest total variation distance between a row and the same row of `other`.
+
+        Variables and states are matched by name, whatever their order. A side that has the default
+        variables in either kernel has no names to go by, and is matched by position.
+
+        Example:
+            >>> a = Kernel([0.9, 0.1], outputs=[Variable("cured", ["no", "yes"])])
+            >>> a.distance(Kernel([0.1, 0.9], outputs=[Variable("cured", ["yes", "no"])]))
+            0.0
+        """
+        return float(np.abs(self.probs - self.aligned(other)).sum(axis=1).max() / 2)
+
+    def aligned(self, other: "Kernel") -> Floats:
+        """The probabilities of `other`, in this kernel's order of variables and states."""
         if self.probs.shape != other.probs.shape:
             raise ValueError(f"Expected shape {self.probs.shape}, got {other.probs.shape}.")
-        return float(np.abs(self.probs - other.probs).sum(axis=1).max() / 2)
+        rows = _matching_order(self.inputs, other.inputs, "x")
+        return other.probs[rows][:, _matching_order(self.outputs, other.outputs, "y")]
 
     def to_frame(self) -> pd.DataFrame:
         """The table, labelled with the user's names and states."""
@@ -170,6 +186,28 @@ class Kernel(Frozen):
 
     def _repr_html_(self) -> str:
         return display.html(self._title(), self.to_frame(), self.notes)
+
+
+def _matching_order(
+    ours: Sequence[Variable], theirs: Sequence[Variable], prefix: str
+) -> Ints | slice:
+    """For each of our combinations of states, its place in their table order."""
+    names = [variable.name for variable in theirs]
+    found = [find_name(names, variable.name) for variable in ours]
+    if sorted(found) != [[place] for place in range(len(theirs))]:
+        if any(side == unnamed(prefix, len(side)) for side in (ours, theirs)):
+            return slice(None)
+        expected = listing(variable.name for variable in ours)
+        raise ValueError(f"Expected a kernel over [{expected}], got one over [{listing(names)}].")
+    if ours == theirs:
+        return slice(None)
+    order = np.zeros(1, dtype=np.int64)
+    for variable, (place,) in zip(ours, found, strict=True):
+        positions = [theirs[place].index(state) for state in variable.states]
+        if sorted(positions) != list(range(theirs[place].size)):
+            raise ValueError(f"Expected the states of {variable}, got {theirs[place]}.")
+        order = np.add.outer(order, np.multiply(positions, combinations(theirs[place + 1 :])))
+    return order.ravel()
 
 
 def _binary(prefix: str, count: int, axis: str, argument: str) -> tuple[Variable, ...]:

@@ -1,7 +1,7 @@
 """A layered network of binary sigmoid units."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -10,11 +10,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from sbn_pgm.errors import listing, unknown
 from sbn_pgm.model import display
 from sbn_pgm.model.arrays import Floats, Frozen, finite, read_only
 from sbn_pgm.model.construction import Construction
+from sbn_pgm.model.encodings import InputEncoding
+from sbn_pgm.model.heads import OutputHeads
 from sbn_pgm.model.prior import Prior, as_prior
-from sbn_pgm.model.variable import Name, Variable, checked_variables, unnamed
+from sbn_pgm.model.schema import cell_value, find_name
+from sbn_pgm.model.variable import Input, Name, Real, Variable, checked_variables, discrete, unnamed
 from sbn_pgm.model.wiring import Wiring
 
 __all__ = ["Layer", "Network", "hidden_name"]
@@ -52,16 +56,28 @@ class Layer(Frozen):
 class Network(Frozen):
     """A sigmoid belief network, from a (weight, bias) pair per layer, the output layer last.
 
-    A weight matrix is units × parents, dense or sparse; only its non-zero entries are kept.
-    `inputs` and `outputs` name the variables that the first and last units spell, and `prior` is
-    p(x), by default uniform.
+    Args:
+        layers: The pairs. A weight matrix is units × parents, dense or sparse; only its non-zero
+            entries are kept.
+        inputs: The variables that the first layer reads, by default binary ones called x1, ….
+            Those of over two states take a binary code or, if the layer is that wide, are one-hot.
+        outputs: The variables of the last layer, by default y1, …. Those of over two states take a
+            binary code or, if the layer is that wide, a softmax.
+        prior: p(x) over the discrete inputs, by default uniform.
+
+    Example:
+        >>> net = Network([([[4.0], [-4.0]], [-2.0, 2.0]), ([[3.0, -3.0]], [0.0])])
+        >>> net.widths, net.hidden_names
+        ((1, 2, 1), ('h1_1', 'h1_2'))
     """
 
     wiring: Wiring
     parameters: Floats
     """The non-zero weights and then the biases, in the order of `wiring`."""
-    inputs: tuple[Variable, ...]
+    inputs: tuple[Input, ...]
     outputs: tuple[Variable, ...]
+    encoding: InputEncoding
+    heads: OutputHeads
     compact_prior: Prior
     error_bound: float | None
     """No row of p(y|x) is further than this from the target's; None unless constructed."""
@@ -70,7 +86,7 @@ class Network(Frozen):
     def __init__(
         self,
         layers: Iterable[tuple[Any, ArrayLike] | Layer],
-        inputs: Iterable[Variable] | None = None,
+        inputs: Iterable[Input] | None = None,
         outputs: Iterable[Variable] | None = None,
         prior: Prior | ArrayLike | None = None,
     ) -> None:
@@ -82,7 +98,7 @@ class Network(Frozen):
         cls,
         wiring: Wiring,
         parameters: ArrayLike,
-        inputs: Iterable[Variable] | None = None,
+        inputs: Iterable[Input] | None = None,
         outputs: Iterable[Variable] | None = None,
         prior: Prior | ArrayLike | None = None,
         *,
@@ -114,7 +130,9 @@ class Network(Frozen):
             parameters=values,
             inputs=inputs,
             outputs=outputs,
-            compact_prior=as_prior(prior, inputs),
+            encoding=InputEncoding.of_width(inputs, wiring.widths[0]),
+            heads=OutputHeads.of_width(outputs, wiring.widths[-1]),
+            compact_prior=as_prior(prior, discrete(inputs)),
             error_bound=None if error_bound is None else float(error_bound),
             construction=construction,
         )
@@ -124,8 +142,43 @@ class Network(Frozen):
     def with_prior(self, prior: Prior | ArrayLike | None) -> "Network":
         """The same network with another p(x)."""
         network = type(self).__new__(type(self))
-        network._set(**vars(self) | {"compact_prior": as_prior(prior, self.inputs)})
+        network._set(**vars(self) | {"compact_prior": as_prior(prior, discrete(self.inputs))})
         return network
+
+    def fix_inputs(self, given: Mapping[Name, object]) -> "Network":
+        """The network of the other inputs, with the `given` values folded into its first biases.
+
+        Args:
+            given: A state or a number for each input to fix. One that is missing stays open.
+
+        Example:
+            >>> net = Network([([[2.0, 0.5]], [-1.0])], [Variable("sex"), Real("age")])
+            >>> fixed = net.fix_inputs({"age": 30})
+            >>> len(fixed.inputs), fixed.layers[0].bias
+            (1, array([14.]))
+        """
+        names, x = [variable.name for variable in self.inputs], np.full(len(self.inputs), np.nan)
+        for name, cell in given.items():
+            if len(found := find_name(names, name)) != 1:
+                raise unknown("input", name, names)
+            x[found[0]] = cell_value(self.inputs[found[0]], cell)
+        if not (fixed := ~np.isnan(x)).any():
+            return self
+        units, (weight, bias) = fixed[self.encoding.owners], self.layers[0]
+        features = self.encoding.features(np.nan_to_num(x)) * units
+        first = weight[:, np.flatnonzero(~units)], bias + weight @ features
+        states = x[~self.encoding.is_real].tolist()
+        known = {column: int(state) for column, state in enumerate(states) if not np.isnan(state)}
+        others = [variable for variable, own in zip(self.inputs, fixed, strict=True) if not own]
+        # With every discrete input fixed there is nothing left for the prior to rule out.
+        prior = self.compact_prior.conditioned(known) if discrete(others) else None
+        return Network([first, *self.layers[1:]], others, self.outputs, prior)
+
+    def discrete_inputs(self, remedy: str) -> tuple[Variable, ...]:
+        """The inputs, for a job that needs all to be discrete; else an error with the `remedy`."""
+        if names := [variable.name for variable in self.inputs if isinstance(variable, Real)]:
+            raise ValueError(f"Expected a value for the real input(s) {listing(names)}. {remedy}")
+        return discrete(self.inputs)
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -134,17 +187,17 @@ class Network(Frozen):
 
     @property
     def d(self) -> int:
-        """The number of input bits."""
+        """The number of input features, which for binary codes are bits."""
         return self.widths[0]
 
     @property
     def s(self) -> int:
-        """The number of output bits."""
+        """The number of output units, which for binary codes are bits."""
         return self.widths[-1]
 
     @property
     def prior(self) -> Floats:
-        """p(x), an entry per input combination. `compact_prior` serves where those are too many."""
+        """p(x), an entry per combination of discrete inputs. `compact_prior` serves for many."""
         return read_only(self.compact_prior.dense())
 
     @cached_property
@@ -195,19 +248,20 @@ class Network(Frozen):
         return facts
 
     def _check_variables(self) -> None:
-        for side, variables, units in ("in", self.inputs, self.d), ("out", self.outputs, self.s):
-            if (bits := sum(variable.bits for variable in variables)) != units:
-                raise ValueError(f"Expected {side}puts that take {units} bits, got {bits} bits.")
-            for variable in variables:
-                if self.hidden_unit(variable.name) is not None:
-                    raise ValueError(
-                        f"{variable.name!r} is the name of a hidden unit; rename the variable."
-                    )
+        for variable in self.inputs + self.outputs:
+            if self.hidden_unit(variable.name) is not None:
+                raise ValueError(
+                    f"{variable.name!r} is the name of a hidden unit; rename the variable."
+                )
+
+    def _means(self) -> list[float | None]:
+        return [variable.mean for variable in self.inputs if isinstance(variable, Real)]
 
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Network)
             and (self.inputs, self.outputs) == (other.inputs, other.outputs)
+            and self._means() == other._means()
             and self.wiring == other.wiring
             and np.array_equal(self.parameters, other.parameters)
             and self.compact_prior == other.compact_prior

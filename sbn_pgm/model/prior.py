@@ -1,21 +1,21 @@
-"""Distributions p(x) over the inputs, in forms that stay small when there are many inputs."""
+"""Distributions p(x) over the discrete inputs, in forms that stay small when there are many.
+
+A *column* is an input's place among the discrete inputs, and `given` maps columns to positions.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit, logit
 
 from sbn_pgm.model.arrays import Floats, Frozen, Ints, distinct_rows, distributions, read_only
 from sbn_pgm.model.coding import all_positions, check_table_size, combinations, flat_index
 from sbn_pgm.model.variable import Variable
 
-__all__ = ["IndependentPrior", "JointPrior", "Prior", "as_prior"]
-
-_IMPOSSIBLE = (
-    "The evidence is impossible: the prior gives {} probability 0. "
-    "net.with_prior(None) is the same network with a uniform prior."
-)
+__all__ = ["IndependentPrior", "JointPrior", "MixedPrior", "Prior", "as_prior", "impossible"]
 
 
 class IndependentPrior(Frozen):
@@ -43,6 +43,20 @@ class IndependentPrior(Frozen):
         for marginal in self.marginals:
             probs = np.outer(probs, marginal).ravel()
         return probs
+
+    def log_prob(self, positions: Ints) -> Floats:
+        """log p(x) for each row of positions, none of which may be missing."""
+        log_probs = np.zeros(len(positions))
+        with np.errstate(divide="ignore"):
+            for marginal, column in zip(self.marginals, positions.T, strict=True):
+                log_probs += np.log(marginal)[column]
+        return log_probs
+
+    def conditioned(self, given: Mapping[int, int]) -> "IndependentPrior":
+        """The prior of the other inputs, given these."""
+        self._check_possible(given)
+        variables, marginals = _without(self.variables, given), _without(self.marginals, given)
+        return IndependentPrior(variables, marginals)
 
     def support_size(self, columns: Sequence[int], given: Mapping[int, int]) -> int:
         """The most rows that `support` would make."""
@@ -81,7 +95,7 @@ class IndependentPrior(Frozen):
     def _check_possible(self, given: Mapping[int, int]) -> None:
         for column, position in given.items():
             if self.marginals[column][position] == 0:
-                raise ValueError(_IMPOSSIBLE.format(_describe(self.variables, {column: position})))
+                raise impossible(self.variables, {column: position})
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, IndependentPrior):
@@ -123,6 +137,29 @@ class JointPrior(Frozen):
         probs[flat_index(self.variables, self.positions)] = self.probs
         return probs
 
+    @property
+    def marginals(self) -> tuple[Floats, ...]:
+        """The probabilities of each input's states."""
+        pairs = zip(self.variables, self.positions.T, strict=True)
+        return tuple(np.bincount(column, self.probs, variable.size) for variable, column in pairs)
+
+    def log_prob(self, positions: Ints) -> Floats:
+        """As `IndependentPrior.log_prob`."""
+        # The listed rows come first and are distinct, so each one's number is its own place.
+        listed = len(self.probs)
+        numbers = distinct_rows(np.vstack([self.positions, positions]))[1][listed:]
+        return np.append(np.log(self.probs), -np.inf)[np.minimum(numbers, listed)]
+
+    def conditioned(self, given: Mapping[int, int]) -> "JointPrior":
+        """The prior of the other inputs, given these."""
+        positions, probs = self._agreeing(given)
+        others = np.delete(positions, list(given), axis=1)
+        return JointPrior(_without(self.variables, given), others, probs / probs.sum())
+
+    def mass(self, given: Mapping[int, int]) -> float:
+        """p(given)."""
+        return float(self.probs[self._agree(given)].sum())
+
     def support_size(self, columns: Sequence[int], given: Mapping[int, int]) -> int:
         """The number of rows that `support` would make."""
         return len(self.support(columns, given)[0])
@@ -138,14 +175,19 @@ class JointPrior(Frozen):
         positions, probs = self._agreeing(given)
         return positions[rng.choice(len(probs), count, p=probs / probs.sum())]
 
+    def _agree(self, given: Mapping[int, int]) -> NDArray[np.bool_]:
+        return (self.positions[:, list(given)] == list(given.values())).all(axis=1)
+
     def _agreeing(self, given: Mapping[int, int]) -> tuple[Ints, Floats]:
-        agree = (self.positions[:, list(given)] == list(given.values())).all(axis=1)
+        agree = self._agree(given)
         if not agree.any():
-            raise ValueError(_IMPOSSIBLE.format(_describe(self.variables, given)))
+            raise impossible(self.variables, given)
         return self.positions[agree], self.probs[agree]
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Prior) or self.variables != other.variables:
+        if not isinstance(other, IndependentPrior | JointPrior):
+            return NotImplemented
+        if self.variables != other.variables:
             return False
         if isinstance(other, JointPrior):
             return self._by_position() == other._by_position()
@@ -161,7 +203,99 @@ class JointPrior(Frozen):
         return f"JointPrior({len(self.variables)} inputs, {len(self.probs)} combinations)"
 
 
-Prior = IndependentPrior | JointPrior
+class MixedPrior(Frozen):
+    """With probability `share` a `listed` combination, and otherwise `independent` inputs.
+
+    `fit` makes these, from `rows` observations. Without any listed combination `share` is 0.
+    """
+
+    variables: tuple[Variable, ...]
+    independent: IndependentPrior
+    listed: JointPrior | None
+    share: float
+    rows: float
+
+    def __init__(
+        self, independent: IndependentPrior, listed: JointPrior | None, share: float, rows: float
+    ) -> None:
+        variables = independent.variables
+        fits = share == 0 if listed is None else 0 < share < 1 and listed.variables == variables
+        if not (fits and 0 < rows < np.inf and all(m.all() for m in independent.marginals)):
+            raise ValueError(
+                "Expected two priors over the same inputs, the independent one without zeros, a "
+                f"share between 0 and 1, and some rows, got share {share} and rows {rows}."
+            )
+        self._set(variables=variables, independent=independent, listed=listed)
+        self._set(share=float(share), rows=float(rows))
+
+    @property
+    def marginals(self) -> tuple[Floats, ...]:
+        """The probabilities of each input's states."""
+        pairs = zip(self.independent.marginals, self._listed.marginals, strict=True)
+        return tuple(own + self.share * (listed - own) for own, listed in pairs)
+
+    def dense(self) -> Floats:
+        """p(x) for every input combination, in table order."""
+        return (1 - self.share) * self.independent.dense() + self.share * self._listed.dense()
+
+    def log_prob(self, positions: Ints) -> Floats:
+        """As `IndependentPrior.log_prob`."""
+        logs = self.independent.log_prob(positions) + np.log1p(-self.share)
+        if self.listed is None:
+            return logs
+        return np.logaddexp(logs, self.listed.log_prob(positions) + np.log(self.share))
+
+    def conditioned(self, given: Mapping[int, int]) -> "MixedPrior":
+        """The prior of the other inputs, given these."""
+        share = self._share_given(given)
+        listed = self.listed.conditioned(given) if self.listed and share else None
+        return MixedPrior(self.independent.conditioned(given), listed, share, self.rows)
+
+    def support_size(self, columns: Sequence[int], given: Mapping[int, int]) -> int:
+        """The number of rows that `support` would make."""
+        return self.independent.support_size(columns, given)
+
+    def support(self, columns: Sequence[int], given: Mapping[int, int]) -> tuple[Ints, Floats]:
+        """As `IndependentPrior.support`."""
+        positions, logs = self.independent.support(columns, given)
+        logs += np.log1p(-self.share)
+        if self.listed is not None and self.listed.mass(given):
+            # The independent part has no zeros, so its rows are all combinations in table order.
+            free = [column for column in columns if column not in given]
+            listed, listed_logs = self.listed.support(columns, given)
+            rows = flat_index([self.variables[column] for column in free], listed[:, free])
+            logs[rows] = np.logaddexp(logs[rows], listed_logs + np.log(self.share))
+        return positions, logs
+
+    def sample(self, count: int, given: Mapping[int, int], rng: np.random.Generator) -> Ints:
+        """Positions drawn from p(x | given)."""
+        positions = self.independent.sample(count, given, rng)
+        if (chosen := rng.random(count) < self._share_given(given)).any():
+            positions[chosen] = self._listed.sample(int(chosen.sum()), given, rng)
+        return positions
+
+    @property
+    def _listed(self) -> IndependentPrior | JointPrior:
+        return self.listed or self.independent
+
+    def _share_given(self, given: Mapping[int, int]) -> float:
+        """The probability that a row which agrees with `given` came from the listed part."""
+        if self.listed is None or not (mass := self.listed.mass(given)):
+            return 0.0
+        log_other = sum(np.log(self.independent.marginals[i][given[i]]) for i in given)
+        share = expit(logit(self.share) + np.log(mass) - log_other)
+        return float(min(share, np.nextafter(1, 0)))
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, MixedPrior):
+            return vars(self) == vars(other)
+        return self.listed is None and self.independent == other
+
+    def __repr__(self) -> str:
+        return f"MixedPrior({len(self.variables)} inputs, from {self.rows:g} rows)"
+
+
+Prior = IndependentPrior | JointPrior | MixedPrior
 
 
 def as_prior(prior: Prior | ArrayLike | None, inputs: tuple[Variable, ...]) -> Prior:
@@ -185,8 +319,14 @@ def _check_dense(variables: Sequence[Variable]) -> None:
     check_table_size(combinations(variables), "The prior as a vector", "Use compact_prior.")
 
 
-def _describe(variables: Sequence[Variable], given: Mapping[int, int]) -> str:
-    return ", ".join(
-        f"{variables[column].name} = {variables[column].states[position]!r}"
-        for column, position in given.items()
+def impossible(variables: Sequence[Variable], given: Mapping[int, int]) -> ValueError:
+    """The error for inputs that the prior rules out."""
+    states = (f"{variables[i].name} = {variables[i].states[given[i]]!r}" for i in given)
+    return ValueError(
+        f"The evidence is impossible: the prior gives {', '.join(states)} probability 0. "
+        "net.with_prior(None) is the same network with a uniform prior."
     )
+
+
+def _without(items: Sequence[Any], given: Mapping[int, int]) -> list[Any]:
+    return [item for column, item in enumerate(items) if column not in given]

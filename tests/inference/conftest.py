@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from sbn_pgm.inference import planning, sections
+from sbn_pgm.inference.exact import planning, sections
 
 
 @pytest.fixture(params=["planned", "copies", "forced"])

@@ -6,7 +6,7 @@ from scipy import stats
 from scipy.special import expit
 
 import sbn_pgm as sbn
-from sbn_pgm.inference.ancestral import Ancestral
+from sbn_pgm.inference.sampling.forward import ForwardSampler
 from tests.reference import enumerate_probs, networks, random_kernel, random_network
 
 
@@ -31,7 +31,9 @@ def test_samples_follow_the_joint_distribution(net):
 
 def test_nearly_sure_units_misfire_at_their_exact_rate():
     logits = np.array([-30, -9, -7, -5.01, -4.99, 0.3, 5.5, 8])
-    drawn = Ancestral(random_network([1, 1]), 0).draw(np.repeat(logits[:, None], 10**6, axis=1))
+    drawn = ForwardSampler(random_network([1, 1]), 0).draw(
+        np.repeat(logits[:, None], 10**6, axis=1)
+    )
     for ones, prob in zip(drawn.sum(axis=1), expit(logits), strict=True):
         assert_drawn_from([ones, 10**6 - ones], [prob, 1 - prob])
 

@@ -29,7 +29,7 @@ from sbn_pgm.errors import TooLargeError, listing, unknown
 from sbn_pgm.files.atomic import FilePath
 from sbn_pgm.files.sources import Header
 from sbn_pgm.files.tables import Columns, Observations
-from sbn_pgm.inference.engine import checked_device
+from sbn_pgm.inference.exact.engine import checked_device
 from sbn_pgm.model import Kernel, Name, Network, Variable
 from sbn_pgm.model.checks import checked_integer
 from sbn_pgm.model.coding import combinations

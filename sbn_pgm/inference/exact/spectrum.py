@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import logsumexp
 
-from sbn_pgm.inference.sums import LOG_SLACK, on_lattice
+from sbn_pgm.inference.exact.logit_sums import LOG_SLACK, on_lattice
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import bit_table
 

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.arithmetic import Arithmetic, Linear, Log, bits_of
-from sbn_pgm.inference.columns import Columns
-from sbn_pgm.inference.convolution import convolve, convolve_spectrally
-from sbn_pgm.inference.planning import ADVICE, Plan, make_plan
-from sbn_pgm.inference.propagation import Propagation
-from sbn_pgm.inference.sums import RunningSums
+from sbn_pgm.inference.exact.arithmetic import Arithmetic, Linear, Log, bits_of
+from sbn_pgm.inference.exact.convolution import convolve, convolve_spectrally
+from sbn_pgm.inference.exact.logit_sums import RunningSums
+from sbn_pgm.inference.exact.outputs import Columns
+from sbn_pgm.inference.exact.planning import ADVICE, Plan, make_plan
+from sbn_pgm.inference.exact.propagation import Propagation
 from sbn_pgm.model.arrays import Floats, Ints
 
 __all__ = ["Device", "as_tensor", "checked_device", "run"]
@@ -42,7 +42,7 @@ def as_tensor(parameters: Floats, device: Device) -> Tensor:
 def run(
     plan: Plan,
     parameters: Tensor,
-    x: Ints,
+    x: Floats | Tensor,
     columns: Columns,
     *,
     clamps: Mapping[int, int] | None = None,
@@ -50,7 +50,7 @@ def run(
     log_prior: Floats | None = None,
     tick: Callable[[float], object] = float,
 ) -> Tensor:
-    """log p(column, clamps | x), inputs × columns, for the inputs whose bits are the rows of `x`.
+    """log p(column, clamps | x), inputs × columns, for the input features `x`, inputs × features.
 
     The error is small against each of `cells` (rows, columns), or the total of all rows under
     `log_prior`, or without either against each row's total.
@@ -58,6 +58,7 @@ def run(
     again, in logs and with less merging and dropping, until it can.
     """
     padded = torch.cat([parameters, parameters.new_zeros(1)])
+    x = torch.as_tensor(x, dtype=torch.float64, device=parameters.device)
     arithmetic = Linear()
     rows, table = np.arange(len(x)), None
     while True:
@@ -114,7 +115,7 @@ class _Pass:
         self.feeding = set(self.sections.feeding.tolist())
         self.span = max(1, plan.job.block // max(columns.count, *self.readout.shape))
 
-    def run(self, x: Ints) -> tuple[Tensor, Tensor]:
+    def run(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The table in logs, and for each input the log probability of the hidden evidence."""
         backward = np.flatnonzero(self.plan.route.backward).tolist()
         carry = self.propagation.sweep(backward, forward=False)
@@ -134,9 +135,9 @@ class _Pass:
         identity = self.readout.new_full((states, states), self.arithmetic.zero)
         return identity.fill_diagonal_(self.arithmetic.one)
 
-    def _batch(self, x: Ints, messages: dict[int, Tensor]) -> tuple[Tensor, Tensor]:
+    def _batch(self, x: Tensor, messages: dict[int, Tensor]) -> tuple[Tensor, Tensor]:
         arithmetic, route = self.arithmetic, self.plan.route
-        bits = as_tensor(np.vstack([x.T, np.ones(len(x))]), self.device)
+        bits = torch.cat([x.T, x.new_ones(1, len(x))])
         carry = self.propagation.sweep(np.flatnonzero(~route.backward).tolist(), forward=True)
         masses, evidence = [], bits.new_zeros(len(x))
         for section, entry in enumerate(self.propagation.enter(bits)):

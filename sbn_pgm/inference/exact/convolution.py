@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.arithmetic import Arithmetic, Linear
-from sbn_pgm.inference.planning import ADVICE, Job
-from sbn_pgm.inference.spectrum import Spectrum
-from sbn_pgm.inference.sums import RunningSums, Sums
+from sbn_pgm.inference.exact.arithmetic import Arithmetic, Linear
+from sbn_pgm.inference.exact.logit_sums import RunningSums, Sums
+from sbn_pgm.inference.exact.planning import ADVICE, Job
+from sbn_pgm.inference.exact.spectrum import Spectrum
 from sbn_pgm.model.arrays import Floats
 
 __all__ = ["convolve", "convolve_spectrally"]

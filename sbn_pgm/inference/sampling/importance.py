@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_expit, logsumexp
+from scipy.special import log_expit
 
-from sbn_pgm.inference.ancestral import Ancestral, Seed
+from sbn_pgm.inference.sampling.forward import ForwardSampler, Seed
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.coding import MISSING, bit_table, last_state_patterns, to_bits
+from sbn_pgm.model.coding import MISSING
 
-__all__ = ["Draws", "Weighting"]
+__all__ = ["Draws", "ImportanceSampler"]
 
 
 class Draws(NamedTuple):
@@ -26,7 +26,7 @@ class Draws(NamedTuple):
     """The most nats by which other hidden values could have made one observation likelier."""
 
 
-class Weighting:
+class ImportanceSampler:
     """Importance sampling from the network with its hidden logits clipped.
 
     Clipping lets about every third draw take one rare turn, such as a move of probability 1e-8,
@@ -34,19 +34,19 @@ class Weighting:
     """
 
     def __init__(self, net: Network, seed: Seed) -> None:
-        self.net, self.sampler = net, Ancestral(net, seed)
+        self.net, self.sampler = net, ForwardSampler(net, seed)
         wiring = net.wiring
         self._clip = max(4.0, np.log(max(1, wiring.units - net.d - net.s)) + 1)
         sizes = np.abs(net.parameters[: wiring.connections]) * (wiring.parents >= net.d)
         self._swings = np.bincount(wiring.children, sizes, wiring.units)
 
-    def draw(self, x: Ints, hidden: Mapping[int, int], y: Ints) -> Draws:
+    def draw(self, x: Floats | Ints, hidden: Mapping[int, int], y: Ints) -> Draws:
         """A draw for each row of the positions `x` and `y`; outputs may be missing.
 
         `hidden` maps a unit to its observed value, or to `MISSING` if it is asked for.
         """
         net, starts = self.net, self.net.wiring.starts
-        values = to_bits(net.inputs, x).T.astype(np.float64)
+        values = net.encoding.features(x).T
         log_weights, surprise, asked = np.zeros(len(x)), np.zeros(len(x)), []
 
         def observe(logs: Floats, units: slice) -> None:
@@ -65,16 +65,10 @@ class Weighting:
                     observe(log_expit((2 * value - 1) * logits[place]), slice(unit, unit + 1))
             log_weights += ratios.sum(axis=0)
 
-        logits, first = self.sampler.logits(-1, values), 0
-        for variable, positions in zip(net.outputs, y.T, strict=True):
-            own, unit = logits[first : first + variable.bits], starts[-2] + first
-            first += variable.bits
-            logs = _log_match(bit_table(variable.bits, positions.clip(0)).T, own)
-            if variable.size < 2**variable.bits:
-                patterns = last_state_patterns(variable)[:, :, None]
-                last = logsumexp(_log_match(patterns, own), axis=0)
-                logs = np.where(positions == variable.size - 1, last, logs)
-            observe(logs * (positions != MISSING), slice(unit, unit + variable.bits))
+        logits, heads = self.sampler.logits(-1, values), net.heads
+        for head, own, positions in zip(heads.heads, heads.slices, y.T, strict=True):
+            logs = head.log_probs(logits[own].T)[np.arange(len(y)), positions]
+            observe(logs * (positions != MISSING), slice(*starts[-2] + [own.start, own.stop]))
         units = np.array(asked, dtype=np.int64).reshape(len(asked), len(x)).T
         return Draws(logits, units, log_weights, surprise)
 
@@ -85,8 +79,3 @@ class Weighting:
         turned = (values > 0) != (logits > 0)
         ratios = np.log((1 + np.exp(-self._clip)) / (1 + np.exp(-sizes)))
         return values, ratios - turned * (sizes - self._clip)
-
-
-def _log_match(patterns: Ints, logits: Floats) -> Floats:
-    """The log probability that units × cases show the patterns, in which bits may be missing."""
-    return (log_expit((2 * patterns - 1) * logits) * (patterns != MISSING)).sum(axis=-2)

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sbn_pgm.inference.arithmetic import Arithmetic, Log, bits_of
-from sbn_pgm.inference.sections import Sections
+from sbn_pgm.inference.exact.arithmetic import Arithmetic, Log, bits_of
+from sbn_pgm.inference.exact.sections import Sections
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import subset_sums
 

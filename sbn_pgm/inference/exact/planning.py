@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from scipy.special import expit, log_expit
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.sections import Sections
-from sbn_pgm.inference.spectrum import Spectrum, irregular_output
-from sbn_pgm.inference.sums import LOG_SLACK, RunningSums
+from sbn_pgm.inference.exact.logit_sums import LOG_SLACK, RunningSums
+from sbn_pgm.inference.exact.sections import Sections
+from sbn_pgm.inference.exact.spectrum import Spectrum, irregular_output
 from sbn_pgm.model.arrays import Floats, Ints
 
 __all__ = ["ADVICE", "MAX_COST", "MAX_MEMORY", "Job", "Plan", "Route", "make_plan"]
@@ -257,7 +257,7 @@ class _Probe:
         if self.one_layer:
             masses = list(log_expit((entry @ np.append(x, 1))[:, None] * [-1, 1]))
         elif self.chains.per_column.sum() + self.chains.setup.sum() < 5e9:
-            from sbn_pgm.inference.propagation import exit_log_masses
+            from sbn_pgm.inference.exact.propagation import exit_log_masses
 
             masses = exit_log_masses(sections, self.padded, x, self.job.block)
         else:

@@ -11,13 +11,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
-from sbn_pgm.inference.ancestral import Seed
+from sbn_pgm.inference.completion import complete
 from sbn_pgm.inference.questions import Given, Question, observed_rows
-from sbn_pgm.inference.weighting import Weighting
+from sbn_pgm.inference.sampling.forward import Seed
+from sbn_pgm.inference.sampling.importance import ImportanceSampler
 from sbn_pgm.model import Name, Network, Variable
 from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.checks import checked_integer
-from sbn_pgm.model.coding import MISSING, combinations, flat_index, from_bits
+from sbn_pgm.model.coding import MISSING, combinations, flat_index
 from sbn_pgm.model.schema import state_index
 from sbn_pgm.progress import progress_bar
 
@@ -33,7 +34,7 @@ def estimate_log_prob(
     unbiased, so its log is low on average, by about half the squared standard error.
     """
     x, y = observed_rows(net, frame)
-    samples, weighting = checked_integer("samples", samples, 2), Weighting(net, seed)
+    samples, weighting = checked_integer("samples", samples, 2), ImportanceSampler(net, seed)
     sampler = weighting.sampler
     first, numbers = distinct_rows(np.hstack([x, y]))
     # For each row, the logs of the sum of its weights and of the sum of their squares.
@@ -46,7 +47,8 @@ def estimate_log_prob(
             rows = first[own]
             for done in range(0, samples, sampler.chunk):
                 cases = rows.repeat(min(sampler.chunk, samples - done))
-                draws = weighting.draw(x[cases], {}, y[cases])
+                filled = complete(net.encoding, net.compact_prior, x[cases], 1, sampler.rng)
+                draws = weighting.draw(filled.x, {}, y[cases])
                 logs = draws.log_weights.reshape(len(rows), -1)
                 sums[:, own] = np.logaddexp(sums[:, own], logsumexp([logs, 2 * logs], axis=2))
                 surprise[own] = np.minimum(surprise[own], draws.surprise.reshape(logs.shape).min(1))
@@ -69,12 +71,13 @@ def estimate_query(
     question = Question(net, variables, given)
     if not question.variables:
         raise ValueError("Expected at least one variable to ask for, got none.")
-    samples, weighting = checked_integer("samples", samples, 2), Weighting(net, seed)
+    net = question.net
+    samples, weighting = checked_integer("samples", samples, 2), ImportanceSampler(net, seed)
     sampler = weighting.sampler
     observed = np.full((1, len(net.outputs)), MISSING)
     observed[0, list(question.outputs)] = list(question.outputs.values())
     inputs, outputs = question.asked(question.inputs), question.asked(question.outputs)
-    asked = [net.inputs[place] for place in inputs]
+    asked = [question.input_variables[place] for place in inputs]
     asked += [Variable(unit) for unit in question.asked(question.hidden)]
     asked += [net.outputs[place] for place in outputs]
     sums, peak, surprise = np.zeros((2, combinations(asked))), -np.inf, np.inf
@@ -84,7 +87,7 @@ def estimate_query(
             x = net.compact_prior.sample(count, question.given(question.inputs), sampler.rng)
             draws = weighting.draw(x, question.hidden, observed.repeat(count, axis=0))
             logs, surprise = draws.log_weights, min(surprise, draws.surprise.min())
-            y = from_bits(net.outputs, sampler.draw(draws.logits).T)
+            y = net.heads.sample(draws.logits.T, sampler.rng)
             cells = flat_index(asked, np.hstack([x[:, inputs], draws.asked, y[:, outputs]]))
             if logs.max() > peak:
                 sums *= np.exp([[1], [2]] * np.array(peak - logs.max()))

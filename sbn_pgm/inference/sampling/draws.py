@@ -4,14 +4,12 @@ import numpy as np
 import pandas as pd
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.ancestral import Ancestral, Seed
-from sbn_pgm.inference.exact import query
+from sbn_pgm.inference.exact.calls import query
 from sbn_pgm.inference.questions import Given, Question
+from sbn_pgm.inference.sampling.forward import ForwardSampler, Seed
 from sbn_pgm.model import Network
 from sbn_pgm.model.checks import checked_integer
-from sbn_pgm.model.coding import from_bits, to_bits
 from sbn_pgm.model.schema import decode
-from sbn_pgm.progress import progress_bar
 
 __all__ = ["sample"]
 
@@ -34,36 +32,30 @@ def sample(
             f"Expected at most {most:,} samples, which take 4 GiB, got {n:,}. "
             "Draw them in several calls, with one numpy Generator as the seed."
         )
-    if len(question.inputs) == len(net.inputs):
-        # p(y|x) needs no prior, and a fitted one rules out every x that training did not see.
-        net = net.with_prior(None)
     if question.hidden or question.outputs:
         if hidden:
             raise ValueError("Expected only inputs in given with hidden=True; use query instead.")
-        return _from_posterior(net, n, given, question, np.random.default_rng(seed))
-
-    sampler = Ancestral(net, seed)
-    x = net.compact_prior.sample(n, question.inputs, sampler.rng)
-    y, drawn = np.empty((n, len(net.outputs)), np.int64), np.empty((units, n), np.int8)
-    offsets = net.wiring.starts[1:] - net.d
-    with progress_bar(n, "Sampling") as bar:
-        for start in range(0, n, sampler.chunk):
-            cases = slice(start, start + sampler.chunk)
-            values = bits = to_bits(net.inputs, x[cases]).T.astype(np.float64)
-            for layer, values in enumerate(sampler.hidden(bits)):
-                if hidden:
-                    drawn[offsets[layer] : offsets[layer + 1], cases] = values
-            y[cases] = from_bits(net.outputs, sampler.draw(sampler.logits(-1, values)).T)
-            bar.update(bits.shape[1])
-    middle = [pd.DataFrame(drawn.T, columns=net.hidden_names, copy=False)] if hidden else []
-    return pd.concat([decode(net.inputs, x), *middle, decode(net.outputs, y)], axis=1)
+        frame = _from_posterior(net, n, given, question, np.random.default_rng(seed))
+    else:
+        sampler, drawn = ForwardSampler(question.net, seed), np.empty((units, n), np.int8)
+        x = question.net.compact_prior.sample(n, question.inputs, sampler.rng)
+        y = sampler.outputs(x, drawn if hidden else None)
+        middle = [pd.DataFrame(drawn.T, columns=net.hidden_names, copy=False)] if hidden else []
+        sides = decode(question.input_variables, x), decode(net.outputs, y)
+        frame = pd.concat([sides[0], *middle, sides[1]], axis=1)
+    for place, variable in enumerate(net.inputs):
+        if variable.name in question.reals:
+            frame.insert(place, variable.name, question.reals[variable.name])
+    return frame
 
 
 def _from_posterior(
     net: Network, n: int, given: Given, question: Question, rng: np.random.Generator
 ) -> pd.DataFrame:
-    variables = net.inputs + net.outputs
-    known = question.inputs | {len(net.inputs) + i: p for i, p in question.outputs.items()}
+    variables = question.input_variables + net.outputs
+    known = question.inputs | {
+        len(question.input_variables) + i: p for i, p in question.outputs.items()
+    }
     free = [place for place in range(len(variables)) if place not in known]
     positions = np.empty((n, len(variables)), dtype=np.int64)
     positions[:, list(known)] = list(known.values())

@@ -1,0 +1,1 @@
+"""Samples and Monte Carlo estimates, at any width."""

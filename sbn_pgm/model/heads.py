@@ -1,0 +1,126 @@
+"""From the logits of the output layer to distributions over the outputs.
+
+Logits are NumPy arrays or torch tensors whose last axis runs over units. An array `y` of positions
+is rows × outputs, with `MISSING` for an output that is summed out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.backend import Array, concatenate, constant, log_sigmoid, logsumexp
+from sbn_pgm.model.coding import MISSING, bit_table, from_bits
+from sbn_pgm.model.units import UnitLayout, has_unit_per_state
+from sbn_pgm.model.variable import Variable
+
+__all__ = ["BinaryCodeHead", "Head", "OutputHeads", "SoftmaxHead"]
+
+
+@dataclass(frozen=True)
+class BinaryCodeHead:
+    """Independent sigmoid units spell the position. Unused codes count as the last state."""
+
+    variable: Variable
+
+    @property
+    def factorises(self) -> bool:
+        """Whether every state is one pattern of the units, so that they can be scored apart."""
+        return self.variable.size == 2**self.variable.bits
+
+    def log_probs(self, logits: Array) -> Array:
+        """log p(each state), [..., states], from the logits of the head's units, [..., units]."""
+        bits, last = constant(bit_table(self.variable.bits).T, logits), self.variable.size - 1
+        codes = log_sigmoid(logits) @ bits + log_sigmoid(-logits) @ (1 - bits)
+        return concatenate([codes[..., :last], logsumexp(codes[..., last:])])
+
+    def sample(self, logits: Floats, rng: np.random.Generator) -> Ints:
+        """A position for each row of logits."""
+        return from_bits([self.variable], rng.random(logits.shape) < expit(logits))[:, 0]
+
+
+@dataclass(frozen=True)
+class SoftmaxHead:
+    """A logit for each state."""
+
+    variable: Variable
+    factorises = False
+
+    def log_probs(self, logits: Array) -> Array:
+        """As `BinaryCodeHead.log_probs`."""
+        return logits - logsumexp(logits)
+
+    def sample(self, logits: Floats, rng: np.random.Generator) -> Ints:
+        """As `BinaryCodeHead.sample`, by the Gumbel-max trick."""
+        return (logits + rng.gumbel(size=logits.shape)).argmax(axis=-1)
+
+
+Head = BinaryCodeHead | SoftmaxHead
+
+
+class OutputHeads(UnitLayout):
+    """The heads of all outputs, which are independent given the logits.
+
+    log p(y | logits) is the dot product of `indicators(y)` and `terms(logits)`. One matrix product
+    therefore scores every row of `y` under every vector of logits.
+
+    Example:
+        >>> heads = OutputHeads([Variable("size", ["S", "M", "L"]), Variable("sold")], softmax=True)
+        >>> np.exp(heads.log_prob(np.zeros((2, 4)), np.array([[2, 1], [2, MISSING]]))).round(3)
+        array([0.167, 0.333])
+    """
+
+    def __init__(self, variables: Sequence[Variable], softmax: bool) -> None:
+        super().__init__(variables, softmax)
+        self.variables = tuple(variables)
+        self.heads: list[Head] = [
+            SoftmaxHead(v) if softmax and v.size > 2 else BinaryCodeHead(v) for v in variables
+        ]
+        self.softmax = any(isinstance(head, SoftmaxHead) for head in self.heads)
+        """Whether any head is a softmax."""
+        factorises = np.array([head.factorises for head in self.heads], dtype=bool)
+        self.sigmoid_units: Ints = np.flatnonzero(factorises[self.owners])
+        """The units that are scored one by one."""
+        self.joint_heads: list[int] = np.flatnonzero(~factorises).tolist()
+        """The places of the other heads, whose units are scored together."""
+
+    @classmethod
+    def of_width(cls, variables: Sequence[Variable], width: int) -> "OutputHeads":
+        """The heads for `variables` that have `width` units."""
+        return cls(variables, has_unit_per_state(variables, width, "outputs"))
+
+    def select(self, places: Sequence[int]) -> "OutputHeads":
+        """The heads at the ascending `places` alone; their logits are those of `units(places)`."""
+        return OutputHeads([self.variables[place] for place in places], self.softmax)
+
+    def terms(self, logits: Array) -> Array:
+        """[..., terms]: log p(off) and log p(on) of the sigmoid units, then the other states'."""
+        own = logits[..., self.sigmoid_units] if self.joint_heads else logits
+        joint = [self.heads[i].log_probs(logits[..., self.slices[i]]) for i in self.joint_heads]
+        return concatenate([log_sigmoid(-own), log_sigmoid(own), *joint])
+
+    def indicators(self, y: Ints) -> Array:
+        """Booleans, [..., terms]: which of `terms` each row of positions adds up."""
+        owners = self.owners[self.sigmoid_units]
+        shifts = self.widths[owners] - 1 - self.ranks[self.sigmoid_units]
+        positions = y[..., owners]
+        seen, on = positions != MISSING, (positions >> shifts.astype(y.dtype) & 1).astype(bool)
+        joint = [y[..., [i]] == np.arange(self.variables[i].size) for i in self.joint_heads]
+        return np.concatenate([seen & ~on, seen & on, *joint], axis=-1)
+
+    def log_prob(self, logits: Array, y: Ints) -> Array:
+        """log p(y | logits) case by case; the leading axes of the two broadcast."""
+        return (self.terms(logits) * constant(self.indicators(y), logits)).sum(-1)
+
+    def sample(self, logits: Floats, rng: np.random.Generator) -> Ints:
+        """Positions, cases × outputs, from logits, cases × units."""
+        y = np.empty((len(logits), len(self.heads)), dtype=np.int64)
+        # Two-state outputs can number in the hundreds, so they are drawn in one call.
+        single = self.widths == 1
+        own = logits[:, single[self.owners]]
+        y[:, single] = rng.random(own.shape) < expit(own)
+        for place in np.flatnonzero(~single).tolist():
+            y[:, place] = self.heads[place].sample(logits[:, self.slices[place]], rng)
+        return y

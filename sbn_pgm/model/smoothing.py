@@ -1,0 +1,85 @@
+"""A prior p(x) from observed rows, which are too few to rule any combination out.
+
+The estimate is that of a Dirichlet process: (count(x) + α q(x)) / (rows + α), where q takes the
+inputs to be independent. α is chosen by how well each observation is predicted from the others.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
+from sbn_pgm.model.prior import IndependentPrior, JointPrior, MixedPrior, Prior
+from sbn_pgm.model.variable import Input, Variable, discrete
+
+__all__ = ["estimate_prior"]
+
+_UNSEEN_COUNT = 0.5
+"""What a state that never occurred counts for."""
+_EVIDENCE = 5.0
+"""The nats by which the listed combinations must beat independence; less is taken for chance."""
+
+
+def estimate_prior(
+    inputs: Sequence[Input], x: Floats, counts: Floats, earlier: Prior | None = None
+) -> Prior:
+    """The prior over the discrete `inputs`, from their values `x`, in which some may be missing.
+
+    Args:
+        inputs: The variables of the columns of `x`. Real ones are left out of the prior.
+        x: Rows × inputs.
+        counts: How often each row occurred.
+        earlier: The prior of a network that is trained further. Its rows are pooled with these.
+    """
+    variables = discrete(inputs)
+    if not variables:
+        return IndependentPrior(variables)
+    x = x[:, [isinstance(variable, Variable) for variable in inputs]]
+    tallies = [
+        np.bincount(column[seen].astype(np.int64), counts[seen], variable.size)
+        for variable, column, seen in zip(variables, x.T, ~np.isnan(x.T), strict=True)
+    ]
+    whole, total = ~np.isnan(x).any(axis=1), float(counts.sum())
+    positions, weights = x[whole].astype(np.int64), counts[whole]
+    if earlier is not None and (rows := _earlier_rows(earlier, total)):
+        tallies = [own + rows * old for own, old in zip(tallies, earlier.marginals, strict=True)]
+        if (listed := earlier.listed if isinstance(earlier, MixedPrior) else earlier) is not None:
+            positions, weights = _pooled(positions, weights, listed, rows)
+        total += rows
+    # Weights may be fractions of any size, so the smallest stands for one observation if below 1.
+    one = min(1.0, float(counts.min()))
+    tallies = [np.where(tally > 0, tally, _UNSEEN_COUNT * one) for tally in tallies]
+    independent = IndependentPrior(variables, [tally / tally.sum() for tally in tallies])
+    if len(variables) == 1 or not len(weights):
+        return MixedPrior(independent, None, 0.0, total)
+    first, numbers = distinct_rows(positions)
+    positions, weights = positions[first], np.bincount(numbers, weights)
+    share = _listed_share(weights / one, independent.log_prob(positions))
+    listed = JointPrior(variables, positions, weights / weights.sum()) if share else None
+    return MixedPrior(independent, listed, share, total)
+
+
+def _earlier_rows(prior: Prior, rows: float) -> float:
+    """How many observations an earlier prior stands for. One without counts weighs as the new."""
+    if isinstance(prior, MixedPrior):
+        return prior.rows
+    return 0.0 if prior == IndependentPrior(prior.variables) else rows
+
+
+def _pooled(positions: Ints, weights: Floats, prior: Prior, rows: float) -> tuple[Ints, Floats]:
+    if not isinstance(prior, JointPrior):
+        return positions, weights
+    return np.vstack([positions, prior.positions]), np.append(weights, rows * prior.probs)
+
+
+def _listed_share(counts: Floats, log_independent: Floats) -> float:
+    """rows / (rows + α), for the α of the best leave-one-out likelihood; 0 for independence."""
+    rows = counts.sum()
+    others = np.maximum(counts - 1, 0)
+    scores = {}
+    with np.errstate(divide="ignore"):
+        for alpha in np.geomspace(1, 100 * max(rows, 1), 40):
+            logs = np.logaddexp(np.log(others), np.log(alpha) + log_independent)
+            scores[float(alpha)] = counts @ logs - rows * np.log(max(rows - 1, 0) + alpha)
+    best = max(scores, key=scores.__getitem__)
+    return float(rows / (rows + best)) if scores[best] > counts @ log_independent + _EVIDENCE else 0
