@@ -148,10 +148,10 @@ def test_an_absent_output_column_is_summed_out_but_a_misspelt_one_is_refused():
         (["y1"], {"y1": 0}, "twice"),
         ([], None, "at least one"),
         (["y1"], ["x1"], "dict"),
-        (["y1"], {"x1": 1, "x2": 1}, "impossible.*x1 = 1, x2 = 1"),
+        (["y1"], {"x1": 1}, "impossible.*x1 = 1"),
     ],
 )
 def test_bad_questions_are_refused_by_name(names, evidence, message):
-    net = random_network([2, 3, 2], prior=[0.5, 0.25, 0.25, 0])
+    net = random_network([2, 3, 2], prior=[0.5, 0.5, 0, 0])
     with pytest.raises(ValueError, match=message):
         sbn.query(net, names, evidence)

@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
-from torch.nn.functional import linear
 
-from sbn_adapters.pyro.layers import DenseLayers
 from sbn_adapters.pyro.positions import as_positions
 from sbn_pgm.inference.likelihood import Likelihood
+from sbn_pgm.inference.sampling.forward import ForwardSampler
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Ints
 from sbn_pgm.model.coding import (
@@ -18,8 +17,6 @@ from sbn_pgm.model.coding import (
     all_positions,
     check_table_size,
     combinations,
-    from_bits,
-    to_bits,
 )
 
 __all__ = ["NetworkDistribution"]
@@ -81,13 +78,12 @@ class NetworkDistribution(TorchDistribution):
         """Forward samples from torch's generator, at any width."""
         net, device = self.net, self.parameters.device
         shape = torch.Size(sample_shape) + self.batch_shape
-        x, layers = _flat(self.x, shape), DenseLayers(net.wiring, device)
+        x, rng = _flat(self.x, shape), np.random.default_rng(int(torch.randint(2**62, ())))
         y = np.empty((len(x), len(net.outputs)), dtype=np.int64)
         for rows, parameters in self._groups(shape):
-            units = parameters.new_tensor(to_bits(net.inputs, x[rows]))
-            for weight, bias in layers(parameters):
-                units = torch.bernoulli(linear(units, weight, bias).sigmoid())
-            y[rows] = from_bits(net.outputs, units.cpu().numpy())
+            values = parameters.cpu().numpy()
+            own = Network.from_parameters(net.wiring, values, net.inputs, net.outputs)
+            y[rows] = ForwardSampler(own, rng).outputs(x[rows])
         return torch.tensor(y, device=device).reshape(shape + self.event_shape)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:

@@ -66,7 +66,7 @@ def plan_table(
     max_memory: float = MAX_MEMORY,
     max_cost: float = MAX_COST,
 ) -> Plan:
-    """The plan of `log_table`, for that many rows and, by default, all combinations of `outputs`."""
+    """The plan of `log_table`, by default with a column for each combination of `outputs`."""
     sections = Sections(net.wiring, net.wiring.starts[-2] + net.heads.units(list(outputs)))
     columns = columns or combinations([net.outputs[place] for place in outputs])
     job = Job(sections, rows, columns, _mergeable(net), max_memory=max_memory, max_cost=max_cost)
