@@ -17,6 +17,8 @@ from sbn_pgm.inference import (
     infer,
     log_prob,
     plan,
+    predict,
+    predict_proba,
     query,
     sample,
 )
@@ -51,6 +53,8 @@ __all__ = [
     "load",
     "log_prob",
     "plan",
+    "predict",
+    "predict_proba",
     "query",
     "rbm_prior",
     "read_table",

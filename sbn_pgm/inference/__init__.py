@@ -1,7 +1,8 @@
-"""Exact answers, samples and Monte Carlo estimates, from a network's weights alone."""
+"""Exact answers, predictions, samples and Monte Carlo estimates, from a network's weights alone."""
 
 from sbn_pgm.inference.exact.calls import infer, log_prob, plan, query
 from sbn_pgm.inference.exact.planning import Plan
+from sbn_pgm.inference.prediction import predict, predict_proba
 from sbn_pgm.inference.sampling.draws import sample
 from sbn_pgm.inference.sampling.estimates import estimate_log_prob, estimate_query
 
@@ -12,6 +13,8 @@ __all__ = [
     "infer",
     "log_prob",
     "plan",
+    "predict",
+    "predict_proba",
     "query",
     "sample",
 ]

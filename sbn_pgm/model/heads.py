@@ -114,6 +114,17 @@ class OutputHeads(UnitLayout):
         """log p(y | logits) case by case; the leading axes of the two broadcast."""
         return (self.terms(logits) * constant(self.indicators(y), logits)).sum(-1)
 
+    def state_log_probs(self, logits: Floats) -> Floats:
+        """log p of each state of the first output, then of the second, and so on: [..., states]."""
+        starts = np.cumsum([0, *(variable.size for variable in self.variables)])
+        logs, single = np.empty((*logits.shape[:-1], starts[-1])), self.widths == 1
+        own, offs = logits[..., single[self.owners]], starts[:-1][single]
+        logs[..., offs], logs[..., offs + 1] = log_sigmoid(-own), log_sigmoid(own)
+        for place in np.flatnonzero(~single).tolist():
+            states = slice(starts[place], starts[place + 1])
+            logs[..., states] = self.heads[place].log_probs(logits[..., self.slices[place]])
+        return logs
+
     def sample(self, logits: Floats, rng: np.random.Generator) -> Ints:
         """Positions, cases × outputs, from logits, cases × units."""
         y = np.empty((len(logits), len(self.heads)), dtype=np.int64)

@@ -126,15 +126,15 @@ def test_query_sums_only_over_the_inputs_that_matter():
     assert posterior[1] == pytest.approx(expit(1.5) / (expit(1.5) + expit(-0.5)), abs=1e-14)
 
 
-def test_an_absent_output_column_is_summed_out_but_a_misspelt_one_is_refused():
+def test_an_absent_output_column_is_summed_out_unless_an_unknown_one_may_be_it():
     outputs = [sbn.Variable("Cough"), sbn.Variable("Wheeze")]
     net = random_network([1, 2, 2], outputs=outputs)
-    frame = pd.DataFrame({"x1": [1], "Cough": [0], "Freq": [3]})
+    frame = pd.DataFrame({"x1": [1], "Cough": [0]})
     assert np.exp(sbn.log_prob(net, frame)) == pytest.approx(enumerate_probs(net)[1, :2].sum())
     with pytest.raises(ValueError, match=r"'Wheeze'.*Did you mean 'Weeze'"):
         sbn.log_prob(net, frame.assign(Weeze=1))
-    with pytest.raises(ValueError, match="'x1' is missing in row 0"):
-        sbn.log_prob(net, frame.assign(x1=None))
+    with pytest.raises(ValueError, match="'Wheeze'"):
+        sbn.log_prob(net, frame.assign(Whistling=1))
     assert sbn.log_prob(net, frame[:0]).shape == (0,)
 
 

@@ -31,7 +31,7 @@ from sbn_pgm.progress import progress_bar
 if TYPE_CHECKING:
     from sbn_pgm.inference.exact.engine import Device
 
-__all__ = ["infer", "log_prob", "log_table", "plan", "plan_table", "query"]
+__all__ = ["infer", "log_prob", "log_prob_of_values", "log_table", "plan", "plan_table", "query"]
 
 _FIX_REALS = "A table has no rows for them: use predict_proba, or net.fix_inputs({name: value})."
 _BATCH = 2**17
@@ -188,14 +188,22 @@ def log_prob(
     for rows in batches(counts, _BATCH):
         filled = complete(net.encoding, net.compact_prior, x[rows])
         share = counts[rows].sum() / counts.sum()
-        logs = _log_prob(net, filled.x, y[rows][filled.rows], max_memory, max_cost * share, device)
+        logs = log_prob_of_values(
+            net,
+            filled.x,
+            y[rows][filled.rows],
+            max_memory=max_memory,
+            max_cost=max_cost * share,
+            device=device,
+        )
         values[rows] = filled.average(logs)
     return np.minimum(values, 0)
 
 
-def _log_prob(
-    net: Network, x: Floats, y: Ints, max_memory: float, max_cost: float, device: "Device"
+def log_prob_of_values(
+    net: Network, x: Floats, y: Ints, *, max_memory: float, max_cost: float, device: "Device"
 ) -> Floats:
+    """`log_prob` for input values without a missing discrete input, and output positions."""
     likelihood = Likelihood(
         net.wiring,
         net.inputs,
