@@ -11,23 +11,36 @@ from typing import Annotated, Any
 
 import typer
 
-from sbn_pgm.cli import asking, demo, making, paper, screen, writing
+from sbn_pgm.cli import (
+    build,
+    check,
+    demo,
+    export,
+    fit,
+    plot,
+    query,
+    reproduce,
+    sample,
+    screen,
+    show,
+    size,
+)
 from sbn_pgm.errors import DataWarning
 
 __all__ = ["main"]
 
 _COMMANDS: dict[str, list[Any]] = {
     "Start here": [demo.demo],
-    "Make a network": [making.build, making.fit],
+    "Make a network": [build.build, fit.fit],
     "Use a network": [
-        asking.show,
-        asking.query,
-        writing.sample,
-        asking.check,
-        writing.export,
-        writing.plot,
+        show.show,
+        query.query,
+        sample.sample,
+        check.check,
+        export.export,
+        plot.plot,
     ],
-    "The paper": [paper.size, paper.reproduce],
+    "The paper": [size.size, reproduce.reproduce],
 }
 
 

@@ -7,7 +7,7 @@ import typer
 
 from sbn_adapters.check import cross_check
 from sbn_pgm.cli import screen
-from sbn_pgm.cli.asking import print_report
+from sbn_pgm.cli.check import print_report
 from sbn_pgm.cli.options import Json
 from sbn_pgm.constructions import construct
 from sbn_pgm.datasets import coal_miners

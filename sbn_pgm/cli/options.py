@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
@@ -14,13 +14,22 @@ from sbn_pgm.model import Name, Network, State, Variable
 from sbn_pgm.model.cells import fold, number
 
 __all__ = [
+    "Encoding",
     "Given",
+    "Inputs",
     "Json",
+    "NoHeader",
+    "Output",
+    "Outputs",
     "Saved",
     "Seed",
+    "Sheet",
+    "States",
+    "Weight",
     "check_output",
     "columns",
     "evidence",
+    "panel_option",
     "split",
     "variable_name",
     "whole_numbers",
@@ -33,6 +42,25 @@ Given = Annotated[
     list[str] | None,
     Option("--given", "-g", metavar="NAME=STATE", help="What is known. Repeat, or use commas."),
 ]
+
+
+def panel_option(panel: str, metavar: str, text: str, *names: str) -> Any:
+    """An option that the help lists under the heading `panel`."""
+    return Option(*names, metavar=metavar, help=text, rich_help_panel=panel)
+
+
+Inputs = Annotated[list[str] | None, Option(metavar="NAMES", help="What is given, as in sex,age.")]
+Outputs = Annotated[list[str] | None, Option(metavar="NAMES", help="What is to be modelled.")]
+Output = Annotated[Path | None, Option("--out", "-o", metavar="FILE", help="Where to save it.")]
+Weight = Annotated[str | None, panel_option("Table", "NAME", "The column of counts.")]
+States = Annotated[
+    list[str] | None, panel_option("Table", "NAME=LIST", "States and their order: size=S,M,L.")
+]
+NoHeader = Annotated[
+    bool, panel_option("Table", "", "There is no header; columns are 0, 1, ...", "--no-header")
+]
+Sheet = Annotated[str | None, panel_option("Table", "NAME", "The sheet of a workbook.")]
+Encoding = Annotated[str, panel_option("Table", "NAME", "Of a text file, such as cp1252.")]
 
 
 def split(values: Iterable[str] | None) -> list[str]:

@@ -5,6 +5,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ __all__ = [
     "kernel",
     "network",
     "network_record",
+    "new_network",
     "probability",
     "say",
     "state_rows",
@@ -135,6 +137,16 @@ def network(net: Network, more: Mapping[str, str]) -> None:
     """A network's title and summary, with `more` facts below."""
     say(f"Network for {display.signature(net.inputs, net.outputs)}", "bold")
     facts(net.summary() | dict(more))
+
+
+def new_network(
+    net: Network, output: Path | None, more: dict[str, str], record: dict[str, Any], as_json: bool
+) -> None:
+    """What `build` and `fit` print: `more` facts on the screen, or the `record` as JSON."""
+    if as_json:
+        dump(network_record(net) | record | {"saved": output and str(output)})
+    else:
+        network(net, more | {"saved": f"to {output}" if output else "no; add -o FILE"})
 
 
 def network_record(net: Network) -> dict[str, Any]:

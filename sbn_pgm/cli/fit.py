@@ -1,0 +1,111 @@
+"""`sbn-pgm fit`: from a table to a trained network."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Exit
+
+from sbn_pgm.cli import screen
+from sbn_pgm.cli.options import (
+    Encoding,
+    Inputs,
+    Json,
+    NoHeader,
+    Output,
+    Outputs,
+    Seed,
+    Sheet,
+    States,
+    Weight,
+    check_output,
+    columns,
+    panel_option,
+    whole_numbers,
+)
+from sbn_pgm.cli.plot import check_picture, save_picture
+from sbn_pgm.files import load, save
+from sbn_pgm.model.cells import number
+
+__all__ = ["fit"]
+
+
+def fit(
+    source: Annotated[Path, Argument(metavar="FILE", help="A CSV, TSV or xlsx table.")],
+    outputs: Outputs = None,
+    inputs: Inputs = None,
+    output: Output = None,
+    weight: Weight = None,
+    states: States = None,
+    no_header: NoHeader = False,
+    sheet: Sheet = None,
+    encoding: Encoding = "utf-8",
+    hidden: Annotated[
+        str | None, panel_option("Training", "LIST", "Hidden widths, as in 16,16; by default 8.")
+    ] = None,
+    start: Annotated[
+        Path | None, panel_option("Training", "FILE", "Or: a saved network to go on from.")
+    ] = None,
+    free_weights: Annotated[
+        bool, panel_option("Training", "", "Train all weights of a construction.", "--free-weights")
+    ] = False,
+    held_out: Annotated[
+        str | None,
+        panel_option("Training", "X|FILE", "A share of rows, or a table, to stop early on."),
+    ] = None,
+    estimator: Annotated[str, panel_option("Training", "NAME", "auto, exact or sampled.")] = "auto",
+    max_steps: Annotated[int | None, panel_option("Training", "N", "Stop by this step.")] = None,
+    device: Annotated[str | None, panel_option("Training", "NAME", "Such as cuda.")] = None,
+    curve: Annotated[
+        Path | None, panel_option("Training", "FILE", "Draw the loss by step.")
+    ] = None,
+    seed: Seed = None,
+    json: Json = False,
+) -> None:
+    """Train a network on a table. Ctrl-C saves the best so far.
+
+    Example: sbn-pgm fit votes.csv --inputs party --outputs a,b,c --hidden 8 -o votes.sbn
+    """
+    if not outputs and start is None:
+        raise BadParameter("expected --outputs, or a network to --start from.")
+    held: float | Path | None = None
+    if held_out is not None:
+        held = Path(held_out) if (share := number(held_out)) is None else share
+    read = source, start, held if isinstance(held, Path) else None
+    check_output(output, *read)
+    if curve is not None:
+        check_picture(curve, *read)
+        if output is not None and curve.resolve() == output.resolve():
+            raise BadParameter("expected different files for --curve and --out.")
+    given, modelled = columns(inputs, outputs, states)
+    widths = None if hidden is None else whole_numbers(hidden, "--hidden")
+    first = None if start is None else load(start)
+    from sbn_adapters import pyro
+
+    result = pyro.fit(
+        source,
+        given or None,
+        modelled or None,
+        hidden=widths,
+        start=first,
+        free_weights=free_weights,
+        weight=weight,
+        held_out=held,
+        estimator=estimator,
+        max_steps=max_steps,
+        seed=seed,
+        device=device,
+        header=not no_header,
+        sheet=sheet,
+        encoding=encoding,
+    )
+    if output is not None:
+        save(result.network, output)
+    if curve is not None:
+        from sbn_pgm import plots
+
+        save_picture(plots.training(result), curve)
+    names = "estimator", "stopped", "best_step", "trained_parameters", "dropped_rows", "losses"
+    record = {name: getattr(result, name) for name in names}
+    record["held_out_losses"] = result.held_out_losses.to_dict()
+    screen.new_network(result.network, output, result.summary(), record, json)
+    raise Exit(130 if result.stopped == "interrupted" else 0)

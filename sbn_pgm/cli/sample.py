@@ -1,0 +1,54 @@
+"""`sbn-pgm sample`: drawn rows."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from sbn_pgm import inference
+from sbn_pgm.cli import screen
+from sbn_pgm.cli.options import Given, Json, Saved, Seed, check_output, evidence
+from sbn_pgm.files import load, write_table
+from sbn_pgm.files.writing import check_table_file, table_text
+
+if TYPE_CHECKING:
+    pass
+
+__all__ = ["sample"]
+
+
+def sample(
+    path: Saved,
+    n: Annotated[int, Option("--rows", "-n", min=1, metavar="N", help="How many rows.")] = 10,
+    given: Given = None,
+    hidden: Annotated[
+        bool, Option("--hidden", metavar="", help="Add a column for each hidden unit.")
+    ] = False,
+    seed: Seed = None,
+    output: Annotated[
+        Path | None,
+        Option("--out", "-o", metavar="FILE", help="A .csv, .tsv or .xlsx file; else CSV here."),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Draw rows of inputs and outputs.
+
+    Example: sbn-pgm sample miners.sbn -n 1000 --given Age=40-44 -o men.xlsx
+    """
+    check_output(output, path)
+    net = load(path)
+    if output is not None:
+        width = len(net.inputs + net.outputs) + hidden * sum(net.widths[1:-1])
+        check_table_file(output, n, width)
+    frame = inference.sample(net, n, evidence(net, given), seed=seed, hidden=hidden)
+    if output is not None:
+        with screen.working("Writing"):
+            write_table(frame, output)
+        _wrote(f"{n:,} rows", output, json)
+    elif json:
+        screen.dump(frame.to_dict("records"))
+    else:
+        # Always UTF-8, whatever the locale: this is a file, which read_table should read back.
+        sys.stdout.buffer.write(table_text(frame).encode())
+        sys.stdout.buffer.flush()

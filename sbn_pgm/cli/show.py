@@ -1,0 +1,38 @@
+"""`sbn-pgm show`: a network and its table."""
+
+from sbn_pgm import inference
+from sbn_pgm.cli import screen
+from sbn_pgm.cli.options import Json, Saved
+from sbn_pgm.errors import TooLargeError
+from sbn_pgm.files import load
+from sbn_pgm.model import Kernel, Network
+from sbn_pgm.model.coding import combinations
+
+__all__ = ["quick_table", "show"]
+
+_QUICK_CELLS, _QUICK_COST = 2**20, 1e11
+
+
+def show(path: Saved, json: Json = False) -> None:
+    """Describe a network, and print its exact p(outputs | inputs)."""
+    net = load(path)
+    table = quick_table(net)
+    if json:
+        screen.dump(screen.network_record(net) | {"probs": table and table.probs})
+        return
+    screen.network(net, {})
+    screen.say()
+    if table is None:
+        screen.say("The whole table is too large to print. 'sbn-pgm query' gives parts of it.")
+    else:
+        screen.kernel(table)
+
+
+def quick_table(net: Network) -> Kernel | None:
+    """The exact p(y|x), unless it would take more than seconds."""
+    if combinations(net.inputs + net.outputs) > _QUICK_CELLS:
+        return None
+    try:
+        return inference.infer(net, max_cost=_QUICK_COST)
+    except TooLargeError:
+        return None
