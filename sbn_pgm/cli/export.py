@@ -1,16 +1,13 @@
 """`sbn-pgm export`: a network as a Bayesian network file."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 from sbn_pgm.cli import screen
 from sbn_pgm.cli.options import Json, Saved, check_output
 from sbn_pgm.files import load
-
-if TYPE_CHECKING:
-    pass
 
 __all__ = ["export"]
 
@@ -29,4 +26,4 @@ def export(
         from sbn_adapters.pgmpy import write_model
 
         write_model(net, output)
-    _wrote("the Bayesian network", output, json)
+    screen.wrote("the Bayesian network", output, json)

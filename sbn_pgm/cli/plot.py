@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import BadParameter, Option
 
+from sbn_pgm.cli import screen
 from sbn_pgm.cli.options import Given, Json, Saved, check_output, evidence
 from sbn_pgm.files import load, read_table
 from sbn_pgm.files.atomic import write_atomically
@@ -63,7 +64,7 @@ def plot(
     else:
         ax = plots.network(net) if kind == Kind.network else plots.kernel(net)
     save_picture(ax, output)
-    _wrote(f"the {kind}", output, json)
+    screen.wrote(f"the {kind}", output, json)
 
 
 def check_picture(output: Path, *sources: Path | None) -> None:

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
@@ -11,9 +11,6 @@ from sbn_pgm.cli import screen
 from sbn_pgm.cli.options import Given, Json, Saved, Seed, check_output, evidence
 from sbn_pgm.files import load, write_table
 from sbn_pgm.files.writing import check_table_file, table_text
-
-if TYPE_CHECKING:
-    pass
 
 __all__ = ["sample"]
 
@@ -45,7 +42,7 @@ def sample(
     if output is not None:
         with screen.working("Writing"):
             write_table(frame, output)
-        _wrote(f"{n:,} rows", output, json)
+        screen.wrote(f"{n:,} rows", output, json)
     elif json:
         screen.dump(frame.to_dict("records"))
     else:

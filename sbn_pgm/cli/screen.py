@@ -34,6 +34,7 @@ __all__ = [
     "state_rows",
     "table",
     "working",
+    "wrote",
 ]
 
 _MOST_ROWS, _UNLIMITED = 64, 2**20
@@ -149,11 +150,19 @@ def new_network(
         network(net, more | {"saved": f"to {output}" if output else "no; add -o FILE"})
 
 
+def wrote(what: str, output: Path, as_json: bool) -> None:
+    """Say that a file was written."""
+    if as_json:
+        dump({"saved": str(output)})
+    else:
+        say(f"Wrote {what} to {output}")
+
+
 def network_record(net: Network) -> dict[str, Any]:
     """The summary of a network for `--json`."""
     made = net.construction
     return {
-        "inputs": [{"name": v.name, "states": v.states} for v in net.inputs],
+        "inputs": [{"name": v.name, "states": getattr(v, "states", None)} for v in net.inputs],
         "outputs": [{"name": v.name, "states": v.states} for v in net.outputs],
         "widths": net.widths,
         "connections": net.wiring.connections,

@@ -10,7 +10,7 @@ from hypothesis import given
 
 import sbn_pgm as sbn
 from sbn_adapters.check import Report, Row
-from sbn_pgm.cli import asking, main
+from sbn_pgm.cli import check, main
 from sbn_pgm.cli.demo import independent_gap
 from tests.reference import random_network, seeds
 
@@ -159,7 +159,7 @@ def test_users_text_is_neither_markup_nor_formula_nor_escape(run):
 def test_check_fails_when_an_engine_differs(run, monkeypatch):
     assert run("check miners.sbn --json")["ok"]
     rows = Row("sbn_pgm", "reference"), Row("pgmpy", "differs", "exact", 0.1, 1.0)
-    monkeypatch.setattr(asking, "cross_check", lambda *_, **__: Report(rows))
+    monkeypatch.setattr(check, "cross_check", lambda *_, **__: Report(rows))
     assert "FAILED: the engines differ" in run("check miners.sbn", status=1)
     assert not run("check miners.sbn --json", status=1)["ok"]
 
