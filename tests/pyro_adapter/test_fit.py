@@ -10,7 +10,7 @@ from pyro.optim import SGD, PyroOptim
 
 import sbn_pgm as sbn
 from sbn_adapters import DivergenceError, fit
-from sbn_adapters.pyro import descent
+from sbn_adapters.pyro import trainer
 from tests.reference import enumerate_probs, random_kernel, random_network
 
 MINERS = sbn.datasets.coal_miners()
@@ -57,10 +57,10 @@ def test_a_small_table_of_single_rows_is_matched_and_not_regularised():
 
 def test_a_stuck_fit_tries_again_and_keeps_its_best(monkeypatch):
     xor = sbn.Kernel(np.eye(2)[[0, 1, 1, 0]] * 0.6 + 0.2)
-    monkeypatch.setattr(descent, "_HALF_LIFE", 5)
-    monkeypatch.setattr(descent, "_STALLS", 1)
+    monkeypatch.setattr(trainer, "_HALF_LIFE", 5)
+    monkeypatch.setattr(trainer, "_STALLS", 1)
     again = fit(xor, hidden=[1], seed=0)
-    monkeypatch.setattr(descent, "_RETRIES", 0)
+    monkeypatch.setattr(trainer, "_RETRIES", 0)
     once = fit(xor, hidden=[1], seed=0)
     assert len(again.losses) >= len(once.losses) + 200
     assert again.loss <= once.loss
@@ -103,11 +103,11 @@ def test_any_other_start_keeps_its_wiring():
     assert result.losses[-1] < result.losses[0]
 
 
-def test_missing_outputs_are_summed_out_and_missing_inputs_dropped():
+def test_missing_outputs_are_summed_out_and_missing_counts_dropped():
     rows = [("a", "no", 3), ("b", "no", 1), ("c", "no", 2), ("c", "yes", 2), (None, "yes", 4)]
     rows += [("a", "yes", 0)]
     frame = pd.DataFrame(rows, columns=["kind", "ill", "n"]).assign(x=1)
-    frame.loc[len(frame)] = ["a", "no", 50, np.nan]
+    frame.loc[len(frame)] = ["a", "no", np.nan, 1]
     uniform = sbn.Kernel(
         np.full((2, 6), 1 / 6),
         [sbn.Variable("x")],

@@ -7,12 +7,12 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     import tqdm.auto  # noqa: F401
 
-from sbn_adapters.pyro.descent import DivergenceError
 from sbn_adapters.pyro.distribution import NetworkDistribution
 from sbn_adapters.pyro.model import NetworkModule, from_pyro, to_pyro
 from sbn_adapters.pyro.posterior import Posterior
 from sbn_adapters.pyro.result import FitResult
 from sbn_adapters.pyro.training import fit
+from sbn_pgm.learning.problem import DivergenceError
 
 __all__ = [
     "DivergenceError",

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from sbn_adapters.pyro.parameters import Space
 from sbn_pgm.inference.questions import observed_rows
+from sbn_pgm.learning.parameterization import Parameterization
 from sbn_pgm.model import Network, Prior
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.coding import all_positions, check_table_size, combinations
@@ -27,14 +27,16 @@ class Posterior:
     """The negative ELBO at each step, in nats a row."""
     guide: str
     """The family of the approximation."""
-    _space: Space = field(repr=False)
+    _parameterization: Parameterization = field(repr=False)
     _prior: Prior = field(repr=False)
 
     def networks(self, count: int) -> list[Network]:
         """The networks of the first `count` draws."""
         if not 0 <= count <= len(self.draws):
             raise ValueError(f"Expected a count from 0 to {len(self.draws)}, got {count}.")
-        return [self._space.network(values, self._prior) for values in self.draws[:count]]
+        return [
+            self._parameterization.network(values, self._prior) for values in self.draws[:count]
+        ]
 
     def intervals(self, level: float = 0.9, frame: pd.DataFrame | None = None) -> pd.DataFrame:
         """The posterior `mean` of p(y|x), and the `lower` and `upper` end of a central interval.
@@ -44,22 +46,24 @@ class Posterior:
         """
         if not 0 < level < 1:
             raise ValueError(f"Expected a level between 0 and 1, such as 0.9, got {level}.")
-        space = self._space
-        variables = space.inputs + space.outputs
+        parameterization = self._parameterization
+        variables = parameterization.inputs + parameterization.outputs
         check_table_size(
             len(self.draws) * (combinations(variables) if frame is None else len(frame)),
             "The draws of p(y|x)",
             "Pass a frame with fewer rows: those that you want intervals for.",
         )
         if frame is None:
-            x, y = np.hsplit(all_positions(variables), [len(space.inputs)])
+            x, y = np.hsplit(all_positions(variables), [len(parameterization.inputs)])
         else:
             x, y = observed_rows(self.networks(1)[0], frame)
-        likelihood = space.likelihood(x, y)
+        likelihood = parameterization.likelihood(x, y)
         probs = np.empty((len(self.draws), len(x)))
         with progress_bar(len(probs), "Intervals") as bar:
             for row, values in zip(probs, self.draws, strict=True):
-                row[:] = likelihood(torch.from_numpy(space.parameters(values))).exp().numpy()
+                row[:] = (
+                    likelihood(torch.from_numpy(parameterization.parameters(values))).exp().numpy()
+                )
                 bar.update()
         lower, upper = np.quantile(probs, [(1 - level) / 2, (1 + level) / 2], axis=0)
         return pd.DataFrame(

@@ -11,28 +11,30 @@ import torch
 from numpy.typing import ArrayLike
 from pyro.optim import PyroOptim
 
-from sbn_adapters.pyro import data as reader
-from sbn_adapters.pyro.descent import Descent, Objective
-from sbn_adapters.pyro.estimators import Estimator, Exact, Sampled
-from sbn_adapters.pyro.parameters import (
-    Space,
-    all_weights,
-    has_sharing,
-    random_weights,
-    sharing_logits,
-)
 from sbn_adapters.pyro.posterior import Posterior
 from sbn_adapters.pyro.result import FitResult
 from sbn_adapters.pyro.state import isolated
-from sbn_adapters.pyro.variational import DirichletBelief, NormalBelief, approximate
+from sbn_adapters.pyro.trainer import Objective, Trainer
+from sbn_adapters.pyro.variational import DirichletPrior, NormalPrior, approximate
 from sbn_pgm.errors import TooLargeError, listing, unknown
 from sbn_pgm.files.atomic import FilePath
 from sbn_pgm.files.sources import Header
 from sbn_pgm.files.tables import Columns, Observations
 from sbn_pgm.inference.exact.engine import checked_device
+from sbn_pgm.learning import data as reader
+from sbn_pgm.learning.estimators import Exact, Sampled
+from sbn_pgm.learning.parameterization import (
+    Parameterization,
+    all_weights,
+    has_sharing,
+    random_weights,
+    sharing_logits,
+)
+from sbn_pgm.learning.problem import Problem, Run
 from sbn_pgm.model import Kernel, Name, Network, Variable
 from sbn_pgm.model.checks import checked_integer
 from sbn_pgm.model.coding import combinations
+from sbn_pgm.model.smoothing import estimate_prior
 from sbn_pgm.model.variable import fold
 
 __all__ = ["fit"]
@@ -46,7 +48,7 @@ _POSTERIOR_SCALE = 3.0
 
 
 def fit(
-    data: FilePath | pd.DataFrame | Kernel,
+    data: FilePath | pd.DataFrame | Kernel | Observations,
     inputs: Columns | None = None,
     outputs: Columns | None = None,
     *,
@@ -104,61 +106,114 @@ def fit(
             "got a Kernel, which has no counts."
         )
     rows = _read(data, inputs, outputs, start, reading)
-    prior = data.compact_prior if isinstance(data, Kernel) else reader.input_frequencies(rows)
+    rows = reader.with_moments(rows)
+    if isinstance(data, Kernel):
+        prior = data.compact_prior
+    else:
+        prior = estimate_prior(rows.inputs, rows.x, rows.counts, start and start.compact_prior)
     held = None
     if isinstance(held_out, Real):
         rows, held = reader.hold_out(rows, float(held_out), rng)
     elif held_out is not None:
         held = reader.table_rows(held_out, rows.inputs, rows.outputs, **reading)
-    space = _space(rows, hidden, start, free_weights, rng)
-    space.network(space.start, prior)  # Refuses a bad name now rather than after the training.
-    belief = _belief(space, posterior, weight_scale, concentration, rows, device)
-    if weight_scale is None:
-        plain = isinstance(data, Kernel) or space.sharing is not None
-        weight_scale = math.inf if plain else _default_scale(rows)
+    parameterization = _parameterization(rows, hidden, start, free_weights, rng)
+    parameterization.network(
+        parameterization.start, prior
+    )  # Refuses a bad name now rather than after the training.
+    belief = _belief(parameterization, posterior, weight_scale, concentration, rows, device)
+    if weight_scale is None and (isinstance(data, Kernel) or parameterization.sharing):
+        weight_scale = math.inf
+    problem = Problem(
+        parameterization,
+        rows,
+        held,
+        prior,
+        weight_scale,
+        max_steps,
+        batch_size,
+        particles,
+        device,
+        progress,
+    )
 
     with isolated(int(rng.integers(2**63)), device), torch.enable_grad():
-        training, judging = _estimators(estimator, space, rows, held, device, batch_size, particles)
-        count = float(rows.counts.sum())
-        objective = Objective(
-            space,
-            training,
-            judging,
-            penalty=weight_scale**-2 / count,
-            fading=_FADING if start is None else 0,
-            floor=reader.entropy(held or rows),
-            matchable=training.name == "exact"
-            and (start, held, weight_scale) == (None, None, math.inf)
-            and len(space.start) >= reader.degrees_of_freedom(rows),
-        )
-        descent = Descent(objective, optimizer, max_steps, device)
-        stopped, fitted = descent.run(progress), None
+        name = _choose_estimator(estimator, problem)
+        run = (train_exact if name == "exact" else train_sampled)(problem, optimizer, rng)
+        stopped, fitted = run.stopped, None
         if belief is not None and stopped != "interrupted":
-            point = torch.tensor(descent.best, device=device)
+            point, count = torch.tensor(run.values, device=device), float(rows.counts.sum())
             family = posterior if callable(posterior) else None
             try:
-                draws = approximate(space, training, count, point, belief, family, progress)
-                fitted = Posterior(*draws, space, prior)
+                draws = approximate(
+                    parameterization, run.estimator, count, point, belief, family, progress
+                )
+                fitted = Posterior(*draws, parameterization, prior)
             except KeyboardInterrupt:
                 stopped = "interrupted"
     return FitResult(
-        network=space.network(descent.best, prior),
-        loss=training.score(torch.tensor(space.parameters(descent.best), device=device)),
-        losses=np.array(descent.losses),
-        held_out_losses=pd.Series(descent.held_out_losses, dtype=float).rename_axis("step"),
-        estimator=training.name,
+        network=parameterization.network(run.values, prior),
+        loss=run.loss,
+        losses=np.array(run.losses),
+        held_out_losses=pd.Series(run.held_out_losses, dtype=float).rename_axis("step"),
+        estimator=name,
         stopped=stopped,
-        best_step=descent.best_step,
-        trained_parameters=len(space.start),
-        weight_scale=weight_scale,
+        best_step=run.best_step,
+        trained_parameters=len(parameterization.start),
+        weight_scale=run.weight_scales[0],
         dropped_rows=rows.dropped_rows,
         posterior=fitted,
+    )
+
+
+def train_exact(problem: Problem, optimizer: PyroOptim | None, rng: np.random.Generator) -> Run:
+    """Ascend the exact likelihood."""
+    return _train(problem, optimizer, Exact)
+
+
+def train_sampled(problem: Problem, optimizer: PyroOptim | None, rng: np.random.Generator) -> Run:
+    """Ascend an estimate of the likelihood."""
+    return _train(problem, optimizer, Sampled, problem.batch_size, problem.particles)
+
+
+def _train(problem: Problem, optimizer: PyroOptim | None, kind: Any, *sizes: int) -> Run:
+    own, rows, held = problem.parameterization, problem.rows, problem.held_out
+    training, judging = (
+        part and kind(own, part, problem.input_prior, problem.device, *sizes)
+        for part in (rows, held)
+    )
+    scale, fresh = problem.weight_scale or _default_scale(rows), own.standardization is not None
+    objective = Objective(
+        own,
+        training,
+        judging,
+        penalty=scale**-2 / rows.counts.sum(),
+        fading=_FADING if fresh else 0,
+        floor=reader.entropy(held or rows),
+        matchable=training.name == "exact"
+        and (fresh, held, scale) == (True, None, math.inf)
+        and len(own.start) >= reader.degrees_of_freedom(rows),
+    )
+    trainer = Trainer(objective, optimizer, problem.max_steps, problem.device)
+    stopped = trainer.run(problem.progress)
+    loss = training.score(torch.tensor(own.parameters(trainer.best), device=problem.device))
+    scales = (scale,) * (len(own.wiring.widths) - 1)
+    return Run(
+        trainer.best,
+        loss,
+        trainer.losses,
+        trainer.held_out_losses,
+        stopped,
+        trainer.best_step,
+        scales,
+        training,
     )
 
 
 def _read(
     data: Any, inputs: Any, outputs: Any, start: Network | None, reading: dict[str, Any]
 ) -> Observations:
+    if isinstance(data, Observations):
+        return data
     if not isinstance(start, Network | None):
         raise ValueError(f"Expected a Network as start, got a {type(start).__name__}.")
     for known, source in (data, "kernel"), (start, "start network"):
@@ -183,13 +238,13 @@ def _agreed(asked: Any, known: tuple[Variable, ...], what: str) -> tuple[Variabl
     return known
 
 
-def _space(
+def _parameterization(
     rows: Observations,
     hidden: Iterable[int] | None,
     start: Network | None,
     free_weights: bool,
     rng: np.random.Generator,
-) -> Space:
+) -> Parameterization:
     if start is None:
         widths = [8] if hidden is None else list(hidden) if np.iterable(hidden) else [hidden]
         checked = [checked_integer("each of the hidden widths", width, 1) for width in widths]
@@ -205,53 +260,48 @@ def _default_scale(rows: Observations) -> float:
     Where every row is new the network must generalise; where none is, it should match the table.
     """
     novelty = float((rows.counts == 1).sum() / rows.counts.sum())
+    if any(not isinstance(v, Variable) for v in rows.inputs):
+        return 1.0
     if not novelty or combinations(rows.inputs + rows.outputs) <= _SMALL_TABLE:
         return math.inf
     return math.sqrt(2 / novelty)
 
 
 def _belief(
-    space: Space,
+    parameterization: Parameterization,
     wanted: object,
     weight_scale: float | None,
     concentration: ArrayLike | None,
     rows: Observations,
     device: torch.device,
-) -> DirichletBelief | NormalBelief | None:
-    if concentration is not None and not (wanted and space.sharing):
+) -> DirichletPrior | NormalPrior | None:
+    if concentration is not None and not (wanted and parameterization.sharing):
         raise ValueError("A concentration needs posterior=True and a construction as start.")
-    if weight_scale is not None and space.sharing:
+    if weight_scale is not None and parameterization.sharing:
         raise ValueError("A weight_scale needs free_weights=True when start is a construction.")
     if not wanted:
         return None
-    if space.sharing:
+    if parameterization.sharing:
         cells = 1.0 if concentration is None else concentration
-        return DirichletBelief(space, space.sharing, cells, device)
+        return DirichletPrior(parameterization, parameterization.sharing, cells, device)
     if weight_scale == math.inf:
         raise ValueError("Expected a finite weight_scale for a posterior, got inf.")
-    return NormalBelief(space, weight_scale or min(_POSTERIOR_SCALE, _default_scale(rows)), device)
+    return NormalPrior(
+        parameterization, weight_scale or min(_POSTERIOR_SCALE, _default_scale(rows)), device
+    )
 
 
-def _estimators(
-    name: str,
-    space: Space,
-    rows: Observations,
-    held: Observations | None,
-    device: torch.device,
-    *sizes: int,
-) -> tuple[Estimator, Estimator | None]:
-    """An estimator for the training rows, and one of the same kind for the held-out rows."""
-    if name != "sampled":
-        try:
-            exact = Exact(space, rows, device)
-            # A construction's hidden units are all but certain, so particles would miss rare rows.
-            if name == "exact" or space.sharing or exact.cost <= _MAX_STEP_COST:
-                return exact, Exact(space, held, device) if held else None
-        except TooLargeError:
-            if name == "exact":
-                raise
-    sampled = Sampled(space, rows, device, *sizes)
-    return sampled, Sampled(space, held, device, *sizes) if held else None
+def _choose_estimator(name: str, problem: Problem) -> str:
+    if name != "auto":
+        return name
+    try:
+        exact = Exact(problem.parameterization, problem.rows, problem.input_prior, problem.device)
+    except TooLargeError:
+        return "sampled"
+    # A construction's hidden units are all but certain, so particles would miss rare rows.
+    return (
+        "exact" if problem.parameterization.sharing or exact.cost <= _MAX_STEP_COST else "sampled"
+    )
 
 
 def _check_options(estimator: str, optimizer: object, scale: object, posterior: object) -> None:

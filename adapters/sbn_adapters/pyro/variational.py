@@ -12,15 +12,15 @@ from pyro.infer import SVI, Trace_ELBO
 from pyro.infer.autoguide import AutoMultivariateNormal, AutoNormal, init_to_value
 from torch import Tensor
 
-from sbn_adapters.pyro.descent import adam, set_rate
-from sbn_adapters.pyro.estimators import Estimator
-from sbn_adapters.pyro.parameters import Affine, Space
+from sbn_adapters.pyro.trainer import adam, set_rate
 from sbn_pgm.constructions.sharing import Sharing
+from sbn_pgm.learning.parameterization import Affine, Parameterization
+from sbn_pgm.learning.problem import Estimator
 from sbn_pgm.model.arrays import Floats, finite
 from sbn_pgm.model.coding import check_table_size, combinations
 from sbn_pgm.progress import progress_bar
 
-__all__ = ["DirichletBelief", "NormalBelief", "approximate"]
+__all__ = ["DirichletPrior", "NormalPrior", "approximate"]
 
 _SITE = "values"
 _STEPS = 1500
@@ -32,7 +32,7 @@ _MAX_COVARIANCE = 200
 Guide = Callable[[], dict[str, Tensor]]
 
 
-class DirichletBelief:
+class DirichletPrior:
     """A Dirichlet prior on each row of a construction's p(y|x).
 
     A move splits a mass in two, so under this prior the shares σ(θ) are independent, each
@@ -43,10 +43,14 @@ class DirichletBelief:
     rate = 0.1
 
     def __init__(
-        self, space: Space, sharing: Sharing, concentration: ArrayLike, device: torch.device
+        self,
+        parameterization: Parameterization,
+        sharing: Sharing,
+        concentration: ArrayLike,
+        device: torch.device,
     ) -> None:
-        _check_draws(space)
-        shape = combinations(space.inputs), combinations(space.outputs)
+        _check_draws(parameterization)
+        shape = combinations(parameterization.inputs), combinations(parameterization.outputs)
         cells = finite(concentration, "concentrations")
         if cells.shape not in ((), shape[1:], shape) or cells.min() <= 0:
             raise ValueError(
@@ -83,16 +87,23 @@ class DirichletBelief:
         return "Beta", guide
 
 
-class NormalBelief:
+class NormalPrior:
     """Independent normal priors on weights and biases."""
 
     rate = 0.02
 
-    def __init__(self, space: Space, weight_scale: float, device: torch.device) -> None:
-        _check_draws(space)
-        scales = np.where(np.arange(len(space.start)) < space.weights, weight_scale, _BIAS_SCALE)
+    def __init__(
+        self, parameterization: Parameterization, weight_scale: float, device: torch.device
+    ) -> None:
+        _check_draws(parameterization)
+        scales = np.where(
+            np.arange(len(parameterization.start)) < parameterization.weights,
+            weight_scale,
+            _BIAS_SCALE,
+        )
         self.prior = dist.Normal(
-            torch.tensor(space.centre, device=device), torch.tensor(scales, device=device)
+            torch.tensor(parameterization.centre, device=device),
+            torch.tensor(scales, device=device),
         ).to_event(1)
 
     def latent(self, values: Tensor) -> Tensor:
@@ -111,16 +122,16 @@ class NormalBelief:
 
 
 def approximate(
-    space: Space,
+    parameterization: Parameterization,
     estimator: Estimator,
     count: float,
     point: Tensor,
-    belief: DirichletBelief | NormalBelief,
+    belief: DirichletPrior | NormalPrior,
     family: Callable[..., Guide] | None,
     progress: bool | None,
 ) -> tuple[Floats, Floats, str]:
     """Draws, losses and the guide's name, for `count` observations, starting from `point`."""
-    affine, start = Affine(space, point.device), belief.latent(point)
+    affine, start = Affine(parameterization, point.device), belief.latent(point)
 
     def model() -> None:
         values = belief.values(pyro.sample(_SITE, belief.prior))
@@ -133,7 +144,7 @@ def approximate(
         name = type(guide).__name__
     optimizer = adam(belief.rate, memory=0.95)
     svi, losses = SVI(model, guide, optimizer, Trace_ELBO()), []
-    steps = min(_STEPS, estimator.max_steps)
+    steps = _STEPS
     with progress_bar(steps, "Posterior", progress) as bar:
         for step in range(steps):
             set_rate(optimizer, belief.rate * 0.02 ** (step / steps))
@@ -155,5 +166,7 @@ def _at(start: Tensor) -> Any:
     return init_to_value(values={_SITE: start})
 
 
-def _check_draws(space: Space) -> None:
-    check_table_size(_DRAWS * len(space.start), "The posterior's draws", "Train fewer parameters.")
+def _check_draws(parameterization: Parameterization) -> None:
+    check_table_size(
+        _DRAWS * len(parameterization.start), "The posterior's draws", "Train fewer parameters."
+    )

@@ -8,17 +8,18 @@ import numpy as np
 
 from sbn_pgm.errors import DataWarning, listing
 from sbn_pgm.files.tables import Observations, read_observations
-from sbn_pgm.model import JointPrior, Kernel
-from sbn_pgm.model.arrays import distinct_rows
+from sbn_pgm.model import Kernel, Real
+from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.coding import MISSING, all_positions, combinations
 
 __all__ = [
     "degrees_of_freedom",
     "entropy",
     "hold_out",
-    "input_frequencies",
     "kernel_rows",
+    "moments",
     "table_rows",
+    "with_moments",
 ]
 
 
@@ -29,7 +30,7 @@ def table_rows(source: Any, inputs: Any, outputs: Any, **reading: Any) -> Observ
         names = listing(variable.name for variable in rows.outputs)
         raise ValueError(f"Expected a value of {names} in some row, got only missing cells.")
     if rows.dropped_rows:
-        message = f"Dropped {rows.dropped_rows} row(s) with a missing input or count."
+        message = f"Dropped {rows.dropped_rows} row(s) with a missing count."
         warnings.warn(message, DataWarning, stacklevel=4)
     return rows
 
@@ -43,7 +44,9 @@ def kernel_rows(kernel: Kernel) -> Observations:
     joint = np.maximum(prior, prior[prior > 0].min())[:, None] * kernel.probs
     rows, columns = joint.nonzero()
     x, y = all_positions(kernel.inputs)[rows], all_positions(kernel.outputs)[columns]
-    return Observations(kernel.inputs, kernel.outputs, x, y, joint[rows, columns], 0)
+    return Observations(
+        kernel.inputs, kernel.outputs, x.astype(np.float64), y, joint[rows, columns], 0
+    )
 
 
 def hold_out(
@@ -70,11 +73,29 @@ def hold_out(
     return kept, out
 
 
-def input_frequencies(rows: Observations) -> JointPrior:
-    """p(x) as observed."""
-    first, numbers = distinct_rows(rows.x)
-    totals = np.bincount(numbers, rows.counts)
-    return JointPrior(rows.inputs, rows.x[first], totals / totals.sum())
+def with_moments(rows: Observations) -> Observations:
+    """The same rows, whose real inputs know their mean and standard deviation.
+
+    An input that has a mean already, from the user or from a start network, is left as it is.
+    """
+    inputs = list(rows.inputs)
+    for place, variable in enumerate(inputs):
+        if isinstance(variable, Real) and variable.mean is None:
+            inputs[place] = Real(variable.name, *moments(rows.x[:, place], rows.counts))
+    return replace(rows, inputs=tuple(inputs))
+
+
+def moments(column: Floats, counts: Floats) -> tuple[float, float]:
+    """The mean and standard deviation of the values that are not NaN; 1 for that of a constant."""
+    seen = ~np.isnan(column)
+    values, weights = column[seen], counts[seen]
+    if not len(values) or values.min() == values.max():
+        return float(values[0]) if len(values) else 0.0, 1.0
+    # Squares of very large or very small numbers would leave the range of float64.
+    size = np.abs(values).max()
+    mean = np.average(values / size, weights=weights)
+    variance = np.average((values / size - mean) ** 2, weights=weights)
+    return float(mean * size), float(np.sqrt(variance) * size)
 
 
 def degrees_of_freedom(rows: Observations) -> int:

@@ -10,11 +10,12 @@ from pyro.optim import PyroLRScheduler, PyroOptim
 from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from sbn_adapters.pyro.estimators import Estimator
-from sbn_adapters.pyro.parameters import Affine, Space
+from sbn_pgm.learning.estimators import Estimator
+from sbn_pgm.learning.parameterization import Affine, Parameterization
+from sbn_pgm.learning.problem import DivergenceError
 from sbn_pgm.progress import progress_bar
 
-__all__ = ["Descent", "DivergenceError", "Objective", "adam", "set_rate"]
+__all__ = ["Objective", "Trainer", "adam", "set_rate"]
 
 _STALLS = 4
 """Each stall halves the default learning rate, and this many end the run."""
@@ -27,10 +28,6 @@ _BAD_STEPS = 20
 """This many losses in a row far above the first are a divergence."""
 
 
-class DivergenceError(ValueError):
-    """The loss is not finite, or stays far above where it began."""
-
-
 @dataclass(frozen=True)
 class Objective:
     """The loss of `estimator` plus ½ `penalty` Σ (w − centre)², in nats a row.
@@ -40,7 +37,7 @@ class Objective:
     `matchable` says that the network has enough parameters to reach it.
     """
 
-    space: Space
+    parameterization: Parameterization
     estimator: Estimator
     held_out: Estimator | None
     penalty: float
@@ -49,7 +46,7 @@ class Objective:
     matchable: bool
 
 
-class Descent:
+class Trainer:
     """One run of SVI on an objective. Whenever it ends, `best` holds the best values it scored."""
 
     def __init__(
@@ -59,17 +56,21 @@ class Descent:
         max_steps: int | None,
         device: torch.device,
     ) -> None:
-        space = objective.space
+        parameterization = objective.parameterization
         self.losses: list[float] = []
         self.held_out_losses: dict[int, float] = {}
-        self.best, self.best_step = space.start, 0
-        self._objective, self._affine = objective, Affine(space, device)
-        self._values = torch.tensor(space.start, device=device, requires_grad=True)
-        self._centre = torch.tensor(space.centre[: space.weights], device=device)
+        self.best, self.best_step = parameterization.start, 0
+        self._objective, self._affine = objective, Affine(parameterization, device)
+        self._values = torch.tensor(parameterization.start, device=device, requires_grad=True)
+        self._centre = torch.tensor(
+            parameterization.centre[: parameterization.weights], device=device
+        )
         self._max_steps = max_steps or objective.estimator.max_steps
         self._half_life = min(_HALF_LIFE, self._max_steps / 20) if objective.fading else 0
-        self._rate = None if optimizer else objective.estimator.rate * space.unit
-        self._optimizer = optimizer or adam(objective.estimator.rate * space.unit, memory=0.99)
+        self._rate = None if optimizer else objective.estimator.rate * parameterization.unit
+        self._optimizer = optimizer or adam(
+            objective.estimator.rate * parameterization.unit, memory=0.99
+        )
         self._best_score = math.inf
         # The state of the current try.
         self._retries, self._began, self._stalls, self._lowest = 0, 0, 0, math.inf
@@ -135,7 +136,7 @@ class Descent:
         pyro.factor("rows", log_prob - penalty * self._distance(values) if penalty else log_prob)
 
     def _step(self, svi: SVI) -> None:
-        optimizer, limit = self._optimizer, self._objective.space.limit
+        optimizer, limit = self._optimizer, self._objective.parameterization.limit
         if self._rate is not None:
             ending = 4 * (1 - len(self.losses) / self._max_steps)
             set_rate(optimizer, self._rate * min(0.5**self._stalls, ending))
@@ -168,7 +169,7 @@ class Descent:
     def _check_loss(self) -> None:
         first, last = self.losses[0], self.losses[-1]
         span = min(_BAD_STEPS, max(1, self._max_steps - 1))
-        bad = 2 * first + self._objective.space.wiring.widths[-1]
+        bad = 2 * first + self._objective.parameterization.wiring.widths[-1]
         if not math.isfinite(last) or min(self.losses[-span:]) > bad:
             raise self._diverged(f"the loss went from {first:.4g} to {last:.4g} nats a row")
 

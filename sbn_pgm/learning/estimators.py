@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, logsigmoid
 
-from sbn_adapters.pyro.layers import DenseLayers
-from sbn_adapters.pyro.parameters import Space
-from sbn_adapters.pyro.positions import state_log_probs
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.files.tables import Observations
-from sbn_pgm.model.coding import MISSING, to_bits
+from sbn_pgm.inference.completion import complete
+from sbn_pgm.learning.layers import DenseLayers
+from sbn_pgm.learning.parameterization import Parameterization
+from sbn_pgm.model import Prior
+from sbn_pgm.model.encodings import InputEncoding
+from sbn_pgm.model.heads import OutputHeads
 
 __all__ = ["Estimator", "Exact", "Sampled"]
 
@@ -31,20 +33,35 @@ class Exact:
 
     name: ClassVar = "exact"
     rate: ClassVar = 0.25
-    """The default learning rate, in units of the space."""
+    """The default learning rate, in units of the parameterization."""
     interval: ClassVar = 10
     """Steps between scores."""
     patience: ClassVar = 100
     """Steps in which the score must improve."""
 
-    def __init__(self, space: Space, rows: Observations, device: torch.device) -> None:
-        self._likelihood = space.likelihood(rows.x, rows.y, device)
+    def __init__(
+        self,
+        parameterization: Parameterization,
+        rows: Observations,
+        prior: Prior,
+        device: torch.device,
+    ) -> None:
+        encoding = InputEncoding.of_width(rows.inputs, parameterization.wiring.widths[0])
+        filled = complete(encoding, prior, rows.x, 16, np.random.default_rng(0))
+        self._likelihood = parameterization.likelihood(filled.x, rows.y[filled.rows], device)
+        self._rows = torch.tensor(filled.rows, device=device)
+        self._log_weights = torch.tensor(filled.log_weights, device=device)
         self._shares = torch.tensor(rows.counts / rows.counts.sum(), device=device)
         self.cost = self._likelihood.plan.cost
         self.max_steps = int(np.clip(1e12 / max(self.cost, 1), 200, 8000))
 
     def __call__(self, parameters: Tensor) -> Tensor:
-        return self._likelihood(parameters) @ self._shares
+        logs = self._likelihood(parameters)
+        if len(logs) > len(self._shares):
+            logs, zeros = logs + self._log_weights, torch.zeros_like(self._shares)
+            peaks = zeros.scatter_reduce(0, self._rows, logs.detach(), "amax", include_self=False)
+            logs = zeros.index_add(0, self._rows, (logs - peaks[self._rows]).exp()).log() + peaks
+        return logs @ self._shares
 
     @torch.no_grad()
     def score(self, parameters: Tensor) -> float:
@@ -68,13 +85,14 @@ class Sampled:
 
     def __init__(
         self,
-        space: Space,
+        parameterization: Parameterization,
         rows: Observations,
+        prior: Prior,
         device: torch.device,
         batch_size: int,
         particles: int,
     ) -> None:
-        wiring = space.wiring
+        wiring = parameterization.wiring
         self._batch_size = min(batch_size, len(rows.counts))
         # A table smaller than a batch spends what it saves on more particles.
         factor = batch_size // self._batch_size
@@ -89,20 +107,14 @@ class Sampled:
         self._layers = DenseLayers(wiring, device)
         self.max_steps = int(np.clip(6e11 / max(draws * self._layers.entries, 1), 1000, 7000))
         # float32 is twice as quick, but would lose the small differences of large weights.
-        large = np.abs(space.parameters(space.start)).max() > 1e3
+        large = np.abs(parameterization.parameters(parameterization.start)).max() > 1e3
         self._dtype = torch.float64 if large else torch.float32
 
-        bits = np.array([variable.bits for variable in space.outputs])
-        spare = np.array([variable.size for variable in space.outputs]) < 2**bits
-        self._with_spare_codes = [
-            (column, space.outputs[column], slice(bits[:column].sum(), bits[: column + 1].sum()))
-            for column in np.flatnonzero(spare).tolist()
-        ]
-        plain = np.repeat((rows.y != MISSING) & ~spare, bits, axis=1)
-        signs = (2 * to_bits(space.outputs, rows.y.clip(0)) - 1) * plain
-        self._signs = torch.tensor(signs, dtype=self._dtype, device=device)
-        self._x = torch.tensor(to_bits(space.inputs, rows.x), dtype=self._dtype, device=device)
-        self._y = torch.tensor(rows.y, device=device)
+        encoding = InputEncoding.of_width(rows.inputs, wiring.widths[0])
+        self._heads = OutputHeads.of_width(rows.outputs, wiring.widths[-1])
+        x = complete(encoding, prior, rows.x, 1, np.random.default_rng(0)).x
+        self._x = torch.tensor(encoding.features(x), dtype=self._dtype, device=device)
+        self._y = torch.tensor(self._heads.indicators(rows.y), dtype=self._dtype, device=device)
         self._shares = torch.tensor(rows.counts / rows.counts.sum(), device=device)
         self._cumulative = self._shares.cumsum(0)
         self._scored = self._draw_rows(_SCORED_ROWS)
@@ -158,14 +170,7 @@ class Sampled:
         return hidden, self._log_outputs(linear(units, *layers[-1]), rows)
 
     def _log_outputs(self, logits: Tensor, rows: Tensor) -> Tensor:
-        signs = self._signs[rows, None]
-        # A sign of 0 marks a unit that is missing or scored below; its log ½ is taken out again.
-        total = logsigmoid(signs * logits).sum(-1) + (1 - signs.abs()).sum(-1) * math.log(2)
-        for column, variable, own in self._with_spare_codes:
-            y = self._y[rows, column][:, None, None]
-            states = state_log_probs(variable, logits[..., own])
-            total = total + (states.take_along_dim(y.clamp(min=0), -1) * (y != MISSING))[..., 0]
-        return total
+        return (self._heads.terms(logits) * self._y[rows, None]).sum(-1)
 
     def _bound(self, log_weights: Tensor) -> Tensor:
         return log_weights.logsumexp(-1) - math.log(self._particles)

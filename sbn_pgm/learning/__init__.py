@@ -1,0 +1,1 @@
+"""Training without Pyro: data, parameterizations, objectives, regularisation and stopping."""

@@ -1,0 +1,66 @@
+"""What `fit` hands to a way of training, and what it gets back."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from sbn_pgm.files.tables import Observations
+from sbn_pgm.learning.parameterization import Parameterization
+from sbn_pgm.model import Prior
+from sbn_pgm.model.arrays import Floats
+
+__all__ = ["DivergenceError", "Estimator", "Problem", "Run"]
+
+
+class DivergenceError(ValueError):
+    """The loss is not finite, or stays far above where it began."""
+
+
+class Estimator(Protocol):
+    """The mean of log p(y|x) over the training rows, weighted by their counts."""
+
+    def __call__(self, parameters: Tensor) -> Tensor:
+        """A scalar with gradients, for a float64 vector in the order of the wiring.
+
+        The value and its gradient may be noisy estimates.
+        """
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Rows to learn from, the values that may change, and the user's settings.
+
+    A setting that is None is for the way of training to choose.
+    """
+
+    parameterization: Parameterization
+    rows: Observations
+    held_out: Observations | None
+    input_prior: Prior
+    """p(x), under which missing discrete inputs are summed out."""
+    weight_scale: float | None
+    """The standard deviation of the prior on every weight; infinite for no prior."""
+    max_steps: int | None
+    batch_size: int
+    particles: int
+    device: torch.device
+    progress: bool | None
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """The outcome of training. Fields without a description are those of `FitResult`."""
+
+    values: Floats
+    """The best values of the parameterization."""
+    loss: float
+    losses: list[float]
+    held_out_losses: dict[int, float]
+    stopped: str
+    best_step: int
+    weight_scales: tuple[float, ...]
+    """The standard deviation of the prior on the weights of each layer."""
+    estimator: Estimator
+    """What a posterior is fitted with."""
