@@ -1,7 +1,5 @@
-"""What each row counts for, and the rows that are not observations at all."""
+"""Rows that are not observations: a second header, or a row of units."""
 
-import math
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,22 +7,10 @@ import numpy as np
 from sbn_pgm.errors import listing
 from sbn_pgm.files.sources import Table
 from sbn_pgm.files.states import GIVE_STATES
-from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.cells import answer, is_missing
-from sbn_pgm.model.column import Column, Mask
+from sbn_pgm.model.column import Column
 
-__all__ = ["read_counts", "refuse_repeated_header", "refuse_strays", "refuse_totals"]
-
-_TOTAL = re.compile(r"\W*((grand |sub-? ?)?totals?|sum|summe|gesamt)\W*(\(.*\))?", re.IGNORECASE)
-_ALL = re.compile(r"\W*(all|overall|totals? .*|.* totals?)\W*", re.IGNORECASE)
-
-
-def read_counts(column: Column) -> Floats:
-    """A count for each row, or NaN where it is missing."""
-    counts = column.numbers()
-    if (rows := counts < 0).any():
-        raise column.refusal(rows, "is negative. Expected a count of 0 or more")
-    return counts
+__all__ = ["refuse_repeated_header", "refuse_strays"]
 
 
 def refuse_repeated_header(table: Table, free: Sequence[Column]) -> None:
@@ -51,22 +37,6 @@ def refuse_repeated_header(table: Table, free: Sequence[Column]) -> None:
         )
 
 
-def refuse_totals(table: Table, free: Sequence[Column], counts: Floats | None) -> None:
-    """Refuse rows that sum up other rows, and would be counted twice."""
-    for column in [*free, *table.labels]:
-        rows = _matching(column, _TOTAL)
-        suspect = rows.sum() == 1 or (counts is not None and any(column is c for c in free))
-        if counts is not None and not (suspect and rows.any()):
-            rows = rows | _matching(column, _ALL)
-            suspect = _sums_the_rest(rows, counts)
-        if suspect and rows.any():
-            cell = column.texts[column.codes[rows.argmax()]]
-            raise ValueError(
-                f"{cell!r} on {table.place(rows)} looks like a row of totals. Remove it or, if "
-                f"it is a state, {GIVE_STATES}."
-            )
-
-
 def refuse_strays(table: Table, free: Sequence[Column]) -> None:
     """Refuse a row of units or sums that has no label to tell it by.
 
@@ -83,18 +53,8 @@ def refuse_strays(table: Table, free: Sequence[Column]) -> None:
         odd = column.spread([answer(c) is None and not is_missing(c) for c in column.texts])
         spoils |= odd & (odd.sum() == 1)
     if (rows := alone & spoils).any():
-        cells = listing(column.texts[column.codes[rows.argmax()]] for column in free)
+        cells = listing(column.text_at(rows) for column in free)
         raise ValueError(
             f"{cells} on {table.place(rows)} look like units or totals. Remove them or, if they "
             f"are states, {GIVE_STATES}."
         )
-
-
-def _matching(column: Column, pattern: re.Pattern[str]) -> Mask:
-    return column.spread(list(map(bool, map(pattern.fullmatch, column.texts))))
-
-
-def _sums_the_rest(rows: Mask, counts: Floats) -> bool:
-    own, rest = np.nansum(counts[rows]), np.nansum(counts[~rows])
-    # Subtotals beside a grand total count everything a second and a third time.
-    return bool(own > 0) and any(math.isclose(own, times * rest) for times in (1, 2, 3))

@@ -1,43 +1,33 @@
-"""The wanted columns of a text file, a workbook or a DataFrame, as text."""
+"""A text file, a workbook or a DataFrame: as chunks of rows, or as the wanted columns."""
 
-import csv
 import os
-import re
-import warnings
-import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
-from itertools import chain, count, islice
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import ParseError
-from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from sbn_pgm.errors import listing, unknown
 from sbn_pgm.files.atomic import FilePath
-from sbn_pgm.files.writing import unguard
+from sbn_pgm.files.headers import Header, wanted_places
+from sbn_pgm.files.states import looks_real
+from sbn_pgm.files.text import TextReader, open_text
+from sbn_pgm.files.workbooks import SheetReader, open_sheet
 from sbn_pgm.model import Name
-from sbn_pgm.model.cells import as_text, clean, fold
+from sbn_pgm.model.cells import TOTAL, as_text
 from sbn_pgm.model.column import Column, Mask, place
-from sbn_pgm.model.schema import find_columns
 
-__all__ = ["WORKBOOKS", "Header", "Table", "read_columns"]
-
-Header = bool | Sequence[Name] | None
-Row = tuple[int, list[str]]
-"""A line number and the cells of that line."""
+__all__ = ["WORKBOOKS", "Header", "Table", "read_chunks", "read_columns"]
 
 WORKBOOKS = (".xlsx", ".xlsm")
-_SEPARATORS = ",;\t|"
-_HEAD = 100
-"""The header must be among this many lines."""
-_CHUNK = 256
-_NO_HEADER = "For a file without a header, pass header=False (--no-header)."
+_OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".zip")
+_SAMPLE_CELLS, _CHUNK_CELLS, _CHUNK_ROWS = 2**16, 2**20, 2**15
+_NO_ROWS = "Expected rows of data below the header, got none."
 
 
 @dataclass(frozen=True)
@@ -48,6 +38,8 @@ class Table:
     """The wanted columns, in the order in which they were asked for."""
     labels: list[Column]
     """Leading columns that were not asked for. They may still mark a row as a total."""
+    unused: list[Column]
+    """The first rows of every column that was not asked for. One of them may hold counts."""
     names: list[str]
     lines: pd.Index
     """Each row's line number, or its label in a DataFrame."""
@@ -57,203 +49,174 @@ class Table:
         return place(self.lines, rows)
 
 
+def read_chunks(
+    source: FilePath | pd.DataFrame,
+    names: Sequence[Name],
+    *,
+    header: Header = True,
+    sheet: str | None = None,
+    encoding: str = "utf-8",
+    rows: int | None = None,
+) -> Iterator[pd.DataFrame]:
+    """All the columns of a table, a chunk of rows at a time, with their cells as written.
+
+    The index holds line numbers and is called "line", or "row" for a workbook, so that an error
+    can say where a cell stands. An empty cell is "". `attrs["decimal"]` is the file's decimal
+    mark, which the schema goes by.
+
+    Args:
+        source: A CSV, TSV or xlsx file, or a DataFrame.
+        names: Columns by which to find the header and the sheet. At least one must be there.
+        header: As in `read_table`.
+        sheet: As in `read_table`.
+        encoding: As in `read_table`.
+        rows: The most rows in a chunk. By default, about a million cells.
+    """
+    if isinstance(source, pd.DataFrame):
+        rows = rows or _chunk_rows(source.shape[1])
+        yield from (source.iloc[start : start + rows] for start in range(0, len(source), rows))
+        return
+    with _open(source, names, header, sheet, encoding) as reader:
+        places = range(len(reader.names))
+        rows = rows or _chunk_rows(len(places))
+        chunk = _first_chunk(reader, rows)
+        while len(chunk):
+            chunk.columns = pd.Index(reader.names, dtype=object)
+            chunk.attrs["decimal"] = reader.decimal
+            yield chunk
+            chunk = reader.read(rows, places)
+
+
 def read_columns(
     source: FilePath | pd.DataFrame,
     wanted: Sequence[Name],
+    maybe_real: Collection[Name],
     header: Header,
     sheet: str | None,
     encoding: str,
 ) -> Table:
-    """The columns called `wanted`. Case and surrounding spaces count only if ambiguous."""
+    """The columns called `wanted`. Those in `maybe_real` are kept as numbers if they look real."""
     if isinstance(source, pd.DataFrame):
         return _from_frame(source, wanted)
+    with _open(source, wanted, header, sheet, encoding) as reader:
+        names = reader.names
+        places = wanted_places(names, wanted, headed=header is True)
+        leading = {0, next((i for i, name in enumerate(names) if name), 0)} - set(places)
+        titles = dict(zip(places, wanted, strict=True)) | {i: names[i] for i in sorted(leading)}
+        stores = {
+            i: _Store(title, reader.decimal, maybe_real=title in maybe_real)
+            for i, title in titles.items()
+        }
+        chunk = _first_chunk(reader, _sample_rows(len(names)))
+        unused = _unused(chunk, names, places, reader.decimal)
+        indexes = []
+        while len(chunk):
+            indexes.append(chunk.index)
+            for i, store in stores.items():
+                # A leading column may hold identifiers, which are not worth their memory.
+                store.add(_only_labels(chunk[i], names) if i in leading else chunk[i])
+            numeric = {i for i in places if stores[i].real}
+            # Each column of a chunk has a fixed cost, so wide tables take more cells at a time.
+            chunk = reader.read(max(_chunk_rows(len(names)), 2**12), list(stores), numeric)
+    lines = indexes[0].append(indexes[1:])
+    columns = [store.column(lines) for store in stores.values()]
+    return Table(columns[: len(places)], columns[len(places) :], unused, names, lines)
+
+
+class _Store:
+    """One column of a file as it is read: a small code for each cell, or else a real number."""
+
+    def __init__(self, name: Name, decimal: str | None, maybe_real: bool) -> None:
+        self._name, self._decimal, self._maybe_real = name, decimal, maybe_real
+        self._code_of: dict[str, int] = defaultdict(count().__next__)
+        self._parts: list[NDArray[Any]] = []
+        self._indexes: list[pd.Index] = []
+        self.real = False
+
+    def add(self, values: pd.Series) -> None:
+        """Append the cells of a chunk."""
+        column = Column(self._name, values, self._decimal)
+        if not self.real and self._maybe_real and looks_real(column) and _all_numbers(column):
+            if self._parts:
+                self._parts = [self.column(self._indexes[0].append(self._indexes[1:])).numbers()]
+            self.real = True
+        if self.real:
+            self._parts.append(np.array(column.numbers()))
+        else:
+            codes = np.array([self._code_of[as_text(cell)] for cell in column.cells])
+            codes = codes.astype(np.min_scalar_type(-len(self._code_of)))
+            self._parts.append(codes.take(column.codes))
+            self._indexes.append(values.index)
+
+    def column(self, lines: pd.Index) -> Column:
+        """All the cells so far, which the store then lets go of."""
+        values: Any = np.concatenate(self._parts)
+        self._parts = []
+        if not self.real:
+            values = pd.Categorical.from_codes(values, pd.Index(list(self._code_of), dtype=object))
+        return Column(self._name, pd.Series(values, lines, copy=False), self._decimal)
+
+
+def _open(
+    source: FilePath, wanted: Sequence[Name], header: Header, sheet: str | None, encoding: str
+) -> AbstractContextManager[TextReader | SheetReader]:
     if not isinstance(source, str | os.PathLike):
         raise ValueError(f"Expected a path or a DataFrame, got a {type(source).__name__}.")
     path = Path(source).expanduser()
     if path.suffix.lower() in WORKBOOKS:
-        return _from_workbook(path, wanted, header, sheet)
-    if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".gz", ".zip"):
+        return open_sheet(path, wanted, header, sheet)
+    if path.suffix.lower() in _OTHER_FORMATS:
         raise ValueError(f"Expected a CSV, TSV or xlsx file, got {path.name}. Save it as one.")
-    try:
-        file = path.open(encoding=encoding, newline="")
-    except LookupError:
-        raise ValueError(f"Expected an encoding such as cp1252, got {encoding!r}.") from None
-    try:
-        with file:
-            return _from_text(file, wanted, header)
-    except UnicodeError:
-        raise ValueError(
-            f"{path.name} is not {encoding.upper()} text. Save it as 'CSV UTF-8', or give its "
-            "encoding, such as cp1252 or utf-16."
-        ) from None
+    return open_text(path, wanted, header, encoding)
+
+
+def _all_numbers(column: Column) -> bool:
+    """Stray text is left as it is, so that a total or a second header can be called by its name."""
+    numbers, ambiguous = column.parsed
+    return not (np.isinf(numbers).any() or ambiguous.any())
+
+
+def _only_labels(values: pd.Series, names: list[str]) -> pd.Series:
+    """With every cell emptied that marks neither a total nor a repeated header."""
+    cells = [cell if isinstance(cell, str) else "" for cell in values.tolist()]
+    labels = {*names, *filter(TOTAL.fullmatch, {cell for cell in cells if not cell.isdigit()})}
+    return pd.Series([cell if cell in labels else "" for cell in cells], dtype=object)
+
+
+def _first_chunk(reader: TextReader | SheetReader, rows: int) -> pd.DataFrame:
+    chunk = reader.read(rows, range(len(reader.names)))
+    if not len(chunk):
+        raise ValueError(_NO_ROWS)
+    return chunk
 
 
 def _from_frame(frame: pd.DataFrame, wanted: Sequence[Name]) -> Table:
     names = [str(label) for label in frame.columns]
-    places = _places(names, wanted)
-    columns = [Column(name, frame.iloc[:, i]) for name, i in zip(wanted, places, strict=True)]
+    places = wanted_places(list(frame.columns), wanted, headed=False)
+    if not len(frame):
+        raise ValueError(_NO_ROWS)
+    decimal = frame.attrs.get("decimal", ".")
+    columns = [Column(n, frame.iloc[:, i], decimal) for n, i in zip(wanted, places, strict=True)]
     leading = {"": frame.index} | ({} if 0 in places else {names[0]: frame.iloc[:, 0]})
     labels = [
         Column(name, pd.Series(values))
         for name, values in leading.items()
         if values.dtype.kind == "O" and not isinstance(values, pd.MultiIndex)
     ]
-    return Table(columns, labels, names, frame.index)
+    unused = _unused(frame.iloc[: _sample_rows(len(names))], names, places, decimal)
+    return Table(columns, labels, unused, names, frame.index)
 
 
-def _from_text(file: Iterator[str], wanted: Sequence[Name], header: Header) -> Table:
-    head = list(islice(file, _HEAD))
-    if head:
-        head[0] = re.sub(r'^\ufeff?("?sep=.?"?(?=\s*$))?', "", head[0])
-
-    def merit(separator: str) -> tuple[int, int]:
-        rows = [row for _, row in _split(head, separator, strict=False)]
-        if header is True:
-            return max((_merit(row, wanted) for row in rows), default=(0, 0))
-        # A separator splits every row. So may a decimal comma, which therefore ranks lower.
-        splits = min(map(len, rows), default=0) > 1
-        return splits * (1 + (separator in ";\t")), sum(map(len, rows))
-
-    separator = max(_SEPARATORS, key=merit)
-    table = _from_rows(_split(chain(head, file), separator), wanted, header, text=True)
-    decimal = "." if separator == "," else None
-    return replace(table, columns=[replace(c, decimal=decimal) for c in table.columns])
+def _unused(
+    sample: pd.DataFrame, names: list[str], places: list[int], decimal: str | None
+) -> list[Column]:
+    others = sorted(set(range(len(names))) - set(places))
+    return [Column(names[i], sample.iloc[:, i], decimal) for i in others]
 
 
-def _split(lines: Iterable[str], separator: str, strict: bool = True) -> Iterator[Row]:
-    # The csv module skips spaces before an opening quote, but not those after a closing one.
-    padding = re.compile(rf'(?<!")" +(?=[{separator}\r\n]|$)')
-    lines = (padding.sub('"', line) if '" ' in line else line for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-    line = 1
-    try:
-        for row in reader:
-            if "".join(row).strip():
-                yield line, row
-            line = reader.line_num + 1
-    except csv.Error as error:
-        if strict:
-            raise ValueError(f"Expected matching quotes on line {line}, but: {error}.") from None
+def _sample_rows(width: int) -> int:
+    return min(max(_SAMPLE_CELLS // width, 64), 2**12)
 
 
-def _from_workbook(path: Path, wanted: Sequence[Name], header: Header, sheet: str | None) -> Table:
-    import openpyxl
-
-    try:
-        with path.open("rb") as file, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # About styles that it skips.
-            with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
-                sheets = {page.title: page for page in book.worksheets}
-                if sheet is None:
-                    sheet = _only_sheet(sheets, wanted if header is True else ())
-                if sheet not in sheets:
-                    raise unknown("sheet", sheet, sheets)
-                return _from_rows(_sheet_rows(sheets[sheet]), wanted, header, text=False)
-    except (BadZipFile, zlib.error, EOFError, KeyError, ParseError) as error:
-        raise ValueError(f"Expected an xlsx workbook in {path.name}, but: {error}.") from None
-
-
-def _only_sheet(sheets: dict[str, Any], wanted: Sequence[Name]) -> str:
-    found = {
-        title: max((_merit(row, wanted)[0] for _, row in islice(rows, _HEAD)), default=-1)
-        for title, rows in zip(sheets, map(_sheet_rows, sheets.values()), strict=True)
-    }
-    complete = [title for title in found if found[title] == len(wanted)]
-    if len(complete) > 1:
-        raise ValueError(f"Expected the table on one sheet, got {listing(complete)}. Name a sheet.")
-    return max(found, key=found.__getitem__)
-
-
-def _sheet_rows(sheet: Any) -> Iterator[Row]:
-    sheet.reset_dimensions()  # Some programs state too small a range, which would cut rows off.
-    for line, values in enumerate(sheet.iter_rows(values_only=True), start=1):
-        row = [as_text(value) for value in values]
-        if "".join(row).strip():
-            yield line, row
-
-
-def _merit(row: list[str], wanted: Sequence[Name]) -> tuple[int, int]:
-    """How much a row looks like the header: the wanted names in it, then its filled cells."""
-    keys = [fold(unguard(cell)) for cell in row]
-    return sum(fold(name) in keys for name in wanted), sum(map(bool, keys))
-
-
-def _from_rows(rows: Iterator[Row], wanted: Sequence[Name], header: Header, text: bool) -> Table:
-    unit = "line" if text else "row"
-    head, above = list(islice(rows, _HEAD)), []
-    if not head:
-        raise ValueError("Expected a table, got an empty file.")
-    if header is True:
-        at = max(range(len(head)), key=lambda i: _merit(head[i][1], wanted))
-        names = [clean(unguard(cell)) for cell in head[at][1]]
-        above, head = head[:at], head[at + 1 :]
-        if all(
-            name.isdigit() and any([name] == row[i : i + 1] for _, row in above + head)
-            for i, name in enumerate(names)
-        ):
-            raise ValueError(f"Expected a header, got {listing(names)}. {_NO_HEADER}")
-    elif header:
-        names = [str(name) for name in header]
-    else:
-        width = len(head[0][1]) if text else max(len(row) for _, row in head)
-        names = [str(place) for place in range(width)]
-    places = _places(names, wanted, headed=header is True)
-    named = [place for place, name in enumerate(names) if name]
-    kept = places + sorted({0, named[0]} - set(places))
-
-    # Coding the cells chunk by chunk keeps four bytes for each, not a string.
-    coders: list[dict[str, int]] = [defaultdict(count().__next__) for _ in kept]
-    blocks = [np.empty((len(kept) + 1, 0), dtype=np.int32)]
-    rows = _even(chain(head, rows), len(names), named[-1] + 1, text)
-    while chunk := list(islice(rows, _CHUNK)):
-        numbers, cells = zip(*chunk, strict=True)
-        by_column = list(zip(*cells, strict=False))
-        codes = (
-            map(coder.__getitem__, by_column[i]) for coder, i in zip(coders, kept, strict=True)
-        )
-        blocks.append(np.fromiter(chain(*codes, numbers), np.int32).reshape(-1, len(chunk)))
-    *coded, lines = np.concatenate(blocks, axis=1)
-
-    for line, row in above:
-        if len(row) > max(kept) and all(
-            row[i] in coder for coder, i in zip(coders, places, strict=False)
-        ):
-            raise ValueError(f"Expected the header above the data, got data on {unit} {line}.")
-    titles = [*wanted, *(names[place] for place in kept[len(places) :])]
-    index = pd.Index(lines, name=unit)
-    columns = [
-        Column(
-            title,
-            pd.Series(
-                np.array([unguard(c) if text else c for c in coder], dtype=object)[codes], index
-            ),
-        )
-        for title, coder, codes in zip(titles, coders, coded, strict=True)
-    ]
-    return Table(columns[: len(places)], columns[len(places) :], names, index)
-
-
-def _even(rows: Iterable[Row], width: int, named: int, text: bool) -> Iterator[Row]:
-    """The rows at the header's width. In text, another width may mean that cells have shifted."""
-    for line, row in rows:
-        if len(row) != width:
-            if text and (len(row) < named or "".join(row[named:]).strip()):
-                raise ValueError(
-                    f"Expected {named} cells on line {line}, got {len(row)}: {listing(row)}. "
-                    "Quote cells that hold the separator, and remove notes among the data."
-                )
-            row = row + [""] * (width - len(row))
-        yield line, row
-
-
-def _places(names: list[str], wanted: Sequence[Name], headed: bool = False) -> list[int]:
-    try:
-        places = find_columns(names, wanted)
-    except ValueError as error:
-        if headed and (any(str(n).isdigit() for n in wanted) or all(map(str.isdigit, names))):
-            raise ValueError(f"{error} {_NO_HEADER}") from None
-        raise
-    if len(set(places)) < len(places):
-        twice = next(name for name, i in zip(wanted, places, strict=True) if places.count(i) > 1)
-        raise ValueError(f"Expected each column in one role, got {twice!r} twice.")
-    return places
+def _chunk_rows(width: int) -> int:
+    return min(max(_CHUNK_CELLS // max(width, 1), 1), _CHUNK_ROWS)

@@ -1,13 +1,15 @@
 """From the cells of a column to a variable's states, in a way that ignores the order of rows."""
 
+import math
 import re
 from collections import Counter, defaultdict
+from typing import Any
 
 import numpy as np
 
 from sbn_pgm.errors import listing
 from sbn_pgm.model import Name, State, Variable
-from sbn_pgm.model.cells import ANSWERS, answer, fold, is_missing, meaning, number
+from sbn_pgm.model.cells import ANSWERS, answer, fold, is_missing, meaning, number, version_twins
 from sbn_pgm.model.column import Column, Mask
 
 __all__ = ["GIVE_STATES", "find_states", "looks_real"]
@@ -18,8 +20,10 @@ _MOST_FRACTIONS, _MOST_NUMBERS, _MOST_STATES = 16, 64, 256
 _FEW = 16
 """A column with no more states than this may be a truth table's, even if no state repeats."""
 
+_DECIMAL_COMMA = re.compile(r"-?(0|[1-9][0-9.]*),[0-9]+(e[-+]?[0-9]+)?")
 _CODE = re.compile(r"0[0-9]+")
 _ERROR = re.compile(r"#(DIV/0!|NAME\?|NUM!|REF!|VALUE!|SPILL!)")
+_DITTO = re.compile(r"""-?["“”„〃″]-?|''|ditto""", re.IGNORECASE)
 _DIGITS = r"\d{1,3}(?:,\d{3})+(?!\d)|\d+(?:\.\d+)?"
 _RANGE = re.compile(
     r"(?P<below><|≤|under |below |less than |up to )?(?P<above>>|≥|over |above |more than )?"
@@ -34,20 +38,25 @@ def looks_real(column: Column) -> bool:
         return column.values.iloc[:256].nunique() > _FEW or (
             len(column.cells) > _FEW and column.values.nunique() > _FEW
         )
-    if len(column.cells) <= _FEW or any(map(_CODE.fullmatch, column.texts)):
+    if len(column.cells) <= _FEW:
         return False
     numbers = column.parsed[0]
-    return len(np.unique(numbers[np.isfinite(numbers)])) > max(_FEW, 4 * np.isinf(numbers).sum())
+    if len(np.unique(numbers[np.isfinite(numbers)])) <= max(_FEW, 4 * np.isinf(numbers).sum()):
+        return False
+    return not any(map(_CODE.fullmatch, column.texts)) and not version_twins(column.texts)
 
 
-def find_states(column: Column, rows: Mask, ordered: bool, repeats: bool) -> Variable:
+def find_states(
+    column: Column, rows: Mask, *, ordered: bool, repeats: bool, few_are_states: bool
+) -> Variable:
     """The variable that `rows` of the column show.
 
     Args:
         column: Its cells.
-        rows: The rows that are kept.
+        rows: The rows that count.
         ordered: Whether the cells are the user's own list of states, as in a pandas Categorical.
         repeats: Whether a column of states would be expected to repeat its values.
+        few_are_states: Whether up to 16 values are states even if they look like measurements.
     """
     tally = np.bincount(column.codes[rows], minlength=len(column.cells)).tolist()
     seen: Counter[str] = Counter()
@@ -56,15 +65,19 @@ def find_states(column: Column, rows: Mask, ordered: bool, repeats: bool) -> Var
             seen[text] += times
     if not seen:
         raise ValueError(f"Expected states in column {column.name!r}, got only missing cells.")
-    if errors := sorted(filter(_ERROR.fullmatch, seen)):
-        raise ValueError(f"Column {column.name!r} holds the spreadsheet error {errors[0]}.")
+    for text in sorted(seen):
+        if _ERROR.fullmatch(text) or (_DITTO.fullmatch(text) and not ordered):
+            problem = "is a spreadsheet error" if text[0] == "#" else "looks like a ditto mark"
+            found = column.spread(own == text for own in column.texts)
+            raise column.refusal(found, f"{problem}. Write the value that it stands for")
 
     if all(answer(text) is not None for text in seen):
         return Variable(column.name, _pair(seen))
-    state_of = _numbers(seen) or _words(column.name, seen, ordered)
+    state_of = _numbers(column, seen, ordered) or _words(column.name, seen, ordered)
     states = list(dict.fromkeys(state_of.values()))
     if not ordered:
-        _refuse_measurements(column.name, states, seen.total() if repeats else 0)
+        if len(states) > _FEW or not few_are_states:
+            _refuse_measurements(column.name, states, seen.total() if repeats else 0)
         states.sort(key=_natural)
     return Variable(column.name, states)
 
@@ -87,13 +100,23 @@ def _commonest(spellings: list[str], seen: Counter[str]) -> str:
     return max(spellings, key=lambda text: (seen[text], text))
 
 
-def _numbers(seen: Counter[str]) -> dict:
+def _numbers(column: Column, seen: Counter[str], ordered: bool) -> dict:
     """Each spelling's value in a column of numbers, and nothing for any other column."""
-    values = {}
-    for text in seen:
-        if (value := number(fold(text))) is None:
+    values: dict[str, Any] = {text: number(fold(text)) for text in seen}
+    if None in values.values():
+        numbers, ambiguous = column.parsed
+        for text, value, unsure in zip(column.texts, numbers.tolist(), ambiguous, strict=True):
+            if values.get(text, 0) is None:
+                if unsure or not math.isfinite(value) or not _DECIMAL_COMMA.fullmatch(fold(text)):
+                    return {}
+                values[text] = int(value) if value.is_integer() else value
+    if twins := version_twins(seen):
+        if ordered:
             return {}
-        values[text] = value
+        raise ValueError(
+            f"Column {column.name!r} has {listing(twins)}, which may be one number or two "
+            f"versions. Use one spelling, or {GIVE_STATES}."
+        )
     if any(isinstance(value, float) for value in values.values()):
         return {text: float(value) for text, value in values.items()}
     return values
@@ -145,7 +168,7 @@ def _natural(text: State) -> tuple:
 def _refuse_measurements(name: Name, states: list, rows: int) -> None:
     size = len(states)
     numeric = not isinstance(states[0], str)
-    with_comma = sum(bool(re.fullmatch(r"-?\d+,\d+", str(state))) for state in states)
+    with_comma = sum(bool(_DECIMAL_COMMA.fullmatch(str(state))) for state in states)
     fractions = isinstance(states[0], float) or with_comma > size / 2
     if not fractions and size > _FEW and size > 0.9 * rows > 0:
         raise ValueError(

@@ -1,6 +1,5 @@
 """One reader for tables of observations: CSV, TSV, xlsx and DataFrames."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,15 +8,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sbn_pgm.errors import DataWarning, TooLargeError
+from sbn_pgm.errors import TooLargeError
 from sbn_pgm.files.atomic import FilePath
+from sbn_pgm.files.counts import Weight, read_counts, refuse_unnamed_counts
 from sbn_pgm.files.ranks import row_ranks
-from sbn_pgm.files.rows import read_counts, refuse_repeated_header, refuse_strays, refuse_totals
-from sbn_pgm.files.sources import Header, Table, read_columns
+from sbn_pgm.files.rows import refuse_repeated_header, refuse_strays
+from sbn_pgm.files.sources import Header, read_columns
 from sbn_pgm.files.states import find_states, looks_real
+from sbn_pgm.files.totals import refuse_totals
 from sbn_pgm.model import Input, Kernel, Name, Real, Variable
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.cells import fold, is_missing
+from sbn_pgm.model.cells import is_missing
 from sbn_pgm.model.coding import MISSING, check_table_size, combinations, flat_index
 from sbn_pgm.model.column import Column, Mask
 from sbn_pgm.model.schema import positions_of
@@ -51,7 +52,7 @@ def read_table(
     inputs: Columns = (),
     outputs: Columns = (),
     *,
-    weight: Name | None = None,
+    weight: Weight = None,
     smoothing: float = 0.0,
     header: Header = True,
     sheet: str | None = None,
@@ -59,14 +60,25 @@ def read_table(
 ) -> Kernel:
     """p(outputs | inputs) and the prior p(inputs), from a table with a row per observation.
 
-    `source` is a CSV, TSV or xlsx file, or a DataFrame. A column is given by its name, or as a
-    `Variable` to fix its states and their order. `weight` names a column of counts, and
-    `smoothing` is added to every count. With `header=False` the columns are called 0, 1, …;
-    `header` may also be a list of names for them.
-
     Rows with a missing cell are dropped, and input combinations without data get the pooled
     output distribution. The kernel's `dropped_rows` and `empty_inputs`, and a `DataWarning`,
     report both.
+
+    Args:
+        source: A CSV, TSV or xlsx file, or a DataFrame. A text file may be gzipped.
+        inputs: Column names. A `Variable` in place of a name fixes the states and their order.
+        outputs: Likewise.
+        weight: The column of counts. Without one each row counts once; False says so for a table
+            that looks as if it had counts.
+        smoothing: Added to every count.
+        header: False if there is none: the columns are then 0, 1, … Or a list of names for them.
+        sheet: The sheet of a workbook. By default, the one that has the columns.
+        encoding: Of a text file.
+
+    Example:
+        >>> frame = pd.DataFrame({"cured": ["yes", "no", "Yes", "yes"]})
+        >>> read_table(frame, outputs=["cured"]).probs.tolist()
+        [[0.25, 0.75]]
     """
     data = read_observations(
         source,
@@ -99,7 +111,7 @@ def read_observations(
     inputs: Columns,
     outputs: Columns,
     *,
-    weight: Name | None = None,
+    weight: Weight = None,
     header: Header = True,
     sheet: str | None = None,
     encoding: str = "utf-8",
@@ -121,11 +133,13 @@ def read_observations(
                 "can be real. Group its values into a few bins, as pandas.cut does."
             )
     names = [item.name if isinstance(item, Input) else item for item in asked]
-    table = read_columns(
-        source, names + ([] if weight is None else [weight]), header, sheet, encoding
-    )
-    if not len(table.lines):
-        raise ValueError("Expected rows of data below the header, got none.")
+    counted = [] if weight is None or weight is False else [weight]
+    maybe_real = {
+        name
+        for name, item in zip(names, () if complete else inputs, strict=False)
+        if not isinstance(item, Variable)
+    }
+    table = read_columns(source, names + counted, {*maybe_real, *counted}, header, sheet, encoding)
     columns = table.columns[: len(asked)]
     ordered = [
         isinstance(source, pd.DataFrame) and isinstance(c.values.dtype, pd.CategoricalDtype)
@@ -136,12 +150,11 @@ def read_observations(
             asked[i] = Real(names[i])
     free = [c for c, item in zip(columns, asked, strict=True) if not isinstance(item, Input)]
     refuse_repeated_header(table, free)
-    counts = None if weight is None else read_counts(table.columns[-1])
-    refuse_totals(table, free, counts)
+    counts = read_counts(table.columns[-1]) if counted else np.ones(len(table.lines))
+    refuse_totals(table, columns, free, counts if counted else None)
     refuse_strays(table, free)
-    if counts is None:
-        _warn_of_unused_counts(table, names)
-        counts = np.ones(len(table.lines))
+    if weight is None:
+        refuse_unnamed_counts(columns[: len(inputs)], columns[len(inputs) :], table.unused)
 
     if not (counts > 0).any():
         raise ValueError(f"Expected a positive count in column {weight!r}, got none.")
@@ -153,14 +166,20 @@ def read_observations(
                 f"No row is left once those with a missing {column.name!r} are dropped."
             )
 
+    # A row without a count still shows states, unless it has no output, as a footnote has none.
+    shown = kept
+    if not complete and not kept.all():
+        shown = kept | np.any([_observed(c.name, c) for c in columns[len(inputs) :]], axis=0)
     # A frequency table of one variable names each state once.
-    repeats = weight is None or len(asked) > 1
+    repeats = not counted or len(asked) > 1
     variables: list[Any] = []
     values: list[NDArray[Any]] = []
-    for item, column, own_order in zip(asked, columns, ordered, strict=True):
-        variable = (
-            item if isinstance(item, Input) else find_states(column, kept, own_order, repeats)
-        )
+    for i, (variable, column) in enumerate(zip(asked, columns, strict=True)):
+        if not isinstance(variable, Input):
+            lenient = not complete and i < len(inputs)
+            variable = find_states(
+                column, shown, ordered=ordered[i], repeats=repeats, few_are_states=lenient
+            )
         variables.append(variable)
         values.append(_values(variable, column, kept))
     first, totals = _tally(values, np.where(kept, counts, 0))
@@ -221,13 +240,6 @@ def _with_moments(variable: Real, values: Floats, counts: Floats) -> Real:
     values -= mean
     variance = float(np.square(values, out=values) @ counts / total)
     return Real(variable.name, mean * unit, variance**0.5 * unit or 1.0)
-
-
-def _warn_of_unused_counts(table: Table, used: Sequence[Name]) -> None:
-    for name in table.names:
-        if fold(name) in {"freq", "frequency", "count", "counts"} - set(map(fold, used)):
-            message = f"Each row counts once. If {name!r} holds counts, name it as the weight."
-            warnings.warn(message, DataWarning, stacklevel=4)
 
 
 def _tally(columns: Sequence[NDArray[Any]], counts: Floats) -> tuple[Ints, Floats]:

@@ -1,44 +1,72 @@
-"""Tables for spreadsheets, in which text stays text."""
+"""Tables for spreadsheets, in which text stays text and numbers stay numbers."""
 
-import io
+import csv
+import datetime
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.files.atomic import FilePath, write_atomically
+from sbn_pgm.files.atomic import FilePath, replacing
+from sbn_pgm.files.formulas import guard
+from sbn_pgm.model.cells import as_state, as_text, is_missing, version_twins
+from sbn_pgm.model.column import Column
 
-__all__ = ["check_table_file", "table_text", "unguard", "write_table"]
+__all__ = ["check_table_file", "table_text", "write_chunks", "write_table"]
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
-_MAX_ROWS, _MAX_COLUMNS = 2**20 - 1, 2**14
-_FORMULA = re.compile(r"['\s]*[=+\-@]")
-
-
-def guard(text: str) -> str:
-    """With an apostrophe in front, if a spreadsheet would run it as a formula."""
-    return "'" + text if _FORMULA.match(text) else text
-
-
-def unguard(cell: str) -> str:
-    """The inverse of `guard`."""
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+_MAX_ROWS, _MAX_COLUMNS, _MAX_TEXT = 2**20 - 1, 2**14, 2**15 - 1
+_CHUNK_CELLS = 2**20
+_SIGNED = r"[-+][0-9.,]*(?:[eE][-+]?[0-9]+)?%?"
+_SIGNED_NUMBER = re.compile(_SIGNED)
+_MAY_BE_FORMULA = re.compile(rf"\0(?!{_SIGNED}\0)['\s=+\-@]")
+_LABEL = re.compile(r"\+.*|0[0-9].*|-?[0-9]{16,}")
+"""Text that a spreadsheet's number would spoil, such as a postcode or a long identifier."""
 
 
 def write_table(frame: pd.DataFrame, path: FilePath) -> None:
-    """Write the columns of `frame`, such as a sample, to a .csv, .tsv or .xlsx file, atomically.
+    """Write the columns of `frame`, such as a sample, to a file, atomically.
 
     Text that starts with =, +, - or @ is marked, so that no spreadsheet runs it as a formula;
     `read_table` removes the mark. None is written as the state "None".
+
+    Args:
+        frame: The table. Its index is not written.
+        path: A .csv, .tsv or .xlsx file.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "rows.csv")
+        ...     write_table(pd.DataFrame({"sign": ["=", "a"], "n": [-1, 2]}), path)
+        ...     path.read_text().split()
+        ['sign,n', "'=,-1", 'a,2']
     """
-    suffix = check_table_file(path, *frame.shape)
-    data = (
-        _workbook(frame) if suffix == ".xlsx" else table_text(frame, _SEPARATORS[suffix]).encode()
-    )
-    write_atomically(path, data)
+    check_table_file(path, *frame.shape)
+    rows = max(_CHUNK_CELLS // max(frame.shape[1], 1), 1)
+    frame = frame.reset_index(drop=True)
+    write_chunks((frame.iloc[i : i + rows] for i in range(0, len(frame) or 1, rows)), path)
+
+
+def write_chunks(frames: Iterable[pd.DataFrame], path: FilePath) -> None:
+    """As `write_table`, for frames with the same columns, of which one is in memory at a time.
+
+    A frame whose index is called "line" holds the cells of a text file, as `read_chunks` gives
+    them. In it, text such as "-0.5" is a number. If `frames` raises, the old file is kept.
+    """
+    suffix = check_table_file(path, 0, 0)
+    with replacing(path) as file:
+        if suffix == ".xlsx":
+            _write_workbook(frames, file, path)
+        else:
+            for number, frame in enumerate(frames):
+                file.write(table_text(frame, _SEPARATORS[suffix], header=not number).encode())
 
 
 def check_table_file(path: FilePath, rows: int, columns: int) -> str:
@@ -54,46 +82,107 @@ def check_table_file(path: FilePath, rows: int, columns: int) -> str:
     return suffix
 
 
-def table_text(frame: pd.DataFrame, separator: str = ",") -> str:
+def table_text(frame: pd.DataFrame, separator: str = ",", header: bool = True) -> str:
     """The CSV text of `frame`, with an apostrophe before text that looks like a formula."""
-    safe = pd.DataFrame({i: _guarded(column) for i, (_, column) in enumerate(frame.items())})
-    header = [guard(str(name)) for name in frame.columns]
-    return safe.to_csv(sep=separator, header=header, index=False, lineterminator="\n")
+    columns = [_text_cells(Column(name, values)) for name, values in frame.items()]
+    lines: list[str] = []
+    # With its own line end, CR LF, the writer quotes a cell that holds either character.
+    writer = csv.writer(SimpleNamespace(write=lines.append), delimiter=separator)
+    if header:
+        writer.writerow(guard(str(name)) for name in frame.columns)
+    writer.writerows(zip(*columns, strict=True))
+    return "".join(line[:-2] + "\n" for line in lines)
 
 
-def _guarded(column: pd.Series) -> Any:
-    if column.dtype.kind != "O":
-        return column.to_numpy()
-    values = column.to_numpy(dtype=object)
-    texts: dict[Any, str] = {cell: guard(cell) for cell in set(values) if isinstance(cell, str)}
-    texts[None] = "None"
-    return pd.Series([texts.get(cell, cell) for cell in values], dtype=object)
+def _text_cells(column: Column) -> list[Any]:
+    values = column.values
+    if values.dtype == np.float64 and not values.hasnans:
+        return values.tolist()
+    from_text = values.index.name == "line"
+    if from_text and values.dtype == object:
+        cells = values.tolist()
+        with suppress(TypeError):  # Cells that are not all text take the way below.
+            if not _MAY_BE_FORMULA.search("\0".join(["", *cells, ""])):
+                return cells
+
+    def text(cell: object) -> str:
+        written = "None" if cell is None else as_text(cell)
+        is_number = isinstance(cell, int | float | np.number) or (
+            from_text and _SIGNED_NUMBER.fullmatch(written)
+        )
+        return written if is_number else guard(written)
+
+    return _spread(column, map(text, column.cells))
 
 
-def _workbook(frame: pd.DataFrame) -> bytes:
+def _write_workbook(frames: Iterable[pd.DataFrame], file: IO[bytes], path: FilePath) -> None:
     import openpyxl
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
-    texts = [frame.columns, *(column.unique() for _, column in frame.items())]
-    for text in (value for values in texts for value in values if isinstance(value, str)):
-        if ILLEGAL_CHARACTERS_RE.search(text):
-            raise ValueError(f"A sheet cannot hold the control character in {text!r}. Use .csv.")
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("Sheet1")
+    rows = 0
+    try:
+        for number, frame in enumerate(frames):
+            check_table_file(path, rows := rows + len(frame), frame.shape[1])
+            if not number:
+                sheet.append([_sheet_cell(sheet, _sheet_value(name)) for name in frame.columns])
+            columns = [_sheet_values(Column(name, values)) for name, values in frame.items()]
+            for row in zip(*columns, strict=True):
+                sheet.append([_sheet_cell(sheet, value) for value in row])
+    finally:
+        book.save(file)  # Even after an error, as only this removes openpyxl's temporary file.
 
-    def cells(values: Iterable[object]) -> Iterable[object]:
-        for value in values:
-            if isinstance(value, str):
-                cell = WriteOnlyCell(sheet, value)
-                cell.data_type = "s"  # openpyxl takes "=…" for a formula and "#N/A" for an error.
-                if guard(value) != value:
-                    cell.quotePrefix = True  # Keeps it text when somebody edits the cell.
-                yield cell
-            else:
-                yield "None" if value is None else None if pd.isna(value) else value
 
-    sheet.append(list(cells(frame.columns)))
-    for row in frame.itertuples(index=False, name=None):
-        sheet.append(list(cells(row)))
-    book.save(buffer := io.BytesIO())
-    return buffer.getvalue()
+def _sheet_values(column: Column) -> list[Any]:
+    cells = column.cells
+    if column.values.index.name == "line" and not column.numeric and _spells_numbers(column):
+        numbers = column.parsed[0].tolist()
+        cells = [cell if is_missing(cell) else n for cell, n in zip(cells, numbers, strict=True)]
+    return _spread(column, map(_sheet_value, cells))
+
+
+def _spells_numbers(column: Column) -> bool:
+    """Whether a column of text can become numbers without loss."""
+    numbers, ambiguous = column.parsed
+    if ambiguous.any() or np.isinf(numbers).any() or any(map(_LABEL.fullmatch, column.texts)):
+        return False
+    return not version_twins(column.texts)
+
+
+def _sheet_value(cell: object) -> Any:
+    """The cell in a type that a sheet holds exactly, which is text if there is no other."""
+    if cell is None:
+        return "None"
+    if isinstance(cell, datetime.date | datetime.time) and cell is not pd.NaT:
+        # A sheet has no time zones, rounds parts of a second, and starts in 1900.
+        plain = re.fullmatch(r"(19(?!00)|[2-9]\d)\d\d-\d\d-\d\d( [\d:]{8})?|[\d:]{8}", str(cell))
+        return cell if plain else as_text(cell)
+    value = as_state(cell)
+    if isinstance(value, int) and abs(value) >= 10**15:
+        return str(value)
+    return None if value == "" else value
+
+
+def _sheet_cell(sheet: Any, value: Any) -> Any:
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    if isinstance(value, float) and float(f"{value:.16g}") != value:
+        cell = WriteOnlyCell(sheet, repr(value))
+        cell.data_type = "n"  # openpyxl would write 16 digits, where this number needs 17.
+        return cell
+    if not isinstance(value, str):
+        return value
+    if ILLEGAL_CHARACTERS_RE.search(value):
+        raise ValueError(f"A sheet cannot hold the control character in {value!r}. Use .csv.")
+    if len(value) > _MAX_TEXT:
+        raise ValueError(f"A cell holds {_MAX_TEXT:,} characters, got {len(value):,}. Use .csv.")
+    cell = WriteOnlyCell(sheet, value)
+    cell.data_type = "s"  # openpyxl takes "=…" for a formula and "#N/A" for an error.
+    if guard(value) != value:
+        cell.quotePrefix = True  # Keeps it text when somebody edits the cell.
+    return cell
+
+
+def _spread(column: Column, distinct: Iterable[object]) -> list[Any]:
+    """A value for each row, from a value for each distinct cell."""
+    return np.fromiter(distinct, object).take(column.codes).tolist()

@@ -4,15 +4,18 @@ import datetime
 import math
 import re
 import unicodedata
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 import pandas as pd
 
 __all__ = [
     "ANSWERS",
+    "MISSING_TEXT",
+    "TOTAL",
     "Spellings",
     "answer",
+    "as_state",
     "as_text",
     "clean",
     "fold",
@@ -20,14 +23,24 @@ __all__ = [
     "meaning",
     "number",
     "readings",
+    "version_twins",
 ]
 
 ANSWERS = (("no", "yes"), ("false", "true"), ("n", "y"), (0, 1))
 """The meanings of a negative and a positive answer."""
 
 _ANSWER = {word: bit for pair in ANSWERS for bit, word in enumerate(pair)}
-_MISSING = {"", "?", ".", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT"}
-_MISSING |= {"NULL", "null", "#NULL!", "\\N"}  # As databases and SPSS write it.
+MISSING_TEXT = {"", "?", ".", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT"}
+MISSING_TEXT |= {"NULL", "null", "#NULL!", "\\N"}  # As databases and SPSS write it.
+TOTAL = re.compile(
+    r"\W*(all|both|overall|combined|sum|summe|(ins)?gesamt|mean|average"
+    r"|(all|both|(sub-?)?totals?)\W.*|(.*\W)?(sub-?)?totals?)\W*",
+    re.IGNORECASE,
+)
+"""Labels that a row of totals may have. They may just as well be states."""
+
+_VERSION = re.compile(r"[0-9]+(\.(0|[1-9][0-9]*))?")
+_MIDNIGHT = re.compile(r"(?<=\d{4}-\d\d-\d\d)[ t]00:00(:00(\.0+)?)?$")
 _PADDING = " \0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
 # No plus sign and no leading zero: "+1" and "007" are labels.
 _NUMBER = re.compile(r"-?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -53,6 +66,16 @@ def as_text(cell: object) -> str:
     return str(cell)
 
 
+def as_state(cell: object) -> str | int | float | None:
+    """A value of any type as a state: a finite number, a boolean or None, or else its text."""
+    if isinstance(cell, float | np.floating):
+        # By way of text, a float32 of 0.1 becomes 0.1 and not 0.10000000149.
+        return float(str(cell)) if math.isfinite(cell) else as_text(cell)
+    if isinstance(cell, np.integer | np.bool_) and not isinstance(cell, np.timedelta64):
+        return cell.item()
+    return cell if cell is None or isinstance(cell, int) else as_text(cell)
+
+
 def clean(text: str) -> str:
     """The text without the spaces around it, and with its accents composed."""
     return unicodedata.normalize("NFC", text.strip().strip(_PADDING))
@@ -68,7 +91,7 @@ def fold(value: object) -> str:
 
 def is_missing(cell: object) -> bool:
     """Whether the cell says that nothing was observed."""
-    return clean(as_text(cell)) in _MISSING
+    return clean(as_text(cell)) in MISSING_TEXT
 
 
 def number(text: str) -> int | float | None:
@@ -95,11 +118,20 @@ def readings(text: str) -> dict[str, float]:
     }
 
 
+def version_twins(texts: Collection[str]) -> tuple[str, str] | None:
+    """Two cells such as 3.1 and 3.10, if all could be versions, which 3.05 or -1 could not."""
+    if not all(_VERSION.fullmatch(text) or is_missing(text) for text in texts):
+        return None
+    seen = set(texts)
+    twins = [(text.rstrip("0"), text) for text in seen if "." in text and text.endswith("0")]
+    return min((pair for pair in twins if pair[0] in seen), default=None)
+
+
 def meaning(text: str) -> str | int | float:
-    """The number in a cell, or else its folded text without a closing full stop."""
+    """The number in a cell, or else its folded text without a closing full stop or midnight."""
     folded = fold(text)
     value = number(folded)
-    return (folded.rstrip(".") or folded) if value is None else value
+    return _MIDNIGHT.sub("", folded.rstrip(".") or folded) if value is None else value
 
 
 def answer(text: str) -> int | None:
@@ -132,7 +164,14 @@ class Spellings:
         for key in _keys(text):
             if key in self._alike and (key[0] != "answer" or self._answers):
                 return _only(self._alike[key])
-        return _only([self._exact[n] for n in set(readings(text).values()) if n in self._exact])
+        numbers = set(readings(text).values())
+        # A float32 that was widened on its way here, as by `to_dict`, has gained digits.
+        numbers |= {float(str(np.float32(n))) for n in numbers if _is_float32(n)}
+        return _only([self._exact[n] for n in numbers if n in self._exact])
+
+
+def _is_float32(value: float) -> bool:
+    return not value.is_integer() and abs(value) < 2**24 and float(np.float32(value)) == value
 
 
 def _keys(text: str) -> list[tuple[str, Hashable]]:

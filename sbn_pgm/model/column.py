@@ -1,7 +1,7 @@
 """A column of a user's table, as its distinct cells or as numbers."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,11 +11,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sbn_pgm.model.arrays import Floats
-from sbn_pgm.model.cells import as_text, clean, is_missing, readings
+from sbn_pgm.model.cells import MISSING_TEXT, as_text, clean, is_missing, readings
 
 __all__ = ["Column", "Mask", "place"]
 
 Mask = NDArray[np.bool_]
+
+_NUMBER_TYPES = ("floating", "integer", "mixed-integer-float", "boolean")
 
 
 def place(index: pd.Index, rows: Mask) -> str:
@@ -58,25 +60,36 @@ class Column:
 
     def numbers(self) -> Floats:
         """A finite number for each row, or NaN where the cell is missing."""
-        if self.numeric:
-            numbers = self.values.to_numpy(dtype=np.float64, na_value=np.nan)
-        else:
-            numbers, ambiguous = self.parsed
-            if (rows := self.spread(ambiguous)).any():
-                raise self.refusal(
-                    rows,
-                    "is ambiguous. Write numbers without a thousands separator, and fractions "
-                    "with a fourth decimal",
-                )
-            numbers = numbers.take(self.codes)
+        numbers = self.loose_numbers()
+        if (
+            not self.numeric
+            and self._plain_objects is None
+            and (rows := self.spread(self.parsed[1])).any()
+        ):
+            raise self.refusal(
+                rows,
+                "is ambiguous. Write numbers without a thousands separator, and fractions with a "
+                "fourth decimal",
+            )
         if (rows := np.isinf(numbers)).any():
             raise self.refusal(rows, "is not a number. Expected a finite number or an empty cell")
         return numbers
 
+    def loose_numbers(self) -> Floats:
+        """As `numbers`, but with inf for text, and the likelier reading of a cell like 1,500."""
+        if self.numeric:
+            return self.values.to_numpy(dtype=np.float64, na_value=np.nan)
+        return (
+            self.parsed[0].take(self.codes) if self._plain_objects is None else self._plain_objects
+        )
+
+    def text_at(self, rows: Mask) -> str:
+        """The text of the first of `rows`."""
+        return clean(as_text(self.values.iloc[int(rows.argmax())]))
+
     def refusal(self, rows: Mask, problem: str) -> ValueError:
         """The error for the first of `rows`."""
-        text = clean(as_text(self.values.iloc[int(rows.argmax())]))
-        where = place(self.values.index, rows)
+        text, where = self.text_at(rows), place(self.values.index, rows)
         return ValueError(f"The cell {text!r} in column {self.name!r}, {where}, {problem}.")
 
     @cached_property
@@ -85,6 +98,8 @@ class Column:
 
         A cell such as 1,500 has two readings. Another, such as 0,5, may show the decimal mark.
         """
+        if (plain := _plain_numbers(self.texts, self.decimal)) is not None:
+            return plain, np.zeros(len(plain), dtype=bool)
         found = [readings(text) for text in self.texts]
         shown = {mark for own in found if len(own) == 1 for mark in own}
         numbers, ambiguous = np.empty(len(found)), np.zeros(len(found), dtype=bool)
@@ -99,12 +114,21 @@ class Column:
         return numbers, ambiguous
 
     @cached_property
+    def _plain_objects(self) -> Floats | None:
+        """The rows of a column of objects as numbers, if that needs none of our rules."""
+        if self.values.dtype != object:
+            return None
+        if pd.api.types.infer_dtype(self.values) in _NUMBER_TYPES:
+            return self.values.to_numpy(dtype=np.float64, na_value=np.nan)
+        return _plain_numbers(self.values.tolist(), self.decimal)
+
+    @cached_property
     def _distinct(self) -> tuple[NDArray[np.integer], list[Any]]:
         values = self.values
         if isinstance(values.dtype, pd.CategoricalDtype):
             codes, distinct = values.cat.codes.to_numpy(), values.cat.categories
-        elif values.dtype == object and (mixed := _distinct_objects(values.to_numpy())):
-            return mixed
+        elif values.dtype == object:
+            return _distinct_objects(values.to_numpy())
         elif self.numeric and (small := _small_whole_numbers(values.to_numpy())):
             return small
         else:
@@ -114,10 +138,26 @@ class Column:
         return np.where(codes < 0, len(cells) - 1, codes).astype(_code_type(cells)), cells
 
 
-def _distinct_objects(values: NDArray[Any]) -> tuple[NDArray[np.integer], list[Any]] | None:
-    """Codes that tell True from 1 and None from NaN, which pandas doesn't; None for plain text."""
-    if pd.api.types.infer_dtype(values, skipna=False) == "string":
+def _plain_numbers(cells: list[Any], decimal: str | None) -> Floats | None:
+    """The cells at the speed of `float`, or None unless all are text that plainly is a number."""
+    try:
+        cells = ["nan" if cell in MISSING_TEXT or cell != cell else cell for cell in cells]
+        text = "\0".join(cells)
+        if "_" in text or any(mark in text for mark in ".," if mark != decimal):
+            return None
+        cells = text.replace(",", ".").split("\0") if decimal == "," else cells
+        numbers = np.fromiter(map(float, cells), np.float64)
+    except (TypeError, ValueError):
         return None
+    # float also takes "Nan", which is a name.
+    return numbers if np.isnan(numbers).sum() == cells.count("nan") else None
+
+
+def _distinct_objects(values: NDArray[Any]) -> tuple[NDArray[np.integer], list[Any]]:
+    if pd.api.types.infer_dtype(values, skipna=False) == "string":
+        numbers, texts = pd.factorize(values)
+        return numbers.astype(_code_type(texts)), texts.tolist()
+    # These codes tell True from 1 and None from NaN, which pandas' do not.
     seen: dict[tuple[type, str], tuple[int, Any]] = {}
     codes = [seen.setdefault((type(cell), str(cell)), (len(seen), cell))[0] for cell in values]
     cells = [cell for _, cell in seen.values()]
@@ -135,5 +175,5 @@ def _small_whole_numbers(values: NDArray[Any]) -> tuple[NDArray[np.integer], lis
     return codes, np.arange(int(codes.max()) + 1).astype(values.dtype).tolist()
 
 
-def _code_type(cells: list[Any]) -> np.dtype:
+def _code_type(cells: Sized) -> np.dtype:
     return np.min_scalar_type(len(cells))

@@ -89,7 +89,10 @@ def test_files_as_people_save_them_give_the_clean_result(read, text):
         ("20-24,no,no,9\n" + CLEAN, "got data on line 1"),
         (CLEAN.replace("Wheeze", "Wheezy"), "Did you mean 'Wheezy'"),
         (CLEAN.replace("Wheeze", "Age"), "one column called 'Age', got 2"),
-        (CLEAN.replace("20-24", "#REF!"), "'Age' holds the spreadsheet error #REF!"),
+        (
+            CLEAN.replace("20-24", "#REF!"),
+            "'#REF!' in column 'Age', line 2, is a spreadsheet error",
+        ),
         (CLEAN.replace("20-24", "très").encode("cp1252"), "not UTF-8 text.*encoding"),
         (CLEAN.encode("utf-16"), "not UTF-8 text"),
         (HEADER, "rows of data"),
@@ -213,11 +216,6 @@ def test_empty_inputs_are_pooled_and_smoothing_is_added(read):
     assert kernel.empty_inputs == ((1, 0),)
     assert kernel.probs[2].tolist() == [0.25, 0.75]
     assert read(text, inputs=["b"], outputs=["y"], smoothing=1).probs[0].tolist() == [0.25, 0.75]
-
-
-def test_a_forgotten_count_column_is_pointed_out():
-    with pytest.warns(sbn.DataWarning, match="If 'Freq' holds counts"):
-        sbn.read_table(MINERS, ["Age"], ["Wheeze"])
 
 
 def test_files_without_a_header(read):

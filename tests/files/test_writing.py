@@ -7,6 +7,8 @@ import pytest
 
 import sbn_pgm as sbn
 from sbn_pgm.files.atomic import write_atomically
+from sbn_pgm.files.sources import read_chunks
+from sbn_pgm.files.writing import write_chunks
 
 RISKY = ["=1+1", "+a", "-b", "@c", "'=d", "'plain", "a;b,c", "très bas"]
 FRAME = pd.DataFrame({"=y": RISKY * 2, "n": [-1] * 8 + [2] * 8})
@@ -68,3 +70,35 @@ def test_a_write_keeps_links_and_permissions(tmp_path):
     write_atomically(link, b"new")
     assert link.is_symlink()
     assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"new", 0o600)
+
+
+def test_chunks_pass_through_with_their_numbers_and_empty_cells(tmp_path):
+    text = "x,zip,note\n-0.5,00501,\n,10001,-1+1\n2.50,+44,'=A1\n"
+    (tmp_path / "in.csv").write_text(text)
+    write_chunks(read_chunks(tmp_path / "in.csv", ["x"], rows=2), tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == text.replace("-1+1", "'-1+1")
+    write_chunks(read_chunks(tmp_path / "in.csv", ["x"], rows=2), tmp_path / "out.xlsx")
+    write_chunks(read_chunks(tmp_path / "out.xlsx", ["x"]), tmp_path / "again.xlsx")
+    assert list(openpyxl.load_workbook(tmp_path / "again.xlsx").active.values)[1:] == [
+        (-0.5, "00501", None),
+        (None, "10001", "-1+1"),
+        (2.5, "+44", "=A1"),
+    ]
+
+
+def test_a_line_break_in_a_cell_starts_no_row(tmp_path):
+    sbn.write_table(pd.DataFrame({"y": ["a\r=1+1", "b\n=1+1"]}), tmp_path / "t.csv")
+    with (tmp_path / "t.csv").open(newline="") as file:
+        assert list(csv.reader(file)) == [["y"], ["a\r=1+1"], ["b\n=1+1"]]
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+def test_an_error_in_a_later_chunk_leaves_the_old_file(tmp_path, name):
+    def frames():
+        yield FRAME
+        yield from read_chunks(tmp_path / "absent.csv", ["x"])
+
+    (tmp_path / name).write_bytes(b"old")
+    with pytest.raises(FileNotFoundError, match="absent"):
+        write_chunks(frames(), tmp_path / name)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]

@@ -1,0 +1,112 @@
+"""What each row counts for, and columns of counts that the user did not name."""
+
+import math
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sbn_pgm.errors import DataWarning
+from sbn_pgm.files.ranks import row_ranks
+from sbn_pgm.model import Name
+from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model.cells import fold
+from sbn_pgm.model.column import Column
+from sbn_pgm.model.schema import find_columns
+
+__all__ = ["Weight", "read_counts", "refuse_unnamed_counts", "row_counts"]
+
+Weight = Name | Literal[False] | None
+"""The column of counts; False if the user says that there is none."""
+
+_COUNT_NAMES = {"freq", "frequency", "count", "counts"}
+_ID_NAME = re.compile(r"(.*[ _.])?(id|index)|unnamed: 0|")
+_TELLING_REPEATS = 7
+"""Where this many pairs of equal rows are expected, none occurs one time in a thousand."""
+_MOST_FACTORS = 24
+
+
+def row_counts(frame: pd.DataFrame, weight: Weight) -> Floats:
+    """What each row of `frame` counts for: the column `weight`, with NaN if missing, or else 1."""
+    if weight is None or weight is False:
+        return np.ones(len(frame))
+    values = frame.iloc[:, find_columns(list(frame.columns), [weight])[0]]
+    return read_counts(Column(weight, values, frame.attrs.get("decimal", ".")))
+
+
+def read_counts(column: Column) -> Floats:
+    """A count for each row, or NaN where it is missing."""
+    counts = column.numbers()
+    if (rows := counts < 0).any():
+        raise column.refusal(rows, "is negative. Expected a count of 0 or more")
+    return counts
+
+
+def refuse_unnamed_counts(
+    inputs: Sequence[Column], outputs: Sequence[Column], unused: Sequence[Column]
+) -> None:
+    """Refuse what looks like a frequency table: one row per combination, beside unused counts.
+
+    The combinations may involve unused columns too. Only the first rows are looked at.
+    """
+    suspects = [column for column in unused if _may_be_counts(column)]
+    if not suspects:
+        return
+    suspects.sort(key=lambda column: fold(column.name) not in _COUNT_NAMES)
+    rows = len(suspects[0].values)
+    given, drawn = ([_codes(c.values.iloc[:rows]) for c in side] for side in (inputs, outputs))
+    factors = {
+        c: _codes(c.values) for c in unused if 1 < c.values.astype(str).nunique() <= rows / 2
+    }
+    words = [codes for column, codes in factors.items() if column not in suspects]
+    for suspect in suspects if len(factors) <= _MOST_FACTORS else suspects[:1]:
+        named = fold(suspect.name) in _COUNT_NAMES
+        others = [codes for column, codes in factors.items() if column is not suspect]
+        if any(_lists_combinations(given + more, drawn, named) for more in ([], words, others)):
+            raise ValueError(
+                f"The table has one row for each combination, so column {suspect.name!r} may hold "
+                f"counts. If so, pass weight={suspect.name!r} (--weight). If each row counts "
+                "once, pass weight=False (--no-weight)."
+            )
+    if fold(name := suspects[0].name) in _COUNT_NAMES:
+        message = f"Each row counts once. If {name!r} holds counts, name it as the weight."
+        warnings.warn(message, DataWarning, stacklevel=4)
+
+
+def _may_be_counts(column: Column) -> bool:
+    if _ID_NAME.fullmatch(fold(column.name)):
+        return False
+    numbers = column.loose_numbers()
+    numbers = numbers[~np.isnan(numbers)]
+    if not len(numbers) or numbers.min() < 0 or np.isinf(numbers).any():
+        return False
+    if fold(column.name) in _COUNT_NAMES:
+        return True
+    numbering = len(numbers) > 2 and (np.diff(np.sort(numbers)) == 1).all()
+    return not numbering and not np.isin(numbers, (0, 1)).all()
+
+
+def _codes(values: pd.Series) -> NDArray[Any]:
+    return Column("", values).codes
+
+
+def _lists_combinations(given: list[NDArray[Any]], drawn: list[NDArray[Any]], named: bool) -> bool:
+    """Whether no row repeats, although rows that were observations would."""
+    rows = len(drawn[0])
+    if row_ranks(given + drawn).max() + 1 < rows:
+        return False
+    if named:
+        return True
+    # An experiment or a panel has one row for each condition too, but with a single outcome.
+    conditions = row_ranks(given) if given else np.zeros(rows, dtype=np.int64)
+    if (np.bincount(conditions)[conditions] > 1).mean() < 0.5:
+        return False
+    tallies = [np.bincount(codes) for codes in given + drawn]
+    combinations = math.prod(int(np.count_nonzero(tally)) for tally in tallies)
+    pairs = rows * (rows - 1) / 2
+    expected_repeats = pairs * math.prod(tally @ (tally - 1) / 2 / pairs for tally in tallies)
+    return 2 * rows > combinations or expected_repeats > _TELLING_REPEATS
