@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from sbn_pgm import datasets
 from sbn_pgm.bounds import error_to_weight, reproduce, sizes, universality, weight_to_error
 from sbn_pgm.constructions import construct, rbm_prior
-from sbn_pgm.errors import DataWarning, TooLargeError
+from sbn_pgm.errors import DataWarning, EstimateWarning, TooLargeError
 from sbn_pgm.files import load, read_table, save, write_table
 from sbn_pgm.inference import (
     estimate_log_prob,
@@ -37,6 +37,7 @@ else:
 __version__ = "0.1.0"
 __all__ = [
     "DataWarning",
+    "EstimateWarning",
     "IndependentPrior",
     "JointPrior",
     "Kernel",

@@ -1,9 +1,9 @@
-"""The package's own error and warning, and the wording that its messages share."""
+"""The package's own error and warnings, and the wording that its messages share."""
 
 import difflib
 from collections.abc import Iterable
 
-__all__ = ["DataWarning", "TooLargeError", "listing", "unknown"]
+__all__ = ["DataWarning", "EstimateWarning", "TooLargeError", "listing", "unknown"]
 
 
 class TooLargeError(ValueError):
@@ -12,6 +12,10 @@ class TooLargeError(ValueError):
 
 class DataWarning(UserWarning):
     """Rows were dropped, or input combinations had no data."""
+
+
+class EstimateWarning(UserWarning):
+    """A result is an estimate, and has no other place to say so."""
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -1,4 +1,4 @@
-"""Adapters to pgmpy and Pyro. Each library loads when one of its names is first used."""
+"""Adapters to pgmpy, Pyro and scikit-learn. Each library loads on first use."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         from_pyro,
         to_pyro,
     )
+    from sbn_adapters.sklearn import SBNClassifier
 
 __all__ = [
     "DivergenceError",
@@ -32,6 +33,7 @@ __all__ = [
     "NetworkModule",
     "Posterior",
     "Report",
+    "SBNClassifier",
     "SigmoidCPD",
     "cross_check",
     "elimination_order",
@@ -51,6 +53,7 @@ _HOMES = {
     "write_model",
     "pyro": "DivergenceError FitResult NetworkDistribution NetworkModule Posterior fit from_pyro "
     "to_pyro",
+    "sklearn": "SBNClassifier",
 }
 
 

@@ -18,9 +18,11 @@ from sbn_pgm.cli import (
     export,
     fit,
     plot,
+    predict,
     query,
     reproduce,
     sample,
+    score,
     screen,
     show,
     size,
@@ -33,6 +35,8 @@ _COMMANDS: dict[str, list[Any]] = {
     "Start here": [demo.demo],
     "Make a network": [build.build, fit.fit],
     "Use a network": [
+        predict.predict,
+        score.score,
         show.show,
         query.query,
         sample.sample,
@@ -115,4 +119,4 @@ def _show_warning(
     message: Warning | str, category: type[Warning], *_: object, **__: object
 ) -> None:
     if issubclass(category, DataWarning):
-        screen.aside("Note", str(message), "bold yellow")
+        screen.note(str(message))

@@ -11,6 +11,7 @@ from sbn_pgm.cli.options import (
     Inputs,
     Json,
     NoHeader,
+    NoWeight,
     Output,
     Outputs,
     Sheet,
@@ -20,6 +21,7 @@ from sbn_pgm.cli.options import (
     columns,
     panel_option,
     split,
+    weight_column,
 )
 from sbn_pgm.cli.show import quick_table
 from sbn_pgm.constructions import construct
@@ -39,6 +41,7 @@ def build(
     inputs: Inputs = None,
     output: Output = None,
     weight: Weight = None,
+    no_weight: NoWeight = False,
     smoothing: Annotated[float, panel_option("Table", "X", "Added to every count.")] = 0,
     states: States = None,
     no_header: NoHeader = False,
@@ -80,8 +83,8 @@ def build(
         else:
             target = read_table(
                 source,
-                *columns(inputs, outputs, states),
-                weight=weight,
+                *columns(split(inputs), split(outputs), states),
+                weight=weight_column(weight, no_weight),
                 smoothing=smoothing,
                 header=not no_header,
                 sheet=sheet,

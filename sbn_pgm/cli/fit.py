@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, BadParameter, Exit
+from typer import BadParameter, Exit, Option
 
 from sbn_pgm.cli import screen
 from sbn_pgm.cli.options import (
@@ -11,30 +11,43 @@ from sbn_pgm.cli.options import (
     Inputs,
     Json,
     NoHeader,
+    NoWeight,
     Output,
     Outputs,
     Seed,
     Sheet,
     States,
+    Table,
     Weight,
     check_output,
     columns,
     panel_option,
+    split,
+    weight_column,
     whole_numbers,
 )
 from sbn_pgm.cli.plot import check_picture, save_picture
 from sbn_pgm.files import load, save
+from sbn_pgm.files.sources import read_chunks
 from sbn_pgm.model.cells import number
+from sbn_pgm.model.schema import find_columns
 
 __all__ = ["fit"]
 
 
 def fit(
-    source: Annotated[Path, Argument(metavar="FILE", help="A CSV, TSV or xlsx table.")],
+    source: Table,
     outputs: Outputs = None,
     inputs: Inputs = None,
+    all_inputs: Annotated[
+        bool, Option("--all-inputs", metavar="", help="Or: every other column is an input.")
+    ] = False,
     output: Output = None,
     weight: Weight = None,
+    no_weight: NoWeight = False,
+    real: Annotated[
+        list[str] | None, panel_option("Table", "NAMES", "Inputs that are numbers, however few.")
+    ] = None,
     states: States = None,
     no_header: NoHeader = False,
     sheet: Sheet = None,
@@ -76,7 +89,13 @@ def fit(
         check_picture(curve, *read)
         if output is not None and curve.resolve() == output.resolve():
             raise BadParameter("expected different files for --curve and --out.")
-    given, modelled = columns(inputs, outputs, states)
+    if all_inputs and (inputs or start):
+        raise BadParameter("--all-inputs goes with neither --inputs nor --start.")
+    names = split(inputs)
+    if all_inputs:
+        used = split(outputs) + ([weight] if weight else [])
+        names = _other_columns(source, used, not no_header, sheet, encoding)
+    given, modelled = columns(names, split(outputs), states, split(real))
     widths = None if hidden is None else whole_numbers(hidden, "--hidden")
     first = None if start is None else load(start)
     from sbn_adapters import pyro
@@ -88,7 +107,7 @@ def fit(
         hidden=widths,
         start=first,
         free_weights=free_weights,
-        weight=weight,
+        weight=weight_column(weight, no_weight),
         held_out=held,
         estimator=estimator,
         max_steps=max_steps,
@@ -104,8 +123,18 @@ def fit(
         from sbn_pgm import plots
 
         save_picture(plots.training(result), curve)
-    names = "estimator", "stopped", "best_step", "trained_parameters", "dropped_rows", "losses"
-    record = {name: getattr(result, name) for name in names}
+    fields = "estimator", "stopped", "best_step", "trained_parameters", "dropped_rows", "losses"
+    record = {name: getattr(result, name) for name in fields}
     record["held_out_losses"] = result.held_out_losses.to_dict()
     screen.new_network(result.network, output, result.summary(), record, json)
     raise Exit(130 if result.stopped == "interrupted" else 0)
+
+
+def _other_columns(
+    source: Path, used: list[str], header: bool, sheet: str | None, encoding: str
+) -> list[str]:
+    """The named columns of the table, but for those that are `used`."""
+    chunks = read_chunks(source, used, header=header, sheet=sheet, encoding=encoding, rows=100)
+    labels = [str(label) for label in next(chunks).columns]
+    taken = find_columns(labels, used)
+    return [label for place, label in enumerate(labels) if label and place not in taken]

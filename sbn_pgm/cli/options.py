@@ -3,28 +3,33 @@
 import csv
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
 from sbn_pgm.errors import unknown
-from sbn_pgm.model import Name, Network, State, Variable
-from sbn_pgm.model.cells import fold, number
+from sbn_pgm.model import Input, Name, Network, Real, State, Variable
+from sbn_pgm.model.cells import number
+from sbn_pgm.model.schema import find_name
 
 __all__ = [
     "Encoding",
     "Given",
+    "GivenColumns",
     "Inputs",
     "Json",
     "NoHeader",
+    "NoWeight",
     "Output",
     "Outputs",
     "Saved",
     "Seed",
     "Sheet",
     "States",
+    "Table",
+    "TableOutput",
     "Weight",
     "check_output",
     "columns",
@@ -32,10 +37,22 @@ __all__ = [
     "panel_option",
     "split",
     "variable_name",
+    "weight_column",
     "whole_numbers",
 ]
 
 Saved = Annotated[Path, Argument(metavar="NETWORK", help="A saved network, from build or fit.")]
+Table = Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV or xlsx table.")]
+TableOutput = Annotated[
+    Path | None,
+    Option("--out", "-o", metavar="FILE", help="A .csv, .tsv or .xlsx file; else CSV here."),
+]
+GivenColumns = Annotated[
+    list[str] | None,
+    Option(
+        "--given", "-g", metavar="NAMES", help="Outputs to condition on, where they are filled."
+    ),
+]
 Json = Annotated[bool, Option("--json", metavar="", help="Print JSON, for scripts.")]
 Seed = Annotated[int | None, Option(min=0, metavar="N", help="Makes the result repeatable.")]
 Given = Annotated[
@@ -53,6 +70,7 @@ Inputs = Annotated[list[str] | None, Option(metavar="NAMES", help="What is given
 Outputs = Annotated[list[str] | None, Option(metavar="NAMES", help="What is to be modelled.")]
 Output = Annotated[Path | None, Option("--out", "-o", metavar="FILE", help="Where to save it.")]
 Weight = Annotated[str | None, panel_option("Table", "NAME", "The column of counts.")]
+NoWeight = Annotated[bool, panel_option("Table", "", "No column holds counts.", "--no-weight")]
 States = Annotated[
     list[str] | None, panel_option("Table", "NAME=LIST", "States and their order: size=S,M,L.")
 ]
@@ -78,27 +96,46 @@ def whole_numbers(text: str, option: str) -> list[int]:
 
 
 def columns(
-    inputs: list[str] | None, outputs: list[str] | None, states: list[str] | None
-) -> list[list[Name | Variable]]:
-    """The input and the output columns, as `Variable`s where `--states` lists their states."""
-    sides = split(inputs), split(outputs)
-    known = {fold(name): name for side in sides for name in side}
-    listed: dict[str, Variable] = {}
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    states: list[str] | None,
+    reals: Sequence[str] = (),
+) -> list[list[Name | Input]]:
+    """The input and the output columns, as variables where `--states` or `--real` names them."""
+    sides, listed = (inputs, outputs), dict[str, Input]()
+
+    def column(name: str, known: Sequence[str], option: str) -> str:
+        if len(found := find_name(known, name)) != 1:
+            raise unknown(f"column in {option}", name, known)
+        if known[found[0]] in listed:
+            raise BadParameter(f"{name} is in --states or --real twice.")
+        return known[found[0]]
+
+    for name in reals:
+        name = column(name, inputs, "--real")
+        listed[name] = Real(name)
     for item in states or ():
         name, texts = _pair(item, "--states")
-        if fold(name) not in known:
-            raise unknown("column in --states", name, known.values())
+        name = column(name, [*inputs, *outputs], "--states")
         own: list[State] = list(split([texts]))
         numbers: list[State] = [number(str(text)) for text in own]
-        listed[known[fold(name)]] = Variable(known[fold(name)], own if None in numbers else numbers)
+        # 3.1 and 3.10 are one number, so a list that has both means them as text.
+        as_text = None in numbers or len(set(numbers)) < len(set(own))
+        listed[name] = Variable(name, own if as_text else numbers)
     return [[listed.get(name, name) for name in side] for side in sides]
+
+
+def weight_column(weight: str | None, no_weight: bool) -> str | Literal[False] | None:
+    """The library's `weight`, from `--weight` and `--no-weight`."""
+    if weight and no_weight:
+        raise BadParameter("expected --weight or --no-weight, got both.")
+    return False if no_weight else weight
 
 
 def variable_name(net: Network, text: str) -> Name:
     """The variable that `text` names: a name may be a number, or be typed in another case."""
     names = [variable.name for variable in net.inputs + net.outputs]
-    alike = [name for name in names if fold(name) == fold(text)]
-    return alike[0] if text not in names and len(alike) == 1 else text
+    return names[found[0]] if len(found := find_name(names, text)) == 1 else text
 
 
 def evidence(net: Network, given: list[str] | None) -> dict[Name, object]:

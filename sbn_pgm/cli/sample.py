@@ -1,14 +1,13 @@
 """`sbn-pgm sample`: drawn rows."""
 
 import sys
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from sbn_pgm import inference
 from sbn_pgm.cli import screen
-from sbn_pgm.cli.options import Given, Json, Saved, Seed, check_output, evidence
+from sbn_pgm.cli.options import Given, Json, Saved, Seed, TableOutput, check_output, evidence
 from sbn_pgm.files import load, write_table
 from sbn_pgm.files.writing import check_table_file, table_text
 
@@ -23,10 +22,7 @@ def sample(
         bool, Option("--hidden", metavar="", help="Add a column for each hidden unit.")
     ] = False,
     seed: Seed = None,
-    output: Annotated[
-        Path | None,
-        Option("--out", "-o", metavar="FILE", help="A .csv, .tsv or .xlsx file; else CSV here."),
-    ] = None,
+    output: TableOutput = None,
     json: Json = False,
 ) -> None:
     """Draw rows of inputs and outputs.

@@ -29,6 +29,7 @@ __all__ = [
     "network",
     "network_record",
     "new_network",
+    "note",
     "probability",
     "say",
     "state_rows",
@@ -55,6 +56,11 @@ def aside(label: str, message: str, style: str) -> None:
     """One line on standard error, which stays apart from results."""
     line = Text.assemble((f"{label}: ", style), _text(" ".join(message.splitlines())))
     _ASIDE.print(line, soft_wrap=True)
+
+
+def note(message: str) -> None:
+    """Something that the user should know about a result."""
+    aside("Note", message, "bold yellow")
 
 
 def working(what: str) -> AbstractContextManager[object]:

@@ -7,6 +7,7 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.files import load
 from sbn_pgm.model import Kernel, Network
 from sbn_pgm.model.coding import combinations
+from sbn_pgm.model.variable import discrete
 
 __all__ = ["quick_table", "show"]
 
@@ -22,7 +23,9 @@ def show(path: Saved, json: Json = False) -> None:
         return
     screen.network(net, {})
     screen.say()
-    if table is None:
+    if net.encoding.is_real.any():
+        screen.say("Real inputs have no table. 'sbn-pgm query' and 'predict' take their values.")
+    elif table is None:
         screen.say("The whole table is too large to print. 'sbn-pgm query' gives parts of it.")
     else:
         screen.kernel(table)
@@ -30,7 +33,10 @@ def show(path: Saved, json: Json = False) -> None:
 
 def quick_table(net: Network) -> Kernel | None:
     """The exact p(y|x), unless it would take more than seconds."""
-    if combinations(net.inputs + net.outputs) > _QUICK_CELLS:
+    if (
+        net.encoding.is_real.any()
+        or combinations(discrete(net.inputs) + net.outputs) > _QUICK_CELLS
+    ):
         return None
     try:
         return inference.infer(net, max_cost=_QUICK_COST)

@@ -1,5 +1,4 @@
 import io
-import json
 import subprocess
 import sys
 
@@ -10,29 +9,13 @@ from hypothesis import given
 
 import sbn_pgm as sbn
 from sbn_adapters.check import Report, Row
-from sbn_pgm.cli import check, main
+from sbn_pgm.cli import check
 from sbn_pgm.cli.demo import independent_gap
 from tests.reference import random_network, seeds
 
 MINERS = sbn.datasets.coal_miners()
 TARGET = sbn.read_table(MINERS, ["Age"], ["Breathless", "Wheeze"], weight="Freq")
 TABLE = "miners.csv --inputs Age --outputs Breathless,Wheeze --weight Freq"
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs a command in a folder with miners.csv and miners.sbn, and returns what it printed."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "80")
-    MINERS.to_csv("miners.csv", index=False)
-    sbn.save(sbn.construct(TARGET, j=0), "miners.sbn")
-
-    def run(line, *more, status=0):
-        assert main([*line.split(), *more]) == status
-        out, run.err = capsys.readouterr()
-        return json.loads(out) if "--json" in line and out else out
-
-    return run
 
 
 def fits_a_screen(text, lines=23):
@@ -77,7 +60,7 @@ def test_build_takes_table_options_and_notes_stay_off_standard_output(run, tmp_p
 def test_fit_trains_a_new_network_or_a_saved_one(run, tmp_path):
     line = f"fit {TABLE} --hidden 3,2 --max-steps 20 --held-out 0.2 --seed 0"
     record = run(f"{line} --curve c.png -o a.sbn --json")
-    assert record["widths"] == list(sbn.load("a.sbn").widths) == [4, 3, 2, 2]
+    assert record["widths"] == list(sbn.load("a.sbn").widths) == [9, 3, 2, 2]
     assert record["losses"][-1] < record["losses"][0]
     assert record["held_out_losses"]
     assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")

@@ -1,0 +1,91 @@
+"""scikit-learn's y as outputs, and predictions in the shapes that it expects for each kind of y."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils import check_array
+from sklearn.utils.multiclass import check_classification_targets, type_of_target
+
+from sbn_pgm.model import Name, State, Variable
+from sbn_pgm.model.arrays import Floats, Ints
+
+__all__ = ["Targets", "label_table"]
+
+
+def label_table(y: Any) -> NDArray[Any]:
+    """The labels as an array, rows × outputs."""
+    if y is None:
+        raise ValueError("SBNClassifier requires y to be passed, but the target y is None.")
+    y = check_array(y, ensure_2d=False, dtype=None, accept_sparse=True, input_name="y")
+    return y.toarray() if sparse.issparse(y) else y.reshape(len(y), -1)
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The outputs for one y, and each one's `classes` in the order of its states."""
+
+    outputs: tuple[Variable, ...]
+    classes: list[NDArray[Any]]
+    multilabel: bool
+
+    @classmethod
+    def of(cls, y: Any, taken: Sequence[Name]) -> "Targets":
+        """The targets of `y`. They have its own names if it has any that are not `taken`."""
+        table = label_table(y)
+        # A DataFrame's columns may differ in type, which one array could not keep apart.
+        columns = [v.to_numpy() for _, v in y.items()] if isinstance(y, pd.DataFrame) else table.T
+        for column in columns:
+            check_classification_targets(column)
+        classes = [np.unique(column) for column in columns]
+        numeric = table.dtype.kind in "biuf" and len(classes) > 1
+        multilabel = numeric and type_of_target(table) == "multilabel-indicator"
+        if multilabel:
+            # A label that no training row has is still a label.
+            both = np.unique(table)
+            classes = [both if len(both) == 2 else np.array([0, 1], table.dtype)] * len(classes)
+        if max(map(len, classes)) < 2:
+            raise ValueError("Expected at least two classes in y, got 1 class.")
+        names = _names(y, len(classes), taken)
+        states = ([c if isinstance(c, State) else str(c) for c in own.tolist()] for own in classes)
+        return cls(tuple(map(Variable, names, states)), classes, multilabel)
+
+    def frame(self, y: Any) -> pd.DataFrame:
+        """The labels `y` under the names of the outputs, which go by position."""
+        table = y if isinstance(y, pd.DataFrame) else pd.DataFrame(label_table(y))
+        if table.shape[1] != len(self.outputs):
+            raise ValueError(f"Expected {len(self.outputs)} column(s) in y, got {table.shape[1]}.")
+        return table.set_axis([variable.name for variable in self.outputs], axis=1)
+
+    def labels(self, positions: Ints) -> NDArray[Any]:
+        """A vector of labels for one output, and otherwise rows × outputs."""
+        columns = [own[column] for own, column in zip(self.classes, positions.T, strict=True)]
+        if len({column.dtype.kind for column in columns}) > 1:
+            columns = [column.astype(object) for column in columns]
+        return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
+
+    def shaped_classes(self) -> NDArray[Any] | list[NDArray[Any]]:
+        """scikit-learn's `classes_`. Its tools want an array wherever the probabilities are one."""
+        if self.multilabel:
+            return np.array(self.classes)
+        return self.classes[0] if len(self.classes) == 1 else self.classes
+
+    def shaped(self, probs: Floats) -> Floats | list[Floats]:
+        """scikit-learn's form of `probs`, which has a column for each state of each output."""
+        if self.multilabel:
+            return probs[:, 1::2]
+        parts = np.hsplit(probs, np.cumsum([len(own) for own in self.classes])[:-1])
+        return parts[0] if len(parts) == 1 else parts
+
+
+def _names(y: Any, count: int, taken: Sequence[Name]) -> list[str]:
+    names = list(y.columns) if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]
+    if len(set(names)) < count or not all(isinstance(name, str) and name for name in names):
+        names = ["y"] if count == 1 else [f"y{number}" for number in range(1, count + 1)]
+    while set(names) & set(taken):
+        names = [f"{name}_" for name in names]
+    return names

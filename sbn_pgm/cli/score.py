@@ -1,0 +1,105 @@
+"""`sbn-pgm score`: how well a network predicts the outputs of a table."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sbn_pgm import inference
+from sbn_pgm.cli import screen
+from sbn_pgm.cli.options import Encoding, Json, NoHeader, Saved, Seed, Sheet, Table, Weight
+from sbn_pgm.cli.predict import note_estimates, table_chunks
+from sbn_pgm.errors import TooLargeError
+from sbn_pgm.files import load
+from sbn_pgm.files.counts import row_counts
+from sbn_pgm.inference.questions import observed_rows
+from sbn_pgm.model import Network
+from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.schema import encode
+
+__all__ = ["score"]
+
+
+def score(
+    path: Saved,
+    table: Table,
+    weight: Weight = None,
+    no_header: NoHeader = False,
+    sheet: Sheet = None,
+    encoding: Encoding = "utf-8",
+    seed: Seed = None,
+    json: Json = False,
+) -> None:
+    """The log-loss and the accuracy of a network on a table.
+
+    Example: sbn-pgm score votes.sbn held-out.csv
+    """
+    net = load(path)
+    tally = _Tally(net, np.random.default_rng(seed))
+    for chunk in table_chunks(net, table, [weight] if weight else [], no_header, sheet, encoding):
+        tally.add(chunk, np.nan_to_num(row_counts(chunk, weight)))
+    if not tally.rows:
+        raise ValueError(f"Expected rows with an output to score in {table.name}, got none.")
+    names = [variable.name for variable in net.outputs]
+    accuracy = [a / b if b else None for a, b in zip(tally.right, tally.seen, strict=True)]
+    loss, error = tally.loss / tally.rows, tally.error / tally.rows
+    predictions = note_estimates(tally.attrs)
+    if json:
+        screen.dump(
+            {
+                "rows": tally.rows,
+                "log_loss": loss,
+                "log_loss_standard_error": error if error < math.inf else None,
+                "row_accuracy": tally.all_right / tally.rows,
+                "accuracy": dict(zip(names, accuracy, strict=True)),
+                "exact": predictions["exact"] and not error,
+            }
+        )
+        return
+    estimated = f" ± {error:.2g} (estimated)" if error else ""
+    screen.facts(
+        {
+            "rows": f"{tally.rows:,.10g}",
+            "log-loss": f"{loss:.4f}{estimated} nats a row",
+            "row accuracy": f"{tally.all_right / tally.rows:.4f}, with every output right",
+        }
+    )
+    screen.say()
+    screen.table(["output", "accuracy"], zip(names, _shown(accuracy), strict=True))
+
+
+class _Tally:
+    """Sums over the rows that have an output, each weighted by its count."""
+
+    def __init__(self, net: Network, rng: np.random.Generator) -> None:
+        self.net, self.rng = net, rng
+        self.rows = self.loss = self.error = self.all_right = 0.0
+        self.right, self.seen = np.zeros((2, len(net.outputs)))
+        self.attrs: list[dict[str, Any]] = []
+
+    def add(self, chunk: pd.DataFrame, counts: Floats) -> None:
+        """Score some more rows. A missing output is neither right nor wrong."""
+        y = observed_rows(self.net, chunk)[1]
+        scored = (y != MISSING).any(axis=1) & (counts > 0)
+        chunk, y, counts = chunk[scored], y[scored], counts[scored]
+        try:
+            self.loss -= counts @ inference.log_prob(self.net, chunk)
+        except TooLargeError:
+            estimates = inference.estimate_log_prob(self.net, chunk, seed=self.rng)
+            self.loss -= counts @ estimates["estimate"]
+            # The rows' errors share a bias, which does not average out, so they add up in full.
+            self.error += counts @ estimates["standard_error"]
+        predicted = inference.predict(self.net, chunk, seed=self.rng)
+        right, seen = encode(self.net.outputs, predicted) == y, y != MISSING
+        self.attrs.append(predicted.attrs)
+        self.rows += counts.sum()
+        self.all_right += counts @ (right == seen).all(axis=1)
+        self.right += counts @ right
+        self.seen += counts @ seen
+
+
+def _shown(accuracy: Sequence[float | None]) -> list[str]:
+    return ["no cells" if value is None else f"{value:.4f}" for value in accuracy]

@@ -1,0 +1,82 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import sbn_pgm as sbn
+from sbn_adapters import SBNClassifier
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(120, 3))
+LABELS = (X + RNG.normal(0, 0.3, X.shape) > 0).astype(int)
+LEVELS = np.array(["low", "mid", "top"])[np.digitize(X[:, :2], [-0.5, 0.5])]
+
+
+def quick(**options):
+    return SBNClassifier(**{"hidden": (3,), "weight_scale": 3, "max_steps": 60} | options)
+
+
+@parametrize_with_checks([quick(random_state=0)])
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("y", "shapes"),
+    [
+        (LABELS[:, 0] > 0, (120, 2)),
+        (LEVELS[:, 0], (120, 3)),
+        (LABELS, (120, 3)),
+        (np.c_[LABELS, np.zeros(120, int)], (120, 4)),
+        (LEVELS, [(120, 3), (120, 3)]),
+        (pd.DataFrame({"a": LEVELS[:, 0], "b": LABELS[:, 1]}), [(120, 3), (120, 2)]),
+    ],
+)
+def test_each_kind_of_target_has_scikit_learns_shapes(y, shapes):
+    model = quick(hidden=(), random_state=0).fit(X, y)
+    probs, predicted = model.predict_proba(X), model.predict(X)
+    assert ([own.shape for own in probs] if isinstance(probs, list) else probs.shape) == shapes
+    assert (predicted.shape, predicted.dtype) == (np.shape(y), np.asarray(y).dtype)
+    right = (predicted == np.asarray(y)).reshape(120, -1).all(axis=1)
+    assert model.score(X, y) == pytest.approx(right.mean())
+    assert right.mean() > 0.6
+
+
+def test_log_prob_is_scikit_learns_log_loss():
+    model = quick(random_state=0).fit(X, LEVELS[:, 0])
+    expected = log_loss(LEVELS[:, 0], model.predict_proba(X))
+    assert -model.log_prob(X, LEVELS[:, 0]).mean() == pytest.approx(expected)
+
+
+def test_sparse_matrices_give_the_dense_result():
+    dense = quick(random_state=0).fit(X, LABELS)
+    model = quick(random_state=0).fit(sparse.csc_array(X), sparse.csr_array(LABELS))
+    np.testing.assert_allclose(model.predict_proba(sparse.coo_array(X)), dense.predict_proba(X))
+
+
+def test_a_frame_keeps_its_names_categories_and_gaps():
+    frame = pd.DataFrame(
+        {"level": LEVELS[:, 0], "children": LABELS[:, 1], "bins": pd.cut(X[:, 2], 3)}
+    )
+    frame.loc[:5, ["level", "children"]] = None
+    model = quick(random_state=0).fit(frame, pd.Series(LABELS[:, 0], name="ill"))
+    level, children, bins = model.network_.inputs
+    assert (level.states, children, bins.size) == (("low", "mid", "top"), sbn.Real("children"), 3)
+    unseen_number = frame.assign(children=7)
+    expected = sbn.predict_proba(model.network_, unseen_number)["ill"]
+    np.testing.assert_allclose(model.predict_proba(unseen_number), expected)
+
+
+def test_pipelines_searches_and_parallel_folds():
+    pipeline = make_pipeline(StandardScaler(), quick(random_state=0))
+    grid = {"sbnclassifier__weight_scale": [1e-3, 3]}
+    search = GridSearchCV(pipeline, grid, cv=2, scoring="roc_auc").fit(X, LABELS)
+    assert search.best_params_ == {"sbnclassifier__weight_scale": 3}
+    assert cross_val_predict(pipeline, X, LABELS, cv=2, method="predict_proba").shape == (120, 3)
+    parallel = cross_val_score(pipeline, X, LABELS, cv=2, n_jobs=2)
+    np.testing.assert_allclose(parallel, cross_val_score(pipeline, X, LABELS, cv=2))
