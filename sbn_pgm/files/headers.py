@@ -1,14 +1,14 @@
-"""Finding the header among the first rows of a file, and the wanted columns in it."""
+"""What the first rows of a file show: the header, the wanted columns, and the decimal mark."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from sbn_pgm.errors import listing
 from sbn_pgm.model import Name
-from sbn_pgm.model.cells import as_text, clean, fold
+from sbn_pgm.model.cells import as_text, clean, fold, is_missing, readings
 from sbn_pgm.model.schema import find_columns
 
-__all__ = ["HEAD", "Header", "Row", "find_header", "header_merit", "wanted_places"]
+__all__ = ["HEAD", "Header", "Row", "decimal_mark", "find_header", "header_merit", "wanted_places"]
 
 Header = bool | Sequence[Name] | None
 Row = tuple[int, list[Any]]
@@ -16,6 +16,7 @@ Row = tuple[int, list[Any]]
 
 HEAD = 100
 """The header must be among this many lines."""
+_MARK_COLUMNS = 32
 _NO_HEADER = "For a file without a header, pass header=False (--no-header)."
 
 
@@ -77,6 +78,17 @@ def wanted_places(names: Sequence[Any], wanted: Sequence[Name], headed: bool) ->
         twice = next(name for name, i in zip(wanted, places, strict=True) if places.count(i) > 1)
         raise ValueError(f"Expected each column in one role, got {twice!r} twice.")
     return places
+
+
+def decimal_mark(names: list[str], data: list[Row], wanted: Sequence[Name]) -> str | None:
+    """The one mark that the text in the wanted columns of numbers shows, as 0,5 does."""
+    keys, shown = set(map(fold, wanted)), set()
+    for place in [i for i, name in enumerate(names) if fold(name) in keys][:_MARK_COLUMNS]:
+        texts = {row[place] for _, row in data if place < len(row) and isinstance(row[place], str)}
+        found = [readings(text) for text in texts if not is_missing(text)]
+        if 2 * found.count({}) < len(found):
+            shown |= {mark for own in found if len(own) == 1 for mark in own}
+    return shown.pop() if len(shown) == 1 else None
 
 
 def _cells(rows: Sequence[Row], place: int) -> set[str]:

@@ -26,7 +26,7 @@ __all__ = ["WORKBOOKS", "Header", "Table", "read_chunks", "read_columns"]
 
 WORKBOOKS = (".xlsx", ".xlsm")
 _OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".zip")
-_SAMPLE_CELLS, _CHUNK_CELLS, _CHUNK_ROWS = 2**16, 2**20, 2**15
+_SAMPLE_CELLS, _CHUNK_CELLS, _CHUNK_ROWS = 2**14, 2**20, 2**15
 _NO_ROWS = "Expected rows of data below the header, got none."
 
 
@@ -128,7 +128,7 @@ class _Store:
 
     def __init__(self, name: Name, decimal: str | None, maybe_real: bool) -> None:
         self._name, self._decimal, self._maybe_real = name, decimal, maybe_real
-        self._code_of: dict[str, int] = defaultdict(count().__next__)
+        self._code_of: dict[str | float, int] = defaultdict(count().__next__)
         self._parts: list[NDArray[Any]] = []
         self._indexes: list[pd.Index] = []
         self.real = False
@@ -143,7 +143,7 @@ class _Store:
         if self.real:
             self._parts.append(np.array(column.numbers()))
         else:
-            codes = np.array([self._code_of[as_text(cell)] for cell in column.cells])
+            codes = np.array([self._code_of[_key(cell)] for cell in column.cells])
             codes = codes.astype(np.min_scalar_type(-len(self._code_of)))
             self._parts.append(codes.take(column.codes))
             self._indexes.append(values.index)
@@ -168,6 +168,11 @@ def _open(
     if path.suffix.lower() in _OTHER_FORMATS:
         raise ValueError(f"Expected a CSV, TSV or xlsx file, got {path.name}. Save it as one.")
     return open_text(path, wanted, header, encoding)
+
+
+def _key(cell: object) -> str | float:
+    """As text, True and 1 stay apart. A sheet's 1.234 stays a number, which is not ambiguous."""
+    return cell if isinstance(cell, float) and cell == cell else as_text(cell)
 
 
 def _all_numbers(column: Column) -> bool:

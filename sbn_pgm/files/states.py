@@ -9,7 +9,16 @@ import numpy as np
 
 from sbn_pgm.errors import listing
 from sbn_pgm.model import Name, State, Variable
-from sbn_pgm.model.cells import ANSWERS, answer, fold, is_missing, meaning, number, version_twins
+from sbn_pgm.model.cells import (
+    ANSWERS,
+    answer,
+    fold,
+    is_missing,
+    meaning,
+    number,
+    readings,
+    version_twins,
+)
 from sbn_pgm.model.column import Column, Mask
 
 __all__ = ["GIVE_STATES", "find_states", "looks_real"]
@@ -21,6 +30,7 @@ _FEW = 16
 """A column with no more states than this may be a truth table's, even if no state repeats."""
 
 _DECIMAL_COMMA = re.compile(r"-?(0|[1-9][0-9.]*),[0-9]+(e[-+]?[0-9]+)?")
+_DECORATED = re.compile(r"[-($€£ ]*[0-9][0-9.,]* ?[-)%$€£]?")
 _CODE = re.compile(r"0[0-9]+")
 _ERROR = re.compile(r"#(DIV/0!|NAME\?|NUM!|REF!|VALUE!|SPILL!)")
 _DITTO = re.compile(r"""-?["“”„〃″]-?|''|ditto""", re.IGNORECASE)
@@ -170,15 +180,20 @@ def _refuse_measurements(name: Name, states: list, rows: int) -> None:
     numeric = not isinstance(states[0], str)
     with_comma = sum(bool(_DECIMAL_COMMA.fullmatch(str(state))) for state in states)
     fractions = isinstance(states[0], float) or with_comma > size / 2
+    decorated = [s for s in states if isinstance(s, str) and not readings(s)]
+    if size > _FEW and decorated and all(_DECORATED.fullmatch(state) for state in decorated):
+        advice = f"If they are numbers, write them plainly, unlike {decorated[0]!r}. "
+    else:
+        advice = ""
     if not fractions and size > _FEW and size > 0.9 * rows > 0:
         raise ValueError(
             f"Column {name!r} looks like an identifier: it has {size:,} values in {rows:,} rows. "
-            f"Leave it out, group its values, or {GIVE_STATES}."
+            f"{advice}Leave it out, group its values, or {GIVE_STATES}."
         )
     most = _MOST_FRACTIONS if fractions else _MOST_NUMBERS if numeric else _MOST_STATES
     if size > most or (fractions and size == rows > 4):
         kind = "looks continuous" if numeric or fractions else "looks like free text or identifiers"
         raise ValueError(
             f"Column {name!r} {kind}: it has {size:,} different values. "
-            f"Group them into a few bins, as pandas.cut does, or {GIVE_STATES}."
+            f"{advice}Group them into a few bins, as pandas.cut does, or {GIVE_STATES}."
         )

@@ -20,9 +20,9 @@ import pandas as pd
 
 from sbn_pgm.errors import listing
 from sbn_pgm.files.formulas import unguard
-from sbn_pgm.files.headers import HEAD, Header, Row, find_header, header_merit
+from sbn_pgm.files.headers import HEAD, Header, Row, decimal_mark, find_header, header_merit
 from sbn_pgm.model import Name
-from sbn_pgm.model.cells import MISSING_TEXT, fold, is_missing, readings
+from sbn_pgm.model.cells import MISSING_TEXT, fold
 
 __all__ = ["TextReader", "open_text"]
 
@@ -69,7 +69,9 @@ class TextReader:
         self.names, data = find_header(head, wanted, header, "line")
         if header is True and self._has_row_names(data, lines):
             self.names.insert(0, "")
-        self.decimal = self._decimal_mark(data, wanted)
+        self.decimal = decimal_mark(self.names, data, wanted) or (
+            "." if self._separator == "," else None
+        )
         start = data[0][0] if data else len(lines) + 1
         self._records = self._checked(chain(lines[start - 1 :], file), start)
 
@@ -113,8 +115,9 @@ class TextReader:
         """The number and the text of each row, with as many cells as the header."""
         separator, width = self._separator, len(self.names)
         blank = separator + " \t\n\0\x1a\N{NO-BREAK SPACE}"
+        blank_or_quote = blank + '"'
         for line in lines:
-            if '"' in line or separator == " " or line.count(separator) != width - 1:
+            if separator == " " or _plain_width(line, separator) != width:
                 cells, spanned = _split_row(line, lines, separator, number)
                 if len(spanned) > 1:
                     self._refuse_swallowed_rows(spanned, number)
@@ -123,7 +126,7 @@ class TextReader:
                     yield number, "".join(spanned) if even else self._evened(cells, number)
                 number += len(spanned)
             else:
-                if line.lstrip(blank):
+                if line.lstrip(blank_or_quote):
                     yield number, line
                 number += 1
 
@@ -161,16 +164,6 @@ class TextReader:
         quoted = all(lines[number - 1].startswith('"') for number, _ in data)
         return fold(self.names[0]) != "id" and (quoted or self._separator != ",")
 
-    def _decimal_mark(self, data: list[Row], wanted: Sequence[Name]) -> str | None:
-        """The mark that the wanted columns of numbers show. Between commas, a point by default."""
-        names, shown = set(map(fold, wanted)), set()
-        for place in [i for i, name in enumerate(self.names) if fold(name) in names][:32]:
-            cells = {row[place] for _, row in data if place < len(row)}
-            found = [readings(cell) for cell in cells if not is_missing(cell)]
-            if 2 * found.count({}) < len(found):
-                shown |= {mark for own in found if len(own) == 1 for mark in own}
-        return shown.pop() if len(shown) == 1 else "." if self._separator == "," else None
-
 
 def _split_head(lines: list[str], wanted: Sequence[Name], header: Header) -> tuple[str, list[Row]]:
     """The separator that best brings out the header, and the first rows as it splits them."""
@@ -199,6 +192,15 @@ def _loose_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
             if "".join(row).strip():
                 yield number, [unguard(cell) for cell in row]
             number = reader.line_num + 1
+
+
+def _plain_width(line: str, separator: str) -> int | None:
+    """The number of cells in the line, or None unless its quotes are around whole cells."""
+    if '"' not in line:
+        return line.count(separator) + 1
+    pieces = line.rstrip("\n").split('"')
+    cells = '"'.join(pieces[::2]).split(separator)  # A lone quote stands for each quoted stretch.
+    return len(cells) if 2 * cells.count('"') == len(pieces) - 1 else None
 
 
 def _split_row(

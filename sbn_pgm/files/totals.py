@@ -39,9 +39,10 @@ def refuse_totals(
     else:
         found = _count_sums(columns, free, labelled, np.nan_to_num(counts))
     for column, rows in found:
+        otherwise = f" or, if it is a state, {GIVE_STATES}" if column in free else ""
         raise ValueError(
-            f"{column.text_at(rows)!r} on {table.place(rows)} looks like a row of totals. Remove "
-            f"it or, if it is a state of {column.name!r}, {GIVE_STATES}."
+            f"{column.text_at(rows)!r} on {table.place(rows)} looks like a row of totals. "
+            f"Remove it{otherwise}."
         )
 
 
@@ -56,7 +57,8 @@ def _column_sums(
     for label, rows in labelled.items():
         others = [column for column in columns if column is not label]
         bare = rows.sum() == 1 and others and all(is_missing(c.text_at(rows)) for c in others)
-        if bare or any(_summarises(column, rows, labelled=True) for column in others):
+        votes = [_summarises(column, rows, labelled=True) for column in others[:_MOST_COLUMNS]]
+        if bare or votes.count(True) > votes.count(False) / 2:
             yield label, rows
     last = np.zeros(len(columns[0].values), dtype=bool)
     last[-1] = True
@@ -64,15 +66,16 @@ def _column_sums(
         yield columns[0], last
 
 
-def _summarises(column: Column, rows: Mask, labelled: bool) -> bool:
+def _summarises(column: Column, rows: Mask, labelled: bool) -> bool | None:
+    """Whether `rows` hold the sum or the mean of the others, or None if the column cannot tell."""
     numbers = column.loose_numbers()
     own, rest = numbers[rows], numbers[~rows & ~np.isnan(numbers)]
-    if len(rest) < 2 or not np.isfinite(own).all():
-        return False
+    if len(rest) < 2 * len(own) or not np.isfinite(own).all():
+        return None
     if np.isinf(rest).all():
         return labelled  # A number under a column of words has counted them.
     if np.isinf(rest).any() or own[-1] in rest:
-        return False
+        return None
     # Subtotals beside a grand total count everything twice.
     sums = own.sum() / np.array([1, 2])
     mean = labelled and len(own) == 1 and len(rest) > 8 and np.isclose(own[0], rest.mean())
@@ -126,9 +129,10 @@ def _groups(keys: list[NDArray[Any]], rows: int) -> Ints:
 def _add_up(group: Ints, totals: Mask, parts: Mask, counts: Floats) -> bool:
     """Whether `totals` count as much as `parts`, in each group of rows that has a total."""
     own = np.bincount(group, counts * totals)
-    rest, terms = np.bincount(group, counts * parts)[own > 0], np.bincount(group, parts)[own > 0]
+    rest = np.bincount(group, counts * parts)[own > 0]
+    fewer = (np.bincount(group, totals) < np.bincount(group, parts))[own > 0]
     # Subtotals beside a grand total count everything a second and a third time.
-    return terms.max(initial=0) > 1 and any(
+    return bool(fewer.any()) and any(
         np.allclose(own[own > 0], times * rest, rtol=_ROUNDING, atol=0) for times in (1, 2, 3)
     )
 

@@ -13,7 +13,7 @@ from zipfile import BadZipFile
 import pandas as pd
 
 from sbn_pgm.errors import listing, unknown
-from sbn_pgm.files.headers import HEAD, Header, Row, find_header, header_merit
+from sbn_pgm.files.headers import HEAD, Header, Row, decimal_mark, find_header, header_merit
 from sbn_pgm.model import Name
 
 __all__ = ["SheetReader", "open_sheet"]
@@ -49,11 +49,10 @@ def open_sheet(
 class SheetReader:
     """The rows below the header, less the blank ones, a chunk at a time."""
 
-    decimal = "."
-
     def __init__(self, rows: Iterator[Row], wanted: Sequence[Name], header: Header) -> None:
         self.names, data = find_header(_take(rows, HEAD), wanted, header, "row")
         self.names += [""] * (max((len(row) for _, row in data), default=0) - len(self.names))
+        self.decimal = decimal_mark(self.names, data, wanted)
         self._rows = chain(data, rows)
 
     def read(self, rows: int, places: Sequence[int], numeric: Collection[int] = ()) -> pd.DataFrame:

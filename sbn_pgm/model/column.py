@@ -100,7 +100,12 @@ class Column:
         """
         if (plain := _plain_numbers(self.texts, self.decimal)) is not None:
             return plain, np.zeros(len(plain), dtype=bool)
-        found = [readings(text) for text in self.texts]
+        found = [
+            dict.fromkeys(".,", cell)
+            if isinstance(cell, float) and cell == cell
+            else readings(text)
+            for cell, text in zip(self.cells, self.texts, strict=True)
+        ]
         shown = {mark for own in found if len(own) == 1 for mark in own}
         numbers, ambiguous = np.empty(len(found)), np.zeros(len(found), dtype=bool)
         for code, (text, own) in enumerate(zip(self.texts, found, strict=True)):

@@ -102,3 +102,17 @@ def test_ranks_are_those_of_sorted_tuples(seed, width, share_real):
     ]
     rows = list(zip(*(np.nan_to_num(c, nan=9).tolist() for c in columns), strict=True))
     assert row_ranks(columns).tolist() == [sorted(Counter(rows)).index(row) for row in rows]
+
+
+def test_in_a_workbook_only_text_can_be_ambiguous(tmp_path):
+    table([1.234, None, 31.125]).to_excel(tmp_path / "t.xlsx")
+    data = read_observations(tmp_path / "t.xlsx", [Real("x")], ["y"])
+    np.testing.assert_array_equal(data.x[:, 0], [1.234, 31.125, np.nan])
+    table([0.5, "31.125"]).to_excel(tmp_path / "t.xlsx")
+    with pytest.raises(ValueError, match="row 3, is ambiguous"):
+        read_observations(tmp_path / "t.xlsx", [Real("x")], ["y"])
+
+
+def test_numbers_with_units_are_pointed_out():
+    with pytest.raises(ValueError, match="write them plainly, unlike '0%'"):
+        read_observations(table([f"{i}%" for i in range(40)]), ["x"], ["y"])

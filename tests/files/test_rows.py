@@ -112,3 +112,10 @@ def test_a_summary_below_real_columns_is_refused(tmp_path, label, summary):
     frame.to_csv(tmp_path / "t.csv")
     with pytest.raises(ValueError, match="line 42 looks like a row of totals"):
         read_observations(tmp_path / "t.csv", ["x"], ["y"])
+
+
+def test_a_balanced_design_is_no_table_of_totals():
+    frame = pd.DataFrame({"arm": ["both", "none"] * 40, "y": [0, 0, 1, 1] * 20, "n": 1})
+    frame["height"] = 170 + np.random.default_rng(0).random(80)
+    assert read_observations(frame, ["arm", "height"], ["y"]).counts.sum() == 80
+    assert read_observations(frame, ["arm"], ["y"], weight="n").counts.sum() == 80
