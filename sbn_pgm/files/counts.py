@@ -109,4 +109,4 @@ def _lists_combinations(given: list[NDArray[Any]], drawn: list[NDArray[Any]], na
     combinations = math.prod(int(np.count_nonzero(tally)) for tally in tallies)
     pairs = rows * (rows - 1) / 2
     expected_repeats = pairs * math.prod(tally @ (tally - 1) / 2 / pairs for tally in tallies)
-    return 2 * rows > combinations or expected_repeats > _TELLING_REPEATS
+    return bool(2 * rows > combinations or expected_repeats > _TELLING_REPEATS)

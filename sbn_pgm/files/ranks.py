@@ -24,14 +24,14 @@ def row_ranks(columns: Sequence[NDArray[Any]]) -> Ints:
     twins = None
     for column in columns:
         real = column.dtype.kind == "f"
-        if twins is None and size * (rows if real else int(column.max()) + 2) > (
-            rows if real else 2**62
-        ):
+        # A real column takes a sort, so it pays to see first whether the rows are told apart.
+        full = size > 1 if real else size * (int(column.max()) + 2) > 2**62
+        if full and twins is None:
             keys, size = _ranks(keys)
             if size == rows:
                 return keys
             twins = _twins(keys, size)
-        if twins is not None and np.array_equal(*column[twins], equal_nan=real):
+        if twins is not None and np.array_equal(column[twins[0]], column[twins[1]], equal_nan=real):
             continue  # The column splits no group of equal rows.
         digits, base = _ranks(column) if real else (column, int(column.max()) + 2)
         keys *= base

@@ -158,14 +158,7 @@ def read_observations(
 
     if not (counts > 0).any():
         raise ValueError(f"Expected a positive count in column {weight!r}, got none.")
-    kept = ~np.isnan(counts)
-    for item, column in zip(asked, columns, strict=True) if complete else ():
-        kept &= _observed(item, column)
-        if not counts[kept].any():
-            raise ValueError(
-                f"No row is left once those with a missing {column.name!r} are dropped."
-            )
-
+    kept = _complete_rows(asked, columns, counts) if complete else ~np.isnan(counts)
     # A row without a count still shows states, unless it has no output, as a footnote has none.
     shown = kept
     if not complete and not kept.all():
@@ -182,11 +175,27 @@ def read_observations(
             )
         variables.append(variable)
         values.append(_values(variable, column, kept))
-    first, totals = _tally(values, np.where(kept, counts, 0))
+    return _observations(variables, len(inputs), values, np.where(kept, counts, np.nan))
 
-    split = len(inputs)
+
+def _complete_rows(asked: list[Name | Input], columns: list[Column], counts: Floats) -> Mask:
+    kept = ~np.isnan(counts)
+    for item, column in zip(asked, columns, strict=True):
+        kept &= _observed(item, column)
+        if not counts[kept].any():
+            raise ValueError(
+                f"No row is left once those with a missing {column.name!r} are dropped."
+            )
+    return kept
+
+
+def _observations(
+    variables: list[Any], split: int, values: list[NDArray[Any]], counts: Floats
+) -> Observations:
+    """The distinct rows of `values`, whose first `split` are inputs. A count of NaN drops a row."""
+    first, totals = _tally(values, np.nan_to_num(counts))
     x = np.empty((len(first), split), order="F")
-    y = np.empty((len(first), len(outputs)), dtype=np.int64, order="F")
+    y = np.empty((len(first), len(values) - split), dtype=np.int64, order="F")
     for i, own in enumerate(values):
         own = own.take(first)
         if i >= split:
@@ -197,7 +206,7 @@ def read_observations(
             x[:, i] = own
             x[own == MISSING, i] = np.nan
     sides = checked_variables(variables[:split], variables[split:])
-    return Observations(*sides, x, y, totals, int((~kept).sum()))
+    return Observations(*sides, x, y, totals, int(np.isnan(counts).sum()))
 
 
 def _as_list(columns: Columns | None) -> list[Name | Input]:
@@ -247,7 +256,7 @@ def _tally(columns: Sequence[NDArray[Any]], counts: Floats) -> tuple[Ints, Float
     ranks = row_ranks(columns)
     # Adding the smallest first makes even the rounding independent of the order of rows.
     ascending = np.argsort(counts, kind="stable")
-    totals = np.bincount(ranks[ascending], counts[ascending])
+    totals = np.bincount(ranks[ascending], counts[ascending]).astype(np.float64)
     rows = np.empty(len(totals), dtype=np.int64)
     rows[ranks] = np.arange(len(ranks))
     return rows[totals > 0], totals[totals > 0]

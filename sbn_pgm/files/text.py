@@ -72,7 +72,7 @@ class TextReader:
         self.decimal = decimal_mark(self.names, data, wanted) or (
             "." if self._separator == "," else None
         )
-        start = data[0][0] if data else len(lines) + 1
+        start = data[0][0] if data else head[-1][0] + "".join(head[-1][1]).count("\n") + 1
         self._records = self._checked(chain(lines[start - 1 :], file), start)
 
     def read(self, rows: int, places: Sequence[int], numeric: Collection[int] = ()) -> pd.DataFrame:

@@ -3,9 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, SupportsFloat, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -32,7 +33,16 @@ State = str | int | float | bool | None
 
 @dataclass(frozen=True, init=False)
 class Variable:
-    """A named variable with ordered states. With k states it takes ceil(log2 k) units."""
+    """A named variable with ordered states.
+
+    Args:
+        name: Text or a whole number; in a table, the name of its column.
+        states: Distinct texts, finite numbers, booleans or None.
+
+    Example:
+        >>> Variable("smoker", ["no", "yes"]).index("Yes")
+        1
+    """
 
     name: Name
     states: tuple[State, ...]
@@ -63,7 +73,7 @@ class Variable:
 
     @property
     def bits(self) -> int:
-        """The number of binary units that spell a state."""
+        """The number of binary units that spell a state in a binary code."""
         return (len(self.states) - 1).bit_length()
 
     def index(self, state: object) -> int:
@@ -111,10 +121,16 @@ class Real:
 
     def value(self, cell: Any) -> float:
         """The finite number in `cell`, or NaN if it is missing."""
+        if isinstance(cell, SupportsFloat) and not isinstance(cell, str):
+            with suppress(TypeError):
+                if not math.isinf(value := float(cell)):
+                    return value
         try:
             return float(Column(self.name, pd.Series([cell])).numbers()[0])
         except ValueError:
-            raise ValueError(f"Expected a finite number for {self.name!r}, got {cell!r}.") from None
+            raise ValueError(
+                f"Expected a finite number for {self.name!r}, got {_plain(cell)!r}."
+            ) from None
 
 
 Input = Variable | Real
@@ -160,6 +176,8 @@ def _checked_name(name: Name) -> Name:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, np.floating):
+        return float(str(value))  # A float32 of 0.1 is 0.1, as it is in a table.
     return value.item() if isinstance(value, np.generic) else value
 
 
