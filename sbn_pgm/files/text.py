@@ -100,7 +100,7 @@ class TextReader:
             na_filter=bool(numeric),
             # While the mark is in doubt, a cell with either one must stay text.
             decimal=self.decimal or "\a",
-            skipinitialspace=True,
+            skipinitialspace=b" " in data,  # Looking for spaces slows the parser by a quarter.
             skip_blank_lines=False,
             low_memory=False,
             **_EXACT,
