@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The demo needs the package alone. The other targets add the tools for development.
+PACKAGE := .venv/package-installed
 READY := .venv/installed
-# A folder with the NLTCS files, for one row of the training benchmark.
+# A folder with the public data sets that docs/benchmarks.md lists.
 DATA ?=
 
 .PHONY: demo test lint notebooks wheel bench bench-training
 
-demo: $(READY)
+demo: $(PACKAGE)
 	@$(BIN)/sbn-pgm demo
 
 test: $(READY)
@@ -34,8 +36,12 @@ bench: $(READY)
 bench-training: $(READY)
 	$(BIN)/python benchmarks/training.py $(DATA)
 
-$(READY): requirements.txt pyproject.toml
+$(READY): $(PACKAGE)
+	$(BIN)/pip install --quiet --requirement requirements.txt
+	touch $@
+
+$(PACKAGE): requirements.txt pyproject.toml
 	@echo "Installing into .venv; the first time takes a few minutes."
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --requirement requirements.txt --editable .
+	$(BIN)/pip install --quiet --constraint requirements.txt --editable .
 	touch $@

@@ -10,6 +10,7 @@ from hypothesis import given
 
 import sbn_pgm as sbn
 from sbn_pgm.constructions.sharing import sharing_parameters
+from sbn_pgm.model import MixedPrior
 from tests.reference import networks, random_kernel, random_network
 
 
@@ -33,7 +34,7 @@ def with_fields(**fields):
     return lambda text: json.dumps(json.loads(text) | fields)
 
 
-@given(networks(scales=(1.5, 1e-300, 1e200)))
+@given(networks(scales=(1.5, 1e-300, 1e200), categorical=True) | networks(reals=True))
 def test_networks_come_back_bit_for_bit(tmp_path_factory, net):
     path = tmp_path_factory.mktemp("saved") / "net.sbn"
     sbn.save(net, path)
@@ -66,6 +67,25 @@ def test_a_file_of_version_1_loads_in_every_release():
     assert 0 < net.error_bound <= 1e-9
     for own in (net, sharing.network(sharing.logits)):
         np.testing.assert_allclose(sbn.infer(own).probs, target.probs, atol=1e-9)
+
+
+def version_2_network():
+    size, sex = sbn.Variable("size", ["S", "M", "L"]), sbn.Variable("sex", ["f", "m"])
+    independent = sbn.IndependentPrior([size, sex], [[0.25, 0.25, 0.5], [0.5, 0.5]])
+    listed = sbn.JointPrior([size, sex], [[0, 0], [2, 1]], [0.75, 0.25])
+    return sbn.Network(
+        [(np.arange(10).reshape(2, 5) / 8, [-1, 1]), (np.arange(6).reshape(3, 2) / 4, [0, 1, -1])],
+        [size, sbn.Real("age", 40.5, 12.25), sex],
+        [sbn.Variable("vote", ["a", "b", "c"])],
+        MixedPrior(independent, listed, 0.875, 200),
+    )
+
+
+def test_a_file_of_version_2_loads_in_every_release():
+    # Never write this file again.
+    net = sbn.load(Path(__file__).with_name("version-2.sbn"))
+    assert net == version_2_network()
+    assert (net.inputs[1].scale, net.encoding.one_hot, net.heads.softmax) == (12.25, True, True)
 
 
 def test_names_and_states_keep_their_types(path):
