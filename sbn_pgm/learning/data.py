@@ -81,16 +81,17 @@ def with_moments(rows: Observations) -> Observations:
     inputs = list(rows.inputs)
     for place, variable in enumerate(inputs):
         if isinstance(variable, Real) and variable.mean is None:
-            inputs[place] = Real(variable.name, *moments(rows.x[:, place], rows.counts))
+            mean, deviation = moments(rows.x[:, place], rows.counts)
+            inputs[place] = Real(variable.name, mean, deviation or 1.0)
     return replace(rows, inputs=tuple(inputs))
 
 
 def moments(column: Floats, counts: Floats) -> tuple[float, float]:
-    """The mean and standard deviation of the values that are not NaN; 1 for that of a constant."""
+    """The mean and standard deviation of the values that are not NaN."""
     seen = ~np.isnan(column)
     values, weights = column[seen], counts[seen]
     if not len(values) or values.min() == values.max():
-        return float(values[0]) if len(values) else 0.0, 1.0
+        return float(values[0]) if len(values) else 0.0, 0.0
     # Squares of very large or very small numbers would leave the range of float64.
     size = np.abs(values).max()
     mean = np.average(values / size, weights=weights)

@@ -7,9 +7,21 @@ import torch
 from torch import Tensor
 
 from sbn_pgm.model import Wiring
+from sbn_pgm.model.arrays import Ints
 from sbn_pgm.model.coding import check_table_size
 
-__all__ = ["DenseLayers"]
+__all__ = ["DenseLayers", "dense_places"]
+
+
+def dense_places(wiring: Wiring) -> Ints | slice:
+    """Where each connection stands among the entries of all dense weight matrices, row by row."""
+    sizes = [units * parents for parents, units in pairwise(wiring.widths)]
+    if sum(sizes) == wiring.connections:
+        return slice(None)
+    before = wiring.layer_of(wiring.parents)
+    rows = wiring.children - wiring.starts[before + 1]
+    columns = wiring.parents - wiring.starts[before]
+    return np.cumsum([0, *sizes])[before] + rows * np.array(wiring.widths)[before] + columns
 
 
 class DenseLayers:
@@ -21,12 +33,7 @@ class DenseLayers:
         self._sizes = [units * parents for units, parents in self._shapes]
         self.entries = sum(self._sizes)
         check_table_size(self.entries, "The weights as dense matrices", "Use narrower layers.")
-        before = wiring.layer_of(wiring.parents)
-        rows = wiring.children - wiring.starts[before + 1]
-        columns = wiring.parents - wiring.starts[before]
-        offsets = np.cumsum([0, *self._sizes])[before]
-        places = offsets + rows * np.array(wiring.widths)[before] + columns
-        self._places = torch.tensor(places, device=device)
+        self._places = torch.tensor(np.arange(self.entries)[dense_places(wiring)], device=device)
 
     def __call__(self, parameters: Tensor) -> list[tuple[Tensor, Tensor]]:
         weights, biases = parameters.tensor_split([self._wiring.connections])

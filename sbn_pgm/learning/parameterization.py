@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,15 +16,16 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.files.tables import Observations
 from sbn_pgm.inference.likelihood import Likelihood
 from sbn_pgm.learning.data import moments
+from sbn_pgm.learning.starts import random_start, weight_sizes
 from sbn_pgm.model import Input, Network, Prior, Variable, Wiring
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.encodings import InputEncoding
 from sbn_pgm.model.heads import OutputHeads
 
 __all__ = [
     "Affine",
     "Parameterization",
+    "Standardization",
     "all_weights",
     "has_sharing",
     "random_weights",
@@ -38,15 +40,13 @@ class Standardization(NamedTuple):
 
     means: Floats
     scales: Floats
+    variances: Floats
+    """Those of the result, over the training rows."""
 
 
 @dataclass(frozen=True, eq=False)
 class Parameterization:
-    """The networks with parameters `base + matrix @ values` on `wiring`.
-
-    The prior on the values is centred at `centre`. The first `weights` of them are weights, and
-    `unit` is the size of a change that matters, which sets the default learning rate.
-    """
+    """The networks with parameters `base + matrix @ values` on `wiring`."""
 
     wiring: Wiring
     inputs: tuple[Input, ...]
@@ -55,16 +55,45 @@ class Parameterization:
     matrix: sparse.csr_array
     start: Floats
     centre: Floats
+    """The mean of the prior on the values."""
     weights: int
+    """How many of the values, the first ones, are weights."""
     unit: float
+    """The size of a change that matters, which sets a default learning rate."""
     sharing: Sharing | None = None
-    standardization: Standardization | None = None
-    """Set for a random start, whose values are dense layers over standardised features."""
+    """Set if the values are the sharing logits of a construction."""
+    features: Standardization | None = None
+    """Set otherwise. The values are then a weight for each connection and a bias for each unit,
+    for standardised features and for hidden units less ½. So a step in a weight does not shift its
+    unit's mean logit as well, and the units of a real input do not matter."""
+    is_random: bool = False
+    """Whether the start is random, on dense layers."""
+
+    @property
+    def standardization(self) -> Standardization | None:
+        """`features`, for a random start alone."""
+        return self.features if self.is_random else None
+
+    @property
+    def feature_norm(self) -> float:
+        """The root mean square length of a row's standardised features, and at least ½."""
+        variance = 0 if self.features is None else self.features.variances.sum()
+        return float(np.sqrt(max(variance, 0.25)))
 
     @property
     def limit(self) -> float:
         """The values stay within ± this."""
         return np.inf if self.sharing is None else self.sharing.margin
+
+    @cached_property
+    def encoding(self) -> InputEncoding:
+        """The features of the inputs."""
+        return InputEncoding.of_width(self.inputs, self.wiring.widths[0])
+
+    @cached_property
+    def heads(self) -> OutputHeads:
+        """The heads of the outputs."""
+        return OutputHeads.of_width(self.outputs, self.wiring.widths[-1])
 
     def parameters(self, values: Floats) -> Floats:
         """The weights and biases for `values`."""
@@ -83,7 +112,7 @@ class Parameterization:
             device=device,
         )
 
-    def network(self, values: Floats, prior: Prior) -> Network:
+    def network(self, values: Floats, prior: Prior | None) -> Network:
         """The network for `values`; a construction stays one."""
         if self.sharing is not None:
             return self.sharing.network(values).with_prior(prior)
@@ -95,15 +124,10 @@ class Affine:
     """`Parameterization.parameters` for tensors, with gradients."""
 
     def __init__(self, parameterization: Parameterization, device: torch.device) -> None:
-        matrix = parameterization.matrix.tocoo()
+        base, matrix = parameterization.base, parameterization.matrix.tocoo()
         self._base, self._slopes, self._rows, self._columns = (
             torch.tensor(array, device=device)
-            for array in (
-                parameterization.base,
-                matrix.data,
-                matrix.row.astype(int),
-                matrix.col.astype(int),
-            )
+            for array in (base, matrix.data, matrix.row.astype(int), matrix.col.astype(int))
         )
 
     def __call__(self, values: Tensor) -> Tensor:
@@ -114,12 +138,7 @@ class Affine:
 def random_weights(
     rows: Observations, hidden: Sequence[int], rng: np.random.Generator
 ) -> Parameterization:
-    """Dense layers from a random start.
-
-    Inputs are one-hot or real, and outputs of over two states have a softmax. The values are the
-    weights and biases for standardised features and for hidden units less ½, so that a step in a
-    weight does not shift the unit's mean logit as well.
-    """
+    """Dense layers from a random start, with one-hot inputs and softmax outputs."""
     encoding, heads = InputEncoding(rows.inputs, True), OutputHeads(rows.outputs, True)
     widths = [encoding.width, *hidden, heads.width]
     if (connections := sum(m * n for m, n in pairwise(widths))) > _MAX_CONNECTIONS:
@@ -127,44 +146,45 @@ def random_weights(
             f"Expected at most {_MAX_CONNECTIONS:,} connections to train, got {connections:,}. "
             "Use fewer or narrower hidden layers."
         )
-    wiring = Wiring.dense(widths)
-    means, spreads = np.full(wiring.units, 0.5), np.ones(wiring.units)
-    for unit, column in enumerate(encoding.features(rows.x).T):
-        means[unit], spread = moments(column, rows.counts)
-        spreads[unit] = spread if encoding.is_real[encoding.owners[unit]] else 1
-    slopes = np.r_[1 / spreads[wiring.parents], np.ones(wiring.size - connections)]
-    places = wiring.bias_index(wiring.children), np.arange(connections)
-    centring = sparse.csr_array((-(means / spreads)[wiring.parents], places), (wiring.size,) * 2)
-    scales = _scales(wiring)
-    start = np.zeros(wiring.size)
-    start[:connections] = rng.normal(0, scales)
-    start[-widths[-1] :] = _marginal_logits(rows, heads)
-    zeros = np.zeros(wiring.size)
+    wiring, features = Wiring.dense(widths), _standardization(encoding, rows)
     return Parameterization(
         wiring,
         rows.inputs,
         rows.outputs,
-        base=zeros,
-        matrix=sparse.diags_array(slopes, format="csr") + centring,
-        start=start,
-        centre=zeros,
+        base=np.zeros(wiring.size),
+        matrix=_unstandardize(wiring, features),
+        start=random_start(rows, widths, features.variances > 0, rng),
+        centre=np.zeros(wiring.size),
         weights=connections,
-        unit=scales.min(initial=1),
-        standardization=Standardization(means[: widths[0]], spreads[: widths[0]]),
+        unit=weight_sizes(max(widths[:-1])),
+        features=features,
+        is_random=True,
     )
 
 
-def all_weights(net: Network) -> Parameterization:
-    """Every connection and bias of `net`."""
-    wiring, start = net.wiring, net.parameters
+def all_weights(net: Network, rows: Observations) -> Parameterization:
+    """Every connection and bias of `net`, with the features standardised over `rows`."""
+    wiring, parameters = net.wiring, net.parameters
     if has_sharing(net):
         # Equal sharing logits give a weight of 0, which the network has dropped but may now need.
-        wiring, start = _widened(net, Sharing(net).wiring)
-    zeros, matrix = np.zeros(wiring.size), sparse.eye_array(wiring.size, format="csr")
-    # Small steps, so that what the network already knows survives the first few.
-    unit = _scales(wiring).min(initial=1) / 2
+        wiring, parameters = _widened(net, Sharing(net).wiring)
+    features = _standardization(net.encoding, rows)
+    means, scales = _of_parents(wiring, features)
+    weights, biases = np.split(parameters, [wiring.connections])
+    shifts = np.bincount(wiring.children - wiring.widths[0], weights * means, len(biases))
+    start = np.concatenate([weights * scales, biases + shifts])
     return Parameterization(
-        wiring, net.inputs, net.outputs, zeros, matrix, start, start, wiring.connections, unit
+        wiring,
+        net.inputs,
+        net.outputs,
+        base=np.zeros(wiring.size),
+        matrix=_unstandardize(wiring, features),
+        start=start,
+        centre=start,
+        weights=wiring.connections,
+        # Small steps, so that what the network already knows survives the first few.
+        unit=weight_sizes(int(np.bincount(wiring.children).max(initial=1))) / 2,
+        features=features,
     )
 
 
@@ -177,8 +197,54 @@ def sharing_logits(net: Network) -> Parameterization:
     """The 2^d(2^s − 1) sharing logits of a construction (Theorems 2 and 13)."""
     own = Sharing(net)
     return Parameterization(
-        own.wiring, net.inputs, net.outputs, own.base, own.matrix, own.logits, own.logits, 0, 1, own
+        own.wiring,
+        net.inputs,
+        net.outputs,
+        base=own.base,
+        matrix=own.matrix,
+        start=own.logits,
+        centre=own.logits,
+        weights=0,
+        unit=1,
+        sharing=own,
     )
+
+
+def _standardization(encoding: InputEncoding, rows: Observations) -> Standardization:
+    means, scales, variances = (np.ones(encoding.width) for _ in range(3))
+    for place, (variable, own) in enumerate(zip(rows.inputs, encoding.slices, strict=True)):
+        column = rows.x[:, place]
+        if isinstance(variable, Variable):
+            seen = ~np.isnan(column)
+            tally = np.bincount(column[seen].astype(np.int64), rows.counts[seen], variable.size)
+            occurring = np.flatnonzero(tally)
+            states = InputEncoding([variable], encoding.one_hot).features(occurring[:, None])
+            means[own] = tally[occurring] @ states / (tally[occurring].sum() or 1)
+            variances[own] = means[own] * (1 - means[own])
+        else:
+            mean, deviation = moments(column, rows.counts)
+            # Dividing a constant by its own size keeps its rounding errors small in the gradient.
+            means[own], scales[own] = mean, deviation or max(abs(mean), variable.scale)
+            variances[own] = deviation > 0
+    return Standardization(means, scales, variances)
+
+
+def _of_parents(wiring: Wiring, features: Standardization) -> tuple[Floats, Floats]:
+    """For each connection, the mean and the scale by which its parent is standardised."""
+    others = wiring.units - wiring.widths[0]
+    means = np.concatenate([features.means, np.full(others, 0.5)])
+    scales = np.concatenate([features.scales, np.ones(others)])
+    return means[wiring.parents], scales[wiring.parents]
+
+
+def _unstandardize(wiring: Wiring, features: Standardization) -> sparse.csr_array:
+    """The matrix that gives weight = value / scale, and bias = value − Σ weight × mean."""
+    means, scales = _of_parents(wiring, features)
+    every = np.arange(wiring.size)
+    entries = np.concatenate([1 / scales, np.ones(wiring.size - len(scales)), -means / scales])
+    rows = np.concatenate([every, wiring.bias_index(wiring.children)])
+    columns = np.concatenate([every, every[: len(scales)]])
+    return sparse.csr_array((entries, (rows, columns)), (wiring.size, wiring.size))
 
 
 def _widened(net: Network, other: Wiring) -> tuple[Wiring, Floats]:
@@ -188,19 +254,3 @@ def _widened(net: Network, other: Wiring) -> tuple[Wiring, Floats]:
     parameters = np.concatenate([np.zeros(len(both)), net.parameters[len(own) :]])
     parameters[np.searchsorted(both, own)] = net.parameters[: len(own)]
     return Wiring(net.widths, *np.divmod(both, other.units)), parameters
-
-
-def _scales(wiring: Wiring) -> Floats:
-    """For each connection, the size of weight that gives its unit logits of about ± 1."""
-    parents = np.bincount(wiring.children)[wiring.children]
-    return np.minimum(1, 2 / np.sqrt(parents))
-
-
-def _marginal_logits(rows: Observations, heads: OutputHeads) -> Floats:
-    """The output biases that give each output its frequencies."""
-    shares, logits = rows.counts / rows.counts.sum(), np.zeros(heads.width)
-    for variable, column, own in zip(rows.outputs, rows.y.T, heads.slices, strict=True):
-        seen = column != MISSING
-        logs = np.log(np.bincount(column[seen], shares[seen], variable.size) + 0.002)
-        logits[own] = logs - logs.mean() if variable.size > 2 else np.diff(logs)
-    return logits

@@ -17,7 +17,8 @@ COUNTS = np.array([5, 1, 2, 3, 0.5, 1])
 
 def problem(hidden, density=1.0):
     net = random_network([2, *hidden, 3], seed=1, density=density, scale=1.0, outputs=OUTPUTS)
-    return net, all_weights(net), Observations(net.inputs, OUTPUTS, X.astype(float), Y, COUNTS, 0)
+    rows = Observations(net.inputs, OUTPUTS, X.astype(float), Y, COUNTS, 0)
+    return net, all_weights(net, rows), rows
 
 
 def value_and_gradient(estimator, net):

@@ -251,7 +251,7 @@ def _parameterization(
         return random_weights(rows, checked, rng)
     if hidden is not None:
         raise ValueError("Expected hidden or start, got both. A start network keeps its layers.")
-    return sharing_logits(start) if has_sharing(start) and not free_weights else all_weights(start)
+    return sharing_logits(start) if has_sharing(start) and not free_weights else all_weights(start, rows)
 
 
 def _default_scale(rows: Observations) -> float:
