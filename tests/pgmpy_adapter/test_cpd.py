@@ -10,7 +10,7 @@ from pgmpy.factors.discrete import DiscreteFactor, TabularCPD
 from pgmpy.inference import BeliefPropagation, VariableElimination
 
 import sbn_pgm as sbn
-from sbn_adapters.pgmpy import SigmoidCPD
+from sbn_adapters.pgmpy import SigmoidCPD, SoftmaxCPD
 from tests.pgmpy_adapter.helpers import model_of
 
 STATES = {"wet": ["dry", "très mouillé"], "rain": [None, 0], "season": ["a", "b", "c"]}
@@ -190,3 +190,58 @@ def test_too_many_parents():
 def test_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         SigmoidCPD("y", *arguments)
+
+
+RIDE = {"rain": (0.0, 1.0, -2.0), "season": ((0.5, 0.0, 0.0), (0.0, 0.0, 3.0), (1.0, -1.0, 0.0))}
+
+
+def ride():
+    return SoftmaxCPD("ride", RIDE, [0.1, 0.2, 0.3], STATES | {"ride": ["walk", "bus", "bike"]})
+
+
+@pytest.mark.parametrize(
+    "trip",
+    [
+        lambda model: model,
+        lambda model: model.copy(),
+        lambda model: pickle.loads(pickle.dumps(model)),
+        lambda model: model.do(["rain"]),
+    ],
+)
+def test_softmax_keeps_its_weights_and_table(trip):
+    cpd = trip(model_of(*garden().cpds, ride())).get_cpds("ride")
+    cpd.reorder_parents(["season", "rain"])
+    assert (dict(cpd.weights), cpd.bias) == (RIDE, (0.1, 0.2, 0.3))
+    assert cpd.state_names["ride"] == ["walk", "bus", "bike"]
+    for rain, season in itertools.product(range(2), range(3)):
+        odds = np.exp(np.add(cpd.bias, RIDE["season"][season]) + rain * np.array(RIDE["rain"]))
+        assert cpd.values[:, season, rain] == pytest.approx(odds / odds.sum())
+
+
+def test_softmax_operations():
+    cpd = ride()
+    reduced = cpd.reduce([("season", "b")], inplace=False)
+    assert (dict(reduced.weights), reduced.bias) == ({"rain": RIDE["rain"]}, (0.1, 0.2, 3.3))
+    cpd.bias = [5.1, 5.2, 5.3]
+    assert cpd == ride()  # a shift of all logits changes nothing
+    cpd.marginalize(["rain"])
+    assert type(cpd) is TabularCPD
+    low, lower = SoftmaxCPD("y", {}, [900, 900, 870]), SoftmaxCPD("y", {}, [0, 0, -600])
+    assert low != lower
+    assert lower.values[2] == pytest.approx(math.exp(-600) / 2, rel=1e-14, abs=0)
+    assert SoftmaxCPD("y", {}, state_names={"y": "abcd"}).values.tolist() == [0.25] * 4
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (({},), "a bias for each state"),
+        (({"x": [1, 2]}, [0, 0, 0]), "3 numbers, or a row of them per state.*'x'"),
+        (({"x": 1}, [0, 0, 0]), "weight of 'x'"),
+        (({"x": [1, 2, 3]}, 0, {"x": "abc"}), "weight for each state"),
+        (({}, [0, 0, 0], {"y": "ab"}), "3 states for 'y'"),
+    ],
+)
+def test_bad_softmax_arguments(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        SoftmaxCPD("y", *arguments)

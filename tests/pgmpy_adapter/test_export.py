@@ -23,7 +23,7 @@ from tests.reference import (
 )
 
 
-@given(networks(), st.sampled_from([None, 1, 2]))
+@given(networks(categorical=True), st.sampled_from([None, 1, 2]))
 def test_export_has_the_joint_distribution(net, max_parents):
     model = to_pgmpy(net, max_parents=max_parents)
     assert model.check_model()
@@ -67,7 +67,7 @@ def test_inputs_that_the_prior_rules_out_still_have_their_row():
 
 
 def test_prior_too_large(monkeypatch):
-    monkeypatch.setattr("sbn_adapters.pgmpy.export.MAX_PRIOR_ROWS", 3)
+    monkeypatch.setattr("sbn_adapters.pgmpy.priors.MAX_PRIOR_ROWS", 3)
     with pytest.raises(sbn.TooLargeError, match=r"4 input combinations.*with_prior"):
         to_pgmpy(random_network([2, 1], prior=[0.1, 0.2, 0.3, 0.4]))
 
@@ -142,7 +142,7 @@ def test_wide_dense_layer_is_refused(widths):
 
 def test_unknown_name_in_an_order():
     with pytest.raises(ValueError, match="Did you mean 'y1'"):
-        elimination_order(to_pgmpy(random_network([1, 1])), ["Y1"])
+        elimination_order(to_pgmpy(random_network([1, 1])), ["yy1"])
 
 
 def test_import_is_silent_and_leaves_global_state_alone():

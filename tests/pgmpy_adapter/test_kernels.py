@@ -57,7 +57,7 @@ def test_a_column_that_pgmpy_lets_pass():
 
 @pytest.mark.parametrize(
     ("inputs", "outputs", "message"),
-    [(["A"], ["c"], "Did you mean 'a'"), (["a"], ["a"], "distinct"), (["a"], [], "an output")],
+    [(["aa"], ["c"], "Did you mean 'a'"), (["a"], ["a"], "distinct"), (["a"], [], "an output")],
 )
 def test_bad_names(inputs, outputs, message):
     with pytest.raises(ValueError, match=message):

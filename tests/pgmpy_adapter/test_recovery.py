@@ -8,7 +8,8 @@ from pgmpy.factors.discrete import TabularCPD
 from pgmpy.readwrite import XMLBIFReader, XMLBIFWriter
 
 import sbn_pgm as sbn
-from sbn_adapters.pgmpy import SigmoidCPD, from_pgmpy, read_model, to_pgmpy, write_model
+from sbn_adapters.pgmpy import SigmoidCPD, SoftmaxCPD, from_pgmpy, read_model, to_pgmpy, write_model
+from sbn_pgm.model.prior import MixedPrior
 from tests.pgmpy_adapter.helpers import ask, model_of, table
 from tests.reference import enumerate_probs, networks, random_kernel, random_network, seeds
 
@@ -28,7 +29,8 @@ def awkward_networks(draw):
         sbn.Variable(label, draw(st.permutations(AWKWARD))[:size])
         for label, size in zip(labels, sizes, strict=False)
     ]
-    bits = [variable.bits for variable in variables]
+    per_state = draw(st.booleans())
+    bits = [v.size if per_state and v.size > 2 else v.bits for v in variables]
     seed = draw(seeds)
     prior = np.random.default_rng(seed).integers(0, 3, int(np.prod(sizes[:d]))) + 0.0
     prior[0] += 1
@@ -54,7 +56,7 @@ def shuffle_parents(model, seed):
     for number, cpd in enumerate(model.cpds):
         if len(cpd.variables) > 2:
             order = [cpd.variables[k + 1] for k in rng.permutation(len(cpd.variables) - 1)]
-            if isinstance(cpd, SigmoidCPD):
+            if isinstance(cpd, SigmoidCPD | SoftmaxCPD):
                 cpd.reorder_parents(order)
                 continue
             # pgmpy's own reorder_parents would reset the state names.
@@ -71,7 +73,9 @@ def assert_identical(back, net):
     assert repr(back.inputs + back.outputs) == repr(net.inputs + net.outputs)
 
 
-@pytest.mark.parametrize("strategy", [networks(), awkward_networks(), constructions()])
+@pytest.mark.parametrize(
+    "strategy", [networks(categorical=True), awkward_networks(), constructions()]
+)
 @given(data=st.data())
 def test_round_trip_is_bit_for_bit(strategy, data):
     net = data.draw(strategy)
@@ -201,7 +205,7 @@ def test_tables_that_are_not_logistic(second):
     ("cpds", "message"),
     [
         ([SigmoidCPD("h", {"a": 1}), SigmoidCPD("y", {"a": 1, "h": 1})], "'y' has the parent 'a'"),
-        ([TabularCPD("y", 3, np.full((3, 2), 1 / 3), ["a"], [2])], "'y' has 3 states"),
+        ([SoftmaxCPD("h", {"a": [0, 1, 2]}), SigmoidCPD("y", {"h": [0, 1, 2]})], "'h' has 3 state"),
         ([TabularCPD("y", 2, [[0.5, 0.5], [0.5, 0.509]], ["a"], [2])], "'y' has a table"),
     ],
 )
@@ -214,3 +218,40 @@ def test_states_that_disagree_between_tables():
     cpd = SigmoidCPD("y", {"a": 1}, state_names={"a": [1, 0]})
     with pytest.raises(ValueError, match=r"states \[0, 1\] of 'a'"):
         from_pgmpy(model_of(coin("a"), cpd))
+
+
+@given(net=networks(categorical=True), seed=seeds)
+@pytest.mark.filterwarnings("ignore::sbn_pgm.DataWarning")
+def test_categories_come_back_from_a_file(tmp_path_factory, net, seed):
+    path, model = tmp_path_factory.mktemp("trip") / "m.bifxml", to_pgmpy(net)
+    shuffle_parents(model, seed)
+    write_model(model, path)
+    back = from_pgmpy(read_model(path), inputs=[variable.name for variable in net.inputs])
+    assert back.widths[-1] == net.widths[-1]
+    assert np.abs(enumerate_probs(back) - enumerate_probs(net)).max() < 1e-12
+
+
+def test_a_table_of_three_states_that_is_no_softmax():
+    values = np.random.default_rng(0).dirichlet(np.ones(3), 4).T
+    with pytest.raises(ValueError, match="'y' has a table that is not logistic"):
+        from_pgmpy(model_of(coin("a"), coin("b"), TabularCPD("y", 3, values, ["a", "b"], [2, 2])))
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_fitted_prior_comes_back(tmp_path, listed):
+    net = with_fitted_prior(listed)
+    model = to_pgmpy(net).copy()
+    assert ask(model, ["a", "input_source"]).ravel() == pytest.approx(net.prior, abs=1e-15)
+    assert_identical(from_pgmpy(model), net)
+    assert from_pgmpy(model).compact_prior.rows == 37.5
+    write_model(model, tmp_path / "m.bifxml")
+    assert np.array_equal(from_pgmpy(read_model(tmp_path / "m.bifxml")).prior, net.prior)
+
+
+def with_fitted_prior(listed):
+    inputs = [sbn.Variable("a", ["p", "q", "r"]), sbn.Variable("input_source", ["u", "v"])]
+    independent = sbn.IndependentPrior(inputs, [[0.1, 0.2, 0.7], [0.4, 0.6]])
+    rows = sbn.JointPrior(inputs, [[2, 0], [0, 1]], [0.3, 0.7]) if listed else None
+    prior = MixedPrior(independent, rows, 0.1 * listed, 37.5)
+    outputs = [sbn.Variable("y", ["s", "t", "u"])]
+    return random_network([4, 2, 3], inputs=inputs, outputs=outputs, prior=prior)

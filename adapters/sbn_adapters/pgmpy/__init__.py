@@ -7,7 +7,7 @@ with warnings.catch_warnings(action="ignore"):
     import pgmpy.inference
     import pgmpy.readwrite  # noqa: F401
 
-from sbn_adapters.pgmpy.cpd import SigmoidCPD
+from sbn_adapters.pgmpy.cpd import SigmoidCPD, SoftmaxCPD
 from sbn_adapters.pgmpy.export import to_pgmpy
 from sbn_adapters.pgmpy.kernels import kernel_from_pgmpy
 from sbn_adapters.pgmpy.ordering import elimination_order
@@ -17,6 +17,7 @@ from sbn_adapters.pgmpy.writing import write_model
 
 __all__ = [
     "SigmoidCPD",
+    "SoftmaxCPD",
     "elimination_order",
     "from_pgmpy",
     "kernel_from_pgmpy",

@@ -1,98 +1,89 @@
-"""A logistic conditional distribution for pgmpy."""
+"""Logistic conditional distributions for pgmpy: a sigmoid for two states, a softmax for more."""
 
 import copy
 import math
 import zlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pgmpy.factors.discrete import DiscreteFactor, TabularCPD
-from scipy.special import expit
+from pgmpy.factors.discrete import TabularCPD
+from scipy.special import expit, softmax
 
+from sbn_adapters.pgmpy.tables import MAX_ENTRIES, States, plain_cpd, table_of
 from sbn_pgm.errors import TooLargeError, listing
 from sbn_pgm.model.arrays import Floats, finite
 
-__all__ = [
-    "MAX_ENTRIES",
-    "SigmoidCPD",
-    "check_columns",
-    "plain_cpd",
-    "sigmoid_table",
-    "table_of",
-    "values_of",
-]
-
-MAX_ENTRIES = 2**24
-"""The largest table of one node: 128 MiB, or 23 binary parents."""
-
-Weight = float | tuple[float, ...]
+__all__ = ["LogisticCPD", "SigmoidCPD", "SoftmaxCPD", "has_weights", "logistic_table"]
 
 
-class SigmoidCPD(TabularCPD):
-    """A binary variable that takes its second state with probability σ(bias + Σ weights).
-
-    `weights` maps each parent to a number, which counts when that binary parent is in its second
-    state, or to one number per state. `state_names` is as in `TabularCPD`, and may be partial.
+class LogisticCPD(TabularCPD):
+    """A table whose logits are a bias plus a weight from each parent's state.
 
     Assigning to `weights` or `bias` rebuilds the table. Any other change to the table turns the
     object into a plain `TabularCPD`, so weights are never stale.
     """
 
     layer: int | None = None
-    """On an exported output unit, its layer: a graph cannot show the empty layers before it."""
+    """On an exported output, its layer: a graph cannot show the empty layers before it."""
 
     def __init__(
         self,
         variable: Hashable,
         weights: Mapping[Any, ArrayLike],
-        bias: float = 0.0,
-        state_names: Mapping[Any, Sequence[Any]] | None = None,
+        bias: ArrayLike = 0.0,
+        state_names: States | None = None,
     ) -> None:
         if not isinstance(weights, Mapping):
             raise ValueError(f"Expected weights as {{parent: weight}}, got {weights!r}.")
         if variable in weights:
             raise ValueError(f"Expected parents other than {variable!r} itself.")
-        checked = {parent: _checked_weight(parent, weight) for parent, weight in weights.items()}
-        if (offset := finite(bias, "bias")).ndim:
-            raise ValueError(f"Expected one number as the bias, got shape {offset.shape}.")
-        sizes = {parent: len(_per_state(weight)) for parent, weight in checked.items()}
-        if (entries := 2 * math.prod(sizes.values())) > MAX_ENTRIES:
+        named = state_names or {}
+        self._weights = {p: finite(own, f"weights for {p!r}") for p, own in weights.items()}
+        self._bias = self._checked_bias(finite(bias, "bias"), named.get(variable))
+        per_state = self._per_state()
+        sizes = {variable: len(self._bias) if self._bias.ndim else 2}
+        sizes |= {parent: len(own) for parent, own in per_state.items()}
+        if (entries := math.prod(sizes.values())) > MAX_ENTRIES:
             raise TooLargeError(
-                f"With {len(sizes)} parents, {variable!r} needs a table of "
+                f"With {len(weights)} parents, {variable!r} needs a table of "
                 f"2^{math.log2(entries):.0f} entries, and the limit is "
-                f"2^{math.log2(MAX_ENTRIES):.0f}. For a unit of an sbn.Network, to_pgmpy writes "
-                "a chain of running sums instead."
+                f"2^{math.log2(MAX_ENTRIES):.0f}: pgmpy computes with whole tables. sbn.fit, "
+                "sbn.query and to_pyro take any number of parents."
             )
-        states = {
-            name: _checked_states(name, size, state_names or {})
-            for name, size in {variable: 2, **sizes}.items()
-        }
-        table = sigmoid_table(checked.values(), float(offset))
-        self.__dict__.update(vars(plain_cpd(states, table)), _weights=checked, _bias=float(offset))
+        states = {name: _checked_states(name, size, named) for name, size in sizes.items()}
+        self.__dict__.update(
+            vars(plain_cpd(states, logistic_table(per_state.values(), self._bias)))
+        )
         self._checksum = _checksum(self)
 
     @property
-    def weights(self) -> Mapping[Any, Weight]:
-        """Each parent's weight, in the order of `variables[1:]`."""
-        self._require_sigmoid()
-        return MappingProxyType(self._weights)
+    def weights(self) -> Mapping[Any, Any]:
+        """Each parent's weight, as numbers or tuples, in the order of `variables[1:]`."""
+        self._require_weights()
+        return MappingProxyType({parent: _frozen(own) for parent, own in self._weights.items()})
 
     @weights.setter
     def weights(self, weights: Mapping[Any, ArrayLike]) -> None:
         self._rebuild(weights, self.bias)
 
     @property
-    def bias(self) -> float:
-        """The logit before any parent's weight is added."""
-        self._require_sigmoid()
-        return self._bias
+    def bias(self) -> Any:
+        """The logit before any parent's weight is added; for a softmax, one for each state."""
+        self._require_weights()
+        return _frozen(self._bias)
 
     @bias.setter
-    def bias(self, bias: float) -> None:
+    def bias(self, bias: ArrayLike) -> None:
         self._rebuild(self.weights, bias)
+
+    @property
+    def state_weights(self) -> dict[Any, Floats]:
+        """What each state of each parent adds: [parent's states], or [those, own states]."""
+        self._require_weights()
+        return self._per_state()
 
     @property
     def values(self) -> Any:
@@ -105,22 +96,16 @@ class SigmoidCPD(TabularCPD):
         self.__dict__["values"] = values
         self._become_table()
 
-    def is_sigmoid(self) -> bool:
-        """False, and a plain table from then on, if entries of `values` were written to."""
-        if _checksum(self) == self._checksum:
-            return True
-        self._become_table()
-        return False
-
-    def copy(self) -> "SigmoidCPD":
+    def copy(self) -> Self:
         """An independent copy, with weights and names."""
+        has_weights(self)
         twin = copy.copy(self)
-        twin.__dict__.update(vars(super().copy()))
+        twin.__dict__.update(vars(self.to_factor()))
         return twin
 
     def normalize(self, inplace: bool = True) -> Any:
-        """A sigmoid's columns sum to 1 already."""
-        if not self.is_sigmoid():
+        """The columns sum to 1 already."""
+        if not has_weights(self):
             return self.normalize(inplace)
         return None if inplace else self.copy()
 
@@ -131,24 +116,24 @@ class SigmoidCPD(TabularCPD):
 
     def reduce(self, values: Any, inplace: bool = True, show_warnings: bool = True) -> Any:
         """Fix parents at the given (parent, state) pairs, and fold their weights into the bias."""
-        if not self.is_sigmoid():
+        if not has_weights(self):
             return self.reduce(values, inplace, show_warnings)
         super().copy().reduce(values, show_warnings=show_warnings)  # for pgmpy's own checks
-        fixed = dict(values)
+        fixed, per_state = dict(values), self._per_state()
         # Like pgmpy, read all states as positions unless all are names.
         if all(state in self.name_to_no[parent] for parent, state in fixed.items()):
             fixed = {parent: self.name_to_no[parent][state] for parent, state in fixed.items()}
-        terms = [_per_state(self._weights[parent])[position] for parent, position in fixed.items()]
+        terms = [self._bias, *(per_state[parent][position] for parent, position in fixed.items())]
         cpd = self if inplace else self.copy()
         cpd._rebuild(
             {parent: weight for parent, weight in self._weights.items() if parent not in fixed},
-            math.fsum([self._bias, *terms]),
+            np.apply_along_axis(math.fsum, 0, terms),
         )
         return None if inplace else cpd
 
     def reorder_parents(self, new_order: Sequence[Any], inplace: bool = True) -> Any:
         """The table with the parents in `new_order`. Weights and state names go with them."""
-        if not self.is_sigmoid():
+        if not has_weights(self):
             return self.reorder_parents(new_order, inplace)
         if len(new_order) != len(self._weights) or set(new_order) != set(self._weights):
             raise ValueError(
@@ -159,112 +144,148 @@ class SigmoidCPD(TabularCPD):
         cpd._rebuild({parent: self._weights[parent] for parent in new_order}, self._bias)
         return cpd.get_values()
 
-    def _rebuild(self, weights: Mapping[Any, ArrayLike], bias: float) -> None:
-        self.__dict__.update(vars(SigmoidCPD(self.variable, weights, bias, self.state_names)))
+    def _checked_bias(self, bias: Floats, states: Sequence[Any] | None) -> Floats:
+        """The bias in the shape of the logits, which is also that of one parent state's weight."""
+        raise NotImplementedError
+
+    def _per_state(self) -> dict[Any, Floats]:
+        shape, per_state = self._bias.shape, {}
+        for parent, weight in self._weights.items():
+            if weight.shape == shape:
+                per_state[parent] = np.array([np.zeros(shape), weight])
+            elif weight.size and weight.ndim and weight.shape[1:] == shape:
+                per_state[parent] = weight.copy()
+            else:
+                own = f"{shape[0]} numbers, or a row of them" if shape else "a number, or one"
+                raise ValueError(
+                    f"Expected {own} per state, as the weight of {parent!r}, "
+                    f"got shape {weight.shape}."
+                )
+        return per_state
+
+    def _rebuild(self, weights: Mapping[Any, ArrayLike], bias: ArrayLike) -> None:
+        self.__dict__.update(vars(type(self)(self.variable, weights, bias, self.state_names)))
 
     def _become_table(self) -> None:
         for name in "_weights", "_bias", "_checksum", "layer":
             self.__dict__.pop(name, None)
         self.__class__ = TabularCPD
 
-    def _require_sigmoid(self) -> None:
-        if not self.is_sigmoid():
+    def _require_weights(self) -> None:
+        if not has_weights(self):
             raise AttributeError(f"The table of {self.variable!r} was edited; it has no weights.")
 
-    def __eq__(self, other: object, atol: float = 1e-8) -> bool:
+    def __eq__(self, other: Any, atol: float = 1e-8) -> bool:
         # Tables alone would call the biases −20 and −60 equal.
         if not super().__eq__(other, atol):
             return False
-        if not (isinstance(other, SigmoidCPD) and other.is_sigmoid() and self.is_sigmoid()):
-            return True
-        return self.state_names != other.state_names or all(
-            np.allclose(*pair, rtol=0, atol=atol)
-            for pair in zip(self._terms(self._weights), other._terms(self._weights), strict=True)
-        )
+        if has_weights(self) and has_weights(other) and self.state_names == other.state_names:
+            ours, theirs = self._contrasts(self._weights), other._contrasts(self._weights)
+            return np.allclose(ours, theirs, rtol=0, atol=atol)
+        return True
 
-    def _terms(self, parents: Iterable[Any]) -> list[Any]:
-        """The logit with all parents in their first states, and what other states add to it."""
-        weights = [np.array(_per_state(self._weights[parent])) for parent in parents]
-        return [self._bias + sum(w[0] for w in weights), *(w - w[0] for w in weights)]
+    def _contrasts(self, parents: Iterable[Any]) -> Floats:
+        """The bias and weights when every variable's first state is the reference.
+
+        Different weights can give the same distribution, but different contrasts cannot.
+        """
+        weights = list(map(self._per_state().get, parents))
+        rows = [[self._bias + sum(w[0] for w in weights)], *(w[1:] - w[0] for w in weights)]
+        terms = np.concatenate(rows)
+        return terms[:, 1:] - terms[:, :1] if self._bias.ndim else terms[:, None]
 
     __hash__ = TabularCPD.__hash__
 
     def __repr__(self) -> str:
-        if not self.is_sigmoid():
+        if not has_weights(self):
             return repr(self)
-        return f"SigmoidCPD({self.variable!r}, {self._weights!r}, bias={self._bias!r})"
+        return f"{type(self).__name__}({self.variable!r}, {dict(self.weights)}, bias={self.bias})"
 
 
-def sigmoid_table(weights: Iterable[Weight], bias: float) -> Floats:
-    """2 × parent combinations. Each row is its own sigmoid, as 1 − p would lose the tail."""
+class SigmoidCPD(LogisticCPD):
+    """A binary variable that takes its second state with probability σ(bias + Σ weights).
+
+    Args:
+        variable: Its name.
+        weights: For each parent, a number for each of its states. A binary parent may have a
+            single number instead, which counts when it is in its second state.
+        bias: The logit before any weight is added.
+        state_names: As in `TabularCPD`. A variable that is left out has the states 0, 1, ….
+
+    Example:
+        >>> slip = SigmoidCPD("slip", {"wet": 2.5, "sky": [0.0, 0.25, 1.0]}, bias=-4.0)
+        >>> slip.reduce([("sky", 2)], inplace=False)
+        SigmoidCPD('slip', {'wet': 2.5}, bias=-3.0)
+    """
+
+    def _checked_bias(self, bias: Floats, states: Sequence[Any] | None) -> Floats:
+        if bias.ndim:
+            raise ValueError(f"Expected one number as the bias, got shape {bias.shape}.")
+        return bias
+
+
+class SoftmaxCPD(LogisticCPD):
+    """A variable whose states have the probabilities softmax(bias + Σ weights).
+
+    Args:
+        variable: Its name.
+        weights: For each parent, a matrix of the parent's states × the variable's own. A binary
+            parent may have a single row instead, which counts when it is in its second state.
+        bias: A logit for each of the variable's states, or one number for all.
+        state_names: As in `TabularCPD`. A variable that is left out has the states 0, 1, ….
+
+    Example:
+        >>> ride = SoftmaxCPD("ride", {"wet": [-1.0, 0.0, 1.0]}, bias=[1.0, 0.0, -1.0])
+        >>> ride.get_values().round(2)
+        array([[0.67, 0.33],
+               [0.24, 0.33],
+               [0.09, 0.33]])
+    """
+
+    def _checked_bias(self, bias: Floats, states: Sequence[Any] | None) -> Floats:
+        if not bias.ndim:
+            sizes = [weight.shape[-1] for weight in self._weights.values() if weight.ndim]
+            bias = np.full(len(states) if states is not None else next(iter(sizes), 0), bias)
+        if bias.ndim > 1 or not bias.size:
+            raise ValueError(f"Expected a bias for each state, got shape {bias.shape}.")
+        return bias
+
+
+def has_weights(cpd: object) -> bool:
+    """Whether `cpd` is logistic. One whose entries were written to becomes a plain table here."""
+    if isinstance(cpd, LogisticCPD) and _checksum(cpd) != cpd._checksum:
+        cpd._become_table()
+    return isinstance(cpd, LogisticCPD)
+
+
+def logistic_table(weights: Iterable[ArrayLike], bias: ArrayLike) -> Floats:
+    """Own states × parent combinations, from a weight for each state of each parent.
+
+    A bias of one number gives a sigmoid, and a vector a softmax.
+    """
     # Large weights of both signs cancel, so add them in extended precision where there is one.
     sums = np.array([bias], dtype=np.longdouble)
     for weight in weights:
-        sums = np.add.outer(sums, _per_state(weight)).ravel()
-    logits = sums.astype(np.float64)
-    return np.stack([expit(-logits), expit(logits)])
-
-
-def plain_cpd(
-    states: Mapping[Any, Sequence[Any]], table: ArrayLike, kind: Any = TabularCPD
-) -> TabularCPD:
-    """The table of the first variable in `states`, given the others."""
-    variable, *parents = states
-    return kind(
-        variable,
-        len(states[variable]),
-        np.reshape(table, (len(states[variable]), -1)),
-        parents or None,
-        [len(states[parent]) for parent in parents] or None,
-        {name: list(own) for name, own in states.items()},
-    )
-
-
-def table_of(cpd: TabularCPD) -> Floats:
-    """The table as own states × parent combinations."""
-    return values_of(cpd).reshape(len(cpd.values), -1)
-
-
-def values_of(factor: DiscreteFactor) -> Floats:
-    """The values, with an axis for each variable, on either of pgmpy's backends."""
-    values = factor.values
-    return np.asarray(values if isinstance(values, np.ndarray) else values.cpu(), dtype=np.float64)
-
-
-def check_columns(cpd: TabularCPD) -> None:
-    """Refuse columns further from summing to 1 than rounding explains; pgmpy accepts 1.009."""
-    table = table_of(cpd)
-    totals = np.where((table >= 0).all(axis=0), table.sum(axis=0), np.nan)
-    if not abs((worst := totals[np.abs(totals - 1).argmax()]) - 1) <= 2e-3:
-        raise ValueError(
-            f"Expected probabilities that sum to 1 in the table of {cpd.variable!r}, "
-            f"but one set sums to {worst:.6g}."
-        )
+        sums = (sums[:, None] + np.asarray(weight)).reshape(-1, *sums.shape[1:])
+    if sums.ndim == 2:
+        return softmax((sums.T - sums.max(axis=1)).astype(np.float64, order="C"), axis=0)
+    # Each row is a sigmoid of its own, as 1 − p would lose the tail.
+    return expit([[-1.0], [1.0]] * sums.astype(np.float64))
 
 
 def _checksum(cpd: TabularCPD) -> int:
-    return zlib.crc32(table_of(cpd).tobytes())
+    return zlib.crc32(np.ascontiguousarray(table_of(cpd)).data)
 
 
-def _per_state(weight: Weight) -> tuple[float, ...]:
-    return weight if isinstance(weight, tuple) else (0.0, weight)
+def _frozen(array: Floats) -> Any:
+    return tuple(map(_frozen, array)) if array.ndim else float(array)
 
 
-def _checked_weight(parent: Hashable, weight: ArrayLike) -> Weight:
-    array = finite(weight, f"weights for {parent!r}")
-    if array.ndim > 1 or not array.size:
-        raise ValueError(
-            f"Expected a number, or one per state, as the weight of {parent!r}, "
-            f"got shape {array.shape}."
-        )
-    return tuple(array.tolist()) if array.ndim else float(array)
-
-
-def _checked_states(name: Hashable, size: int, given: Mapping[Any, Sequence[Any]]) -> list[Any]:
+def _checked_states(name: Hashable, size: int, given: States) -> list[Any]:
     states = list(given.get(name, range(size)))
     if len(states) != size:
         raise ValueError(
-            f"Expected {size} states for {name!r}, got {listing(states)}. The variable itself is "
-            "binary, and a parent that is not needs a weight for each state."
+            f"Expected {size} states for {name!r}, got {listing(states)}. A parent that is not "
+            "binary needs a weight for each state, and a variable that is not needs a SoftmaxCPD."
         )
     return states

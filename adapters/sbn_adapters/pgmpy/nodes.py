@@ -1,7 +1,7 @@
 """The names of the nodes that an export adds, and how to know them again in a model.
 
-Only names, states, node order, `latents` and the classes of CPDs survive `model.copy()`, and only
-the first three survive a file, so nothing else is relied on.
+Only names, states and the order of the nodes survive a file, so those must be enough. `latents`
+and the classes of the CPDs settle the doubtful cases where they are there.
 """
 
 import re
@@ -11,17 +11,39 @@ from typing import Any
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DiscreteBayesianNetwork
 
-from sbn_adapters.pgmpy.cpd import SigmoidCPD
-from sbn_adapters.pgmpy.sums import parse_state
+from sbn_adapters.pgmpy.cpd import LogisticCPD
+from sbn_adapters.pgmpy.sum_chains import parse_state
 from sbn_pgm.errors import unknown
 from sbn_pgm.model import Variable
+from sbn_pgm.model.cells import as_state
+from sbn_pgm.model.schema import find_name
 
-__all__ = ["PRIOR", "Node", "Nodes", "SingleStateOutput", "bit_name", "sum_name"]
+__all__ = [
+    "EXPORTED",
+    "PRIOR",
+    "SOURCE",
+    "SOURCES",
+    "Node",
+    "Nodes",
+    "SingleStateOutput",
+    "bit_name",
+    "prior_states",
+    "sum_name",
+]
 
 Node = Hashable
 
+EXPORTED = "exported"
+"""The key in `model.graph` which says that the added nodes are exactly the latent ones."""
 PRIOR = "input_combination"
 """The common parent of inputs that depend on each other."""
+SOURCE, SOURCES = "input_source", ["independent", "listed"]
+"""The root that chooses between the two parts of a `MixedPrior`, and its states."""
+
+
+def prior_states(rows: int, mixed: bool) -> list[str]:
+    """The states of the `PRIOR` node: the listed combinations, and in a mixture one for no row."""
+    return [f"row{number}" for number in range(1, rows + 1)] + SOURCES[:mixed]
 
 
 def bit_name(variable: Node, number: int) -> str:
@@ -77,11 +99,12 @@ class Nodes:
         self.bits: dict[Node, list[Node]] = {}
         """The units of each variable with over two states, highest bit first."""
         self.prior: Node | None = None
-        for node in model.latents or model:
+        self.source: Node | None = None
+        for node in model.latents if model.latents or EXPORTED in model.graph else model:
             self._recognise(node)
         for bits in self.bits.values():
             bits.sort(key=lambda bit: int(str(bit).rpartition("_bit")[2].rstrip("_")))
-        added = {*self.hidden, *self.sums, self.prior}.union(*self.bits.values())
+        added = {*self.hidden, *self.sums, self.prior, self.source}.union(*self.bits.values())
         self.own: list[Node] = [node for node in model if node not in added]
         """The user's own variables."""
 
@@ -91,19 +114,16 @@ class Nodes:
         return {b for v, bits in self.bits.items() for b in bits if v in self.parents[b]}
 
     def listed(self, names: Iterable[Node] | Node | None) -> list[Node]:
-        """One name, several or None as a list, once all are known to be nodes."""
+        """The nodes that one name, several or None stand for."""
         if names is None:
             return []
         if isinstance(names, str) or not isinstance(names, Iterable):
             names = [names]
-        for name in (names := list(names)):
-            if name not in self.cpds:
-                raise unknown("variable", name, self.own)
-        return names
+        return [name if name in self.cpds else self._spelt(name) for name in names]
 
     def variable(self, node: Any) -> Variable:
         """The node with its states, in the model's order."""
-        return Variable(node, self.states[node])
+        return Variable(node, map(as_state, self.states[node]))
 
     @property
     def inputs(self) -> list[Node]:
@@ -118,9 +138,15 @@ class Nodes:
             past_inputs |= node in self.hidden or not starts
         return inputs
 
+    def _spelt(self, name: Node) -> Node:
+        nodes = list(self.cpds)
+        if len(found := find_name(nodes, name)) != 1:
+            raise unknown("variable", name, self.own)
+        return nodes[found[0]]
+
     def _is_idle_input(self, node: Node, past_inputs: bool) -> bool:
         # A node without edges gives the same joint distribution on either side.
-        if isinstance(self.cpds[node], SigmoidCPD | SingleStateOutput):
+        if isinstance(self.cpds[node], LogisticCPD | SingleStateOutput):
             return False
         if not self.depth and re.fullmatch(r"[xy]\d+", str(node)):
             return str(node).startswith("x")
@@ -139,7 +165,8 @@ class Nodes:
             for other in self.parents[node] + self.children[node]:
                 if str(other) == match[1] and len(self.states[other]) > 2:
                     self.bits.setdefault(other, []).append(node)
-        elif name == PRIOR and not self.parents[node]:
-            states = [str(state) for state in self.states[node]]
-            if states == [f"row{number}" for number in range(1, len(states) + 1)]:
-                self.prior = node
+        elif name == PRIOR:
+            states, parents = self.states[node], self.parents[node]
+            mixed = [list(self.states[parent]) for parent in parents] == [SOURCES]
+            if mixed == bool(parents) and list(states) == prior_states(len(states) - mixed, mixed):
+                self.prior, self.source = node, next(iter(parents), None)

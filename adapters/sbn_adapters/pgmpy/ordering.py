@@ -12,8 +12,8 @@ import networkx as nx
 from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
 
-from sbn_adapters.pgmpy.cpd import values_of
 from sbn_adapters.pgmpy.nodes import Node, Nodes
+from sbn_adapters.pgmpy.tables import values_of
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model.arrays import Floats
 

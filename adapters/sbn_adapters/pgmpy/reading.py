@@ -18,7 +18,7 @@ from xml.etree import ElementTree
 from pgmpy.models import DiscreteBayesianNetwork
 from pgmpy.readwrite import BIFReader, NETReader, XMLBIFReader
 
-from sbn_adapters.pgmpy.cpd import check_columns, plain_cpd
+from sbn_adapters.pgmpy.tables import check_columns, plain_cpd
 from sbn_pgm.errors import listing
 from sbn_pgm.files.atomic import FilePath
 from sbn_pgm.model.arrays import Floats

@@ -9,21 +9,26 @@ import numpy as np
 from pgmpy.models import DiscreteBayesianNetwork
 from scipy import sparse
 
-from sbn_adapters.pgmpy.cpd import SigmoidCPD, check_columns, sigmoid_table, table_of, values_of
-from sbn_adapters.pgmpy.export import bit_of, spelled
+from sbn_adapters.pgmpy.cpd import has_weights, logistic_table
 from sbn_adapters.pgmpy.kernels import joint_of
-from sbn_adapters.pgmpy.logistic import fit_logistic
+from sbn_adapters.pgmpy.logistic import solve_weights
 from sbn_adapters.pgmpy.nodes import Node, Nodes
-from sbn_adapters.pgmpy.sums import MAX_SHIFT, parse_state, running_sums
+from sbn_adapters.pgmpy.priors import ROWS, exported_prior
+from sbn_adapters.pgmpy.sum_chains import MAX_SHIFT, parse_state, running_sums
+from sbn_adapters.pgmpy.tables import check_columns, values_of
+from sbn_adapters.pgmpy.units import bit_of, spelled
 from sbn_pgm.errors import DataWarning, listing
-from sbn_pgm.model import IndependentPrior, JointPrior, Network, Prior, Variable
-from sbn_pgm.model.arrays import Floats, distinct_rows
+from sbn_pgm.model import JointPrior, Network, Prior, Variable
+from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.variable import checked_variables
 
 __all__ = ["from_pgmpy"]
 
-Terms = tuple[dict[Node, float], float]
-"""A unit's weights by parent, and its bias."""
+Terms = tuple[dict[Node, Floats], Floats]
+"""A node's weights by parent, each [parent's units, own units], and its biases, [own units].
+
+A binary node is one unit, and any other has a unit for each state.
+"""
 
 
 def from_pgmpy(
@@ -33,9 +38,19 @@ def from_pgmpy(
 ) -> Network:
     """The layered network of sigmoid units that `model` is, with its names, states and prior.
 
-    Units may be `SigmoidCPD`s or plain logistic tables. By default the inputs are the variables
-    that start the graph and the outputs those that end it, in the model's order. For a model of
-    any other kind, use `kernel_from_pgmpy`.
+    For a model of any other kind, use `kernel_from_pgmpy`.
+
+    Args:
+        model: Its tables are `SigmoidCPD`s, `SoftmaxCPD`s or plain tables that are logistic. Only
+            inputs and outputs may have over two states.
+        inputs: By default the variables that start the graph, in the model's order.
+        outputs: By default the variables that end it.
+
+    Example:
+        >>> from sbn_adapters import to_pgmpy
+        >>> net = Network([([[4.0], [-4.0]], [-2.0, 2.0]), ([[3.0, -3.0]], [0.0])])
+        >>> from_pgmpy(to_pgmpy(net)) == net
+        True
     """
     nodes = Nodes(model)
     starts, ends = nodes.listed(inputs), nodes.listed(outputs)
@@ -44,14 +59,18 @@ def from_pgmpy(
     if outputs is None:
         ends = [node for node in nodes.own if not nodes.children[node] and node not in starts]
     xs, ys = checked_variables(map(nodes.variable, starts), map(nodes.variable, ends))
-    prior = _prior(model, nodes, xs)
-    first = [unit for variable in xs for unit in _units_of(nodes, variable, is_input=True)]
-    last = [unit for variable in ys for unit in _units_of(nodes, variable, is_input=False)]
-    others = {*starts, *first, *(v.name for v in ys if v.size != 2), *nodes.sums, nodes.prior}
+    prior = _prior(nodes, xs, model.graph.get(ROWS))
+    first, last = _side(nodes, xs, is_input=True), _side(nodes, ys, is_input=False)
+    others = {*starts, *first, *(set(ends) - set(last)), *nodes.sums, nodes.prior, nodes.source}
     guessed: list[Node] = []
-    terms = {node: _terms(nodes, node, guessed) for node in nodes.cpds if node not in others}
+    terms = {}
+    for node in nodes.cpds:
+        if node not in others:
+            if (size := len(nodes.states[node])) != 2 and node not in last:
+                raise _refusal(node, f"has {size} state(s), and a hidden unit has 2")
+            terms[node] = _terms(nodes, node, guessed)
     layers = _layers(nodes, terms, first, last)
-    net = Network([_matrices(terms, *pair) for pair in pairwise(layers)], xs, ys, prior)
+    net = Network([_matrices(nodes, terms, *pair) for pair in pairwise(layers)], xs, ys, prior)
     if guessed:
         warnings.warn(
             f"The tables of {listing(guessed)} hold probabilities that round to 0, which leaves "
@@ -69,35 +88,33 @@ def _refusal(node: Node, reason: str) -> ValueError:
     )
 
 
-def _prior(model: DiscreteBayesianNetwork, nodes: Nodes, inputs: Sequence[Variable]) -> Prior:
+def _prior(nodes: Nodes, inputs: Sequence[Variable], rows: float | None) -> Prior:
     names: list[Node] = [variable.name for variable in inputs]
     for name in names:
         check_columns(nodes.cpds[name])
         if strangers := set(nodes.parents[name]) - {*names, nodes.prior}:
             raise _refusal(name, f"is an input, and depends on {listing(strangers)}")
-    tables = [table_of(nodes.cpds[name]) for name in names]
-    if not any(nodes.parents[name] for name in names):
-        return IndependentPrior(inputs, map(_normalised, tables))
-    if all(nodes.parents[name] == [nodes.prior] for name in names):
-        positions = np.column_stack([table.argmax(axis=0) for table in tables])
-        certain = all((table.max(axis=0) == 1).all() for table in tables)
-        if certain and len(distinct_rows(positions)[0]) == len(positions):
-            check_columns(nodes.cpds[nodes.prior])
-            return JointPrior(inputs, positions, _normalised(table_of(nodes.cpds[nodes.prior])))
-    joint = joint_of(model, nodes, inputs)
+    if (prior := exported_prior(nodes, inputs, rows)) is not None:
+        return prior
+    joint = joint_of(nodes, inputs)
     return JointPrior(inputs, np.argwhere(joint), joint[joint > 0])
 
 
-def _normalised(table: Floats) -> Floats:
-    # Probabilities that are right to rounding keep their bits.
-    return table.ravel() / (table.sum() if abs(table.sum() - 1) > 1e-12 else 1)
+def _side(nodes: Nodes, variables: Sequence[Variable], is_input: bool) -> list[Node]:
+    """The nodes of the first or the last layer: the variables themselves, or their bits."""
+    coded = any(variable.name in nodes.bits for variable in variables)
+    side: list[Node] = []
+    for variable in variables:
+        if coded and variable.size > 2:
+            side += _bits(nodes, variable, is_input)
+        elif variable.size > 1:
+            side.append(variable.name)
+    return side
 
 
-def _units_of(nodes: Nodes, variable: Variable, is_input: bool) -> list[Node]:
+def _bits(nodes: Nodes, variable: Variable, is_input: bool) -> list[Node]:
     """The binary nodes that spell a variable, once their tables are known to do just that."""
     name, size = variable.name, variable.size
-    if size <= 2:
-        return [name] * variable.bits
     if len(bits := nodes.bits.get(name, [])) != variable.bits:
         raise _refusal(name, f"has {size} states and no binary nodes that spell them")
     if not is_input:
@@ -112,34 +129,38 @@ def _expect(nodes: Nodes, node: Node, parents: list[Node], table: Floats, reason
         cpd = nodes.cpds[node]
         axes = [cpd.variables.index(name) for name in (node, *parents)]
         held = values_of(cpd).transpose(axes).ravel()
-        if held.size == table.size and np.allclose(held, table.ravel(), rtol=1e-12, atol=1e-300):
+        # pgmpy may have been set to keep its tables in float32.
+        single = np.array_equal(held, table.ravel().astype(np.float32))
+        if single or (held.size == table.size and np.allclose(held, table.ravel(), 1e-12, 1e-300)):
             return
     raise _refusal(node, reason)
 
 
-def _terms(nodes: Nodes, unit: Node, guessed: list[Node]) -> Terms:
-    cpd, parents = nodes.cpds[unit], nodes.parents[unit]
+def _terms(nodes: Nodes, node: Node, guessed: list[Node]) -> Terms:
+    cpd, parents = nodes.cpds[node], nodes.parents[node]
     if len(parents) == 1 and parents[0] in nodes.sums:
-        return _chain_terms(nodes, unit)
-    for node in unit, *parents:
-        if len(nodes.states[node]) != 2:
-            raise _refusal(node, f"has {len(nodes.states[node])} state(s), and a unit has 2")
-    if isinstance(cpd, SigmoidCPD) and cpd.is_sigmoid():
-        weights, bias = {}, cpd.bias
-        for parent, weight in cpd.weights.items():
-            if isinstance(weight, tuple):
-                weights[parent], bias = weight[1] - weight[0], bias + weight[0]
-            else:
-                weights[parent] = weight
+        return _chain_terms(nodes, node)
+    if has_weights(cpd):
+        bias = np.atleast_1d(cpd.bias)
+        per_state = [weight.reshape(-1, len(bias)) for weight in cpd.state_weights.values()]
     else:
         try:
             # Among named hidden units a 0 is underflow; anywhere else it is meant.
-            terms, determined = fit_logistic(table_of(cpd), guess=bool(nodes.hidden))
+            per_state, bias, determined = solve_weights(values_of(cpd), guess=bool(nodes.hidden))
         except ValueError as error:
-            raise _refusal(unit, f"has a table that is not logistic: {error}") from None
-        guessed += [] if determined else [unit]
-        weights, bias = dict(zip(parents, terms[1:].tolist(), strict=True)), float(terms[0])
-    return {parent: weight for parent, weight in weights.items() if weight}, bias
+            raise _refusal(node, f"has a table that is not logistic: {error}") from None
+        guessed += [] if determined else [node]
+    if len(bias) == 2:
+        per_state, bias = [np.diff(weight) for weight in per_state], np.diff(bias)
+    weights = {}
+    for parent, weight in zip(parents, per_state, strict=True):
+        if len(weight) <= 2:
+            # A binary parent adds nothing in its first state, so that weight joins the bias.
+            bias = np.where(weight[0], bias + weight[0], bias)
+            weight = weight[1:] - weight[0]
+        if weight.any():
+            weights[parent] = weight
+    return weights, bias
 
 
 def _chain_terms(nodes: Nodes, unit: Node) -> Terms:
@@ -154,20 +175,25 @@ def _chain_terms(nodes: Nodes, unit: Node) -> Terms:
         own = [parent for parent in nodes.parents[link] if parent not in nodes.sums]
         if len(own) != 1 or (state := parse_state(nodes.states[link][0])) is None:
             raise _refusal(link, reason)
-        links, parents, named = [link, *links], [*own, *parents], [state, *named]
+        links.insert(0, link)
+        parents.insert(0, own[0])
+        named.insert(0, state)
     weights, bias = [weight for weight, _ in named], named[0][1]
     chain = running_sums(weights, bias) if np.isfinite([bias, *weights]).all() else None
     if chain is None or len(set(parents)) < len(parents):
         raise _refusal(links[-1], reason)
     for number, (link, expected) in enumerate(zip(links, chain, strict=True)):
-        _expect(nodes, link, [*links[:number][-1:], parents[number]], expected.table(), reason)
+        _expect(
+            nodes, link, [*links[number - 1 : number], parents[number]], expected.table(), reason
+        )
     cpd = nodes.cpds[unit]
-    shift = cpd.bias if isinstance(cpd, SigmoidCPD) and cpd.is_sigmoid() else 0.0
+    shift = cpd.bias if has_weights(cpd) and np.ndim(cpd.bias) == 0 else 0.0
     if abs(shift) > MAX_SHIFT:
         raise _refusal(unit, f"has a bias beyond ±{MAX_SHIFT} on top of its running sums")
-    table = sigmoid_table([chain[-1].logits], shift)
+    table = logistic_table([chain[-1].logits], shift)
     _expect(nodes, unit, links[-1:], table, "is not the sigmoid of its running sum")
-    return dict(zip(parents, weights, strict=True)), bias + shift if shift else bias
+    matrices = np.reshape(weights, (-1, 1, 1))
+    return dict(zip(parents, matrices, strict=True)), np.array([bias + shift if shift else bias])
 
 
 def _layers(
@@ -210,11 +236,18 @@ def _layers(
 
 
 def _matrices(
-    terms: Mapping[Node, Terms], parents: list[Node], units: list[Node]
-) -> tuple[sparse.dok_array, list[float]]:
-    columns = {parent: column for column, parent in enumerate(parents)}
-    matrix = sparse.dok_array((len(units), len(parents)))
-    for row, unit in enumerate(units):
-        for parent, weight in terms[unit][0].items():
-            matrix[row, columns[parent]] = weight
-    return matrix, [terms[unit][1] for unit in units]
+    nodes: Nodes, terms: Mapping[Node, Terms], parents: list[Node], layer: list[Node]
+) -> tuple[sparse.coo_array, Floats]:
+    """The weights, units × parents, and the biases of one layer."""
+    sizes = [len(nodes.states[parent]) for parent in parents]
+    starts = np.cumsum([0, *(size if size > 2 else 1 for size in sizes)])
+    first_column = dict(zip(parents, starts.tolist(), strict=False))
+    entries, biases = [], []
+    for node in layer:
+        for parent, weight in terms[node][0].items():
+            for (column, row), value in np.ndenumerate(weight):
+                entries.append((len(biases) + row, first_column[parent] + column, value))
+        biases += terms[node][1].tolist()
+    rows, columns, values = np.reshape(entries, (-1, 3)).T
+    places = rows.astype(int), columns.astype(int)
+    return sparse.coo_array((values, places), shape=(len(biases), starts[-1])), np.array(biases)

@@ -10,14 +10,15 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
+from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from pgmpy.models import DiscreteBayesianNetwork
 
-from sbn_adapters.pgmpy.cpd import MAX_ENTRIES, check_columns, table_of
 from sbn_adapters.pgmpy.export import to_pgmpy
 from sbn_adapters.pgmpy.nodes import Nodes
 from sbn_adapters.pgmpy.reading import format_suffix
+from sbn_adapters.pgmpy.tables import MAX_ENTRIES, check_columns, double_precision, table_of
 from sbn_pgm.errors import DataWarning, TooLargeError, listing
 from sbn_pgm.files.atomic import FilePath, write_atomically
 from sbn_pgm.model import Network
@@ -33,11 +34,27 @@ _BIF_NAME = re.compile(rf"(?a)(?!.*(table|default)[-.eE\d]){_BIF_WORD}")
 _BIF_STATE = re.compile(rf"(?a){_BIF_WORD}|-?\d+")
 
 
-def write_model(model: DiscreteBayesianNetwork | Network, path: FilePath) -> None:
+def write_model(model: DiscreteBayesianNetwork | Network, path: FilePath, **options: Any) -> None:
     """Write a model, or a network's export, as BIF if `path` ends in .bif and else as XMLBIF.
 
     A further .gz compresses. Writing is atomic and keeps every digit. A name that the format
     cannot hold is refused; one that is not text is written as text, with a `DataWarning`.
+
+    Args:
+        model: Any discrete model, or a network.
+        path: The file.
+        **options: For a network, the options of `to_pgmpy`, such as `hidden` and `given`.
+
+    Example:
+        >>> import tempfile
+        >>> from sbn_adapters import read_model
+        >>> from sbn_pgm import Variable
+        >>> x, y = Variable("x", ["off", "on"]), Variable("y", ["no", "yes"])
+        >>> net = Network([([[2.0]], [0.0]), ([[3.0]], [-1.0])], [x], [y])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     write_model(net, f"{folder}/net.bifxml", hidden=False)
+        ...     list(read_model(f"{folder}/net.bifxml").edges)
+        [('x', 'y')]
     """
     suffix = format_suffix(path)
     if suffix in (".net", ".uai", ".xdsl"):
@@ -45,7 +62,12 @@ def write_model(model: DiscreteBayesianNetwork | Network, path: FilePath) -> Non
             f"Expected a .bifxml, .xmlbif or .bif file, got {suffix}, which pgmpy and pyAgrum do "
             "not read back alike."
         )
-    nodes = Nodes(to_pgmpy(model) if isinstance(model, Network) else model)
+    if isinstance(model, Network):
+        with double_precision():
+            model = to_pgmpy(model, **options)
+    elif options:
+        raise ValueError(f"Expected a network with the options {listing(options)}, got a model.")
+    nodes = Nodes(model)
     if (entries := sum(cpd.cardinality.prod() for cpd in nodes.cpds.values())) > MAX_ENTRIES:
         raise TooLargeError(
             f"The file would hold {entries:,} numbers; the limit is {MAX_ENTRIES:,}. "

@@ -1,0 +1,142 @@
+"""The class of the models that we hand out: pgmpy's own, less its traps for large networks."""
+
+import math
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from pgmpy.factors.discrete import DiscreteFactor, TabularCPD
+from pgmpy.models import DiscreteBayesianNetwork
+
+from sbn_adapters.pgmpy.tables import MAX_ENTRIES, one_hot, plain_cpd
+from sbn_pgm.errors import TooLargeError
+
+__all__ = ["Model"]
+
+
+class Model(DiscreteBayesianNetwork):
+    """A `DiscreteBayesianNetwork` that differs from pgmpy's only where that is slow or wrong."""
+
+    _places: Mapping[Hashable, int] = {}
+
+    @classmethod
+    def of(cls, cpds: Iterable[TabularCPD], latents: Iterable[Hashable] = ()) -> "Model":
+        """The model of these tables, in linear time. The caller rules out cycles."""
+        model = cls()
+        model.cpds = list(cpds)
+        model.add_nodes_from(cpd.variable for cpd in model.cpds)
+        edges = ((parent, cpd.variable) for cpd in model.cpds for parent in cpd.variables[1:])
+        # pgmpy's own method searches the graph for a cycle at every edge.
+        nx.DiGraph.add_edges_from(model, edges, weight=None)
+        model.latents = set(latents)
+        return model
+
+    def get_cpds(self, node: Any = None) -> Any:
+        """As in pgmpy, but without a search through all tables."""
+        if node is None or node not in self:
+            return super().get_cpds(node)
+        # `cpds` is a public list, so a remembered place is checked before it is trusted.
+        place = self._places.get(node, len(self.cpds))
+        if place >= len(self.cpds) or self.cpds[place].variable != node:
+            self._places = {cpd.variable: i for i, cpd in reversed(list(enumerate(self.cpds)))}
+        return self.cpds[self._places[node]] if node in self._places else None
+
+    def copy(self) -> "Model":
+        """As in pgmpy, but of this class, with `graph`, and in linear time."""
+        twin = self._part(Model(), self)
+        twin.cpds = [cpd.copy() for cpd in self.cpds]
+        return twin
+
+    def get_ancestral_graph(self, nodes: Any) -> "Model":
+        """As in pgmpy, whose queries start here and then assign the `cpds` that they need."""
+        return self._part(_QueryModel(), self.get_ancestors(nodes))
+
+    def simulate(self, n_samples: int = 10, do: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """As in pgmpy, which would wait for a state in `do` to turn up, however rare it is."""
+        model = self.do(list(do)) if do else self
+        for node, state in (do or {}).items():
+            cpd = model.get_cpds(node)
+            certain = one_hot(np.array([cpd.get_state_no(node, state)]), cpd.variable_card)
+            cpd.values = plain_cpd({node: cpd.state_names[node]}, certain).values
+        return DiscreteBayesianNetwork.simulate(model, n_samples, do, *args, **kwargs)
+
+    def predict(self, data: pd.DataFrame, algo: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """As in pgmpy, but a table that is too large is refused before it is allocated."""
+        if algo is None or algo.__name__ != "ApproxInference":
+            self._check_joint(data)
+        return super().predict(data, algo, *args, **kwargs)
+
+    def predict_probability(self, data: pd.DataFrame) -> pd.DataFrame:
+        """As `predict`."""
+        self._check_joint(data)
+        return super().predict_probability(data)
+
+    def _check_joint(self, data: pd.DataFrame) -> None:
+        bits = {node: math.log2(size) for node, size in self.get_cardinality().items()}
+        absent = [node for node in bits if node not in data.columns]
+        gaps = data.isna().to_numpy() @ [bits.get(column, 0.0) for column in data.columns]
+        if (most := sum(map(bits.get, absent)) + gaps.max(initial=0)) > math.log2(MAX_ENTRIES):
+            raise TooLargeError(
+                f"To predict, pgmpy builds the joint distribution of all {len(absent):,} nodes "
+                f"that the data lacks, with 2^{most:.0f} entries; the limit is "
+                f"2^{math.log2(MAX_ENTRIES):.0f}. For a network, use to_pgmpy(net, hidden=False) "
+                "or sbn.predict. For any model, VariableElimination can ask for fewer nodes."
+            )
+
+    def _part(self, empty: "Model", nodes: Any) -> "Model":
+        """`empty`, filled with the graph of `nodes`, which include their own ancestors."""
+        empty.graph.update(self.graph)
+        for node, marks in self.nodes(data=True):
+            if node in nodes:
+                # Roles, such as "latents", are kept in sets that pgmpy changes in place.
+                roles = {"roles": set(marks["roles"])} if "roles" in marks else {}
+                empty.add_nodes_from([(node, marks | roles)])
+        nx.DiGraph.add_edges_from(empty, self.in_edges(empty, data=True))
+        return empty
+
+
+class _QueryModel(Model):
+    """The part of a model that one query needs. Its tables turn into `_DistinctFactor`s."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "cpds":
+            value = [_recast(cpd, _QueryCPD) for cpd in value]
+        super().__setattr__(name, value)
+
+
+class _QueryCPD(TabularCPD):
+    def to_factor(self) -> "_DistinctFactor":
+        return _recast(self, _DistinctFactor).copy()
+
+
+class _DistinctFactor(DiscreteFactor):
+    """A factor that a set tells apart from every other.
+
+    `VariableElimination` keeps its factors in sets. Two that the evidence makes equal, as it does
+    for twin units, would count once and give a wrong answer.
+    """
+
+    __hash__ = object.__hash__
+
+    def copy(self) -> "_DistinctFactor":
+        # Elimination replaces the values of its copies and never writes to them: share them.
+        twin = _DistinctFactor.__new__(_DistinctFactor)
+        twin.values = self.values
+        for name in "variables", "cardinality", "state_names", "name_to_no", "no_to_name":
+            setattr(twin, name, getattr(self, name).copy())
+        return twin
+
+    def normalize(self, inplace: bool = True) -> Any:
+        # This is the last step of every query, and the user gets an ordinary factor.
+        if inplace:
+            return super().normalize()
+        return _recast(self, DiscreteFactor).normalize(inplace=False)
+
+
+def _recast(factor: DiscreteFactor, kind: Any) -> Any:
+    """The same names and values in an object of another class."""
+    twin = kind.__new__(kind)
+    vars(twin).update(vars(factor))
+    return twin

@@ -1,0 +1,61 @@
+"""A network's inputs and outputs alone, with the hidden units summed out.
+
+The tables follow the chain rule: each output has every input and every earlier output as a parent,
+and so has each input the earlier ones, unless the inputs are independent. The graph is connected
+whatever the weights are, which pgmpy's `BeliefPropagation` needs.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+
+from sbn_adapters.pgmpy.drafts import Draft, table_draft
+from sbn_pgm.inference import infer
+from sbn_pgm.model import IndependentPrior, Network, Prior, Variable
+from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model.coding import combinations
+from sbn_pgm.model.prior import MixedPrior
+
+__all__ = ["visible_drafts"]
+
+
+def visible_drafts(net: Network, inputs: tuple[Variable, ...]) -> list[Draft]:
+    """A node for each variable. Nothing is computed before the first table is built."""
+    prior = net.compact_prior
+    if _is_independent(prior):
+        pairs = zip(inputs, prior.marginals, strict=True)
+        drafts = [table_draft({v.name: v.states}, np.array, marginal) for v, marginal in pairs]
+    else:
+        drafts = _chain_rule((), inputs, cache(prior.dense))
+    return drafts + _chain_rule(inputs, net.outputs, cache(lambda: infer(net).probs))
+
+
+def _is_independent(prior: Prior) -> bool:
+    """Whether the prior is the product of its marginals, but for rounding."""
+    listed = prior.listed if isinstance(prior, MixedPrior) else prior
+    if listed is None or isinstance(listed, IndependentPrior):
+        return True
+    product = IndependentPrior(prior.variables, prior.marginals)
+    # A listed prior sums to 1, so if the product agrees on its rows, it has no mass elsewhere.
+    logs = [own.log_prob(listed.positions) for own in (prior, product)]
+    return prior is listed and np.allclose(*logs, rtol=0, atol=1e-13)
+
+
+def _chain_rule(
+    given: Sequence[Variable], variables: Sequence[Variable], probs: Callable[[], Floats]
+) -> list[Draft]:
+    """Each of `variables` given those before it, from p(variables | given) in table order."""
+    drafts, before = [], list(given)
+    for variable in variables:
+        states = {v.name: v.states for v in (variable, *before)}
+        drafts.append(table_draft(states, _conditional, probs, combinations(before), variable.size))
+        before.append(variable)
+    return drafts
+
+
+def _conditional(probs: Callable[[], Floats], columns: int, size: int) -> Floats:
+    joint = probs().reshape(columns, size, -1).sum(axis=2)
+    # pgmpy needs a distribution even for parents that never occur together: the pooled one.
+    joint[~joint.any(axis=1)] = joint.sum(axis=0)
+    return joint.T / joint.sum(axis=1)
