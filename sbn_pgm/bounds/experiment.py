@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from sbn_pgm.constructions.calibration import best_stand_in
 from sbn_pgm.constructions.deep import DeepLayout
-from sbn_pgm.constructions.margins import Margins, odds
+from sbn_pgm.constructions.margins import Margins, log_odds
 from sbn_pgm.constructions.schedules import schedule_moves
 from sbn_pgm.model import Kernel
 from sbn_pgm.model.arrays import Floats
@@ -70,11 +70,13 @@ def _realise(targets: Floats, margins: Margins) -> Floats:
     """
     layout = DeepLayout(2, 2, 2, "overlaid", schedule_moves("overlaid", 2, 2, 2))
     first, second, output = layout.build(Kernel(targets[0]), margins).layers
-    logits, bits = odds(*layout.masses(targets)).reshape(len(targets), -1), bit_table(2)
+    logits, bits = log_odds(*layout.masses(targets)).reshape(len(targets), -1), bit_table(2)
     sharing = []
     for selectors in layout.selectors:
         pairs = np.moveaxis(logits[:, selectors.slots], 1, 0)
-        weights, biases = selectors.parameters(selectors.fit(pairs, margins, margins.grid(2))[0])
+        weights, biases = selectors.parameters(
+            selectors.least_terms(pairs, margins, layout.grid(margins))[0]
+        )
         sharing.append(weights @ bits.T + biases[..., None])  # Kernels × blocks × parents' states.
     gates = first.weight.toarray()[::2] @ bits.T + first.bias[::2, None]
     copies = second.weight.toarray()[1, :2] @ bits.T + second.bias[1]

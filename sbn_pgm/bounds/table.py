@@ -4,7 +4,7 @@ import pandas as pd
 
 from sbn_pgm.bounds import lower
 from sbn_pgm.constructions.schedules import SCHEDULES
-from sbn_pgm.constructions.shapes import METHODS, Shape, deep_shape, shallow_shape
+from sbn_pgm.constructions.shapes import Shape, deep_shape, lookup_shape, shallow_shape
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model.checks import checked_integer
 
@@ -22,6 +22,7 @@ _COLUMNS = (
     "trainable_parameters",
 )
 _QUICK_PACKED_BITS = 12
+_MAX_LOOKUP_BITS = 4096
 _MAX_TABLE_BITS = 2**27
 
 
@@ -43,11 +44,13 @@ def sizes(d: int, s: int) -> pd.DataFrame:
             "the integers in the table would take gigabytes."
         )
     schedules = [name for name in SCHEDULES if name != "packed" or s <= _QUICK_PACKED_BITS]
-    shapes = [shallow_shape(d, s, method) for method in METHODS if method != "deep"]
+    shapes = [shallow_shape(d, s, method) for method in ("shallow", "shallow-tuned")]
     shapes += [deep_shape(d, s, j, schedule) for schedule in schedules for j in range(d + 1)]
+    shapes += [lookup_shape(d, s)] if s <= _MAX_LOOKUP_BITS else []
     beside = {
         "min_parameters": lower.least_parameters(d, s),
         "crbm_units": 2 ** (d - 1) * (2**s - 1) if d else 2 ** (s - 1) - 1,
+        "min_units": lower.least_units(d, s),
     }
     rows = [
         [*(getattr(shape, name) for name in _COLUMNS), _min_width(shape), *beside.values()]
@@ -59,6 +62,6 @@ def sizes(d: int, s: int) -> pd.DataFrame:
 def _min_width(shape: Shape) -> int:
     d, s = shape.d, shape.s
     width = max(lower.least_width(d, s), lower.least_last_width(d, s))
-    if shape.method == "deep":
+    if shape.method in ("deep", "lookup"):
         return width
     return max(width, lower.least_shallow_width(d, s, fixed_output=shape.method == "shallow"))

@@ -1,5 +1,6 @@
 """Whether a fully connected architecture can approximate every kernel."""
 
+import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -7,7 +8,8 @@ from typing import Literal
 
 from sbn_pgm.bounds import lower
 from sbn_pgm.constructions.packing import MAX_PACKED_BITS
-from sbn_pgm.constructions.shapes import Shape, deep_shape, shallow_shape
+from sbn_pgm.constructions.shapes import Shape, deep_shape, lookup_shape, shallow_shape
+from sbn_pgm.errors import listing
 from sbn_pgm.model.checks import checked_integer
 
 __all__ = ["Universality", "universality"]
@@ -79,6 +81,8 @@ def _shapes(d: int, s: int, depth: int) -> Iterator[Shape]:
         # A layer makes at most 2s moves; search only if that leaves a chance.
         if s <= MAX_PACKED_BITS and 2 ** (d - j) * (2**s - 1) <= 2 * s * depth:
             yield deep_shape(d, s, j, "packed")
+    if depth >= s:
+        yield lookup_shape(d, s)
 
 
 def _first_layer(shape: Shape, hidden: list[int]) -> int | None:
@@ -87,6 +91,12 @@ def _first_layer(shape: Shape, hidden: list[int]) -> int | None:
         return len(hidden) + 1  # The output unit needs only its bias.
     latest_start = next((i for i, width in enumerate(hidden) if width < shape.d), len(hidden))
     earliest_end = max((i for i, width in enumerate(hidden) if width < shape.s), default=0)
+    if needed := shape.hidden_widths:
+        last_start = min(latest_start, len(hidden) - shape.depth)
+        for start in range(max(0, earliest_end + 1 - shape.depth), last_start + 1):
+            if all(map(operator.ge, hidden[start : start + shape.depth], needed)):
+                return start + 1
+        return None
     run = 0
     for end, width in enumerate(hidden):
         run = run + 1 if width >= shape.width else 0
@@ -97,6 +107,11 @@ def _first_layer(shape: Shape, hidden: list[int]) -> int | None:
 
 
 def _fits(shape: Shape, first: int) -> str:
+    if shape.hidden_widths:
+        return (
+            "The construction 'lookup', with hidden layers of "
+            f"{listing(shape.hidden_widths)} unit(s), fits from layer {first} on."
+        )
     if shape.method == "deep":
         result = "Theorem 13" + (", with the packed schedule" * (shape.schedule == "packed"))
         name = f"'deep' (j = {shape.j}, {shape.schedule})"

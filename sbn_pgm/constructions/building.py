@@ -1,26 +1,36 @@
-"""`construct`: check the request, choose a shape and margins, and build."""
+"""`construct`, in four steps.
+
+1. Choose the shape, and refuse one that is too large (shapes.py counts without building).
+2. Lay the network out: which unit does what (deep.py, lookup.py, shallow.py or tuned.py).
+3. Choose the margins, which say how sure each unit is (margins.py).
+4. Turn the target into logits, and those into weights (`Layout.build` in layouts.py).
+"""
 
 import math
 from functools import partial
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from sbn_pgm.constructions.calibration import calibrated
+from sbn_pgm.constructions.choosing import choose_shape
 from sbn_pgm.constructions.deep import DeepLayout
+from sbn_pgm.constructions.layouts import Layout
+from sbn_pgm.constructions.lookup import LookupLayout
+from sbn_pgm.constructions.lookup_plan import Code, choose_row_bits
 from sbn_pgm.constructions.margins import Margins, round_up
-from sbn_pgm.constructions.schedules import SCHEDULES, check_schedule, schedule_moves
+from sbn_pgm.constructions.records import with_record
+from sbn_pgm.constructions.schedules import schedule_moves
 from sbn_pgm.constructions.shallow import ShallowLayout, least_multiples
-from sbn_pgm.constructions.shapes import METHODS, Shape, deep_shape, shallow_shape
+from sbn_pgm.constructions.shapes import Shape
 from sbn_pgm.constructions.tuned import TunedLayout, largest_tuned_multiple
-from sbn_pgm.errors import TooLargeError, unknown
 from sbn_pgm.model import Kernel, Network
-from sbn_pgm.model.checks import checked_integer, checked_number
+from sbn_pgm.model.arrays import Ints
+from sbn_pgm.model.checks import checked_number
 
 __all__ = ["construct"]
 
-MAX_PARAMETERS = 2**24
-"""The most non-zero weights and biases of a constructed network."""
-_MAX_TUNED_SUMS = 2**24
+_DEFAULT_BOUND = 1e-9
 _IDLE_MARGIN = 52.0
 """σ(−52) is 3e-23: so rare that exact inference can drop the misfires of idle shallow blocks."""
 
@@ -38,16 +48,30 @@ def construct(
 ) -> Network:
     """A network with every row of p(y|x) within `error_bound` of `target`, in total variation.
 
-    `method` is "deep" (Theorem 13), "shallow" (Theorem 2) or "shallow-tuned" (Theorem 4, repaired).
-    A deep network has 2^j blocks side by side and follows the `schedule` "gray", "overlaid" or
-    "packed"; what is left open is chosen for the fewest units. At most one of these sets the size
-    of the weights:
+    By default the weights are so large that the network says what its target says: the bound is at
+    most 1e-9, posteriors given rare evidence are the target's, and evidence that the target rules
+    out is refused. At most one of `tolerance`, `eps` and `max_weight` asks for smaller weights.
 
-    - `tolerance`: the error bound to keep, by default 1e-9;
-    - `eps`: the probability with which each unit may err, as in Theorem 14;
-    - `max_weight`: a limit on every weight and bias, under which each unit errs the least it can.
+    Args:
+        target: p(y|x), as a `Kernel` or an array of inputs × outputs.
+        method: "deep" (Theorem 13), "lookup" (the fewest units by far), "shallow" (Theorem 2) or
+            "shallow-tuned" (Theorem 4, repaired).
+        j: A deep network has 2^j blocks side by side. By default, what gives the fewest units.
+        schedule: Its order of moves: "gray", "overlaid", "packed" or "star". By default, what
+            gives the fewest units; but not "star" under `eps` or `max_weight`.
+        tolerance: The error bound to keep.
+        eps: The probability with which each unit may err, as in Theorem 14.
+        max_weight: A limit on every weight and bias, under which each unit errs the least it can.
+        calibrate: Whether to cancel what smaller weights leak, using exact inference.
 
-    `calibrate` cancels what finite weights leak, using exact inference.
+    Example:
+        >>> from sbn_pgm import infer
+        >>> net = construct([[0.9, 0.1], [0.2, 0.8]])
+        >>> infer(net).probs.round(9)
+        array([[0.9, 0.1],
+               [0.2, 0.8]])
+        >>> construct(np.full((16, 4), 0.25), "lookup").widths
+        (4, 5, 9, 5, 2)
     """
     kernel = target if isinstance(target, Kernel) else Kernel(target)
     if sum(value is not None for value in (tolerance, eps, max_weight)) > 1:
@@ -55,16 +79,21 @@ def construct(
             "Expected at most one of tolerance, eps and max_weight, "
             f"got tolerance={tolerance}, eps={eps}, max_weight={max_weight}."
         )
-    shape = _choose_shape(kernel.d, kernel.s, method, j, schedule)
+    small_weights = eps is not None or max_weight is not None
+    shape = choose_shape(kernel.d, kernel.s, method, j, schedule, small_weights)
     if max_weight is not None:
         margins = _budget_margins(shape, checked_number("max_weight", max_weight, math.inf))
     elif eps is not None:
         margins = Margins.uniform(checked_number("eps", eps, 0.5))
+    elif tolerance is not None:
+        margins = _tolerance_margins(shape, checked_number("tolerance", tolerance, 1))
     else:
-        tolerance = checked_number("tolerance", 1e-9 if tolerance is None else tolerance, 1)
-        margins = _tolerance_margins(shape, tolerance)
+        # These margins leak less than rounding, so there is nothing to calibrate.
+        net = _with_default_margins(kernel, shape)
+        support = None if kernel.probs.all() else kernel.probs > 0
+        return with_record(net, support=support, empty_inputs=_empty_inputs(kernel))
 
-    build = partial(_layout(shape).build, margins=margins)
+    build = partial(_layout(kernel, shape).build, margins=margins)
     net = build(kernel)
     bound = net.error_bound or 1.0
     if tolerance is not None and bound > tolerance:
@@ -72,72 +101,46 @@ def construct(
             f"Expected a tolerance of at least {round_up(2 * bound):g}, which float64 can keep in "
             f"this network, got {tolerance:g}."
         )
-    return calibrated(kernel, build, bound) if calibrate else net
+    if calibrate:
+        net = calibrated(kernel, build, bound)
+    return with_record(net, empty_inputs=_empty_inputs(kernel))
 
 
-def _choose_shape(d: int, s: int, method: str, j: int | None, schedule: str | None) -> Shape:
-    if method not in METHODS:
-        raise unknown("method", method, METHODS)
-    if method != "deep":
-        if j is not None or schedule is not None:
-            raise ValueError(
-                f"Expected j and schedule only with method 'deep', got them with {method!r}."
-            )
-        _check_shallow(d, s, method)
-        shape = shallow_shape(d, s, method)
-        _check_size(shape.nonzero_parameters)
-        return shape
-    if schedule is not None:
-        check_schedule(schedule)
-    js = range(d + 1) if j is None else [checked_integer("j", j, 0, d)]
-    # A sharing unit serves two moves at best. Checking that first spares a hopeless packing.
-    _check_size(2**d * (2**s - 1) * (s + d - js[-1] + 1) // 2)
-    schedules = SCHEDULES[::-1] if schedule is None else [schedule]
-    shapes = [deep_shape(d, s, j, schedule) for j in js for schedule in schedules]
-    _check_size(min(shape.nonzero_parameters for shape in shapes))
-    return min(
-        (shape for shape in shapes if shape.nonzero_parameters <= MAX_PARAMETERS),
-        key=lambda shape: shape.units,
-    )
+def _layout(target: Kernel, shape: Shape) -> Layout | TunedLayout:
+    d, s, j, schedule = shape.d, shape.s, shape.j, shape.schedule
+    if j is not None and schedule is not None:
+        return DeepLayout(d, s, j, schedule, schedule_moves(schedule, d, s, j))
+    if shape.method == "lookup":
+        code = Code(target.inputs, target.outputs)
+        return LookupLayout(code, choose_row_bits(code))
+    return ShallowLayout(d, s) if shape.method == "shallow" else TunedLayout(d, s)
 
 
-def _check_size(parameters: int) -> None:
-    if parameters > MAX_PARAMETERS:
-        raise TooLargeError(
-            f"The network would have at least {parameters:,} non-zero parameters; the limit is "
-            f"{MAX_PARAMETERS:,}. Use fewer variables, or see sizes(d, s) for a smaller shape."
-        )
-
-
-def _check_shallow(d: int, s: int, method: str) -> None:
-    if method == "shallow" and s > 6:
-        raise TooLargeError(
-            f"Expected at most 6 output bits for method 'shallow', got {s}: its weights would be "
-            "over 1e26 times its margin, which float64 cannot add up. Use method 'deep'."
-        )
-    if method == "shallow-tuned" and (s > 5 or 2 ** (d + 2 ** (s - 1)) > _MAX_TUNED_SUMS):
-        raise TooLargeError(
-            "Expected at most 5 output bits, and d + 2^(s−1) ≤ 24, for method 'shallow-tuned', got "
-            f"d = {d}, s = {s}: tuning sums over every state of a block. Use method 'deep'."
-        )
+def _with_default_margins(target: Kernel, shape: Shape) -> Network:
+    layout, margins = _layout(target, shape), Margins.default(target, shape.units + shape.s)
+    net = layout.build(target, margins)
+    # The weights of "shallow-tuned" can be thousands of margins. With entries near 1e-300 their
+    # rounding alone passes the bound, and the bound comes first.
+    while (net.error_bound or 0) > _DEFAULT_BOUND and margins.margin > _IDLE_MARGIN:
+        margins = Margins(0.75 * margins.margin, margins.idle)
+        net = layout.build(target, margins)
+    return net
 
 
 def _tolerance_margins(shape: Shape, tolerance: float) -> Margins:
     # Half is for the units' errors and half for rounding, which alone is more than 1e-14.
     margin = math.log(2 * (shape.units + shape.s) / max(tolerance, 1e-14))
-    return Margins(margin, margin if shape.method == "deep" else max(margin, _IDLE_MARGIN))
+    shallow = shape.method.startswith("shallow")
+    return Margins(margin, max(margin, _IDLE_MARGIN) if shallow else margin)
 
 
 def _budget_margins(shape: Shape, budget: float) -> Margins:
-    """A budget must leave every output unit a margin of 1."""
-    if shape.method == "deep":
-        least = 2
-    elif shape.method == "shallow":
-        least = int(abs(least_multiples(shape.s)).max())
-    else:
-        least = largest_tuned_multiple(shape.s)
+    """The margins under a budget, which must leave every output unit a margin of 1."""
+    least, advice = 2, ""
+    if shape.method.startswith("shallow"):
+        tuned, advice = shape.method == "shallow-tuned", " Method 'deep' needs far less."
+        least = largest_tuned_multiple(shape.s) if tuned else abs(least_multiples(shape.s)).max()
     if budget < least:
-        advice = "" if shape.method == "deep" else " Method 'deep' needs far less."
         raise ValueError(
             f"Expected a max_weight of at least {least} for method {shape.method!r} with "
             f"{shape.s} output bit(s), got {budget:g}.{advice}"
@@ -145,8 +148,9 @@ def _budget_margins(shape: Shape, budget: float) -> Margins:
     return Margins.within(budget)
 
 
-def _layout(shape: Shape) -> DeepLayout | ShallowLayout | TunedLayout:
-    d, s, j, schedule = shape.d, shape.s, shape.j, shape.schedule
-    if j is not None and schedule is not None:
-        return DeepLayout(d, s, j, schedule, schedule_moves(schedule, d, s, j))
-    return ShallowLayout(d, s) if shape.method == "shallow" else TunedLayout(d, s)
+def _empty_inputs(target: Kernel) -> Ints | None:
+    """The positions of the target's `empty_inputs`, combinations × inputs."""
+    if not target.empty_inputs:
+        return None
+    positions = [{state: i for i, state in enumerate(v.states)} for v in target.inputs]
+    return np.array([list(map(dict.get, positions, states)) for states in target.empty_inputs])

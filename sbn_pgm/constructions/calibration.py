@@ -1,11 +1,11 @@
 """Cancel what finite weights leak, by constructing for a stand-in of the target."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sbn_pgm.constructions.records import with_record
 from sbn_pgm.inference import infer
 from sbn_pgm.model import Kernel, Network
 from sbn_pgm.model.arrays import Floats
@@ -58,16 +58,7 @@ def stand_in_for(target: Kernel, build: Callable[[Kernel], Network]) -> tuple[Ke
 def calibrated(target: Kernel, build: Callable[[Kernel], Network], bound: float) -> Network:
     """The network for the best stand-in. `bound` holds without calibration, and so with it."""
     stand_in, distance = stand_in_for(target, build)
-    net = build(stand_in)
-    return Network.from_parameters(
-        net.wiring,
-        net.parameters,
-        net.inputs,
-        net.outputs,
-        net.compact_prior,
-        error_bound=min(bound, distance + _INFERENCE_ERROR),
-        construction=net.construction and replace(net.construction, calibrated=True),
-    )
+    return with_record(build(stand_in), min(bound, distance + _INFERENCE_ERROR), calibrated=True)
 
 
 def _rounds(

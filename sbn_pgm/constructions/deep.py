@@ -6,16 +6,18 @@ from functools import cached_property
 
 import numpy as np
 
-from sbn_pgm.constructions.margins import Margins, error_bound, odds, shorten
-from sbn_pgm.constructions.units import Assembly, Selectors
-from sbn_pgm.model import Construction, Kernel, Network
+from sbn_pgm.constructions.layouts import Layout
+from sbn_pgm.constructions.margins import Margins, shorten
+from sbn_pgm.constructions.pairs import Selectors
+from sbn_pgm.constructions.units import Assembly
+from sbn_pgm.model import Construction
 from sbn_pgm.model.arrays import Floats, Ints
 
 __all__ = ["DeepLayout"]
 
 
 @dataclass(frozen=True)
-class DeepLayout:
+class DeepLayout(Layout):
     """2^j blocks of m = s + d − j units side by side, which all follow the same `moves`."""
 
     d: int
@@ -80,19 +82,14 @@ class DeepLayout:
             mass[source[own]] += moved[own]
         return moved.T.ravel(), kept.T.ravel()
 
-    def build(self, target: Kernel, margins: Margins) -> Network:
-        """The network for `target`."""
-        d, s, j, m = self.d, self.s, self.j, self.m
-        net, grid = Assembly(self.widths), margins.grid(max(j, m))
-        hidden = np.arange(d, sum(self.widths) - s).reshape(-1, 2**j, m)
-        logits = odds(*self.masses(target.bit_probs()))
-        copying = margins.fixed(2)
-        for selectors in self.selectors:
-            logits[selectors.slots] = net.select(selectors, logits, margins, grid)
-        widest = max(min(copying, margins.margin), float(np.abs(logits).max()))
+    def grid(self, margins: Margins) -> float:
+        return margins.grid(max(self.j, self.m))
 
+    def place_fixed_units(self, net: Assembly, margins: Margins) -> None:
+        d, s, j, copying = self.d, self.s, self.j, margins.fixed(2)
+        hidden = np.arange(d, sum(self.widths) - s).reshape(-1, 2**j, self.m)
         gates = self._on_input(hidden[0, :, 0], np.arange(2**j), np.zeros((2, 2**j), np.int64))
-        net.select(gates, np.array([np.inf]), margins, grid)
+        gates.place(net, np.array([np.inf]), margins, self.grid(margins))
         net.copy(hidden[0, :, s:], np.arange(j, d), copying)
         unset = np.isinf(net.margins[hidden])
         off = hidden[0][unset[0]]
@@ -101,8 +98,13 @@ class DeepLayout:
         outputs = hidden[-1, -1, -1] + 1 + np.arange(s)
         net.copy(outputs, hidden[-1, :, :s], shorten(copying, 2**j, math.floor))
 
-        record = Construction("deep", j, self.schedule, self.moves, logits, widest, widest)
-        return net.network(target, error_bound(net.margins, grid, s), record)
+    @property
+    def record(self) -> Construction:
+        return Construction("deep", self.j, self.schedule, self.moves)
+
+    @property
+    def logit_units(self) -> list[Selectors]:
+        return self.selectors
 
     def _on_input(self, units: Ints, blocks: Ints, slots: Ints) -> Selectors:
         """Units that act only when the first j inputs spell the number of their block."""

@@ -1,6 +1,7 @@
 """How sure each unit is, and the error bound that follows.
 
-A unit of margin γ does other than it should with probability at most σ(−γ).
+A unit of *margin* γ does other than it should with probability at most σ(−γ). What all the units
+together misplace in this way is the network's *leak*.
 """
 
 import math
@@ -11,12 +12,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_expit
 
+from sbn_pgm.model import Kernel
 from sbn_pgm.model.arrays import Floats
 
-__all__ = ["Margins", "error_bound", "odds", "round_up", "shorten"]
+__all__ = ["Margins", "error_bound", "log_odds", "on_grid", "round_up", "shorten"]
 
-_WIDEST_SHARING = 64.0
-"""σ(−64) is 2e-28. A wider margin would only take digits from θ, which shares a bias with it."""
+_LEAST_DEFAULT = 64.0
+"""σ(−64) is 2e-28, which is enough for ordinary targets, with room for another prior."""
+_HEADROOM = 44.0
+"""By default the leak is at most e^−44, or 1e-19, times the rarest possible evidence."""
+_WIDEST_UNDER_BUDGET = 64.0
+"""A wider margin would only take digits from θ, which shares a bias with it."""
 _WIDEST_FIXED = 745.0
 """σ(−745) is the least positive float64."""
 
@@ -31,6 +37,20 @@ class Margins:
     budget: float | None = None
 
     @classmethod
+    def default(cls, target: Kernel, units: int) -> "Margins":
+        """Margins at which the leak of `units` units is lost in the rounding of any posterior."""
+        probs = target.probs
+        log_rarest = math.log(probs.min(where=probs > 0, initial=1))
+        if not probs.all():
+            # What a common input leaks into a zero competes with what a rare input really gives.
+            prior = target.prior
+            log_rarest += math.log(prior.min(where=prior > 0, initial=1))
+        needed = _HEADROOM + math.log(units) - log_rarest
+        # Multiples of 8 are easy to read, and their sums are exact.
+        margin = max(_LEAST_DEFAULT, 8.0 * math.ceil(needed / 8))
+        return cls(margin, margin)
+
+    @classmethod
     def uniform(cls, eps: float) -> "Margins":
         """The paper's margins: each unit errs with probability `eps`."""
         margin = math.log1p(-eps) - math.log(eps)
@@ -40,7 +60,7 @@ class Margins:
     def within(cls, budget: float) -> "Margins":
         """The margins under a budget."""
         # γ + θ and θ must both fit into the budget, so no margin can be more than twice that.
-        widest = min(2 * budget, _WIDEST_SHARING)
+        widest = min(2 * budget, _WIDEST_UNDER_BUDGET)
         return cls(widest, widest, budget)
 
     def fixed(self, multiple: float) -> float:
@@ -50,16 +70,50 @@ class Margins:
         margin = min(self.budget / multiple, _WIDEST_FIXED)
         return margin if margin * multiple <= self.budget else math.nextafter(margin, 0)
 
-    def grid(self, parents: int) -> float:
-        """A step on whose multiples every sum within a sharing unit is exact in float64."""
-        return math.ulp(2 * (parents + 1) * (self.margin + self.idle))
+    def grid(self, penalties: int) -> float:
+        """A step on whose multiples a unit's sums, of up to so many penalties, are exact."""
+        return math.ulp(2 * (penalties + 1) * (self.margin + self.idle))
+
+    def per_unit(
+        self, logits: Floats, terms: Callable[[Floats, Floats], Floats], grid: float
+    ) -> tuple[Floats, Floats]:
+        """The margin and the idle margin of each unit that holds logits, as multiples of `grid`.
+
+        Args:
+            logits: The θ that the size of each unit's parameters depends on, k × units.
+            terms: From margins and idle margins, each … × units, the values that must stay within
+                the budget, terms × … × units. Each is linear in the margin, but for a kink
+                wherever the margin stops clipping one of `logits`.
+            grid: The step.
+        """
+        if self.budget is None:
+            margin, idle = (math.floor(own / grid) * grid for own in (self.margin, self.idle))
+            return np.full(logits.shape[1:], margin), np.full(logits.shape[1:], idle)
+        kinks = np.sort(np.minimum(np.abs(logits), self.margin), axis=0)
+        knots = np.stack([np.zeros_like(kinks[0]), *kinks, np.full_like(kinks[0], self.margin)])
+        values = terms(knots, knots)
+        before, after = values[:, :-1], values[:, 1:]
+        crosses = (np.abs(before) <= self.budget) & (np.abs(after) > self.budget)
+        gap = np.where(crosses, np.copysign(self.budget, after) - before, 0)
+        crossings = knots[:-1] + gap / np.where(crosses, after - before, 1) * np.diff(knots, axis=0)
+        widest = np.where(crosses, crossings, self.margin).min(axis=(0, 1))
+        # We take one step less, in case the crossing was rounded upwards.
+        widest = (np.floor(widest / grid) - 1) * grid
+        return widest, widest
 
 
-def odds(moved: Floats, kept: Floats) -> Floats:
+def log_odds(moved: Floats, kept: Floats) -> Floats:
     """θ = log(moved / kept), infinite where one is 0, and 0 where both are."""
-    # The ratio comes first: the logarithm of a mass like 1e-300 has lost three digits.
     with np.errstate(all="ignore"):
-        return np.where(moved == kept, 0.0, np.log(moved / kept))
+        # The ratio comes first, because the logarithm of a mass like 1e-300 has lost three digits.
+        # With the smaller mass on top it cannot overflow.
+        size = np.log(np.minimum(moved, kept) / np.maximum(moved, kept))
+    return np.where(moved == kept, 0.0, np.where(moved < kept, size, -size))
+
+
+def on_grid(logits: Floats, grid: float) -> Floats:
+    """The nearest multiples of `grid`. On these, a unit's large terms cancel without rounding."""
+    return np.rint(logits / grid) * grid
 
 
 def error_bound(margins: ArrayLike, grid: float, s: int) -> float:

@@ -6,9 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from sbn_pgm.constructions.margins import Margins, error_bound, odds, shorten
-from sbn_pgm.constructions.units import Assembly, Selectors
-from sbn_pgm.model import Construction, Kernel, Network
+from sbn_pgm.constructions.layouts import Layout
+from sbn_pgm.constructions.margins import Margins, shorten
+from sbn_pgm.constructions.pairs import Selectors
+from sbn_pgm.constructions.units import Assembly
+from sbn_pgm.model import Construction
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import bit_table
 
@@ -16,41 +18,40 @@ __all__ = ["ShallowLayout", "highest_masses", "least_multiples", "pair_units", "
 
 
 @dataclass(frozen=True)
-class ShallowLayout:
-    """A block of 2^s − 1 units for each pair of inputs that differ in the last bit."""
+class ShallowLayout(Layout):
+    """A block of 2^s − 1 units for each pair of inputs that differ in the last bit.
+
+    Only the block of the actual input can fire, and the outputs spell the number of its highest
+    unit that did.
+    """
 
     d: int
     s: int
 
     @property
     def widths(self) -> tuple[int, ...]:
-        """The widths of the network."""
         return self.d, 2 ** max(self.d - 1, 0) * (2**self.s - 1), self.s
 
     @property
     def rows(self) -> Ints:
-        """The input code that each θ belongs to."""
         return np.arange(2**self.d).repeat(2**self.s - 1)
 
+    @property
+    def record(self) -> Construction:
+        return Construction("shallow")
+
     @cached_property
-    def selectors(self) -> list[Selectors]:
-        """The hidden units."""
+    def logit_units(self) -> list[Selectors]:
         return [pair_units(self.d, 2**self.s - 1, first_unit=self.d)]
 
     def masses(self, table: Floats) -> tuple[Floats, Floats]:
-        """The mass that each θ moves and keeps, for a 2^d × 2^s table."""
         return highest_masses(table)
 
-    def build(self, target: Kernel, margins: Margins) -> Network:
-        """The network for `target`."""
-        net, grid, (hidden,) = Assembly(self.widths), margins.grid(self.d), self.selectors
-        logits = odds(*self.masses(target.bit_probs()))
-        logits[hidden.slots] = net.select(hidden, logits, margins, grid)
-        spell_highest(net, hidden.units, self.s, margins)
-        record = Construction(
-            "shallow", logits=logits, margin=margins.margin, idle_margin=margins.idle
-        )
-        return net.network(target, error_bound(net.margins, grid, self.s), record)
+    def grid(self, margins: Margins) -> float:
+        return margins.grid(self.d)
+
+    def place_fixed_units(self, net: Assembly, margins: Margins) -> None:
+        spell_highest(net, self.logit_units[0].units, self.s, margins)
 
 
 def highest_masses(table: Floats) -> tuple[Floats, Floats]:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from sbn_pgm.constructions.margins import Margins, error_bound, odds
+from sbn_pgm.constructions.margins import Margins, error_bound, log_odds
+from sbn_pgm.constructions.pairs import Selectors
 from sbn_pgm.constructions.shallow import highest_masses, pair_units, spell_highest
 from sbn_pgm.constructions.shapes import shallow_shape
-from sbn_pgm.constructions.units import Assembly, Selectors
+from sbn_pgm.constructions.units import Assembly
 from sbn_pgm.model import Construction, Kernel, Network
 from sbn_pgm.model.arrays import Floats
 
@@ -34,17 +35,22 @@ class TunedLayout:
         shape = shallow_shape(d, s, "shallow-tuned")
         net, grid = Assembly([d, *[shape.width] * shape.depth, s]), margins.grid(d)
         off, on = target.bit_probs().reshape(2**d, -1, 2).transpose(2, 0, 1)
-        wanted, last = odds(on, off), d + shape.width + s - 1
+        wanted, last = log_odds(on, off), d + shape.width + s - 1
 
         slots = np.arange(2**d * count)
         zeros, codes = np.zeros_like(slots), np.arange(2**d).repeat(count)
         blocks = Selectors(d, d + slots, zeros, codes, zeros, zeros, np.stack([slots, slots]))
-        logits = net.select(blocks, odds(*highest_masses(off + on)), margins, grid)[0]
+        logits = log_odds(*highest_masses(off + on))
+        blocks.place(net, logits, margins, grid)
         logits = logits.reshape(2**d, count)
         spell_highest(net, blocks.units, s - 1, margins)
         pairs = pair_units(d, 1, first_unit=d + len(slots))
-        extra = net.select(pairs, wanted[:, 0], margins, grid).T.ravel() if d else None
+        extra = wanted[:, 0].copy() if d else None
+        if extra is not None:
+            pairs.place(net, extra, margins, grid)
 
+        # The weights into the last output are known only once tuned, so a margin that takes them
+        # over the budget is narrowed until they fit.
         margin = min(margins.fixed(2 if d else 1), margins.margin)
         while True:
             clipped = wanted.clip(-margin, margin)
@@ -59,7 +65,7 @@ class TunedLayout:
         else:
             net.biases[last], net.margins[last] = clipped[0, 0], margin
         bound = min(1.0, error_bound(net.margins, grid, s) + miss)
-        return net.network(target, bound, Construction("shallow-tuned"))
+        return net.network(target, bound, Construction("shallow-tuned", max_weight=margins.budget))
 
 
 def largest_tuned_multiple(s: int) -> int:

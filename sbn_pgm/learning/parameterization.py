@@ -190,7 +190,7 @@ def all_weights(net: Network, rows: Observations) -> Parameterization:
 
 def has_sharing(net: Network) -> bool:
     """Whether `net` is a construction with sharing logits."""
-    return net.construction is not None and net.construction.method in ("deep", "shallow")
+    return net.construction is not None and net.construction.logits is not None
 
 
 def sharing_logits(net: Network) -> Parameterization:

@@ -4,10 +4,19 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sbn_pgm.model.arrays import Floats, Ints, finite, read_only
 
 __all__ = ["Construction"]
+
+_WHOLE_ARRAYS = {
+    "moves": np.int64,
+    "stars": np.int64,
+    "row_bits": np.int64,
+    "empty_inputs": np.int64,
+    "support": np.bool_,
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,17 +33,32 @@ class Construction:
     """Deep only. A sorted row per move of one block: the hidden layer (from 1), the position in
     the block of the unit that flips (from 0), and the code of the block's state that it leaves."""
     logits: Floats | None = None
-    """θ, flat: blocks × moves if deep, input codes × units of a block if "shallow"."""
+    """θ, flat: blocks × moves if deep, and input codes × units of a block if "shallow". For
+    "lookup", a table for each output bit in turn, over the codes of all the bits before it."""
     margin: float | None = None
     """Every θ lies within ± this."""
     idle_margin: float | None = None
-    """In training, the logit by which a sharing unit ignores states that are not its sources."""
+    """In training, the logit by which a unit ignores the states that it does not serve."""
     calibrated: bool = False
     """Whether θ was shifted to cancel what finite weights leak."""
+    stars: Ints | None = None
+    """Star schedule only. A sorted row per star of one block: the layer and the position of its
+    unit, as in `moves`, the code of its centre, and 1 if the centre holds probability, else 0."""
+    row_bits: Ints | None = None
+    """Lookup only. For each output bit, the mask of the bits that pick the row of its table,
+    within the code of the d input bits followed by the s output bits."""
+    max_weight: float | None = None
+    """The limit on weights and biases that was asked for. Training keeps it."""
+    support: NDArray[np.bool_] | None = None
+    """Input combinations × output combinations: where the target is above 0. It is kept only
+    under the default margins, and only if the target has zeros."""
+    empty_inputs: Ints | None = None
+    """The target's input combinations without data, as positions: combinations × inputs."""
 
     def __post_init__(self) -> None:
-        if self.moves is not None:
-            object.__setattr__(self, "moves", read_only(np.array(self.moves, dtype=np.int64)))
+        for name, dtype in _WHOLE_ARRAYS.items():
+            if (values := getattr(self, name)) is not None:
+                object.__setattr__(self, name, read_only(np.array(values, dtype=dtype)))
         if self.logits is not None:
             object.__setattr__(self, "logits", read_only(finite(self.logits, "sharing logits")))
 
@@ -42,7 +66,7 @@ class Construction:
         return tuple(getattr(self, field.name) for field in fields(self))
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        # Through the constructor, so that a copy's arrays are locked too.
+        # A copy is made through the constructor, so that its arrays are locked too.
         return type(self), self._values()
 
     def __eq__(self, other: object) -> bool:

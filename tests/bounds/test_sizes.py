@@ -10,12 +10,13 @@ from tests.reference import random_kernel
 @pytest.mark.parametrize(("d", "s"), [*itertools.product(range(4), range(1, 6)), (2, 6), (7, 2)])
 def test_the_table_describes_the_networks_that_get_built(d, s):
     target, table = random_kernel(d, s), sbn.sizes(d, s)
-    assert len(table) == 2 + 3 * (d + 1)
+    assert len(table) == 3 + 3 * (d + 1)
     for row in table.itertuples():
         if (row.method, s) == ("shallow-tuned", 6):
             continue
         net = sbn.construct(target, row.method, j=row.j, schedule=row.schedule)
-        assert net.widths == (d, *[row.width] * row.depth, s)
+        hidden = net.widths[1:-1]
+        assert (len(hidden), max(hidden, default=0)) == (row.depth, row.width)
         assert row.units == sum(net.widths[1:-1])
         assert row.full_parameters == sum((m + 1) * n for m, n in itertools.pairwise(net.widths))
         assert row.nonzero_parameters == np.count_nonzero(net.parameters)

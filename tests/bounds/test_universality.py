@@ -24,11 +24,13 @@ from tests.constructions.cases import all_options, hard_kernel, true_error
         ([1, 1], "universal", "Lemma 6"),
         ([2, 2, 6, 2, 2], "universal", "from layer 2"),
         ([1, 2, 2], "unknown", ""),  # Theorem 4 as printed would call it universal.
-        ([2, 4, 4, 4, 2], "unknown", ""),
+        ([2, 4, 3, 2], "universal", "lookup"),
+        ([2, 3, 4, 3, 2, 2], "universal", "from layer 2"),
+        ([2, 3, 3, 3, 2], "unknown", ""),
         ([3, 2, 100, 2], "unknown", ""),  # The input does not fit through the first layer.
         ([1, 100, 2, 100, 1, 3, 3], "unknown", ""),  # Nor the output through the fourth.
         ([2, 8, 2, 3, 2], "universal", "Theorem 2"),
-        ([2, 5, 3, 5, 2], "unknown", ""),
+        ([2, 5, 2, 5, 2], "unknown", ""),
         ([0, 9, 3, 4], "unknown", ""),  # Without inputs, s − 1 units may do when s is even.
         ([4, 13, 3], "not universal", "Proposition 1"),
         ([4, 14, 3], "unknown", ""),

@@ -28,7 +28,7 @@ def hard_kernel(d, s, kind, seed=0):
 
 def all_options(d):
     deep = [{"j": j, "schedule": schedule} for j in range(d + 1) for schedule in SCHEDULES]
-    return [{"method": "shallow"}, {"method": "shallow-tuned"}, *deep]
+    return [{"method": "lookup"}, {"method": "shallow"}, {"method": "shallow-tuned"}, *deep]
 
 
 @st.composite
