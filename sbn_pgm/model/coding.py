@@ -21,6 +21,7 @@ __all__ = [
     "all_positions",
     "bit_table",
     "check_table_size",
+    "codes",
     "combinations",
     "flat_index",
     "from_bits",
@@ -65,10 +66,10 @@ def flat_index(variables: Sequence[Variable], positions: Ints) -> Ints:
     return index
 
 
-def bit_table(width: int, codes: Ints | None = None) -> Ints:
-    """The bits of `codes` (by default of 0 … 2^width − 1), a row each, highest bit first."""
-    codes = np.arange(2**width) if codes is None else codes
-    return (codes[:, None] >> np.arange(width - 1, -1, -1)) & 1
+def bit_table(width: int, numbers: Ints | None = None) -> Ints:
+    """The bits of `numbers` (by default of 0 … 2^width − 1), a row each, highest bit first."""
+    numbers = np.arange(2**width) if numbers is None else numbers
+    return (numbers[:, None] >> np.arange(width - 1, -1, -1)) & 1
 
 
 def subset_sums(values: NDArray[Any]) -> NDArray[Any]:
@@ -84,13 +85,21 @@ def to_bits(variables: Sequence[Variable], positions: Ints) -> Ints:
     return (positions[:, owners] >> np.array(shifts, dtype=np.int64)) & 1
 
 
+def codes(variables: Sequence[Variable]) -> Ints:
+    """The binary code of every joint state, in table order, as one number each."""
+    found = np.zeros(1, dtype=np.int64)
+    for variable in variables:
+        found = (found[:, None] << variable.bits | np.arange(variable.size)).ravel()
+    return found
+
+
 def from_bits(variables: Sequence[Variable], bits: NDArray[Any]) -> Ints:
     """The positions that `bits` spell. An unused code counts as the variable's last state."""
     positions = np.empty((len(bits), len(variables)), dtype=np.int64)
     start = 0
     for column, variable in enumerate(variables):
         own = bits[:, start : start + variable.bits].astype(np.int64)
-        codes = own @ (1 << np.arange(variable.bits))[::-1]
-        positions[:, column] = np.minimum(codes, variable.size - 1)
+        spelt = own @ (1 << np.arange(variable.bits))[::-1]
+        positions[:, column] = np.minimum(spelt, variable.size - 1)
         start += variable.bits
     return positions
