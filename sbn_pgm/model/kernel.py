@@ -12,12 +12,9 @@ from sbn_pgm.model import display
 from sbn_pgm.model.arrays import Floats, Frozen, Ints, distributions, finite, read_only
 from sbn_pgm.model.coding import (
     all_positions,
-    bit_table,
     check_table_size,
+    codes,
     combinations,
-    flat_index,
-    from_bits,
-    to_bits,
 )
 from sbn_pgm.model.prior import Prior, as_prior
 from sbn_pgm.model.schema import find_name, state_index, to_states
@@ -131,12 +128,12 @@ class Kernel(Frozen):
         Unused input codes repeat the last state's row, and unused output codes have probability 0.
         """
         check_table_size(2 ** (self.d + self.s), "The table over bits", "Use fewer variables.")
-        rows = flat_index(self.inputs, from_bits(self.inputs, bit_table(self.d)))
-        columns = flat_index(
-            unnamed("y", self.s), to_bits(self.outputs, all_positions(self.outputs))
-        )
+        rows = np.zeros(1, dtype=np.int64)
+        for variable in self.inputs:
+            positions = np.minimum(np.arange(2**variable.bits), variable.size - 1)
+            rows = (rows[:, None] * variable.size + positions).ravel()
         table = np.zeros((2**self.d, 2**self.s))
-        table[:, columns] = self.probs[rows]
+        table[:, codes(self.outputs)] = self.probs[rows]
         return table
 
     def distance(self, other: "Kernel") -> float:
