@@ -1,61 +1,128 @@
-"""Gibbs sweeps over the hidden units, given the inputs and some outputs."""
+"""Gibbs sweeps on bare weights, for training, where the weights change at every step."""
 
 from collections.abc import Sequence
-from typing import Any
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import softmax
+from scipy import sparse
+from scipy.special import expit
 
-from sbn_pgm.model.arrays import Ints
+from sbn_pgm.inference.sampling.threads import in_threads, thread_count
+from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.backend import Array, to_numpy
-from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.heads import OutputHeads
 
-__all__ = ["sweep"]
+if TYPE_CHECKING:
+    from sbn_pgm.inference.sampling.links import Link
+
+__all__ = ["anneal", "sweep"]
+
+Layers = Sequence[tuple[Array, Array]]
+
+_WORK_OF_A_THREAD = 4e6
+"""The multiply-adds, about half a millisecond, that are worth starting a thread for."""
+_CHAINS_OF_A_JOB = 1024
+"""More chains than this are swept in several jobs, which bounds the memory for their logits."""
 
 
 def sweep(
-    layers: Sequence[tuple[Array, Array]],
+    layers: Layers,
     heads: OutputHeads,
     features: Array,
     y: Ints,
     states: np.ndarray,
     rng: np.random.Generator,
     *,
-    sweeps: int = 1,
+    sweeps: int | Sequence[int] = 1,
+    probs: np.ndarray | None = None,
     device: Any = None,
+    threads: int | None = None,
 ) -> None:
-    """Advance `states`, rows × hidden units of one byte each, in place."""
-    from sbn_pgm.inference.sampling.kernels import sweep_layer
+    """Advance a Markov chain for each row, in place, leaving p(hidden units | x, y) invariant.
 
-    pairs = [[np.asarray(to_numpy(part), np.float32) for part in layer] for layer in layers]
-    hidden = np.split(states.view(np.uint8), np.cumsum([len(b) for _, b in pairs[:-2]]), axis=1)
-    values = [np.asarray(to_numpy(features), np.float32), *hidden]
-    joint = heads.joint_heads if heads.softmax else []
-    plain = heads.sigmoid_units if heads.softmax else np.arange(heads.width)
-    order = np.concatenate([plain, heads.units(joint)])
-    starts = np.cumsum([len(plain), *heads.widths[joint]])
-    positions = y[:, heads.owners[order]]
-    shifts = (heads.widths[heads.owners] - 1 - heads.ranks)[order]
-    seen, observed = positions != MISSING, positions >> shifts.astype(y.dtype) & 1
-    observed[:, len(plain) :] = positions[:, len(plain) :] == heads.ranks[order[len(plain) :]]
-    pairs[-1] = [part[order] for part in pairs[-1]]
-    tables = [np.exp(np.array([w.T, -w.T], order="C").clip(-30, 30)) for w, _ in pairs[1:]]
-    for _ in range(sweeps if len(hidden) > 1 else 1):
-        for number, own in enumerate(hidden):
-            (weight, bias), (below, below_bias) = pairs[number : number + 2]
-            last = number == len(hidden) - 1
-            children = observed * seen if last else hidden[number + 1]
-            drive = values[number].astype(np.float32) @ weight.T + bias
-            drive += children.astype(np.float32) @ below
-            logits = (own.astype(np.float32) @ below.T + below_bias).clip(-60, 60)
-            odds = np.exp(logits) * (seen if last else True)
-            off = 1 / (1 + odds)
-            on, ends = odds * off, starts if last else np.array([len(below)])
-            for start, stop in zip(ends[:-1], ends[1:], strict=True):
-                on[:, start:stop] = softmax(logits[:, start:stop], axis=1) * seen[:, start:stop]
-            noise = rng.random((len(own), 1 if len(hidden) > 1 else sweeps, own.shape[1]))
-            new = np.ascontiguousarray(own)
-            on, off = np.ascontiguousarray(on), np.ascontiguousarray(off)
-            sweep_layer(new, drive, on, off, tables[number], ends, ends[0], noise)
-            own[:] = new
+    Args:
+        layers: A (weight, bias) pair for each layer, the output layer last. A weight is
+            units × parents, as a NumPy array, a SciPy sparse array or a tensor.
+        heads: The heads of the output layer.
+        features: The inputs' features, rows × features.
+        y: The outputs' positions, rows × outputs. They may be `MISSING`.
+        states: The hidden units, layer after layer: rows × units, of one byte each.
+        rng: The source of randomness. The result does not depend on the number of threads.
+        sweeps: How often each unit is drawn; or that number for each hidden layer.
+        probs: An array like `states`, which receives each unit's probability of being on given
+            all the others, at the moment of its last draw.
+        device: A torch device for the matrix products.
+        threads: By default one for each core.
+
+    Example:
+        >>> from sbn_pgm import Network
+        >>> net = Network([(np.zeros((1, 0)), [0.0]), ([[60.0]], [-30.0])])  # y1 copies h1_1.
+        >>> y, states = np.array([[1], [0]]), np.zeros((2, 1), np.uint8)
+        >>> sweep(net.layers, net.heads, np.zeros((2, 0)), y, states, np.random.default_rng(0))
+        >>> states.ravel().tolist()
+        [1, 0]
+    """
+    from sbn_pgm.inference.sampling.chains import Chains, new_streams
+
+    links, features = _links(layers, heads, device), to_numpy(features)
+    ends = np.cumsum([0, *(link.parents for link in links[1:])])
+    units = [slice(*pair) for pair in pairwise(ends.tolist())]
+    counts, streams = np.broadcast_to(sweeps, len(units)), new_streams(len(y), rng)
+
+    def advance(rows: slice) -> None:
+        hidden = [states[rows, own] for own in units]
+        chains = Chains(links, links[0].logits(features[rows]), hidden, y[rows], streams[rows])
+        for remaining in range(counts.max(initial=0), 0, -1):
+            for layer in np.flatnonzero(counts >= remaining).tolist():
+                chains.sweep(layer)
+        for layer, own in enumerate(units):
+            states[rows, own] = chains.hidden(layer)
+            if probs is not None:
+                probs[rows, own] = expit(chains.posterior_logits[layer])
+
+    work = len(y) * sum(count * link.cost for count, link in zip(counts, links[1:], strict=True))
+    threads = threads or int(np.clip(work // _WORK_OF_A_THREAD, 1, thread_count()))
+    span = min(_CHAINS_OF_A_JOB, max(1, -(-len(y) // threads)))
+    list(in_threads(advance, [slice(i, i + span) for i in range(0, len(y), span)], threads))
+
+
+def anneal(
+    layers: Layers,
+    heads: OutputHeads,
+    features: Array,
+    y: Ints,
+    rng: np.random.Generator,
+    *,
+    steps: int,
+    device: Any = None,
+) -> tuple[np.ndarray, Floats]:
+    """One run of annealed importance sampling for each row. The arguments are those of `sweep`.
+
+    Returns the end states, and log weights whose exponentials have the mean p(y|x).
+    """
+    from sbn_pgm.inference.sampling.chains import Chains, Tempering, new_streams
+
+    links, features = _links(layers, heads, device), to_numpy(features)
+    hidden = [rng.random((len(y), link.parents)) < 0.5 for link in links[1:]]
+    chains = Chains(links, links[0].logits(features), hidden, y, new_streams(len(y), rng))
+    for beta in np.linspace(0, 1, steps + 1)[1:] ** 3:
+        for layer in range(len(hidden)):
+            chains.sweep(layer, Tempering(beta), Tempering(beta))
+    states = np.hstack([chains.hidden(layer) for layer in range(len(hidden))])
+    joint = sum(chains.log_prob(layer) for layer in range(len(links)))
+    return states, joint + states.shape[1] * np.log(2) - chains.gains
+
+
+def _links(layers: Layers, heads: OutputHeads, device: Any) -> list["Link"]:
+    from sbn_pgm.inference.sampling.links import Link
+
+    return [
+        Link(
+            weight if sparse.issparse(weight) else to_numpy(weight),
+            to_numpy(bias),
+            heads if number == len(layers) else None,
+            device,
+        )
+        for number, (weight, bias) in enumerate(layers, start=1)
+    ]

@@ -1,0 +1,1 @@
+"""The compiled loops of a Gibbs sweep. Importing them loads numba, so it waits until first use."""

@@ -1,0 +1,249 @@
+"""The sweep of units whose weights are moderate: one multiply-add a connection, in float32.
+
+Let a unit have the logit z, and children k with values c_k and weights w_k. Let off_k and on_k be
+in proportion to the probabilities of child k's two values, with N = Π (off_k + on_k). With
+g_k = exp(w_k), the odds of switching the unit
+
+    on  are exp(z + Σ c_k w_k) · N / Π (off_k + on_k g_k),
+    off are exp(−z − Σ c_k w_k + Σ w_k) · N / Π (on_k + off_k g_k).
+
+So one table of g serves both directions. A flip multiplies each on_k, or each off_k, by g_k, and
+the product in the denominator becomes the new N. A softmax child has a mass p_j for each state j,
+and its factor is Σ p_j g_j or Σ p_j / g_j. The masses are *renewed* from the children's logits
+whenever one more flip could take them out of the range of float32.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.extending import register_jitable
+
+from sbn_pgm.inference.sampling.kernels.common import LOG_2, Step, compiled, flips, log
+from sbn_pgm.inference.sampling.kernels.lanes import (
+    LANES,
+    double,
+    exp,
+    fill,
+    frexp,
+    lane_product,
+    lane_sum,
+    load,
+    maximum,
+    single,
+    store,
+)
+
+__all__ = [
+    "CHAINS_AT_ONCE",
+    "MAX_WEIGHT",
+    "DenseTables",
+    "Scratch",
+    "add_products",
+    "sweep_dense",
+    "tabulate",
+]
+
+CHAINS_AT_ONCE = 4
+"""So many chains take their turn at a unit while its row of the table is in the fastest cache."""
+_MAX_DRIFT = 42.0
+"""The nats that a mass may move between renewals, so that a product of two fits in a float32."""
+MAX_WEIGHT = _MAX_DRIFT / 2
+"""The largest weight for this kernel. Two states of a softmax can drift apart by twice it."""
+_LOG_FLOOR = -64.0
+"""Masses stay above e to this. That is negligible after any drift, and avoids slow denormals."""
+_FLOOR = math.exp(_LOG_FLOOR)
+
+
+class DenseTables(NamedTuple):
+    """The weights of some units of a layer, in the columns of a `ChildLayout`."""
+
+    units: np.ndarray
+    """Their numbers within the layer."""
+    weights: np.ndarray
+    """Those units × columns."""
+    drifts: np.ndarray
+    """For each unit, the most that its flip can move the log-odds of a child."""
+    blocks: np.ndarray
+    """`ChildLayout.blocks`."""
+    growth: np.ndarray
+    """exp(β × weights), which `tabulate` fills."""
+    sums: np.ndarray
+    """Each unit's total of β × weight over its sigmoid children, which `tabulate` fills."""
+
+
+class Scratch(NamedTuple):
+    """Working space, with a *slot* for each of `CHAINS_AT_ONCE` chains."""
+
+    masses: np.ndarray
+    """Two rows a slot, off and on, by columns. A softmax uses the first."""
+    log_normalisers: np.ndarray
+    drifts: np.ndarray
+    """The most that a mass has moved since the last renewal."""
+    flipped: np.ndarray
+    """Slots × units: a list of the flips that the children's logits do not include yet."""
+    signs: np.ndarray
+    """The directions of those flips."""
+    counts: np.ndarray
+    """The length of each list."""
+
+
+@compiled
+def tabulate(tables: DenseTables, beta: float) -> None:
+    """Make the tables those of `beta`."""
+    _, weights, _, blocks, growth, sums = tables
+    for unit in range(len(weights)):
+        total = double(fill(0))
+        for column in range(0, weights.shape[1], LANES):
+            scaled = load(weights, unit, column) * beta
+            store(growth, unit, column, exp(scaled))
+            if column < blocks[0]:
+                total = total + double(scaled)
+        sums[unit] = lane_sum(total)
+
+
+@compiled
+def add_products(out: Any, left: Any, right: Any, rows: Any, factors: Any) -> None:
+    """`out += left @ right`, skipping zeros. `rows` and `factors` are scratch like a row of `left`.
+
+    Unlike BLAS, this starts no threads that would compete with those of the sweep, and its
+    rounding does not depend on how the chains are shared out.
+    """
+    for chain in range(len(left)):
+        count = np.uint64(0)
+        for inner in range(left.shape[1]):
+            rows[0, count], factors[0, count] = inner, left[chain, inner]
+            count += np.uint64(left[chain, inner] != 0)
+        _add_rows(out, chain, right, rows, factors, np.int64(0), np.int64(count))
+
+
+@register_jitable(_nrt=False)
+def _add_rows(
+    out: Any, chain: int, matrix: Any, rows: Any, factors: Any, slot: int, count: int
+) -> None:
+    """Add to `out[chain]` the first `count` of the `rows[slot]` of `matrix`, times `factors`."""
+    for column in range(0, matrix.shape[1] if count else 0, 4 * LANES):
+        a = b = c = d = fill(0)
+        for entry in range(count):
+            row, factor = rows[slot, entry], factors[slot, entry]
+            a = a + load(matrix, row, column) * factor
+            b = b + load(matrix, row, column + LANES) * factor
+            c = c + load(matrix, row, column + 2 * LANES) * factor
+            d = d + load(matrix, row, column + 3 * LANES) * factor
+        for part in range(4):
+            own = column + part * LANES
+            store(out, chain, own, load(out, chain, own) + double((a, b, c, d)[part]))
+
+
+@compiled
+def sweep_dense(step: Step, tables: DenseTables, pulls: np.ndarray, scratch: Scratch) -> None:
+    """Draw each of the units anew, in every chain. `pulls` is Σ c_k w_k, chains × those units."""
+    states, free, logits, _, child_logits, beta, offsets, streams, gains, posterior_logits = step
+    units, weights, unit_drifts, blocks, growth, sums = tables
+    masses, log_normalisers, drifts, flipped, signs, counts = scratch
+    for first in range(0, len(states), CHAINS_AT_ONCE):
+        slots = min(CHAINS_AT_ONCE, len(states) - first)
+        for slot in range(slots):
+            drifts[slot], counts[slot] = np.inf, 0
+        for place in range(len(units)):
+            unit, drift = np.uint64(units[place]), beta * unit_drifts[place]
+            for slot in range(slots):
+                chain = np.uint64(first + slot)
+                if not free[chain if len(free) > 1 else np.uint64(0), unit]:
+                    continue
+                if drifts[slot] + drift > _MAX_DRIFT:
+                    _add_rows(
+                        child_logits, first + slot, weights, flipped, signs, slot, counts[slot]
+                    )
+                    _renew(masses, 2 * slot, child_logits, first + slot, beta, offsets, blocks)
+                    log_normalisers[slot], drifts[slot], counts[slot] = 0, 0, 0
+                value = np.int64(states[chain, unit])
+                sign = 1 - 2 * value
+                log_product = _log_product(masses, 2 * slot, value, growth, place, blocks)
+                log_odds = (
+                    sign * (logits[chain, unit] + beta * pulls[chain, place])
+                    + (value * sums[place] + log_normalisers[slot])
+                    - log_product
+                )
+                posterior_logits[chain, unit] = sign * log_odds
+                streams[chain], flip = flips(streams[chain], log_odds)
+                if flip:
+                    states[chain, unit] = 1 - value
+                    gains[chain] += log_odds
+                    _grow(masses, 2 * slot, value, growth, place, blocks)
+                    flipped[slot, counts[slot]], signs[slot, counts[slot]] = place, sign
+                    log_normalisers[slot] = log_product
+                    drifts[slot] += drift
+                    counts[slot] += 1
+        for slot in range(slots):
+            _add_rows(child_logits, first + slot, weights, flipped, signs, slot, counts[slot])
+
+
+@register_jitable(forceinline=True, _nrt=False)
+def _log_product(masses: Any, off: int, value: int, growth: Any, unit: int, blocks: Any) -> float:
+    """The log of the product over the children, for a unit that now has this `value`."""
+    kept, grown = off + value, off + 1 - value
+    left, right, exponents = fill(1), fill(1), fill(0)
+    for a in range(0, blocks[0], 4 * LANES):
+        b, c, d = a + LANES, a + 2 * LANES, a + 3 * LANES
+        first = load(masses, kept, a) + load(masses, grown, a) * load(growth, unit, a)
+        second = load(masses, kept, b) + load(masses, grown, b) * load(growth, unit, b)
+        third = load(masses, kept, c) + load(masses, grown, c) * load(growth, unit, c)
+        fourth = load(masses, kept, d) + load(masses, grown, d) * load(growth, unit, d)
+        # Moving the exponents out makes room for the next factors.
+        left, left_exponent = frexp(left * (first * second))
+        right, right_exponent = frexp(right * (third * fourth))
+        exponents = exponents + (left_exponent + right_exponent)
+    for block in range(1, len(blocks)):
+        factor = fill(0)
+        for column in range(blocks[block - 1], blocks[block], LANES):
+            factor = factor + _moved(load(masses, off, column), load(growth, unit, column), value)
+        left, left_exponent = frexp(left * factor)
+        exponents = exponents + left_exponent
+    return LOG_2 * lane_sum(exponents) + log(lane_product(left * right))
+
+
+@register_jitable(forceinline=True)
+def _moved(mass: Any, growth: Any, value: int) -> Any:
+    """The mass of a softmax state after the flip of a unit that now has this `value`."""
+    return mass / growth if value else mass * growth
+
+
+@register_jitable(forceinline=True, _nrt=False)
+def _grow(masses: Any, off: int, value: int, growth: Any, unit: int, blocks: Any) -> None:
+    """Change the masses for the flip of a unit that had this `value`."""
+    for column in range(0, blocks[0], LANES):
+        grown = load(masses, off + 1 - value, column) * load(growth, unit, column)
+        store(masses, off + 1 - value, column, maximum(grown, _FLOOR))
+    for column in range(blocks[0], blocks[-1], LANES):
+        grown = _moved(load(masses, off, column), load(growth, unit, column), value)
+        store(masses, off, column, maximum(grown, _FLOOR))
+
+
+@register_jitable(_nrt=False)
+def _renew(
+    masses: Any, off: int, logits: Any, chain: int, beta: float, offsets: Any, blocks: Any
+) -> None:
+    """Set the masses to the children's probabilities."""
+    for column in range(0, blocks[-1], LANES):
+        logit = single(load(logits, chain, column) * beta) + load(offsets, 0, column)
+        store(masses, off, column, logit)
+    # Short loops, one after the other, let the processor overlap more of their steps.
+    for column in range(0, blocks[0], LANES):
+        against = maximum(0 - maximum(load(masses, off, column), _LOG_FLOOR), _LOG_FLOOR)
+        store(masses, off, column, exp(against))
+    for column in range(0, blocks[0], LANES):
+        on = 1 / (1 + load(masses, off, column))
+        store(masses, off, column, on * load(masses, off, column))
+        store(masses, off + 1, column, on)
+    for block in range(1, len(blocks)):
+        columns = range(blocks[block - 1], blocks[block], LANES)
+        peak, total = fill(-np.inf), fill(0)
+        for column in columns:
+            peak = maximum(peak, load(masses, off, column))
+        for column in columns:
+            odds = exp(maximum(load(masses, off, column) - peak, _LOG_FLOOR))
+            store(masses, off, column, odds)
+            total = total + odds
+        for column in columns:
+            store(masses, off, column, load(masses, off, column) / total)
