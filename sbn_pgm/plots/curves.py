@@ -16,6 +16,8 @@ from sbn_pgm.plots.style import BLUE, GREEN, GREY, INK, ORANGE, PALE, PLAIN, PUR
 
 __all__ = ["error_curve", "spectrum", "training"]
 
+_METHOD_COLORS = {"gray": GREY, "overlaid": BLUE, "packed": ORANGE, "star": GREEN, "lookup": PURPLE}
+
 
 def error_curve(
     target: Kernel,
@@ -24,7 +26,19 @@ def error_curve(
     ax: Axes | None = None,
     **options: Any,
 ) -> Axes:
-    """The true error and the guaranteed bound of `construct(target, max_weight=α, **options)`."""
+    """The true error of a construction and its guaranteed bound, against the limit on weights.
+
+    Args:
+        target: The kernel to construct networks for.
+        max_weights: The limits to try, each as the `max_weight` of `construct`.
+        ax: Where to draw, by default on a new figure.
+        **options: Other arguments of `construct`, such as `method`, `j` or `calibrate`.
+
+    Example:
+        >>> bound, error = error_curve(Kernel([0.3, 0.7]), [10, 20]).lines
+        >>> bool(all(error.get_ydata() <= bound.get_ydata()))
+        True
+    """
     budgets, bounds, errors = sorted(max_weights), [], []
     for budget in budgets:
         net = construct(target, max_weight=budget, **options)
@@ -38,15 +52,25 @@ def error_curve(
 
 
 def spectrum(d: int, s: int, *, ax: Axes | None = None) -> Axes:
-    """Depth against width of the deep constructions for every j, a line for each schedule."""
+    """Depth against width: a line over j for each deep schedule, and the lookup construction.
+
+    Args:
+        d: The number of input bits.
+        s: The number of output bits.
+        ax: Where to draw, by default on a new figure.
+
+    Example:
+        >>> spectrum(2, 2).lines[0].get_xydata().tolist()  # The Gray schedule, for j = 0, 1 and 2.
+        [[4.0, 16.0], [6.0, 8.0], [8.0, 4.0]]
+    """
     table = sizes(d, s)
     deep = table[table["method"] == "deep"]
     ax = axes(ax, 5.6, 3.8)
-    for schedule, color in ("gray", GREY), ("overlaid", BLUE), ("packed", ORANGE):
-        own = deep[deep["schedule"] == schedule].sort_values("j")
+    lines = [(name, own, "o-") for name, own in deep.groupby("schedule", sort=False)]
+    lines.append(("lookup", table[table["method"] == "lookup"], "D"))
+    for name, own, style in lines:
         width, depth = (own[column].astype(float).to_numpy() for column in ("width", "depth"))
-        if len(own):
-            ax.loglog(width, depth, "o-", color=color, markersize=4, label=schedule, base=2)
+        ax.loglog(width, depth, style, color=_METHOD_COLORS[name], markersize=4, label=name, base=2)
     gray = deep[deep["schedule"] == "gray"].sort_values("j")
     for row in gray.iloc[:: 1 + d // 12].itertuples():
         place = float(row.width), float(row.depth)
@@ -55,12 +79,22 @@ def spectrum(d: int, s: int, *, ax: Axes | None = None) -> Axes:
         for axis in ax.xaxis, ax.yaxis:
             axis.set(major_formatter=StrMethodFormatter("{x:,.0f}"), minor_locator=NullLocator())
     ax.margins(0.12)
-    ax.set_title(f"Deep networks for {d} input and {s} output bits", fontsize=10)
+    ax.set_title(f"Constructions for {d} input and {s} output bits", fontsize=10)
     return _finish(ax, "width", "hidden layers")
 
 
 def training(runs: Any, *, ax: Axes | None = None) -> Axes:
-    """The loss by step, of a result of `fit`, of a list of losses, or of a dict of either."""
+    """The loss by step, with the held-out loss where a run has one.
+
+    Args:
+        runs: A result of `fit`, a sequence of losses, or a dict of either by name.
+        ax: Where to draw, by default on a new figure.
+
+    Example:
+        >>> ax = training({"narrow": [3.0, 2.4, 2.3], "wide": [3.0, 2.1, 1.9]})
+        >>> [name.get_text() for name in ax.get_legend().get_texts()]
+        ['narrow', 'wide']
+    """
     ax = axes(ax, 5.6, 3.6)
     named = runs if isinstance(runs, Mapping) else {"training": runs}
     for color, (name, run) in zip(cycle([BLUE, ORANGE, GREEN, RED, PURPLE, GREY]), named.items()):

@@ -13,9 +13,12 @@ from matplotlib.transforms import ScaledTranslation
 from numpy.typing import NDArray
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.model import Network
+from sbn_pgm.model import Network, Real, Variable
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.checks import check_network
+from sbn_pgm.plots.labels import short, text_width
+from sbn_pgm.plots.layout import Layout, lay_out
+from sbn_pgm.plots.roles import roles
 from sbn_pgm.plots.style import (
     BLUE,
     GREEN,
@@ -27,74 +30,89 @@ from sbn_pgm.plots.style import (
     PURPLE,
     RED,
     axes,
+    label_above,
     points,
 )
 
-__all__ = ["block_starts", "network", "roles"]
+__all__ = ["network"]
 
 _MAX_DRAWN = 200_000
+_MAX_LINES = 600
+"""The most connections drawn into one layer of a network that was not constructed."""
+_MAX_NAMED = 48
+"""With more hidden units than this, their names would hide the picture."""
+_SMALLEST_FONT = 6.5
 # The marker, its fill, its outline, and its diameter as a share of the full one.
 _LOOKS = {
     "input": ("o", INK, INK, 1.0),
+    "real input": ("s", INK, INK, 0.9),
     "gate": ("D", PURPLE, "white", 0.9),
+    "row unit": ("D", PURPLE, "white", 0.9),
     "sharing unit": ("o", ORANGE, "white", 1.1),
+    "choice unit": ("o", ORANGE, "white", 1.1),
     "hidden unit": ("o", "white", INK, 0.95),
     "copy": ("o", "white", GREY, 0.6),
     "constant": ("s", GREY, "white", 0.6),
     "output": ("o", GREEN, GREEN, 1.0),
+    "softmax output": ("^", GREEN, GREEN, 1.0),
 }
 
 
 def network(net: Network, *, ax: Axes | None = None) -> Axes:
-    """The units from left to right, marked by their role, with a shaded band for each section."""
+    """The units from left to right, marked by their role, and named where there is room.
+
+    Each block of a construction has a shaded band. In any other network fainter lines are smaller
+    weights, and only the 600 largest into each layer are drawn.
+
+    Args:
+        net: The network.
+        ax: Where to draw, by default on a new figure.
+
+    Example:
+        >>> ax = network(Network([([[4.0], [-4.0]], [-2.0, 2.0]), ([[3.0, -3.0]], [0.0])]))
+        >>> sorted(name.get_text() for name in ax.texts)
+        ['h1_1', 'h1_2', 'x1', 'y1']
+    """
     check_network(net)
-    if net.wiring.size > _MAX_DRAWN:
+    shown, strength = _shown_connections(net)
+    if (marks := len(shown) + net.wiring.units) > _MAX_DRAWN:
         raise TooLargeError(
-            f"Expected at most {_MAX_DRAWN:,} units and connections to draw, got "
-            f"{net.wiring.size:,}. Draw the same construction for fewer variables."
+            f"Expected at most {_MAX_DRAWN:,} units and connections to draw, got {marks:,}. "
+            "Draw the same kind of network for fewer variables."
         )
-    depth, tallest = len(net.widths) - 1, max(net.widths)
-    ax = axes(
-        ax,
-        min(max(2.5 + 0.42 * depth + 0.05 * min(tallest, 64), 8), 18),
-        min(max(1.6 + 0.24 * tallest, 3.2), 11),
-    )
-    role, sections = roles(net), _sections(net)
-    x, y = _layout(net, sections)
+    ax = axes(ax, *_inches(net))
+    role, layout = roles(net), lay_out(net)
+    margin = 0.8 * layout.lanes + 0.01 * np.ptp(layout.y)
     across, down = points(ax)
-    size = min(12.0, 0.7 * across / (np.ptp(x) + 1), 0.72 * down * _lanes(net) / (np.ptp(y) + 1.5))
-    end_size = max(size, min(9.0, 0.5 * down / max(net.d, net.s)))
+    # From here on lengths are in points: between two layers, and between two units of each layer.
+    stride = across / (np.ptp(layout.x) + 1)
+    pitch = layout.pitch * down / (np.ptp(layout.y) + 2 * margin)
+    sizes = np.clip(0.72 * pitch, 2, 12)
+    sizes[1:-1] = np.minimum(sizes[1:-1], 0.7 * stride)
 
-    handles: list[Line2D | Patch] = []
-    for name, (marker, fill, outline, share) in _LOOKS.items():
-        if (own := role == name).any():
-            look: dict = {"marker": marker, "linestyle": "", "mfc": fill, "mec": outline}
-            diameter = share * (end_size if name in ("input", "output") else size)
-            ax.plot(x[own], y[own], ms=diameter, mew=min(0.9, size / 8), label=name, **look)
-            handles.append(Line2D([], [], ms=9 * share, mew=0.9, label=name, **look))
-    for first, last in sections:
-        side, rim = 0.4 if depth > 2 else 0.14, 0.55 * _lanes(net)
-        corner, extent = (1 - side, y[first] - rim), (depth - 2 + 2 * side, last - first + 2 * rim)
-        level = 0 if _lanes(net) == 1 else 1.5  # Staggered units are clearer above the lines.
-        ax.add_patch(Rectangle(corner, *extent, color=PALE, linewidth=0, zorder=level))
-    if sections:
-        handles.append(Patch(facecolor=PALE, edgecolor=GREY, linewidth=0.4, label="section"))
-    handles += _draw_connections(ax, net, np.column_stack([x, y]), role, size)
-    _name_variables(ax, net, x, y, end_size)
+    handles = [
+        *_draw_units(ax, layout, role, np.repeat(sizes, net.widths)),
+        *_draw_blocks(ax, net, layout),
+        *_draw_connections(ax, net, layout, role, shown, strength, sizes.min()),
+    ]
+    _name_variables(ax, net, layout, 0, pitch[0], sizes[0])
+    _name_variables(ax, net, layout, -1, pitch[-1], sizes[-1])
+    has_room = stride >= 30 and pitch[1:-1].min(initial=np.inf) >= 21
+    if has_room and sum(net.widths[1:-1]) <= _MAX_NAMED:
+        for unit, name in enumerate(net.hidden_names, start=net.d):
+            label_above(ax, name, (layout.x[unit], layout.y[unit]), 7, _SMALLEST_FONT)
 
-    hidden = [int(t) for t in MaxNLocator(12, integer=True).tick_values(1, depth) if 0 < t < depth]
-    ax.set_xticks(hidden)
-    pad = 0.1 + 0.012 * np.ptp(x)
-    ax.set(xlim=(min(x.min(), 0.6) - pad, x.max() + pad), yticks=[])
-    ax.set_ylim(y.max() + 0.8 * _lanes(net), y.min() - 0.8 * _lanes(net))
-    ax.set_xlabel("hidden layer" if hidden else "", color=INK, fontsize=9)
-    ax.tick_params(length=0, labelsize=8, colors=INK)
-    ax.spines[:].set_visible(False)
+    pad = 0.1 + 0.012 * np.ptp(layout.x)
+    left = min(layout.x[0], 0.6) if net.d or len(layout.blocks) else 1
+    ax.set(xlim=(left - pad, layout.x.max() + pad), yticks=[])
+    ax.set_ylim(layout.y.max() + margin, layout.y.min() - margin)
+    _label_layers(ax, net, len(shown))
+    lines = math.ceil(sum(text_width([str(h.get_label())], 8.5) + 18 for h in handles) / across)
     ax.legend(
         handles=handles,
         loc="lower center",
         bbox_to_anchor=(0.5, 1),
-        ncols=math.ceil(len(handles) / math.ceil(56 * len(handles) / max(across, 170))),
+        ncols=math.ceil(len(handles) / lines),
         frameon=False,
         fontsize=8.5,
         handlelength=1.2,
@@ -104,117 +122,142 @@ def network(net: Network, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def roles(net: Network) -> NDArray[np.str_]:
-    """The role of each unit. Gates and sharing units are known only in a construction."""
-    wiring, made = net.wiring, net.construction
-    role = np.full(wiring.units, "hidden unit", dtype="U12")
-    fan_in = np.bincount(wiring.children, minlength=wiring.units)
-    total = np.bincount(wiring.children, net.parameters[: wiring.connections], wiring.units)
-    bias = np.concatenate([np.zeros(net.d), net.parameters[wiring.connections :]])
-    role[fan_in == 0] = "constant"
-    role[(fan_in == 1) & (total > 0) & np.isclose(total, -2 * bias)] = "copy"
-    if made is not None and made.moves is not None:
-        blocks = block_starts(net)
-        layer, unit, _ = made.moves.T
-        role[net.d + blocks] = "gate"
-        role[(wiring.starts[layer] + unit)[:, None] + blocks] = "sharing unit"
-    elif made is not None:
-        role[:] = "sharing unit"
-    role[: net.d], role[-net.s :] = "input", "output"
-    return role
+def _inches(net: Network) -> tuple[float, float]:
+    depth, tallest = len(net.widths) - 1, max(net.widths)
+    width = min(max(3 + 0.62 * depth + 0.05 * min(tallest, 64), 8.6), 18)
+    return width, min(max(1.5 + 0.38 * tallest, 3.2), 6.5 + 0.05 * tallest, 11)
 
 
-def block_starts(net: Network) -> Ints:
-    """Where each block of a construction starts within a hidden layer."""
-    made = net.construction
-    if made is None or len(net.widths) < 3:
-        return np.zeros(0, dtype=np.int64)
-    if made.j is not None:
-        return np.arange(0, net.widths[1], net.widths[1] >> made.j)
-    if made.method == "shallow":
-        return np.arange(0, net.widths[1], 2**net.s - 1)
-    # A block for each input, and after them the units that pairs of inputs share.
-    starts = np.unique(np.arange(2**net.d + 1) * (2 ** (net.s - 1) - 1))
-    return starts[starts < net.widths[1]]
+def _shown_connections(net: Network) -> tuple[Ints, Floats]:
+    """The connections to draw, and the strength of each from 0 to 1 within its layer."""
+    wiring = net.wiring
+    if net.construction is not None:
+        return np.arange(wiring.connections), np.ones(wiring.connections)
+    # A real input's weight is in its own units. Two standard deviations compare with off and on.
+    steps = np.ones(wiring.units)
+    own_steps = np.array([2 * v.scale if isinstance(v, Real) else 1 for v in net.inputs])
+    steps[: net.d] = own_steps[net.encoding.owners]
+    effects = np.abs(net.parameters[: wiring.connections]) * steps[wiring.parents]
+    shown, strength = [np.zeros(0, dtype=np.int64)], [np.zeros(0)]
+    for start, stop in pairwise(np.unique(np.searchsorted(wiring.children, wiring.starts))):
+        largest = start + np.argsort(effects[start:stop], kind="stable")[-_MAX_LINES:]
+        shown.append(largest)
+        strength.append(np.minimum(effects[largest] / np.quantile(effects[largest], 0.95), 1))
+    return np.concatenate(shown), np.concatenate(strength)
 
 
-def _sections(net: Network) -> list[tuple[int, int]]:
-    """The first and the last unit of each block, in hidden layer 1."""
-    edges = [*block_starts(net).tolist(), net.widths[1]]
-    return [(net.d + start, net.d + stop - 1) for start, stop in pairwise(edges)]
+def _draw_units(ax: Axes, layout: Layout, role: NDArray[np.str_], sizes: Floats) -> list[Line2D]:
+    handles = []
+    for name, (marker, fill, outline, share) in _LOOKS.items():
+        look: dict = {"marker": marker, "linestyle": "", "mfc": fill, "mec": outline, "label": name}
+        for size in np.unique(sizes[role == name]):
+            own = (role == name) & (sizes == size)
+            ax.plot(layout.x[own], layout.y[own], ms=share * size, mew=min(0.9, size / 8), **look)
+        if name in role:
+            handles.append(Line2D([], [], ms=9 * share, mew=0.9, **look))
+    return handles
 
 
-def _lanes(net: Network) -> int:
-    """A single hidden layer that is too tall for one column is staggered over several."""
-    return max(1, min(8, math.ceil(net.widths[1] / 64))) if len(net.widths) == 3 else 1
-
-
-def _layout(net: Network, sections: list[tuple[int, int]]) -> tuple[Floats, Floats]:
-    depth, starts = len(net.widths) - 1, block_starts(net)
-    heights = [np.arange(width, dtype=float) for width in net.widths]
-    for hidden in heights[1:-1] if sections else ():
-        hidden += (1.6 * _lanes(net) - 1) * np.searchsorted(starts, hidden, side="right")
-    span = max(np.ptp(own) for own in heights if len(own))
-    for ends in heights[0], heights[-1]:
-        ends *= max(1, 0.8 * span / (len(ends) + 1))
-    x = np.repeat(np.arange(depth + 1.0), net.widths)
-    if (lanes := _lanes(net)) > 1:
-        x[net.d : -net.s] += np.resize(np.linspace(-0.1, 0.1, lanes), net.widths[1])
-    # In a deep network the fans at both ends need more than one layer's room.
-    room = depth / 25 + span / 30 if depth > 3 else 0
-    x[: net.d] -= room
-    x[-net.s :] += room
-    return x, np.concatenate([own - (own[0] + own[-1]) / 2 for own in heights if len(own)])
+def _draw_blocks(ax: Axes, net: Network, layout: Layout) -> list[Patch]:
+    if not len(layout.blocks):
+        return []
+    depth, heights = len(net.widths) - 1, layout.y[net.d :]
+    side, rim = 0.4 if depth > 2 else 0.14, 0.62 * layout.lanes
+    level = 0 if layout.lanes == 1 else 1.5  # Staggered units are clearer above the lines.
+    for start, stop in pairwise([*layout.blocks, net.widths[1]]):
+        corner = 1 - side, heights[start] - rim
+        extent = depth - 2 + 2 * side, stop - 1 - start + 2 * rim
+        ax.add_patch(Rectangle(corner, *extent, color=PALE, linewidth=0, zorder=level))
+    return [Patch(facecolor=PALE, edgecolor=GREY, linewidth=0.4, label="block")]
 
 
 def _draw_connections(
-    ax: Axes, net: Network, places: Floats, role: NDArray[np.str_], size: float
+    ax: Axes,
+    net: Network,
+    layout: Layout,
+    role: NDArray[np.str_],
+    shown: Ints,
+    strength: Floats,
+    unit_size: float,
 ) -> list[Line2D]:
-    wiring = net.wiring
-    weights = net.parameters[: wiring.connections]
-    lines = np.stack([places[wiring.parents], places[wiring.children]], axis=1)
-    layers = wiring.layer_of(wiring.children)
+    parents, children = net.wiring.parents[shown], net.wiring.children[shown]
+    places, weights = np.column_stack([layout.x, layout.y]), net.parameters[shown]
+    lines, layers = np.stack([places[parents], places[children]], 1), net.wiring.layer_of(children)
     # The more lines cross between two layers, the fainter each of them.
-    crowd = np.bincount(
-        layers, np.abs(lines[:, 0, 1] - lines[:, 1, 1]) / (np.ptp(places[:, 1]) + 1)
-    )
-    alpha = np.clip(2.2 / np.sqrt(crowd[layers] + 1), 0.06, 0.7)
-    if net.construction is None and len(weights):
-        alpha *= 0.3 + 0.7 * np.minimum(np.abs(weights) / np.quantile(np.abs(weights), 0.9), 1)
-    copies, handles = role[wiring.children] == "copy", []
+    slopes = np.abs(layout.y[parents] - layout.y[children]) / (np.ptp(layout.y) + 1)
+    crowd = np.bincount(layers, slopes * strength**2)[layers]
+    alpha = np.clip(3 / np.sqrt(crowd + 1), 0.06, 0.75) * (0.12 + 0.88 * strength)
+    width = float(np.clip(unit_size / 11, 0.35 if net.construction else 0.6, 1))
+    copies, handles = role[children] == "copy", []
     for label, color, own in (
-        ("copying", GREY, copies),
+        (None, GREY, copies),
         ("weight > 0", BLUE, ~copies & (weights > 0)),
         ("weight < 0", RED, ~copies & (weights < 0)),
     ):
         if own.any():
-            width = float(np.clip(size / 11, 0.35, 1))
             drawn = LineCollection(list(lines[own]), colors=color, linewidths=width, zorder=1)
             drawn.set_alpha(alpha[own])
             ax.add_collection(drawn)
-            handles += [Line2D([], [], color=color, linewidth=1.2, label=label)] * (color != GREY)
+            if label:
+                handles.append(Line2D([], [], color=color, linewidth=1.2, label=label))
     return handles
 
 
-def _name_variables(ax: Axes, net: Network, x: Floats, y: Floats, size: float) -> None:
-    for variables, unit, side in (net.inputs, 0, -1), (net.outputs, len(x) - net.s, 1):
-        room = points(ax)[1] / (sum(variable.bits for variable in variables) + 1)
-        for variable in variables:
-            first, unit = unit, unit + variable.bits
-            if variable.bits == 0 or room < 4:
-                continue
-            ax.annotate(
-                str(variable.name),
-                (x[first], y[first:unit].mean()),
-                (side * (size / 2 + (10 if variable.bits > 1 else 4)), 0),
-                textcoords="offset points",
-                ha="right" if side < 0 else "left",
-                va="center",
-                color=INK,
-                fontsize=min(10, room),
-                **PLAIN,
-            )
-            if variable.bits > 1:
-                shift = ScaledTranslation(side * (size / 2 + 5) / 72, 0, ax.figure.dpi_scale_trans)
-                ends = [first, unit - 1]
-                ax.plot(x[ends], y[ends], color=GREY, clip_on=False, transform=ax.transData + shift)
+def _label_layers(ax: Axes, net: Network, shown: int) -> None:
+    depth, notes = len(net.widths) - 1, []
+    if net.construction is None and depth <= 6:
+        kinds = ["input", *(f"hidden layer {layer}" for layer in range(1, depth)), "output"]
+        labels = [
+            f"{kind}\n{width:,} unit{'s' * (width != 1)}"
+            for kind, width in zip(kinds, net.widths, strict=True)
+        ]
+        first = 0 if net.d else 1
+        ax.set_xticks(range(first, depth + 1), labels[first:])
+    else:
+        ticks = MaxNLocator(12, integer=True).tick_values(1, depth)
+        ax.set_xticks([int(tick) for tick in ticks if 0 < tick < depth])
+        notes += ["hidden layer"] * (depth > 1)
+    if shown < net.wiring.connections:
+        notes.append(f"The {shown:,} largest of {net.wiring.connections:,} weights are drawn.")
+    ax.set_xlabel("\n".join(notes), color=INK, fontsize=9)
+    ax.tick_params(length=0, labelsize=8, colors=INK)
+    ax.spines[:].set_visible(False)
+
+
+def _name_variables(
+    ax: Axes, net: Network, layout: Layout, layer: int, pitch: float, size: float
+) -> None:
+    """Name the inputs (`layer` 0) or outputs (−1), leaving out names that would overlap."""
+    side, units = (-1, net.encoding) if layer == 0 else (1, net.heads)
+    start = 0 if layer == 0 else net.wiring.units - net.s
+    fontsize = float(np.clip(0.9 * pitch, _SMALLEST_FONT, 10))
+    # Each label is a text, and the first and the last unit that it stands for.
+    labels: list[tuple[str, int, int]] = []
+    for variable, own in zip(units.variables, units.slices, strict=True):
+        name, first, count = short(variable.name), start + own.start, own.stop - own.start
+        if isinstance(variable, Variable) and count == variable.size and pitch >= fontsize:
+            states = enumerate(variable.states, start=first)
+            labels += [(f"{name} = {short(state)}", unit, unit) for unit, state in states]
+        elif count:
+            labels.append((name, first, first + count - 1))
+    free_from = -np.inf
+    for text, first, last in labels:
+        if (middle := pitch * (first + last) / 2) < free_from:
+            continue
+        free_from = middle + (fontsize if pitch >= fontsize else 1.3 * fontsize)
+        ends = [first, last]
+        ax.annotate(
+            text,
+            (layout.x[first], layout.y[ends].mean()),
+            (side * (size / 2 + (10 if last > first else 4)), 0),
+            textcoords="offset points",
+            ha="right" if side < 0 else "left",
+            va="center",
+            color=INK,
+            fontsize=fontsize,
+            **PLAIN,
+        )
+        if last > first:
+            shift = ScaledTranslation(side * (size / 2 + 5) / 72, 0, ax.figure.dpi_scale_trans)
+            bracket: dict = {"color": GREY, "clip_on": False, "transform": ax.transData + shift}
+            ax.plot(layout.x[ends], layout.y[ends], **bracket)

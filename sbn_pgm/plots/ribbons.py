@@ -1,137 +1,130 @@
 """How probability moves through the layers, for one input."""
 
-from collections.abc import Mapping
+from itertools import accumulate
+from operator import mul
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.ticker import MaxNLocator
-from scipy import sparse
-from scipy.special import expit
 
 from sbn_pgm.errors import TooLargeError, listing
-from sbn_pgm.inference.questions import Question
-from sbn_pgm.model import Name, Network
-from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
-from sbn_pgm.model.coding import combinations, flat_index, from_bits, to_bits
-from sbn_pgm.model.network import Layer
-from sbn_pgm.plots.diagram import block_starts
-from sbn_pgm.plots.style import BLUE, INK, ORANGE, PLAIN, axes, names, points, spaced, state_labels
+from sbn_pgm.inference.questions import Given
+from sbn_pgm.model import Network
+from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model.checks import check_network
+from sbn_pgm.model.coding import combinations
+from sbn_pgm.model.schema import encode_inputs
+from sbn_pgm.plots.labels import equations, names, text_width, wrapped
+from sbn_pgm.plots.masses import is_deep, moving_mass
+from sbn_pgm.plots.selection import Outputs, select_cases, select_outputs
+from sbn_pgm.plots.style import BLUE, INK, ORANGE, PLAIN, axes, label_above, points, spaced
 
-__all__ = ["flow", "moving_mass"]
+__all__ = ["flow"]
 
-_FAINT = 1e-8
-"""A step from one state to another is followed only if it carries more than this."""
-_MAX_BITS, _MAX_ROWS, _LIKELIEST = 2**26, 256, 8
-_TOO_SPREAD = "The mass spreads over too many states to follow. Draw a narrower network."
+_MAX_COMBINATIONS = 2**12
+_MAX_DEEP_COMBINATIONS = 2**8
+"""A deep construction has a row for each combination in every layer."""
 
 
 def flow(
-    net: Network, given: Mapping[Name, object] | None = None, *, ax: Axes | None = None
+    net: Network, given: Given = None, *, outputs: Outputs = None, ax: Axes | None = None
 ) -> Axes:
-    """Ribbons as thick as the probability that passes from state to state, for the inputs `given`.
+    """Ribbons as thick as the probability that passes from state to state, for one input.
 
     In a deep construction a row is the output that the working bits spell so far, and the mass
     that changes rows is coloured. In any other network the rows of a hidden layer are its
     likeliest states, with the rest in the last row.
+
+    Args:
+        net: The network.
+        given: A value for each input.
+        outputs: The outputs to end in; the others are summed out. By default all, or the first few
+            if they have over 4,096 combinations.
+        ax: Where to draw, by default on a new figure.
+
+    Example:
+        >>> net = Network([([[4.0], [-4.0]], [-2.0, 2.0]), ([[3.0, -3.0]], [0.0])])
+        >>> [row.get_text() for row in flow(net, {"x1": 1}).get_yticklabels()]
+        ['0   15.5%', '1   84.5%']
     """
-    question = Question(net, (), given)
-    if len(question.inputs) < len(net.inputs) or question.hidden or question.outputs:
-        raise ValueError(
-            f"Expected a state for each input ({names(net.inputs)}) and nothing else, "
-            f"got {listing(given or ()) or 'none'}."
-        )
-    if (count := combinations(net.outputs)) > _MAX_ROWS:
-        raise TooLargeError(f"Expected at most {_MAX_ROWS} output combinations, got {count:,}.")
-    x = np.array([list(question.inputs.values())], dtype=np.int64)
-    steps, captions = moving_mass(net, x)
-    ax = axes(ax, min(max(3 + 0.45 * len(steps), 6.5), 16), min(max(1.5 + 0.3 * count, 3.2), 9))
-    masses = [np.ones(1), *(step.sum(axis=0) for step in steps)]
-    heights = [(np.arange(len(mass)) + 0.5) * count / len(mass) - 0.5 for mass in masses]
-    # The thickest pair of neighbours just fails to touch.
-    scale = min(
-        [0.22 * count]
-        + [1.7 * count / len(m) / (m[1:] + m[:-1]).max() for m in masses if len(m) > 1]
-    )
-    tops = [height - scale * mass / 2 for height, mass in zip(heights, masses, strict=True)]
+    check_network(net)
+    cases = select_cases(net.inputs, given)
+    if cases.varied:
+        left_open = listing(variable.name for variable in cases.varied)
+        raise ValueError(f"Expected one value for each input in given, also for {left_open}.")
+    shown = _with_few_outputs(net, outputs)
+    steps = moving_mass(shown, encode_inputs(net.inputs, cases.to_frame())[0])
+    # For each layer, the input included, the mass of each of its rows.
+    masses = [np.ones(1), *(step.mass.sum(axis=0) for step in steps)]
+    count = max(map(len, masses))
+    width = 0.45 * len(steps) if is_deep(shown) else 1.4 * len(steps)
+    width += text_width(steps[-1].labels, 8) / 72
+    ax = axes(ax, min(max(3 + width, 6.5), 16), min(max(1.5 + 0.33 * count, 3.2), 9))
+    across, down = points(ax)
+
+    scale, tops = _stack(masses, is_deep(shown))
     for layer, step in enumerate(steps):
-        _draw_step(ax, layer, scale * step, tops[layer], tops[layer + 1], _is_deep(net))
+        _draw_step(ax, layer, scale * step.mass, tops[layer], tops[layer + 1], is_deep(shown))
     layers = np.repeat(np.arange(len(masses)), [len(mass) for mass in masses])
     top, extent = np.concatenate(tops), scale * np.concatenate(masses)
-    across, down = points(ax)
     ax.vlines(layers, top, top + extent, color=INK, linewidth=min(2.5, across / len(steps) / 12))
-    for layer, own in enumerate(captions, start=1):
-        for caption, height in zip(own, tops[layer], strict=False):
-            ax.text(layer, height, caption, ha="center", va="bottom", fontsize=7, color=INK)
+    for layer, step in enumerate(steps[:-1], start=1):
+        if text_width(step.labels, 7) < across / len(steps):
+            for label, height in zip(step.labels, tops[layer], strict=False):
+                label_above(ax, label, (layer, height), 2.5, 7)
 
-    ticks, labels = spaced(count, down, 11), state_labels(net.outputs)
-    ax.set_yticks(ticks, [f"{labels[i]}   {masses[-1][i]:.1%}" for i in ticks], **PLAIN)
-    ax.set_ylabel(names(net.outputs), fontsize=9, **PLAIN)
+    rows, middles = spaced(len(masses[-1]), down, 11), tops[-1] + scale * masses[-1] / 2
+    labels = [f"{steps[-1].labels[row]}   {masses[-1][row]:.1%}" for row in rows]
+    ax.set_yticks(middles[rows], labels, **PLAIN)
+    rest = f" ({len(shown.outputs)} of {len(net.outputs):,} outputs)"
+    label = names(shown.outputs) + rest * (shown.outputs != net.outputs)
+    ax.set_ylabel(wrapped(label, down, 9), fontsize=9, **PLAIN)
     ax.yaxis.set(ticks_position="right", label_position="right")
-    depth = len(steps)
-    locator = MaxNLocator(max(1, int(across // 45)), integer=True)
-    hidden = [int(t) for t in locator.tick_values(0, depth) if 0 < t < 0.96 * depth]
-    ax.set_xticks([0, *hidden, depth], ["input", *map(str, hidden), "output"])
-    ax.set_xlabel("layer", fontsize=9)
-    ax.set(xlim=(-0.01 * depth, 1.01 * depth), ylim=((top + extent).max() + 0.3, top.min() - 0.3))
-    ax.tick_params(length=0, labelsize=8, colors=INK)
-    ax.spines[:].set_visible(False)
-    case = ", ".join(f"{v.name} = {v.states[i]}" for v, i in zip(net.inputs, x[0], strict=True))
-    ax.set_title(f"Where the probability goes{' for ' * bool(case)}{case}", fontsize=10, **PLAIN)
+    _label_layers(ax, len(steps), across)
+    ax.set_ylim((top + extent).max() + 0.3, top.min() - 0.5)
+    title = "Where the probability goes" + f" for {equations(cases.fixed)}" * bool(cases.fixed)
+    ax.set_title(wrapped(title, across, 10), fontsize=10, **PLAIN)
     return ax
 
 
-def moving_mass(net: Network, x: Ints) -> tuple[list[Floats], list[list[str]]]:
-    """For each layer the mass from each row of the layer before to each of its own, and captions
-    for the rows of the hidden layers where they need any."""
-    states, mass, rows = to_bits(net.inputs, x).astype(bool), np.ones(1), np.zeros(1, np.int64)
-    steps: list[Floats] = []
-    captions = []
-    for layer in net.layers:
-        sources, bits, moved = _successors(layer, states, mass)
-        first, numbers = distinct_rows(np.packbits(bits, axis=1))
-        states, mass, before = bits[first], np.bincount(numbers, moved).astype(float), rows[sources]
-        if layer is net.layers[-1] or _is_deep(net):
-            blocks = 1 if layer is net.layers[-1] else len(block_starts(net))
-            spelt = states.reshape(len(states), blocks, -1)[:, :, : net.s].max(axis=1)
-            rows = flat_index(net.outputs, from_bits(net.outputs, spelt))
-            count = combinations(net.outputs)
-        else:
-            order = np.argsort(-mass, kind="stable")
-            rows = np.minimum(np.argsort(order), _LIKELIEST)
-            count = int(rows.max()) + 1
-            captions.append([*map(_caption, states[order[:_LIKELIEST]]), "others"][:count])
-        shape = steps[-1].shape[1] if steps else 1, count
-        steps.append(sparse.coo_array((moved, (before, rows[numbers])), shape).toarray())
-    if mass.sum() < 0.9995:
-        raise TooLargeError(_TOO_SPREAD)
-    return steps, captions
+def _with_few_outputs(net: Network, outputs: Outputs) -> Network:
+    if outputs is None and not is_deep(net) and combinations(net.outputs) > _MAX_COMBINATIONS:
+        counts = accumulate((variable.size for variable in net.outputs), mul)
+        leading = max(1, sum(count <= 16 for count in counts))
+        outputs = [variable.name for variable in net.outputs[:leading]]
+    shown = select_outputs(net, outputs)
+    most = _MAX_DEEP_COMBINATIONS if is_deep(shown) else _MAX_COMBINATIONS
+    if (count := combinations(shown.outputs)) > most:
+        raise TooLargeError(
+            f"Expected at most {most:,} combinations of outputs, got {count:,}. "
+            "Choose a few with outputs."
+        )
+    return shown
 
 
-def _is_deep(net: Network) -> bool:
-    return net.construction is not None and net.construction.j is not None
+def _stack(masses: list[Floats], deep: bool) -> tuple[float, list[Floats]]:
+    """The thickness of a mass of 1 and the top of each row, in a height of 1 for each row."""
+    count = max(map(len, masses))
+    if not deep:
+        # Rows follow one another, with equal gaps for their labels.
+        scale = 0.4 * count
+        gaps = [(count - scale) / len(m) * (np.arange(len(m)) + 0.5) for m in masses]
+        return scale, [gap + scale * (m.cumsum() - m) for gap, m in zip(gaps, masses, strict=True)]
+    # A row keeps its height through the layers, and the thickest neighbours just fail to touch.
+    limits = [1.7 / (m[1:] + m[:-1]).max() for m in masses if len(m) > 1]
+    scale = min([0.22 * count, *limits])
+    return scale, [(np.arange(len(m)) + 0.5) * count / len(m) - scale * m / 2 for m in masses]
 
 
-def _caption(state: np.ndarray) -> str:
-    if len(state) <= 10:
-        return "".join("01"[int(bit)] for bit in state)
-    return "on: " + (listing((np.flatnonzero(state) + 1).tolist(), 5) or "none")
-
-
-def _successors(layer: Layer, states: np.ndarray, mass: Floats) -> tuple[Ints, np.ndarray, Floats]:
-    """Every step that is not faint: its source among `states`, the new state, and its mass."""
-    logits = states @ layer.weight.T + layer.bias
-    # From each source's likeliest successor, flip one unit after another. Mass only shrinks.
-    sources, bits, odds = np.arange(len(states)), logits > 0, np.exp(-np.abs(logits))
-    moved = mass * expit(np.abs(logits)).prod(axis=1)
-    for unit in np.flatnonzero(odds.max(axis=0) > _FAINT):
-        flipped = moved * odds[sources, unit]
-        kept = flipped > _FAINT
-        if (len(bits) + kept.sum()) * max(bits.shape[1], 16) > _MAX_BITS:
-            raise TooLargeError(_TOO_SPREAD)
-        bits = np.concatenate([bits, bits[kept] ^ (np.arange(bits.shape[1]) == unit)])
-        sources, moved = np.append(sources, sources[kept]), np.append(moved, flipped[kept])
-    return sources, bits, moved
+def _label_layers(ax: Axes, depth: int, room: float) -> None:
+    ticks = MaxNLocator(max(1, int(room // 45)), integer=True).tick_values(0, depth)
+    hidden = [int(tick) for tick in ticks if 0 < tick < 0.96 * depth]
+    ax.set_xticks([0, *hidden, depth], ["input", *map(str, hidden), "output"])
+    ax.set_xlabel("layer", fontsize=9)
+    ax.set_xlim(-0.01 * depth, 1.01 * depth)
+    ax.tick_params(length=0, labelsize=8, colors=INK)
+    ax.spines[:].set_visible(False)
 
 
 def _draw_step(ax: Axes, layer: int, step: Floats, left: Floats, right: Floats, deep: bool) -> None:

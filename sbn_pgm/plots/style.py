@@ -1,14 +1,9 @@
 """The look that all pictures share. Nothing here changes matplotlib's own settings."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
-
-from sbn_pgm.model import Variable
-from sbn_pgm.model.coding import all_positions
-from sbn_pgm.model.schema import to_states
 
 __all__ = [
     "BLUE",
@@ -21,10 +16,9 @@ __all__ = [
     "PURPLE",
     "RED",
     "axes",
-    "names",
+    "label_above",
     "points",
     "spaced",
-    "state_labels",
 ]
 
 BLUE, ORANGE, GREEN, RED, PURPLE = "#2a6fb0", "#e8912d", "#2a9d78", "#c8453c", "#8559a5"
@@ -42,6 +36,21 @@ def axes(ax: Axes | None, width: float, height: float) -> Axes:
     return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
 
 
+def label_above(ax: Axes, text: str, at: tuple[float, float], rise: float, fontsize: float) -> None:
+    """Write `text` `rise` points above a place, on a patch that hides the lines behind it."""
+    ax.annotate(
+        text,
+        at,
+        (0, rise),
+        textcoords="offset points",
+        ha="center",
+        va="bottom",
+        color=INK,
+        fontsize=fontsize,
+        bbox={"boxstyle": "round,pad=0.1", "facecolor": "white", "alpha": 0.8, "linewidth": 0},
+    )
+
+
 def points(ax: Axes) -> tuple[float, float]:
     """The width and the height of `ax`, in the unit of font sizes."""
     box = ax.get_window_extent()
@@ -49,17 +58,5 @@ def points(ax: Axes) -> tuple[float, float]:
 
 
 def spaced(count: int, room: float, each: float) -> range:
-    """As many of `count` labels as fit into `room`, evenly spaced."""
+    """The numbers of as many of `count` labels as fit into `room`, if one takes `each`."""
     return range(0, count, max(1, math.ceil(count * each / max(room, each))))
-
-
-def names(variables: Sequence[Variable]) -> str:
-    """As in "Breathless, Wheeze"."""
-    return ", ".join(str(variable.name) for variable in variables)
-
-
-def state_labels(variables: Sequence[Variable], joint: str = ", ") -> list[str]:
-    """A label for each combination of states, in table order."""
-    if all(len(str(state)) == 1 for variable in variables for state in variable.states):
-        joint = ""
-    return [joint.join(map(str, row)) for row in to_states(variables, all_positions(variables))]
