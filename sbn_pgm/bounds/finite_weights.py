@@ -39,12 +39,13 @@ def _scale_and_units(d: int, s: int, j: int, schedule: str) -> tuple[int, int]:
     d, s = checked_integer("d", d, 0), checked_integer("s", s, 1)
     j = checked_integer("j", j, 0, d)
     check_schedule(schedule)
-    if schedule == "packed" and s > MAX_PACKED_BITS:
+    if schedule in ("packed", "star") and s > MAX_PACKED_BITS:
         raise TooLargeError(
-            f"Expected at most {MAX_PACKED_BITS} output bits for the packed schedule, got {s}. "
-            "Use 'overlaid', whose bound holds for both."
+            f"Expected at most {MAX_PACKED_BITS} output bits for the {schedule} schedule, got {s}. "
+            "Use 'overlaid', whose bound holds for 'packed' too."
         )
-    return 2 * max(j, s + d - j), deep_shape(d, s, j, schedule).units + s
+    per_bit = 4 if schedule == "star" else 2
+    return max(2 * j, per_bit * (s + d - j)), deep_shape(d, s, j, schedule).units + s
 
 
 def _bound(margin: float, units: int) -> float:

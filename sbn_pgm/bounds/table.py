@@ -3,6 +3,7 @@
 import pandas as pd
 
 from sbn_pgm.bounds import lower
+from sbn_pgm.constructions.packing import QUICK_PACKED_BITS
 from sbn_pgm.constructions.schedules import SCHEDULES
 from sbn_pgm.constructions.shapes import Shape, deep_shape, lookup_shape, shallow_shape
 from sbn_pgm.errors import TooLargeError
@@ -21,7 +22,6 @@ _COLUMNS = (
     "nonzero_parameters",
     "trainable_parameters",
 )
-_QUICK_PACKED_BITS = 12
 _MAX_LOOKUP_BITS = 4096
 _MAX_TABLE_BITS = 2**27
 
@@ -43,7 +43,7 @@ def sizes(d: int, s: int) -> pd.DataFrame:
             f"Expected (d + 1)(d + s) of at most 2^27, got d = {d}, s = {s}: "
             "the integers in the table would take gigabytes."
         )
-    schedules = [name for name in SCHEDULES if name != "packed" or s <= _QUICK_PACKED_BITS]
+    schedules = SCHEDULES if s <= QUICK_PACKED_BITS else ("gray", "overlaid")
     shapes = [shallow_shape(d, s, method) for method in ("shallow", "shallow-tuned")]
     shapes += [deep_shape(d, s, j, schedule) for schedule in schedules for j in range(d + 1)]
     shapes += [lookup_shape(d, s)] if s <= _MAX_LOOKUP_BITS else []

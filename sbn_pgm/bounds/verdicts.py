@@ -81,6 +81,10 @@ def _shapes(d: int, s: int, depth: int) -> Iterator[Shape]:
         # A layer makes at most 2s moves; search only if that leaves a chance.
         if s <= MAX_PACKED_BITS and 2 ** (d - j) * (2**s - 1) <= 2 * s * depth:
             yield deep_shape(d, s, j, "packed")
+    for j in range(d + 1):
+        # With stars, each of the s units makes at most a move for every other bit of its block.
+        if s <= MAX_PACKED_BITS and 2 ** (d - j) * (2**s - 1) <= s * (s + d - j) * depth:
+            yield deep_shape(d, s, j, "star")
     if depth >= s:
         yield lookup_shape(d, s)
 
@@ -113,7 +117,9 @@ def _fits(shape: Shape, first: int) -> str:
             f"{listing(shape.hidden_widths)} unit(s), fits from layer {first} on."
         )
     if shape.method == "deep":
-        result = "Theorem 13" + (", with the packed schedule" * (shape.schedule == "packed"))
+        result = "Theorem 13" + f", with the {shape.schedule} schedule" * (
+            shape.schedule != "overlaid"
+        )
         name = f"'deep' (j = {shape.j}, {shape.schedule})"
     else:
         result, name = "Theorem 2" if shape.d else "Proposition 5", repr(shape.method)

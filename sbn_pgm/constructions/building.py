@@ -20,7 +20,7 @@ from sbn_pgm.constructions.lookup import LookupLayout
 from sbn_pgm.constructions.lookup_plan import Code, choose_row_bits
 from sbn_pgm.constructions.margins import Margins, round_up
 from sbn_pgm.constructions.records import with_record
-from sbn_pgm.constructions.schedules import schedule_moves
+from sbn_pgm.constructions.schedules import find_schedule
 from sbn_pgm.constructions.shallow import ShallowLayout, least_multiples
 from sbn_pgm.constructions.shapes import Shape
 from sbn_pgm.constructions.tuned import TunedLayout, largest_tuned_multiple
@@ -109,7 +109,7 @@ def construct(
 def _layout(target: Kernel, shape: Shape) -> Layout | TunedLayout:
     d, s, j, schedule = shape.d, shape.s, shape.j, shape.schedule
     if j is not None and schedule is not None:
-        return DeepLayout(d, s, j, schedule, schedule_moves(schedule, d, s, j))
+        return DeepLayout(d, s, j, schedule, *find_schedule(schedule, d, s, j))
     if shape.method == "lookup":
         code = Code(target.inputs, target.outputs)
         return LookupLayout(code, choose_row_bits(code))
@@ -117,7 +117,7 @@ def _layout(target: Kernel, shape: Shape) -> Layout | TunedLayout:
 
 
 def _with_default_margins(target: Kernel, shape: Shape) -> Network:
-    layout, margins = _layout(target, shape), Margins.default(target, shape.units + shape.s)
+    layout, margins = _layout(target, shape), Margins.default(target)
     net = layout.build(target, margins)
     # The weights of "shallow-tuned" can be thousands of margins. With entries near 1e-300 their
     # rounding alone passes the bound, and the bound comes first.

@@ -1,6 +1,7 @@
 """Which shape `construct` builds, and the limits on its size."""
 
-from sbn_pgm.constructions.schedules import SCHEDULES, check_schedule
+from sbn_pgm.constructions.packing import QUICK_PACKED_BITS
+from sbn_pgm.constructions.schedules import check_schedule
 from sbn_pgm.constructions.shapes import METHODS, Shape, deep_shape, lookup_shape, shallow_shape
 from sbn_pgm.errors import TooLargeError, unknown
 from sbn_pgm.model.checks import checked_integer
@@ -10,6 +11,10 @@ __all__ = ["MAX_PARAMETERS", "choose_shape"]
 MAX_PARAMETERS = 2**24
 """The most non-zero weights and biases of a constructed network."""
 _MAX_TUNED_SUMS = 2**24
+_ENOUGH_SECONDS = 40.0
+"""Shapes that are inferred within this time count as equally quick."""
+_SECONDS_PER_BLOCK_LAYER = 1.5e-4
+_SECONDS_PER_UNIT_STATE = 3e-9
 
 
 def choose_shape(
@@ -34,17 +39,35 @@ def choose_shape(
 
 
 def _choose_deep(d: int, s: int, j: int | None, schedule: str | None, small_weights: bool) -> Shape:
+    """The fewest units among the shapes that can be built, and then inferred in good time."""
     if schedule is not None:
         check_schedule(schedule)
+        schedules = [schedule]
+    elif small_weights:
+        schedules = ["packed", "overlaid", "gray"]
+    else:
+        # On a tie the first wins, whose weights are smaller. A long packing never ties.
+        schedules = ["packed", "overlaid", "gray", "star"] if s <= QUICK_PACKED_BITS else ["star"]
     js = range(d + 1) if j is None else [checked_integer("j", j, 0, d)]
-    # A sharing unit serves two moves at best. Checking that first spares a hopeless packing.
-    _check_size(d, s, 2**d * (2**s - 1) * (s + d - js[-1] + 1) // 2)
-    schedules = SCHEDULES[::-1] if schedule is None else [schedule]
+    # Each move needs a weight, and without stars half a unit. Checking spares a hopeless search.
+    per_move = 1 if "star" in schedules else (s + d - js[-1] + 1) / 2
+    _check_size(d, s, int(2**d * (2**s - 1) * per_move))
     shapes = [deep_shape(d, s, j, schedule) for j in js for schedule in schedules]
     _check_size(d, s, min(shape.nonzero_parameters for shape in shapes))
     return min(
         (shape for shape in shapes if shape.nonzero_parameters <= MAX_PARAMETERS),
-        key=lambda shape: shape.units,
+        key=lambda shape: (max(_inference_seconds(shape), _ENOUGH_SECONDS), shape.units),
+    )
+
+
+def _inference_seconds(shape: Shape) -> float:
+    """Roughly how long `infer` takes by likely states on one core, for a deep shape."""
+    blocks = 2 ** (shape.j or 0)
+    block_width = shape.width // blocks
+    in_blocks = 2 ** (shape.d + shape.s) * shape.depth * block_width
+    into_outputs = 2**shape.d * blocks * (block_width + 8)
+    return _SECONDS_PER_BLOCK_LAYER * blocks * shape.depth + _SECONDS_PER_UNIT_STATE * (
+        in_blocks + into_outputs
     )
 
 

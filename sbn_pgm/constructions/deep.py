@@ -1,4 +1,9 @@
-"""Theorem 13: turn any schedule into weights."""
+"""Theorem 13: turn any schedule into weights.
+
+There are 2^j blocks side by side. In layer 1 a *gate* switches on the block that the first j inputs
+name, and every block copies the other inputs. In the later layers, *sharing units* make the moves
+of the schedule and all other units copy. Each output is the OR of its bit over the blocks.
+"""
 
 import math
 from dataclasses import dataclass
@@ -9,22 +14,27 @@ import numpy as np
 from sbn_pgm.constructions.layouts import Layout
 from sbn_pgm.constructions.margins import Margins, shorten
 from sbn_pgm.constructions.pairs import Selectors
-from sbn_pgm.constructions.units import Assembly
+from sbn_pgm.constructions.stars import NO_SLOT, Stars
+from sbn_pgm.constructions.units import Assembly, LogitUnits
 from sbn_pgm.model import Construction
 from sbn_pgm.model.arrays import Floats, Ints
 
 __all__ = ["DeepLayout"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DeepLayout(Layout):
-    """2^j blocks of m = s + d − j units side by side, which all follow the same `moves`."""
+    """2^j blocks of m = s + d − j units, which all follow the same `moves` and `stars`.
+
+    Those are as in `Construction`. The slot of a θ is block × moves + the number of its move.
+    """
 
     d: int
     s: int
     j: int
     schedule: str
     moves: Ints
+    stars: Ints | None = None
 
     @property
     def m(self) -> int:
@@ -33,26 +43,33 @@ class DeepLayout(Layout):
 
     @property
     def widths(self) -> tuple[int, ...]:
-        """The widths of the network."""
         return (self.d, *[self.m << self.j] * int(self.moves[-1, 0]), self.s)
 
     @property
     def rows(self) -> Ints:
-        """The input code that each θ belongs to."""
         tail = self.d - self.j
         return (np.arange(2**self.j)[:, None] << tail | self.moves[:, 2] % 2**tail).ravel()
 
+    @property
+    def record(self) -> Construction:
+        return Construction("deep", self.j, self.schedule, self.moves, stars=self.stars)
+
+    @property
+    def logit_units(self) -> list[LogitUnits]:
+        return [*self.selectors, *([self._star_units] if len(self._stars) else [])]
+
     @cached_property
     def selectors(self) -> list[Selectors]:
-        """The sharing units of layer 1, which read the input, and those of the later layers."""
+        """The units for one move or a pair: those that read the input, and the later ones."""
         layer, bit, source = self.moves.T
-        # Two moves of one layer that flip the same bit share a unit.
-        first = np.flatnonzero(np.diff(layer * self.m + bit, prepend=-1))
+        # The moves of one layer that flip the same bit share a unit, and stand side by side.
+        first = np.flatnonzero(np.diff(self._places(self.moves), prepend=-1))
         last = np.append(first[1:], len(layer)) - 1
-        block = np.arange(2**self.j).repeat(len(first))
-        first, last = np.tile(first, 2**self.j), np.tile(last, 2**self.j)
-        start = self.d + ((layer[first] - 1 << self.j) + block) * self.m
-        units, slots = start + bit[first], np.stack([first, last]) + block * len(layer)
+        paired = ~np.isin(self._places(self.moves[first]), self._places(self._stars))
+        block = np.arange(2**self.j).repeat(paired.sum())
+        first, last = np.tile(first[paired], 2**self.j), np.tile(last[paired], 2**self.j)
+        units = self._block_start(layer[first], block) + bit[first]
+        slots = np.stack([first, last]) + block * len(layer)
         early, late = layer[first] == 1, layer[first] > 1
         first, last = first[late], last[late]
         return [
@@ -60,7 +77,7 @@ class DeepLayout(Layout):
             Selectors(
                 fan_in=self.m,
                 units=units[late],
-                first_parent=start[late] - (self.m << self.j),
+                first_parent=self._block_start(layer[first] - 1, block[late]),
                 source=source[first],
                 own=1 << (self.m - 1 - bit[first]),
                 split=source[first] ^ source[last],
@@ -69,21 +86,23 @@ class DeepLayout(Layout):
         ]
 
     def masses(self, table: Floats) -> tuple[Floats, Floats]:
-        """The mass that each θ moves and keeps, for a 2^d × 2^s table or several in a row."""
+        """Undo the moves from the last to the first. `table` may also be several in a row."""
         blocks = table.size >> self.m
+        # States × blocks, where a state is the output bits followed by the copied input bits.
         mass = table.reshape(blocks, -1, 2**self.s).transpose(2, 1, 0).copy().reshape(-1, blocks)
-        layer, bit, source = self.moves.T
+        # An occupied centre is a move too, though it keeps nothing and so needs no θ.
+        layer, bit, source = np.vstack([self.moves, self._stars[self._stars[:, 3] == 1, :3]]).T
         target = source ^ 1 << (self.m - 1 - bit)
-        # A move's rank among those of its q: moves of different q never meet, so they run at once.
-        by_q = np.argsort(source % 2 ** (self.d - self.j), kind="stable").reshape(-1, 2**self.s - 1)
         moved, kept = np.empty((2, len(layer), blocks))
-        for own in by_q.T[::-1]:
+        for own in _rounds(layer, source % 2 ** (self.d - self.j))[::-1]:
             moved[own], kept[own] = mass[target[own]], mass[source[own]]
             mass[source[own]] += moved[own]
-        return moved.T.ravel(), kept.T.ravel()
+            mass[target[own]] = 0
+        return moved[: len(self.moves)].T.ravel(), kept[: len(self.moves)].T.ravel()
 
     def grid(self, margins: Margins) -> float:
-        return margins.grid(max(self.j, self.m))
+        # A star's steps are up to twice a selector's penalties.
+        return margins.grid(max(self.j, 2 * self.m if len(self._stars) else self.m))
 
     def place_fixed_units(self, net: Assembly, margins: Margins) -> None:
         d, s, j, copying = self.d, self.s, self.j, margins.fixed(2)
@@ -91,6 +110,7 @@ class DeepLayout(Layout):
         gates = self._on_input(hidden[0, :, 0], np.arange(2**j), np.zeros((2, 2**j), np.int64))
         gates.place(net, np.array([np.inf]), margins, self.grid(margins))
         net.copy(hidden[0, :, s:], np.arange(j, d), copying)
+        # Of the units that have no job yet, those of layer 1 stay off and the others copy.
         unset = np.isinf(net.margins[hidden])
         off = hidden[0][unset[0]]
         net.biases[off], net.margins[off] = -margins.fixed(1), margins.fixed(1)
@@ -99,14 +119,47 @@ class DeepLayout(Layout):
         net.copy(outputs, hidden[-1, :, :s], shorten(copying, 2**j, math.floor))
 
     @property
-    def record(self) -> Construction:
-        return Construction("deep", self.j, self.schedule, self.moves)
+    def _stars(self) -> Ints:
+        return np.zeros((0, 4), dtype=np.int64) if self.stars is None else self.stars
 
-    @property
-    def logit_units(self) -> list[Selectors]:
-        return self.selectors
+    @cached_property
+    def _star_units(self) -> Stars:
+        layer, bit, centre, _ = self._stars.T
+        places = self._places(self._stars)
+        moves = np.flatnonzero(np.isin(self._places(self.moves), places))
+        star = np.searchsorted(places, self._places(self.moves[moves]))
+        # Each source differs from its centre in one bit, whose position picks the weight.
+        across = self.m - 1 - np.bitwise_count((self.moves[moves, 2] ^ centre[star]) - 1)
+        block = np.arange(2**self.j)[:, None]
+        slots = np.full((self.m, len(block), len(places)), NO_SLOT)
+        slots[across, block, star] = block * len(self.moves) + moves
+        return Stars(
+            units=(self._block_start(layer, block) + bit).ravel(),
+            first_parent=self._block_start(layer - 1, block).ravel(),
+            centre=np.tile(centre, len(block)),
+            own=np.tile(bit, len(block)),
+            slots=slots.reshape(self.m, -1),
+        )
+
+    def _places(self, rows: Ints) -> Ints:
+        """For moves or stars, a number that tells which unit of the block serves each."""
+        return rows[:, 0] * self.m + rows[:, 1]
+
+    def _block_start(self, layer: Ints, block: Ints) -> Ints:
+        """The first unit of a block in a hidden layer, which is counted from 1."""
+        return self.d + ((layer - 1 << self.j) + block) * self.m
 
     def _on_input(self, units: Ints, blocks: Ints, slots: Ints) -> Selectors:
         """Units that act only when the first j inputs spell the number of their block."""
         zeros = np.zeros_like(units)
         return Selectors(self.j, units, zeros, blocks, zeros, zeros, slots)
+
+
+def _rounds(layers: Ints, copied: Ints) -> list[Ints]:
+    """The moves in rounds: the first for each value of the copied bits, the second, and so on.
+
+    Moves under different copied bits never meet, so those of one round can be undone at once.
+    """
+    order = np.lexsort([layers, copied])
+    ranks = np.arange(len(order)) - np.searchsorted(copied[order], copied[order])
+    return np.split(order[np.argsort(ranks, kind="stable")], np.bincount(ranks).cumsum()[:-1])

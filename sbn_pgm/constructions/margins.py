@@ -17,10 +17,11 @@ from sbn_pgm.model.arrays import Floats
 
 __all__ = ["Margins", "error_bound", "log_odds", "on_grid", "round_up", "shorten"]
 
-_LEAST_DEFAULT = 64.0
-"""σ(−64) is 2e-28, which is enough for ordinary targets, with room for another prior."""
-_HEADROOM = 44.0
-"""By default the leak is at most e^−44, or 1e-19, times the rarest possible evidence."""
+_LEAST_DEFAULT = 80.0
+"""σ(−80) is 2e-35, which is enough for ordinary targets, with room for another prior."""
+_HEADROOM = 64.0
+"""By default a unit errs e^64 times less often than the rarest possible evidence occurs. So the
+leak of the largest network that can be built is still below 1e-20 times that evidence."""
 _WIDEST_UNDER_BUDGET = 64.0
 """A wider margin would only take digits from θ, which shares a bias with it."""
 _WIDEST_FIXED = 745.0
@@ -37,17 +38,16 @@ class Margins:
     budget: float | None = None
 
     @classmethod
-    def default(cls, target: Kernel, units: int) -> "Margins":
-        """Margins at which the leak of `units` units is lost in the rounding of any posterior."""
+    def default(cls, target: Kernel) -> "Margins":
+        """Margins at which the leak is lost in the rounding of any posterior."""
         probs = target.probs
         log_rarest = math.log(probs.min(where=probs > 0, initial=1))
         if not probs.all():
             # What a common input leaks into a zero competes with what a rare input really gives.
             prior = target.prior
             log_rarest += math.log(prior.min(where=prior > 0, initial=1))
-        needed = _HEADROOM + math.log(units) - log_rarest
         # Multiples of 8 are easy to read, and their sums are exact.
-        margin = max(_LEAST_DEFAULT, 8.0 * math.ceil(needed / 8))
+        margin = max(_LEAST_DEFAULT, 8.0 * math.ceil((_HEADROOM - log_rarest) / 8))
         return cls(margin, margin)
 
     @classmethod

@@ -7,10 +7,12 @@ import numpy as np
 
 from sbn_pgm.model.arrays import Ints, read_only
 
-__all__ = ["MAX_PACKED_BITS", "group_size", "pack"]
+__all__ = ["MAX_PACKED_BITS", "QUICK_PACKED_BITS", "group_size", "pack"]
 
 MAX_PACKED_BITS = 20
 """The most output bits worth a search: no network with more is small enough to build."""
+QUICK_PACKED_BITS = 12
+"""The most output bits for which the search takes well under a second."""
 _GROUP_BITS = 12
 """Cubes are packed in groups of 2^12 states, and the result repeated. That wastes at most a few
 layers among hundreds, and bounds the search however many inputs there are."""

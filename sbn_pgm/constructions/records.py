@@ -43,7 +43,9 @@ def layout_of(net: Network) -> Layout:
     if record.row_bits is not None:
         layout = LookupLayout(Code(discrete(net.inputs), net.outputs), record.row_bits)
     elif record.moves is not None and record.j is not None:
-        layout = DeepLayout(net.d, net.s, record.j, str(record.schedule), record.moves)
+        layout = DeepLayout(
+            net.d, net.s, record.j, str(record.schedule), record.moves, record.stars
+        )
     else:
         layout = ShallowLayout(net.d, net.s)
     if layout.widths != net.widths or record.logits.shape != layout.rows.shape:

@@ -3,18 +3,28 @@
 A block's state is s working bits a, then `tail` = d − j bits q that copy the end of the input. A
 move passes part of the mass of one state to the state with one bit of a flipped. A schedule reaches
 every (a, q) once from the states (10…0, q). With j > 0 it never leaves a = 0, where idle blocks
-rest. It is an array like `Construction.moves`: rows of (layer, bit, source).
+rest. It is an array like `Construction.moves`: rows of (layer, bit, source). The star
+schedule also has `Construction.stars`, and reaches a centre again after that has moved entirely.
 """
 
 import numpy as np
 
 from sbn_pgm.constructions.packing import group_size, pack
+from sbn_pgm.constructions.star_schedule import count_star_steps, star_steps
 from sbn_pgm.errors import unknown
 from sbn_pgm.model.arrays import Ints
 
-__all__ = ["SCHEDULES", "check_schedule", "head_bits", "schedule_moves"]
+__all__ = [
+    "SCHEDULES",
+    "check_schedule",
+    "find_schedule",
+    "head_bits",
+    "schedule_moves",
+    "stars_help",
+]
 
-SCHEDULES = ("gray", "overlaid", "packed")
+SCHEDULES = ("gray", "overlaid", "packed", "star")
+_TINY_BLOCK = 6
 
 
 def check_schedule(schedule: str) -> None:
@@ -23,9 +33,32 @@ def check_schedule(schedule: str) -> None:
         raise unknown("schedule", schedule, SCHEDULES)
 
 
+def find_schedule(schedule: str, d: int, s: int, j: int) -> tuple[Ints, Ints | None]:
+    """The sorted moves of one block, and its stars if the schedule has any."""
+    if schedule != "star" or not stars_help(s, d - j, gated=j > 0):
+        return _paired_moves(schedule, d, s, j), None
+    moves, stars = star_steps(s, d - j, gated=j > 0)
+    # Without q the first step has only one move, which layer 1 can make.
+    for rows in moves, stars:
+        rows[:, 0] += 2 if j < d else 1
+    return moves, stars
+
+
 def schedule_moves(schedule: str, d: int, s: int, j: int) -> Ints:
     """The sorted moves of one block."""
-    if schedule == "packed":
+    return find_schedule(schedule, d, s, j)[0]
+
+
+def stars_help(s: int, tail: int, gated: bool) -> bool:
+    """Whether stars save layers. In a tiny block they may not, and "star" is then "packed"."""
+    if s + tail > _TINY_BLOCK:
+        return True
+    depth = count_star_steps(s, tail, gated)[0] + (tail > 0)
+    return s + tail > 1 and depth < _packed(s, tail, gated)[:, 0].max()
+
+
+def _paired_moves(schedule: str, d: int, s: int, j: int) -> Ints:
+    if schedule in ("packed", "star"):
         moves = _packed(s, d - j, gated=j > 0)
     else:
         moves = _overlaid(s, d - j, head_bits(schedule, s))

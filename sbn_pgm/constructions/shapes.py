@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from sbn_pgm.constructions.packing import group_size, pack
-from sbn_pgm.constructions.schedules import head_bits
+from sbn_pgm.constructions.schedules import head_bits, stars_help
+from sbn_pgm.constructions.star_schedule import count_star_steps
 
 __all__ = ["METHODS", "Shape", "deep_shape", "lookup_shape", "shallow_shape"]
 
@@ -47,9 +48,14 @@ class Shape:
 
 
 def deep_shape(d: int, s: int, j: int, schedule: str) -> Shape:
-    """Theorem 13, or the packed schedule at the same width."""
+    """Theorem 13, or the packed or the star schedule at the same width."""
+    # `early` says whether layer 1 makes a move, and `sharing` counts a block's later sharing units.
     tail = d - j
-    if schedule == "packed" and (tail or s > 1):
+    if schedule == "star" and stars_help(s, tail, j > 0):
+        steps, sharing = count_star_steps(s, tail, j > 0)
+        early = tail == 0
+        depth, sharing = 1 + steps - early, sharing - early
+    elif schedule in ("packed", "star") and (tail or s > 1):
         bits, spare = (s, tail - 1) if tail else (s - 1, 0)
         size = group_size(bits, spare)
         depth = 1 + 2**spare // size * (int(pack(bits, size, j > 0)[-1, 0]) + 1)

@@ -14,8 +14,8 @@ from sbn_pgm.constructions.units import Assembly
 from sbn_pgm.inference import infer
 from sbn_pgm.model import Construction, Kernel, Network, Wiring
 from sbn_pgm.model.arrays import Floats, Frozen, Ints, finite
-from sbn_pgm.model.coding import all_positions, combinations, flat_index, to_bits
-from sbn_pgm.model.variable import Variable, discrete, unnamed
+from sbn_pgm.model.coding import codes, combinations
+from sbn_pgm.model.variable import discrete
 
 __all__ = ["Sharing", "has_logits", "sharing_parameters"]
 
@@ -79,7 +79,8 @@ class Sharing(Frozen):
         matrix = sparse.csr_array((signs.astype(np.float64), (places, slots)), shape)
         trainable = np.diff(matrix.indptr) > 0
         if self.max_weight is not None:
-            trainable[: wiring.connections] = np.isin(wiring.children, self._logit_units())
+            owners = np.concatenate([wiring.children, np.arange(net.d, wiring.units)])
+            trainable = np.isin(owners, self._logit_units())
         self._set(wiring=wiring, base=base, matrix=matrix, trainable=trainable)
         if self.max_weight is not None:
             self._set(base=self.parameters(self.logits) - matrix @ self.logits)
@@ -124,7 +125,7 @@ class Sharing(Frozen):
         if values.min() < 0:
             raise ValueError(f"Expected masses of 0 or more, got {values.min()}.")
         table = np.zeros((2**net.d, 2**net.s))
-        table[np.ix_(_codes(inputs), _codes(net.outputs))] = values
+        table[np.ix_(codes(inputs), codes(net.outputs))] = values
         return self._layout.masses(table)
 
     def _logit_units(self) -> Ints:
@@ -164,9 +165,3 @@ def sharing_parameters(net: Network) -> Sharing:
         array([[0.25, 0.75]])
     """
     return Sharing(net)
-
-
-def _codes(variables: tuple[Variable, ...]) -> Ints:
-    """The binary code of each combination of states, in table order."""
-    bits = to_bits(variables, all_positions(variables))
-    return flat_index(unnamed("bit", bits.shape[1]), bits)

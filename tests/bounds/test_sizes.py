@@ -10,7 +10,7 @@ from tests.reference import random_kernel
 @pytest.mark.parametrize(("d", "s"), [*itertools.product(range(4), range(1, 6)), (2, 6), (7, 2)])
 def test_the_table_describes_the_networks_that_get_built(d, s):
     target, table = random_kernel(d, s), sbn.sizes(d, s)
-    assert len(table) == 3 + 3 * (d + 1)
+    assert len(table) == 3 + 4 * (d + 1)
     for row in table.itertuples():
         if (row.method, s) == ("shallow-tuned", 6):
             continue
@@ -22,6 +22,7 @@ def test_the_table_describes_the_networks_that_get_built(d, s):
         assert row.nonzero_parameters == np.count_nonzero(net.parameters)
         assert row.trainable_parameters == row.min_parameters == target.probs[:, 1:].size
         assert row.width >= row.min_width
+        assert row.units >= row.min_units
         assert sbn.universality(net.widths).verdict == "universal"
 
 
@@ -39,6 +40,18 @@ def test_the_bounds_beside():
     assert set(table.loc["deep", "min_width"]) == {3}
     assert set(table.crbm_units) == {56}
     assert set(sbn.sizes(0, 4).crbm_units) == {7}
+
+
+@pytest.mark.parametrize(("d", "s"), [(0, 1), (1, 1), (2, 1), (0, 5), (4, 2), (3, 7), (10, 8)])
+def test_the_least_units_are_the_first_that_have_enough_parameters(d, s):
+    enough = (n for n in itertools.count() if (n + d + s) ** 2 // 4 + n + s >= 2**d * (2**s - 1))
+    assert set(sbn.sizes(d, s).min_units) == {next(enough)}
+
+
+@pytest.mark.parametrize(("d", "s"), [(8, 8), (21, 1), (0, 40), (101, 30), (784, 10)])
+def test_lookup_stays_within_twice_the_least_units(d, s):
+    row = sbn.sizes(d, s).query("method == 'lookup'").iloc[0]
+    assert row.min_units < row.units < 2 * row.min_units
 
 
 def test_huge_sizes_are_exact_integers():

@@ -14,7 +14,7 @@ from tests.reference import enumerate_probs, random_kernel, states
 
 def soft_is_cheap(target, options):
     """With soft weights every shallow block can fire, and inference must follow them all."""
-    return "j" in options or target.d + target.s <= 4
+    return "j" in options or target.d + target.s <= (7 if options["method"] == "lookup" else 4)
 
 
 def least_in(error):
@@ -48,13 +48,15 @@ def test_eps_gives_the_bound_and_the_weights_of_theorem_14(case, eps):
     assert net.error_bound == pytest.approx(coupling, abs=1e-10)
     if "j" in options:
         m = max(options["j"], target.s + target.d - options["j"])
-        assert largest(net) <= -2 * m * logit(eps) * (1 + 1e-15)
+        per_bit = 4 if options["schedule"] == "star" else 2
+        assert largest(net) <= -per_bit * m * logit(eps) * (1 + 1e-15)
 
 
 @given(cases(), st.sampled_from([2, 7.3, 14.65, 40, 333.3, 1e7, 1e300]))
 def test_no_parameter_exceeds_max_weight(case, budget):
     target, options = case
-    assume("j" in options or (budget >= 40 and soft_is_cheap(target, options) and target.s < 4))
+    any_budget = "j" in options or options["method"] == "lookup"
+    assume(any_budget or (budget >= 40 and soft_is_cheap(target, options) and target.s < 4))
     net = sbn.construct(target, **options, max_weight=budget)
     assert largest(net) <= budget
     assert true_error(net, target) <= net.error_bound
@@ -71,7 +73,7 @@ def test_each_deep_unit_spends_its_whole_budget(case, budget):
 
 
 @pytest.mark.parametrize("s", range(1, 6))
-@pytest.mark.parametrize("method", ["deep", "shallow", "shallow-tuned"])
+@pytest.mark.parametrize("method", ["deep", "lookup", "shallow", "shallow-tuned"])
 def test_a_small_budget_is_refused_with_the_least_that_works(method, s):
     target = hard_kernel(1, s, "zeros")
     with pytest.raises(ValueError, match="max_weight") as error:
@@ -83,7 +85,7 @@ def test_a_small_budget_is_refused_with_the_least_that_works(method, s):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("method", ["deep", "shallow", "shallow-tuned"])
+@pytest.mark.parametrize("method", ["deep", "lookup", "shallow", "shallow-tuned"])
 def test_a_tolerance_past_float64_is_refused_with_one_that_holds(method, kind):
     target = hard_kernel(2, 4, kind)
     with pytest.raises(ValueError, match="float64") as error:
@@ -93,8 +95,11 @@ def test_a_tolerance_past_float64_is_refused_with_one_that_holds(method, kind):
 
 
 @pytest.mark.parametrize("options", [{}, {"eps": 1e-300}, {"max_weight": 14.65}])
-def test_float64_adds_up_every_deep_logit_exactly(options):
-    for weight, bias in sbn.construct(random_kernel(2, 3), j=0, **options).layers:
+@pytest.mark.parametrize("schedule", ["packed", "star"])
+def test_float64_adds_up_every_deep_logit_exactly(schedule, options):
+    for weight, bias in sbn.construct(
+        random_kernel(2, 3), j=0, schedule=schedule, **options
+    ).layers:
         for row, offset in zip(weight.toarray(), bias, strict=True):
             for parents in states(len(row)):
                 terms = [offset, *(row * parents)]
@@ -128,7 +133,7 @@ def test_the_counterexample_to_theorem_4_takes_three_units():
     np.testing.assert_allclose(enumerate_probs(net), target.probs, atol=1e-9)
 
 
-@pytest.mark.parametrize("method", ["deep", "shallow", "shallow-tuned"])
+@pytest.mark.parametrize("method", ["deep", "lookup", "shallow", "shallow-tuned"])
 def test_variables_and_prior_are_kept(method):
     rng = np.random.default_rng(0)
     inputs = [sbn.Variable("size", ["S", "M", "L"]), sbn.Variable("only", ["one"])]

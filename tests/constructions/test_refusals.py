@@ -56,7 +56,8 @@ def test_bad_targets(probs, message):
         (9, 5, {"method": "shallow-tuned"}, "d = 9, s = 5.*'deep'"),
         (17, 4, {"method": "shallow"}, "limit is 16,777,216"),
         (15, 4, {"j": 0, "schedule": "gray"}, "limit is 16,777,216"),
-        (0, 21, {}, "limit is 16,777,216"),
+        (0, 21, {"schedule": "packed"}, "limit is 16,777,216"),
+        (20, 1, {"j": 0}, "limit is 16,777,216. Use method 'lookup'"),
     ],
 )
 def test_too_large_is_refused_before_allocating(d, s, options, message):

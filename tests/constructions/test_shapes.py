@@ -22,11 +22,13 @@ def test_deep_sizes_are_those_of_theorem_13(d, s):
     target = random_kernel(d, s)
     for j in range(d + 1):
         width = 2**j * (s + d - j)
-        gray, overlaid, packed = (sbn.construct(target, j=j, schedule=name) for name in SCHEDULES)
+        gray, overlaid, packed, star = (
+            sbn.construct(target, j=j, schedule=name) for name in SCHEDULES
+        )
         assert gray.widths == (d, *[width] * 2 ** (d - j + s), s)
         assert overlaid.widths == (d, *[width] * overlaid_depth(d, s, j), s)
-        assert set(packed.widths[1:-1]) == {width}
-        assert len(packed.widths) <= len(overlaid.widths)
+        assert set(packed.widths[1:-1]) == set(star.widths[1:-1]) == {width}
+        assert len(star.widths) <= len(packed.widths) <= len(overlaid.widths)
 
 
 @pytest.mark.parametrize(("d", "s"), list(itertools.product(range(4), range(1, 6))))
@@ -56,7 +58,7 @@ def test_packed_depths(d, s, j, depth):
     assert len(sbn.construct(random_kernel(d, s), j=j, schedule="packed").widths) - 2 <= depth
 
 
-@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("schedule", ["gray", "overlaid", "packed"])
 @pytest.mark.parametrize(
     ("d", "s", "j"),
     [(0, 1, 0), (2, 1, 1), (3, 2, 1), (2, 5, 2), (0, 9, 0), (1, 12, 1), (11, 3, 1), (4, 6, 0)],

@@ -6,10 +6,11 @@ from hypothesis import assume, given
 
 import sbn_pgm as sbn
 from sbn_pgm.constructions.sharing import sharing_parameters
-from tests.constructions.cases import cases, true_error
+from tests.constructions.cases import cases, largest, true_error
 from tests.reference import random_kernel, random_network, seeds
 
 TRAINABLE = [{"method": "shallow"}, {"j": 0, "schedule": "packed"}, {"j": 2}]
+TRAINABLE += [{"method": "lookup"}, {"j": 0, "schedule": "star"}]
 
 
 @given(cases(max_s=4), seeds)
@@ -81,3 +82,19 @@ def test_refusals():
         sharing.masses(target.probs.T)
     with pytest.raises(ValueError, match="0 or more"):
         sharing.masses(-target.probs)
+
+
+@pytest.mark.parametrize("budget", [4, 20, 150])
+@pytest.mark.parametrize("options", TRAINABLE)
+def test_no_logits_take_a_network_past_its_max_weight(options, budget, tmp_path):
+    target = random_kernel(3, 2)
+    net = sbn.construct(target, **options, max_weight=budget)
+    sbn.save(net, tmp_path / "net.sbn")
+    sharing = sharing_parameters(sbn.load(tmp_path / "net.sbn"))
+    assert true_error(sharing.network(sharing.logits), target) <= net.error_bound + 1e-12
+    rng, start = np.random.default_rng(0), sharing.parameters(sharing.logits)
+    for spread in 0.1, 3, 100:
+        logits = rng.normal(0, spread, 24).clip(-sharing.margin, sharing.margin)
+        trained = sharing.network(logits)
+        assert largest(trained) <= budget == trained.construction.max_weight
+        assert (sharing.parameters(logits) == start)[~sharing.trainable].all()
