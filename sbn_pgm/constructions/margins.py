@@ -19,9 +19,9 @@ __all__ = ["Margins", "error_bound", "log_odds", "on_grid", "round_up", "shorten
 
 _LEAST_DEFAULT = 80.0
 """σ(−80) is 2e-35, which is enough for ordinary targets, with room for another prior."""
-_HEADROOM = 64.0
-"""By default a unit errs e^64 times less often than the rarest possible evidence occurs. So the
-leak of the largest network that can be built is still below 1e-20 times that evidence."""
+_HEADROOM = 68.0
+"""By default a unit errs e^68 times less often than the rarest possible evidence occurs. So the
+leak of the largest network that can be built is still below 1e-22 times that evidence."""
 _WIDEST_UNDER_BUDGET = 64.0
 """A wider margin would only take digits from θ, which shares a bias with it."""
 _WIDEST_FIXED = 745.0
