@@ -41,6 +41,15 @@ XML = """<?xml version="1.0"?><BIF VERSION="0.3"><NETWORK>
 <TABLE>0.1 0.9 0.2 0.8 <!-- c --> 0.3 0.7 0.4 0.6 0.5 0.5 0.6 0.4</TABLE></DEFINITION>
 </NETWORK></BIF>"""
 
+XDSL = """<smile version="1.0"><nodes>
+<cpt id="vegetable1"><state id="très bas"/><state id="5%"/>
+<probabilities>0.25 0.75</probabilities></cpt>
+<cpt id="a"><state id="&lt;5"/><state id="None"/><state id="x/y"/>
+<probabilities>0.2 0.3 0.5</probabilities></cpt>
+<cpt id="b"><state id="no"/><state id="yes"/><parents>vegetable1 a</parents>
+<probabilities>0.1 0.9 0.2 0.8 0.3 0.7 0.4 0.6 0.5 0.5 0.6 0.4</probabilities></cpt>
+</nodes><extensions/></smile>"""
+
 
 def windows(text):
     return text.replace("\n", " \r\n").encode("utf-8-sig")
@@ -53,6 +62,15 @@ def windows(text):
         ("m.BIF.gz", gzip.compress(windows(BIF))),
         ("m.net", windows(NET)),
         ("m.bifxml", windows(XML)),
+        ("default.bif", BIF.replace("(5%, None)", "default").encode()),
+        (
+            "class.net",
+            ("class C { inputs = ();" + NET.replace('net { name = "n"; }', "") + "}").encode(),
+        ),
+        ("counts.net", NET.replace("0.25 0.75", "1 3").replace("0.2 0.8", "20 80").encode()),
+        ("namespace.bifxml", XML.replace("<BIF", '<BIF xmlns="urn:example"').encode()),
+        ("utf16.bifxml", XML.encode("utf-16")),
+        ("m.xdsl", windows(XDSL)),
         ("weka.bif.gz", gzip.compress(XML.encode())),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -74,14 +92,19 @@ def test_files_that_pgmpy_alone_misreads(tmp_path, name, data):
     ("name", "text", "message"),
     [
         ("m.uai", "BAYES 1 2 1 1 0 2 0.5 0.5", "run to run"),
-        ("m.xdsl", "<smile/>", "noisy-MAX"),
-        ("m.xml", "<smile/>", "noisy-MAX"),
+        ("m.xdsl", '<smile><nodes><noisymax id="c"/></nodes></smile>', "'c' is a noisy-MAX"),
+        ("m.xdsl", XDSL.replace("<extensions/>", '<genie app="aGrUM 1.9"/>'), "in reverse"),
+        ("m.xml", "<smile><dynamic/></smile>", "dynamic"),
         ("m.bif", "", "no variable"),
         ("m.bif.gz", BIF, "gzip"),
-        ("m.bif", BIF[:-20], "table for 'b'"),
+        ("m.bif", BIF[:-20], "b . vegetable1.*not closed"),
         ("m.bif", BIF.replace("(5%, None) 0.5, 0.5;", ""), "'b'.*sums to 0"),
-        ("m.bif", BIF.replace("(5%, None)", "default"), "default.*'b'"),
-        ("m.bif", BIF.replace("variable b", "variable A"), "confuses the names 'a', 'A'"),
+        ("m.bif", BIF.replace("(5%, None)", "(5%, x/y)"), "one row for 'b'"),
+        ("m.bif", BIF.replace("[ 3 ]", "[ 4 ]"), "states for 'a'"),
+        ("m.bif", BIF.replace("0.25,", "0.2S,"), "numbers in the table of 'vegetable1'"),
+        ("m.net", NET.replace("0.25 0.75", "0.25 0.57"), "'vegetable1'.*0.82"),
+        ("m.net", NET.replace("0.25 0.75", "-1 2"), "'vegetable1', got -1"),
+        ("m.net", NET.replace("(a |) { data = (", "(a | b) { data = (0 0 1 "), "cycle"),
         ("m.bif", BIF + "probability ( a ) { table 1, 0, 0; }", "more for 'a'"),
         ("m.bif", BIF.replace("(5%, None)", "(5%, Nome)"), "undeclared state"),
         ("m.net", NET[:-30], "not closed"),
@@ -99,6 +122,38 @@ def test_refusals_name_the_cause(tmp_path, name, text, message):
     (tmp_path / name).write_text(text, encoding="utf-8")
     with pytest.raises(ValueError, match=f"Cannot read .*{message}"):
         read_model(tmp_path / name)
+
+
+def test_hugins_numbered_states_and_names_like_keywords(tmp_path):
+    (tmp_path / "m.net").write_text("""
+        node a_node { subtype = number; states = ("" ""); state_values = (0 2.5); }
+        node A_node { subtype = interval; states = ("" ""); state_values = (0 1 infinity); }
+        node data { states = (0 1); }
+        potential (a_node) { data = (0.5 0.5); } potential (A_node) { data = (0.5 0.5); }
+        potential (data | a_node A_node) { data = (((1 0)(0.2 0.8))((0.3 0.7)(0.4 0.6))); }""")
+    model = read_model(tmp_path / "m.net")
+    assert model.states["A_node"] == ["0 - 1", "1 - infinity"]
+    assert model.get_cpds("data").get_value(data="0", a_node="2.5", A_node="0 - 1") == 0.3
+
+
+def test_a_deterministic_xdsl_node(tmp_path):
+    node = """<deterministic id="c"><state id="off"/><state id="on"/><parents>a</parents>
+        <resultingstates>on on off</resultingstates></deterministic></nodes>"""
+    (tmp_path / "m.xdsl").write_text(XDSL.replace("</nodes>", node), encoding="utf-8")
+    assert read_model(tmp_path / "m.xdsl").get_cpds("c").values.tolist() == [[0, 0, 1], [1, 1, 0]]
+
+
+@pytest.mark.parametrize("suffix", ["bif", "bifxml", "net", "xdsl"])
+def test_we_read_what_pyagrum_and_pgmpy_write(tmp_path, suffix):
+    gum = pytest.importorskip("pyagrum")
+    net = named_network(["lo", "mid", "hi"])
+    model = to_pgmpy(net, hidden=False)
+    write_model(model, tmp_path / "ours.bifxml")
+    gum.saveBN(gum.loadBN(str(tmp_path / "ours.bifxml")), str(tmp_path / f"pyagrum.{suffix}"))
+    model.save(str(tmp_path / f"pgmpy.{suffix}"), suffix.replace("bifxml", "xmlbif"))
+    for writer in "pyagrum", "pgmpy":
+        read = read_model(tmp_path / f"{writer}.{suffix}")
+        assert np.abs(table(read, net) - enumerate_probs(net)).max() < 1e-5, writer
 
 
 def named_network(states):

@@ -16,7 +16,14 @@ from sbn_adapters.pgmpy.tables import MAX_ENTRIES, States, plain_cpd, table_of
 from sbn_pgm.errors import TooLargeError, listing
 from sbn_pgm.model.arrays import Floats, finite
 
-__all__ = ["LogisticCPD", "SigmoidCPD", "SoftmaxCPD", "has_weights", "logistic_table"]
+__all__ = [
+    "LogisticCPD",
+    "SigmoidCPD",
+    "SoftmaxCPD",
+    "check_entries",
+    "has_weights",
+    "logistic_table",
+]
 
 
 class LogisticCPD(TabularCPD):
@@ -46,13 +53,7 @@ class LogisticCPD(TabularCPD):
         per_state = self._per_state()
         sizes = {variable: len(self._bias) if self._bias.ndim else 2}
         sizes |= {parent: len(own) for parent, own in per_state.items()}
-        if (entries := math.prod(sizes.values())) > MAX_ENTRIES:
-            raise TooLargeError(
-                f"With {len(weights)} parents, {variable!r} needs a table of "
-                f"2^{math.log2(entries):.0f} entries, and the limit is "
-                f"2^{math.log2(MAX_ENTRIES):.0f}: pgmpy computes with whole tables. sbn.fit, "
-                "sbn.query and to_pyro take any number of parents."
-            )
+        check_entries(sizes)
         states = {name: _checked_states(name, size, named) for name, size in sizes.items()}
         self.__dict__.update(
             vars(plain_cpd(states, logistic_table(per_state.values(), self._bias)))
@@ -249,6 +250,17 @@ class SoftmaxCPD(LogisticCPD):
         if bias.ndim > 1 or not bias.size:
             raise ValueError(f"Expected a bias for each state, got shape {bias.shape}.")
         return bias
+
+
+def check_entries(sizes: Mapping[Any, int]) -> None:
+    """Refuse the table of the first variable in `sizes`, given the others, if it is too large."""
+    if (entries := math.prod(sizes.values())) > MAX_ENTRIES:
+        raise TooLargeError(
+            f"With {len(sizes) - 1} parents, {next(iter(sizes))!r} needs a table of "
+            f"2^{math.log2(entries):.0f} entries, and the limit is "
+            f"2^{math.log2(MAX_ENTRIES):.0f}: pgmpy computes with whole tables. A network from "
+            "fit may have any number of inputs."
+        )
 
 
 def has_weights(cpd: object) -> bool:

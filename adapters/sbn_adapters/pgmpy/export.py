@@ -1,8 +1,9 @@
 """A network as a pgmpy model."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import torch
 from pgmpy.models import DiscreteBayesianNetwork
 
 from sbn_adapters.pgmpy.drafts import assemble, check_nodes
@@ -13,11 +14,14 @@ from sbn_pgm.model import Network
 from sbn_pgm.model.checks import check_network
 from sbn_pgm.model.prior import MixedPrior
 
+if TYPE_CHECKING:
+    from pyro.nn import PyroModule
+
 __all__ = ["to_pgmpy"]
 
 
 def to_pgmpy(
-    net: Network,
+    net: "Network | PyroModule",
     *,
     hidden: bool = True,
     given: Mapping[Any, object] | None = None,
@@ -26,7 +30,8 @@ def to_pgmpy(
     """The network as a `DiscreteBayesianNetwork`, under the user's names and states.
 
     Args:
-        net: The network.
+        net: The network, or a module from `to_pyro` with its current parameters. The module of a
+            pgmpy model gives that model back, and takes none of the other arguments.
         hidden: Whether to keep the hidden units, as latent nodes with a `SigmoidCPD` each. Without
             them the model has the same joint distribution in plain tables, and suits pgmpy's
             default arguments. With them, query wide networks with `elimination_order(model)`.
@@ -43,6 +48,14 @@ def to_pgmpy(
         >>> list(to_pgmpy(net, given={"age": 40}, hidden=False).edges)
         [('smokes', 'coughs')]
     """
+    if isinstance(net, torch.nn.Module):
+        from sbn_adapters.pyro import from_pyro
+
+        if isinstance(source := from_pyro(net), Network):
+            return to_pgmpy(source, hidden=hidden, given=given, max_parents=max_parents)
+        if (hidden, given, max_parents) != (True, None, None):
+            raise ValueError("Expected no options with the module of a pgmpy model.")
+        return source
     check_network(net)
     if max_parents is not None and not max_parents >= 1:
         raise ValueError(f"Expected max_parents of 1 or more, got {max_parents}.")

@@ -1,15 +1,17 @@
 """The class of the models that we hand out: pgmpy's own, less its traps for large networks."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 from pgmpy.factors.discrete import DiscreteFactor, TabularCPD
+from pgmpy.inference import CausalInference
 from pgmpy.models import DiscreteBayesianNetwork
 
+from sbn_adapters.pgmpy.callers import locals_of
 from sbn_adapters.pgmpy.tables import MAX_ENTRIES, one_hot, plain_cpd
 from sbn_pgm.errors import TooLargeError
 
@@ -61,6 +63,24 @@ class Model(DiscreteBayesianNetwork):
             certain = one_hot(np.array([cpd.get_state_no(node, state)]), cpd.variable_card)
             cpd.values = plain_cpd({node: cpd.state_names[node]}, certain).values
         return DiscreteBayesianNetwork.simulate(model, n_samples, do, *args, **kwargs)
+
+    def predecessors(self, node: Any) -> Iterator[Any]:
+        """As in pgmpy, whose `CausalInference.query` adjusts for these parents of each `do` node.
+
+        It would average over a parent that is in `do` itself, and drop any other evidence.
+        """
+        query = locals_of(CausalInference.query, depth=2)
+        if query is None:
+            return super().predecessors(node)
+        do, evidence = set(query["do"]), set(query["evidence"])
+        adjusted = {parent for own in do for parent in self.pred[own]} - do
+        effects = set().union(*(nx.descendants(self, own) for own in do))
+        if adjusted and (evidence - adjusted or adjusted & effects):
+            raise ValueError(
+                "pgmpy's CausalInference would answer this query wrongly. Ask "
+                "VariableElimination(model.do(list(do))), with `do` added to the evidence."
+            )
+        return iter(adjusted)
 
     def predict(self, data: pd.DataFrame, algo: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in pgmpy, but a table that is too large is refused before it is allocated."""

@@ -10,14 +10,13 @@ from typing import Any
 
 import networkx as nx
 from pgmpy.inference import VariableElimination
-from pgmpy.models import DiscreteBayesianNetwork
 
 from sbn_adapters.pgmpy.nodes import Node, Nodes
 from sbn_adapters.pgmpy.tables import values_of
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model.arrays import Floats
 
-__all__ = ["Elimination", "Skeleton", "elimination_order", "overhead_seconds"]
+__all__ = ["Elimination", "Skeleton", "overhead_seconds"]
 
 # Measured on one core: per table entry, per node, and per pair of nodes (its checks are quadratic).
 _ENTRY_SECONDS, _NODE_SECONDS, _PAIR_SECONDS = 6e-9, 1e-3, 1e-6
@@ -27,24 +26,6 @@ _HOPELESS = 2**60
 def overhead_seconds(nodes: int) -> float:
     """What a query takes on a model of that many nodes, however small their tables are."""
     return nodes * _NODE_SECONDS + nodes**2 * _PAIR_SECONDS
-
-
-def elimination_order(
-    model: DiscreteBayesianNetwork,
-    variables: Iterable[Node] | None = None,
-    evidence: Iterable[Node] | None = None,
-) -> list[Node]:
-    """An order for `VariableElimination.query` that keeps its tables small.
-
-    By default it lists every node but the user's own variables, which suits any query that asks
-    for or observes each of them. For another query, pass the same `variables` and `evidence`.
-    """
-    nodes = Nodes(model)
-    observed = nodes.listed(evidence)
-    if variables is None and evidence is None:
-        observed = nodes.inputs
-    asked = nodes.own if variables is None else nodes.listed(variables)
-    return Skeleton.of(nodes).plan([n for n in asked if n not in observed], observed).order
 
 
 @dataclass(frozen=True)
