@@ -35,6 +35,7 @@ bench: $(READY)
 
 bench-training: $(READY)
 	$(BIN)/python benchmarks/training.py $(DATA)
+	$(BIN)/python benchmarks/logistic_cpds.py $(DATA)
 
 $(READY): $(PACKAGE)
 	$(BIN)/pip install --quiet --requirement requirements.txt

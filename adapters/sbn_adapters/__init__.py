@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from sbn_adapters.check import Report, cross_check
     from sbn_adapters.pgmpy import (
+        LogisticEstimator,
         SigmoidCPD,
+        SoftmaxCPD,
         elimination_order,
         from_pgmpy,
         kernel_from_pgmpy,
@@ -29,12 +31,14 @@ if TYPE_CHECKING:
 __all__ = [
     "DivergenceError",
     "FitResult",
+    "LogisticEstimator",
     "NetworkDistribution",
     "NetworkModule",
     "Posterior",
     "Report",
     "SBNClassifier",
     "SigmoidCPD",
+    "SoftmaxCPD",
     "cross_check",
     "elimination_order",
     "fit",
@@ -49,8 +53,8 @@ __all__ = [
 
 _HOMES = {
     "check": "Report cross_check",
-    "pgmpy": "SigmoidCPD elimination_order from_pgmpy kernel_from_pgmpy read_model to_pgmpy "
-    "write_model",
+    "pgmpy": "LogisticEstimator SigmoidCPD SoftmaxCPD elimination_order from_pgmpy "
+    "kernel_from_pgmpy read_model to_pgmpy write_model",
     "pyro": "DivergenceError FitResult NetworkDistribution NetworkModule Posterior fit from_pyro "
     "to_pyro",
     "sklearn": "SBNClassifier",

@@ -35,7 +35,9 @@ _MODELS = {".bif", ".bifxml", ".xmlbif", ".xml", ".net", ".xdsl", ".uai"}
 def build(
     source: Annotated[
         Path,
-        Argument(metavar="FILE", help="A CSV, TSV or xlsx table, or a BIF, XMLBIF or NET file."),
+        Argument(
+            metavar="FILE", help="A CSV, TSV or xlsx table, or a BIF, XMLBIF, NET or XDSL file."
+        ),
     ],
     outputs: Outputs,
     inputs: Inputs = None,
@@ -48,14 +50,14 @@ def build(
     sheet: Sheet = None,
     encoding: Encoding = "utf-8",
     method: Annotated[
-        str, panel_option("Shape", "NAME", "deep, shallow or shallow-tuned.")
+        str, panel_option("Shape", "NAME", "deep, lookup, shallow or shallow-tuned.")
     ] = "deep",
     j: Annotated[int | None, panel_option("Shape", "N", "Use 2^j blocks.", "--j", "-j")] = None,
     schedule: Annotated[
-        str | None, panel_option("Shape", "NAME", "gray, overlaid or packed.")
+        str | None, panel_option("Shape", "NAME", "gray, overlaid, packed or star.")
     ] = None,
     tolerance: Annotated[
-        float | None, panel_option("Accuracy", "X", "The error to guarantee; by default 1e-9.")
+        float | None, panel_option("Accuracy", "X", "Smaller weights, for this error.")
     ] = None,
     eps: Annotated[
         float | None, panel_option("Accuracy", "X", "Or: the error of one unit.")
@@ -107,7 +109,6 @@ def build(
     record = {
         "error": error,
         "dropped_rows": target.dropped_rows,
-        "empty_inputs": target.empty_inputs,
     }
     screen.new_network(
         net, output, {} if error is None else {"true error": f"{error:.3g}"}, record, json

@@ -1,6 +1,7 @@
 """`sbn-pgm check`: our answer beside those of pgmpy and Pyro."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,6 +11,7 @@ from sbn_adapters.check import Report, cross_check
 from sbn_pgm.cli import screen
 from sbn_pgm.cli.options import Json, Saved
 from sbn_pgm.files import load
+from sbn_pgm.files.sources import read_chunks
 
 __all__ = ["check", "print_report"]
 
@@ -20,14 +22,20 @@ def check(
         float, Option(metavar="X", help="The largest difference that counts as agreement.")
     ] = 1e-10,
     seconds: Annotated[float, Option(metavar="X", help="About how long an engine may take.")] = 30,
+    rows: Annotated[
+        Path | None, Option(metavar="TABLE", help="Check the inputs in this table's first rows.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Compare our p(outputs | inputs) with pgmpy's and Pyro's.
 
     The exit status is 1 unless one of them agrees and neither differs.
     """
+    net = load(path)
+    names = [variable.name for variable in net.inputs]
+    chosen = None if rows is None else next(read_chunks(rows, names))
     with screen.working("Asking three engines"):
-        report = cross_check(load(path), tolerance=tolerance, seconds=seconds)
+        report = cross_check(net, rows=chosen, tolerance=tolerance, seconds=seconds)
     if json:
         screen.dump({"ok": report.ok, "engines": [asdict(row) for row in report.rows]})
     else:

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from sbn_pgm.cli import screen
-from sbn_pgm.cli.options import Json, Saved, check_output
+from sbn_pgm.cli.options import Given, Json, Saved, check_output, evidence
 from sbn_pgm.files import load
 
 __all__ = ["export"]
@@ -17,13 +17,20 @@ def export(
     output: Annotated[
         Path, Option("--out", "-o", metavar="FILE", help="XMLBIF (.bifxml) or BIF (.bif).")
     ],
+    no_hidden: Annotated[
+        bool, Option("--no-hidden", metavar="", help="Sum the hidden units out.")
+    ] = False,
+    given: Given = None,
     json: Json = False,
 ) -> None:
-    """Write a Bayesian network file, which pgmpy and pyAgrum read."""
+    """Write a Bayesian network file, which pgmpy and pyAgrum read.
+
+    --given fixes inputs, which real ones need.
+    """
     check_output(output, path)
     net = load(path)
     with screen.working("Exporting"):
         from sbn_adapters.pgmpy import write_model
 
-        write_model(net, output)
+        write_model(net, output, hidden=not no_hidden, given=evidence(net, given))
     screen.wrote("the Bayesian network", output, json)

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import BadParameter, Option
 
 from sbn_pgm.cli import screen
-from sbn_pgm.cli.options import Given, Json, Saved, check_output, evidence
+from sbn_pgm.cli.options import Given, Json, Saved, check_output, evidence, split
 from sbn_pgm.files import load, read_table
 from sbn_pgm.files.atomic import write_atomically
+from sbn_pgm.model.variable import discrete
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,25 +45,33 @@ def plot(
         ),
     ] = Kind.network,
     given: Given = None,
+    outputs: Annotated[
+        list[str] | None, Option(metavar="NAMES", help="The outputs that a kernel or flow shows.")
+    ] = None,
     target: Annotated[Path | None, Option(metavar="FILE", help="A table to compare with.")] = None,
     weight: Annotated[str | None, Option(metavar="NAME", help="Its column of counts.")] = None,
     json: Json = False,
 ) -> None:
     """Draw a network, its table, or how its probability moves."""
     check_picture(output, path, target)
-    if given and kind != Kind.flow:
-        raise BadParameter("--given goes with --kind flow.")
+    if given and kind == Kind.network:
+        raise BadParameter("--given goes with --kind kernel, flow or comparison.")
+    if outputs and kind not in (Kind.kernel, Kind.flow):
+        raise BadParameter("--outputs goes with --kind kernel or flow.")
     if bool(target or weight) != (kind == Kind.comparison) or (weight and not target):
         raise BadParameter("--kind comparison and --target go together.")
     net = load(path)
     from sbn_pgm import plots
 
+    known = evidence(net, given)
     if target is not None:
-        ax = plots.comparison(read_table(target, net.inputs, net.outputs, weight=weight), net)
-    elif kind == Kind.flow:
-        ax = plots.flow(net, evidence(net, given))
+        table = read_table(target, discrete(net.inputs), net.outputs, weight=weight)
+        ax = plots.comparison(table, net, known)
+    elif kind == Kind.network:
+        ax = plots.network(net)
     else:
-        ax = plots.network(net) if kind == Kind.network else plots.kernel(net)
+        draw = plots.flow if kind == Kind.flow else plots.kernel
+        ax = draw(net, known, outputs=split(outputs) or None)
     save_picture(ax, output)
     screen.wrote(f"the {kind}", output, json)
 

@@ -3,7 +3,7 @@
 import json
 import re
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -115,11 +115,21 @@ def state_rows(variables: Sequence[Variable]) -> list[tuple[State, ...]]:
     return to_states(variables, all_positions(variables))
 
 
-def kernel(conditional: Kernel) -> None:
-    """p(y|x) as inputs × outputs, or transposed, or with a row per entry: the first that fits."""
+def kernel(conditional: Kernel, empty_inputs: Collection[tuple[State, ...]] = ()) -> None:
+    """p(y|x) as inputs × outputs, or transposed, or with a row per entry: the first that fits.
+
+    The probabilities of `empty_inputs`, which had no data, are marked.
+    """
     inputs, outputs, probs = conditional.inputs, conditional.outputs, conditional.probs
+    empty = set(empty_inputs)
+    marks = np.array([own in empty for own in state_rows(inputs)] if empty else [False])
+    # Each entry is a pair: its probability, and whether it is marked.
+    entries = np.stack(np.broadcast_arrays(probs, marks[:, None]), axis=-1)
     header: list[object]
-    for down, across, values in (inputs, outputs, probs), (outputs, inputs, probs.T):
+    for down, across, values in (
+        (inputs, outputs, entries),
+        (outputs, inputs, entries.swapaxes(0, 1)),
+    ):
         if not across or values.shape[1] > _MOST_ROWS:
             continue
         corner, heads = tuple(f"{v.name}:" for v in across), state_rows(across)
@@ -128,14 +138,20 @@ def kernel(conditional: Kernel) -> None:
             header = [*(v.name for v in down), corner, *heads]
             break
     else:
-        down, values = inputs + outputs, probs.reshape(-1, 1)
+        down, values = inputs + outputs, entries.reshape(-1, 1, 2)
         header = [*(v.name for v in down), "", "p"]
     positions = np.unravel_index(range(min(_MOST_ROWS, len(values))), [1, *(v.size for v in down)])
     rows = [
-        [*(v.states[i] for v, i in zip(down, row[1:], strict=True)), "", *map(probability, own)]
+        [
+            *(v.states[i] for v, i in zip(down, row[1:], strict=True)),
+            "",
+            *("*" * int(mark) + probability(prob) for prob, mark in own),
+        ]
         for row, own in zip(np.transpose(positions), values, strict=False)
     ]
     table(header, rows, left=len(down))
+    if empty:
+        say("* No data for these inputs: the pooled distribution of the outputs stands in.", "dim")
     if len(values) > len(rows):
         say(f"… and {len(values) - len(rows):,} more rows; --json prints them all.", "dim")
 
@@ -176,6 +192,7 @@ def network_record(net: Network) -> dict[str, Any]:
         "construction": made
         and {name: getattr(made, name) for name in ("method", "j", "schedule", "calibrated")},
         "error_bound": net.error_bound,
+        "empty_inputs": net.empty_inputs,
     }
 
 

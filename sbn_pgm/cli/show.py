@@ -28,7 +28,7 @@ def show(path: Saved, json: Json = False) -> None:
     elif table is None:
         screen.say("The whole table is too large to print. 'sbn-pgm query' gives parts of it.")
     else:
-        screen.kernel(table)
+        screen.kernel(table, net.empty_inputs)
 
 
 def quick_table(net: Network) -> Kernel | None:

@@ -71,6 +71,7 @@ def _print_sizes(d: int, s: int, rows: list[dict]) -> None:
         {
             "trainable parameters": f"{count(rows[0]['trainable_parameters'])} in each; "
             f"at least {count(rows[0]['min_parameters'])} (Theorem 21)",
+            "least hidden units": f"{count(rows[0]['min_units'])}, to hold so many parameters",
             "least width, deep": f"{least['deep']} (Propositions 22 and 23)",
             "least width, shallow": f"{least['shallow']}, or {least['shallow-tuned']} tuned "
             "(Proposition 1)",

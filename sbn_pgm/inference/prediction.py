@@ -11,6 +11,7 @@ from sbn_pgm.inference.exact.planning import MAX_COST, MAX_MEMORY
 from sbn_pgm.inference.mixtures import Mixture
 from sbn_pgm.inference.predictor import Predictor
 from sbn_pgm.inference.sampling.forward import Seed
+from sbn_pgm.inference.support import check_rows
 from sbn_pgm.model import Name, Network
 from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.checks import check_network, checked_integer
@@ -170,6 +171,8 @@ def _fill(
                 np.full((len(chunk), len(net.outputs)), MISSING),
             )
             y[:, places] = encode([net.outputs[place] for place in places], chunk)
+            if places:
+                check_rows(net, x, y, chunk.index)
             # Discrete rows repeat, and each distinct one is answered once. Real ones hardly do.
             first = numbers = np.arange(len(x))
             if not net.encoding.is_real.any():

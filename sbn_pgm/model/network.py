@@ -17,8 +17,17 @@ from sbn_pgm.model.construction import Construction
 from sbn_pgm.model.encodings import InputEncoding
 from sbn_pgm.model.heads import OutputHeads
 from sbn_pgm.model.prior import Prior, as_prior
-from sbn_pgm.model.schema import cell_value, find_name
-from sbn_pgm.model.variable import Input, Name, Real, Variable, checked_variables, discrete, unnamed
+from sbn_pgm.model.schema import cell_value, find_name, to_states
+from sbn_pgm.model.variable import (
+    Input,
+    Name,
+    Real,
+    State,
+    Variable,
+    checked_variables,
+    discrete,
+    unnamed,
+)
 from sbn_pgm.model.wiring import Wiring
 
 __all__ = ["Layer", "Network", "hidden_name"]
@@ -225,6 +234,13 @@ class Network(Frozen):
             for number in range(1, width + 1)
         )
 
+    @property
+    def empty_inputs(self) -> tuple[tuple[State, ...], ...]:
+        """The input combinations for which the target of the construction had no data."""
+        if self.construction is None or self.construction.empty_inputs is None:
+            return ()
+        return tuple(to_states(discrete(self.inputs), self.construction.empty_inputs))
+
     def hidden_unit(self, name: Name) -> int | None:
         """The number in `wiring` of the hidden unit called `name`, if there is one."""
         if match := re.fullmatch(r"h([1-9][0-9]*)_([1-9][0-9]*)", str(name)):
@@ -245,6 +261,8 @@ class Network(Frozen):
             facts["construction"] = str(self.construction)
         if self.error_bound is not None:
             facts["error bound"] = f"{self.error_bound:.3g}"
+        if self.empty_inputs:
+            facts["inputs without data"] = f"{len(self.empty_inputs):,}"
         return facts
 
     def _check_variables(self) -> None:

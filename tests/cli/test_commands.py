@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 
 import sbn_pgm as sbn
+from sbn_adapters import read_model
 from sbn_adapters.check import Report, Row
 from sbn_pgm.cli import check
 from sbn_pgm.cli.demo import independent_gap
@@ -98,6 +99,19 @@ def test_show_finds_a_layout_for_any_shape(run, widths, ending):
     assert ending in text.splitlines()[-1]
 
 
+def test_show_marks_inputs_that_had_no_data(run, tmp_path):
+    (tmp_path / "t.csv").write_text("size,sold\nS,no\nS,yes\nL,yes\nL,yes\n")
+    run("build t.csv --inputs size --outputs sold --states size=S,M,L -o a.sbn")
+    assert sbn.load("a.sbn").empty_inputs == (("M",),)
+    marked = [line.split() for line in run("show a.sbn").splitlines() if "*0" in line]
+    assert marked == [["M", "*0.2500", "*0.7500"]]
+
+
+def test_export_can_sum_the_hidden_units_out(run):
+    run("export miners.sbn --no-hidden -o a.bifxml")
+    assert set(read_model("a.bifxml")) == {"Age", "Breathless", "Wheeze"}
+
+
 def test_query_is_exact_or_says_that_it_estimates(run):
     counts = MINERS.query("Wheeze == 'yes' and Breathless == 'no'")["Freq"]
     line = "query miners.sbn age --given wheeze=YES,Breathless=no"
@@ -151,7 +165,7 @@ def test_check_fails_when_an_engine_differs(run, monkeypatch):
     ("options", "start"),
     [
         ("-o p.png", b"\x89PNG"),
-        ("--kind kernel -o p.pdf", b"%PDF"),
+        ("--kind kernel --outputs wheeze -o p.pdf", b"%PDF"),
         ("--kind flow -g Age=20-24 -o p.svg", b"<?xml"),
         ("--kind comparison --target miners.csv --weight Freq -o p.png", b"\x89PNG"),
     ],

@@ -75,6 +75,11 @@ def test_fit_takes_real_inputs_and_all_other_columns(run):
     assert run(f"{line} --real KIDS")["inputs"][2] == {"name": "kids", "states": None}
 
 
+def test_check_takes_chosen_rows(run):
+    others = run("check net.sbn --rows rows.csv --json")["engines"][1:]
+    assert [(row["status"], row["inputs_checked"]) for row in others] == [("agrees", 30)] * 2
+
+
 def test_show_and_query_with_a_real_input(run):
     assert "Real inputs have no table" in run("show net.sbn")
     rows = run("query net.sbn -g size=L,price=-1.5 --json")["rows"]

@@ -109,6 +109,14 @@ def test_past_the_limits_a_result_is_sampled_and_says_so(joint):
     assert sbn.predict(net, frame, max_memory=100, seed=0).attrs["standard_error"] > 0
 
 
+def test_evidence_that_a_constructions_target_rules_out_is_refused():
+    net = sbn.construct([[0.5, 0.5, 0, 0], [0.1, 0.2, 0.3, 0.4]])
+    rows = pd.DataFrame({"x1": [1, 0], "y1": [1, 1]})
+    assert sbn.predict(net, rows[:1], given="y1").to_numpy().tolist() == [[1, 1]]
+    with pytest.raises(ValueError, match="row 1 is impossible"):
+        sbn.predict(net, rows, given="y1")
+
+
 def test_an_unknown_state_names_its_column_and_row():
     net = random_network([1, 2, 1], inputs=[sbn.Variable("sex", ["f", "m"])])
     with pytest.raises(ValueError, match=r"(?i)(?=.*'sex')(?=.*row '?ben)"):
