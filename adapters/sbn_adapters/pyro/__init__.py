@@ -7,8 +7,9 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     import tqdm.auto  # noqa: F401
 
+from sbn_adapters.pyro.conversion import from_pyro, to_pyro
 from sbn_adapters.pyro.distribution import NetworkDistribution
-from sbn_adapters.pyro.model import NetworkModule, from_pyro, to_pyro
+from sbn_adapters.pyro.model import NetworkModule
 from sbn_adapters.pyro.posterior import Posterior
 from sbn_adapters.pyro.result import FitResult
 from sbn_adapters.pyro.training import fit

@@ -1,5 +1,7 @@
 """A network as a Pyro distribution over y given x."""
 
+import copy
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -7,17 +9,18 @@ import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
 
-from sbn_adapters.pyro.positions import as_positions
+from sbn_adapters.pyro.arguments import InputColumns, PositionColumns
+from sbn_pgm.errors import TooLargeError
+from sbn_pgm.inference.completion import complete, count_completions
+from sbn_pgm.inference.exact.planning import MAX_COST, MAX_MEMORY
 from sbn_pgm.inference.likelihood import Likelihood
+from sbn_pgm.inference.predictor import Predictor
 from sbn_pgm.inference.sampling.forward import ForwardSampler
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Ints
-from sbn_pgm.model.coding import (
-    MISSING,
-    all_positions,
-    check_table_size,
-    combinations,
-)
+from sbn_pgm.model.backend import to_numpy
+from sbn_pgm.model.checks import check_network
+from sbn_pgm.model.coding import MISSING, all_positions, check_table_size, combinations
 
 __all__ = ["NetworkDistribution"]
 
@@ -25,66 +28,122 @@ __all__ = ["NetworkDistribution"]
 class NetworkDistribution(TorchDistribution):
     """p(y|x), with the hidden units summed out exactly.
 
-    `x` holds positions, batch shape × inputs, and an event holds a position for each output.
-    `log_prob` sums out outputs given as −1. `parameters`, in the order of `net.parameters`,
-    replaces the network's own and receives gradients; its leading axes are batch axes too.
+    An event holds the position of a state for each output. `log_prob` sums out those given as −1.
+
+    Args:
+        net: The network.
+        x: Positions of states and real numbers, batch shape × inputs, or a DataFrame. Real inputs
+            receive gradients. Where an input is NaN, a discrete one is summed out under the prior
+            and a real one takes its mean.
+        parameters: Replace `net.parameters`, in the same order, and receive gradients. Their
+            leading axes are batch axes too. Results take their dtype, by default float64, and
+            their device, by default that of `x`.
+        validate_args: Whether `log_prob` refuses a value outside the support, as it does by
+            default, or gives it log probability −∞.
+
+    Example:
+        >>> from sbn_pgm import Real
+        >>> net = Network([([[2.0]], [0.0])], [Real("score")])
+        >>> score = torch.zeros(1, requires_grad=True)
+        >>> NetworkDistribution(net, score).log_prob(torch.tensor([1])).backward()
+        >>> score.grad
+        tensor([1.])
     """
 
     arg_constraints: dict[str, Any] = {}  # noqa: RUF012
     has_enumerate_support = True
 
-    def __init__(self, net: Network, x: Any, parameters: Tensor | None = None) -> None:
+    def __init__(
+        self,
+        net: Network,
+        x: Any,
+        parameters: Tensor | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        check_network(net)
+        inputs = InputColumns(net.inputs)
+        x = inputs.tensor(x, None if parameters is None else parameters.device)
         if parameters is None:
-            parameters = torch.tensor(net.parameters)
+            parameters = torch.tensor(net.parameters, device=x.device)
         if parameters.shape[-1:] != net.parameters.shape:
             raise ValueError(
                 f"Expected {len(net.parameters)} parameters, got shape {tuple(parameters.shape)}."
             )
         self.net, self.parameters = net, parameters
-        self.x = as_positions(x, net.inputs, "x")
-        batch_shape = torch.broadcast_shapes(self.x.shape[:-1], parameters.shape[:-1])
-        super().__init__(batch_shape, torch.Size([len(net.outputs)]), validate_args=False)
+        self.x = inputs.checked(x, torch.float64)
+        self._outputs = PositionColumns(net.outputs, "y")
+        batch_shape = torch.broadcast_shapes(x.shape[:-1], parameters.shape[:-1])
+        super().__init__(batch_shape, torch.Size([len(net.outputs)]), validate_args=validate_args)
 
     @property
     def support(self) -> Any:
-        last = torch.tensor([variable.size - 1 for variable in self.net.outputs])
+        last = self._outputs.last.to(self.x.device)
         return constraints.independent(constraints.integer_interval(MISSING, last), 1)
 
-    def expand(self, batch_shape: Any, _instance: Any = None) -> "NetworkDistribution":
-        x = self.x.expand(*batch_shape, self.x.shape[-1])
-        return NetworkDistribution(self.net, x, self.parameters)
+    @property
+    def mean(self) -> Tensor:
+        """The expected position of each output: for two states, the probability of the second."""
+        return self._moments()[0]
 
-    def log_prob(self, value: Tensor) -> Tensor:
-        net = self.net
-        value = as_positions(value, net.outputs, "y", missing=True)
-        shape = torch.broadcast_shapes(self.batch_shape, value.shape[:-1])
-        x, y = _flat(self.x, shape), _flat(value, shape)
-        log_probs = self.parameters.new_zeros(len(x))
-        for rows, parameters in self._groups(shape):
-            likelihood = Likelihood(
-                net.wiring,
-                net.inputs,
-                net.outputs,
-                x[rows],
-                y[rows],
-                start=parameters.detach().cpu().numpy(),
-                trainable=np.full(len(parameters), parameters.requires_grad),
+    @property
+    def variance(self) -> Tensor:
+        """The variance of each output's position."""
+        return self._moments()[1]
+
+    @property
+    def mode(self) -> Tensor:
+        """The most probable combination of positions."""
+        x = to_numpy(_flat(self.x, self.batch_shape))
+        modes = np.full((len(x), len(self.net.outputs)), MISSING)
+        for cases, parameters in self._groups(self.batch_shape):
+            predictor = Predictor(
+                self._network(parameters),
+                len(cases),
+                joint=False,
+                samples=1000,
+                rng=np.random.default_rng(0),
+                max_memory=MAX_MEMORY,
+                max_cost=MAX_COST,
+                device=self.x.device,
             )
-            log_probs[rows] = likelihood(parameters).to(log_probs.dtype)
-        return log_probs.reshape(shape)
+            for batch, mixture in predictor.mixtures(x[cases], modes[cases]):
+                modes[cases[batch]], _, proven = mixture.mode()
+                if mixture.drawn or not proven:
+                    raise TooLargeError(
+                        "The exact mode of this network is out of reach; sbn.predict estimates it."
+                    )
+        return self._events(modes, self.batch_shape)
 
-    @torch.no_grad()
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "NetworkDistribution":
+        expanded = copy.copy(self)
+        expanded.x = self.x.expand(*batch_shape, -1)
+        expanded._batch_shape = torch.broadcast_shapes(self.batch_shape, batch_shape)
+        return expanded
+
+    def log_prob(self, value: Any) -> Tensor:
+        """The exact log p(y|x) of positions, [..., outputs], or of the states in a DataFrame."""
+        value = self._outputs.tensor(value, self.x.device)
+        if self._validate_args:
+            self._outputs.checked(value)
+        positions, outside = self._outputs.parse(value)
+        shape = torch.broadcast_shapes(self.batch_shape, value.shape[:-1])
+        x, y = _flat(self.x, shape), to_numpy(_flat(positions, shape))
+        log_probs = self.parameters.new_zeros(len(x))
+        # The engine makes some tensors on the default device, which may be another one.
+        with nullcontext() if x.device == torch.get_default_device() else x.device:
+            for cases, parameters in self._groups(shape):
+                log_probs[cases] = self._log_probs(x[cases], y[cases], parameters).to(log_probs)
+        return log_probs.reshape(shape).masked_fill(outside.any(-1), -torch.inf)
+
     def sample(self, sample_shape: Any = ()) -> Tensor:
-        """Forward samples from torch's generator, at any width."""
-        net, device = self.net, self.parameters.device
-        shape = torch.Size(sample_shape) + self.batch_shape
-        x, rng = _flat(self.x, shape), np.random.default_rng(int(torch.randint(2**62, ())))
+        """Forward samples, seeded from torch's generator, at any width."""
+        net, shape = self.net, torch.Size(sample_shape) + self.batch_shape
+        rng = np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
+        x = complete(net.encoding, net.compact_prior, to_numpy(_flat(self.x, shape)), 1, rng).x
         y = np.empty((len(x), len(net.outputs)), dtype=np.int64)
-        for rows, parameters in self._groups(shape):
-            values = parameters.cpu().numpy()
-            own = Network.from_parameters(net.wiring, values, net.inputs, net.outputs)
-            y[rows] = ForwardSampler(own, rng).outputs(x[rows])
-        return torch.tensor(y, device=device).reshape(shape + self.event_shape)
+        for cases, parameters in self._groups(shape):
+            y[cases] = ForwardSampler(self._network(parameters), rng).outputs(x[cases])
+        return self._events(y, shape)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         """Every combination of output positions, in table order."""
@@ -92,9 +151,51 @@ class NetworkDistribution(TorchDistribution):
         check_table_size(
             combinations(outputs) * len(outputs), "The list of outputs", "Observe or sample them."
         )
-        values = torch.tensor(all_positions(outputs), device=self.parameters.device)
-        values = values.reshape(-1, *(1 for _ in self.batch_shape), len(outputs))
+        values = self._events(all_positions(outputs), (-1, *(1 for _ in self.batch_shape)))
         return values.expand(-1, *self.batch_shape, -1) if expand else values
+
+    def _log_probs(self, x: Tensor, y: Ints, parameters: Tensor) -> Tensor:
+        """log p(y|x) of rows under one vector of parameters."""
+        net, values, gradients = self.net, to_numpy(x), torch.is_grad_enabled()
+        check_table_size(
+            int(count_completions(net.encoding, net.compact_prior, values).sum()),
+            "The list of ways to fill the missing inputs",
+            "Leave out the rows with the most gaps.",
+        )
+        filled = complete(net.encoding, net.compact_prior, values)
+        to_inputs = gradients and x.requires_grad and bool(net.encoding.is_real.any())
+        likelihood = Likelihood(
+            net.wiring,
+            net.inputs,
+            net.outputs,
+            filled.x,
+            y[filled.rows],
+            start=to_numpy(parameters),
+            trainable=np.full(len(parameters), gradients and parameters.requires_grad),
+            input_gradients=to_inputs,
+        )
+        own = x[filled.rows]
+        filled_x = own.where(~own.isnan(), x.new_tensor(filled.x)) if to_inputs else None
+        logs = likelihood(parameters, x=filled_x)
+        if len(logs) == len(x):
+            return logs
+        rows, logs = torch.tensor(filled.rows), logs + logs.new_tensor(filled.log_weights)
+        peaks = logs.new_zeros(len(x)).scatter_reduce(
+            0, rows, logs.detach(), "amax", include_self=False
+        )
+        return peaks + torch.zeros_like(peaks).index_add(0, rows, (logs - peaks[rows]).exp()).log()
+
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        """The mean and the variance, from the probability of each output with the rest missing."""
+        means, variances = [], []
+        for place, variable in enumerate(self.net.outputs):
+            y = np.full((variable.size, len(self.net.outputs)), MISSING)
+            y[:, place] = np.arange(variable.size)
+            events = self._events(y, (-1, *(1 for _ in self.batch_shape)))
+            probs, positions = self.log_prob(events).exp(), events[..., place]
+            means.append((probs * positions).sum(0))
+            variances.append((probs * (positions - means[-1]) ** 2).sum(0))
+        return torch.stack(means, dim=-1), torch.stack(variances, dim=-1)
 
     def _groups(self, shape: torch.Size) -> list[tuple[Ints, Tensor]]:
         """Each vector of parameters, after the cases of a flattened `shape` that it serves."""
@@ -103,7 +204,17 @@ class NetworkDistribution(TorchDistribution):
         order = np.argsort(np.broadcast_to(numbers, shape), axis=None, kind="stable")
         return list(zip(np.split(order, len(vectors)), vectors, strict=True)) if len(order) else []
 
+    def _network(self, parameters: Tensor) -> Network:
+        net = self.net
+        return Network.from_parameters(
+            net.wiring, to_numpy(parameters), net.inputs, net.outputs, net.compact_prior
+        )
 
-def _flat(positions: Tensor, shape: torch.Size) -> Ints:
-    columns = positions.shape[-1]
-    return positions.expand(*shape, columns).reshape(shape.numel(), columns).cpu().numpy()
+    def _events(self, positions: Ints, shape: tuple[int, ...]) -> Tensor:
+        return torch.as_tensor(positions, device=self.x.device).reshape(*shape, *self.event_shape)
+
+
+def _flat(values: Tensor, shape: torch.Size) -> Tensor:
+    """[..., columns] broadcast to the batch `shape`, as cases × columns."""
+    columns = values.shape[-1]
+    return values.expand(*shape, columns).reshape(shape.numel(), columns)
