@@ -1,4 +1,6 @@
 import numpy as np
+import pandas as pd
+import pgmpy
 import pytest
 from hypothesis import given, settings
 
@@ -6,14 +8,14 @@ import sbn_adapters.pgmpy
 import sbn_adapters.pyro
 import sbn_pgm as sbn
 from sbn_adapters.check import Report, Row, cross_check
-from sbn_adapters.check.sampled import consistent, resolution
+from sbn_adapters.check.sampled import Events, alike, consistent, resolution
 from sbn_adapters.pgmpy import to_pgmpy
 from sbn_adapters.pgmpy.checking import pgmpy_rows
 from sbn_adapters.pyro import to_pyro
-from sbn_adapters.pyro.checking import pyro_counts, pyro_table
+from sbn_adapters.pyro.checking import Enumeration, pyro_samples, pyro_table
 from sbn_pgm.model.coding import all_positions
 from tests.pgmpy_adapter.helpers import miners
-from tests.reference import enumerate_probs, networks, random_kernel, random_network
+from tests.reference import enumerate_probs, networks, random_frame, random_kernel, random_network
 
 
 def statuses(report):
@@ -33,8 +35,8 @@ def test_three_engines_agree_on_the_coal_miners():
     assert frame["difference"].max() < 1e-13
 
 
-@settings(max_examples=15)
-@given(networks())
+@settings(max_examples=12)
+@given(networks(categorical=True) | networks(max_width=3, categorical=True, reals=True))
 def test_random_networks(net):
     assert statuses(cross_check(net, tolerance=1e-12)) == ["reference", "agrees", "agrees"]
 
@@ -57,8 +59,8 @@ def test_an_altered_pgmpy_weight_fails(monkeypatch):
     [(lambda: random_network([2, 3, 2]), 1e-6, "exact"), (wide, 2, "sampled")],
 )
 def test_an_altered_pyro_weight_fails(monkeypatch, make, change, method):
-    def altered(net):
-        module = to_pyro(net)
+    def altered(net, **options):
+        module = to_pyro(net, **options)
         module.weights.data[2] += change
         return module
 
@@ -77,8 +79,9 @@ def test_outside_engines_never_call_ours(monkeypatch):
         sbn.infer(net)
     rows = pgmpy_rows(to_pgmpy(net), net.inputs, net.outputs, x, 10, 2**30)
     assert rows == pytest.approx(expected, abs=1e-14)
-    assert pyro_table(to_pyro(net)) == pytest.approx(expected, abs=1e-14)
-    assert consistent(pyro_counts(to_pyro(net), x, 1000, 0), expected, 0)
+    assert pyro_table(to_pyro(net), x, Enumeration.of(net)) == pytest.approx(expected, abs=1e-14)
+    y = pyro_samples(to_pyro(net, "layers"), x[[0] * 1000], 0)
+    assert consistent(np.bincount(y @ [2, 1], minlength=4), 1000, expected[0], 0, 4)
 
 
 def test_wide_network_is_sampled_and_says_so():
@@ -100,12 +103,66 @@ def test_many_inputs_are_checked_in_part():
     assert all("of 1,073,741,824 input combinations" in row.note for row in report.rows)
 
 
-@pytest.mark.parametrize("widths", [[2, 40, 40, 2], [2, 3, 40]])
-def test_our_own_engine_cannot_run(widths):
-    report = cross_check(random_network(widths))
+def test_chosen_rows_may_repeat_and_have_gaps():
+    inputs = [sbn.Variable("size", ["S", "M", "L"]), sbn.Real("price", 5e4, 1e4)]
+    net = random_network([4, 3, 2], scale=1e-4, inputs=inputs)
+    rows = pd.DataFrame({"price": [3e4, 3e4, None, 7e4], "size": ["S", "S", "L", None], "id": 7})
+    report = cross_check(net, rows=rows)
+    assert statuses(report) == ["reference", "agrees", "agrees"]
+    assert [(row.inputs_checked, row.note) for row in report.rows] == [(3, "")] * 3
+    assert "drawn rows" in cross_check(net).rows[0].note
+
+
+def test_chosen_rows_are_the_ones_checked(monkeypatch):
+    net = random_network([2, 3, 2])
+
+    def altered(net):
+        module = to_pyro(net)
+        module.weights.data[0] += 1e-3  # This weight counts only where x1 = 1.
+        return module
+
+    monkeypatch.setattr(sbn_adapters.pyro, "to_pyro", altered)
+    frame = random_frame(net, 20)[0]
+    assert [cross_check(net, rows=own).ok for _, own in frame.groupby("x1")] == [True, False]
+
+
+@pytest.mark.parametrize(("d", "s"), [(0, 6), (3, 3), (5, 1)])
+def test_small_lookup_networks_are_checked_exactly(d, s):
+    report = cross_check(sbn.construct(random_kernel(d, s), "lookup"))
+    assert [(row.status, row.method) for row in report.rows[1:]] == [("agrees", "exact")] * 2
+
+
+def test_pgmpy_set_to_float32():
+    before = pgmpy.config.get_dtype()
+    pgmpy.config.set_dtype("float32")
+    try:
+        assert statuses(cross_check(random_network([2, 3, 2]))) == ["reference", "agrees", "agrees"]
+        assert pgmpy.config.get_dtype() == "float32"
+    finally:
+        pgmpy.config.set_dtype(before)
+
+
+@pytest.mark.parametrize("widths", [[4, 64, 64, 2], [2, 3, 300]])
+def test_past_our_exact_engine_samples_are_compared(widths, monkeypatch):
+    net = random_network(widths, scale=0.3)
+    report = cross_check(net, seconds=3)
+    assert statuses(report) == ["reference", "not run", "agrees"]
+    assert [row.method for row in report.rows] == ["sampled", None, "sampled"]
+
+    def altered(net, **options):
+        module = to_pyro(net, **options)
+        module.biases.data[-1] += 3
+        return module
+
+    monkeypatch.setattr(sbn_adapters.pyro, "to_pyro", altered)
+    assert statuses(cross_check(net, seconds=3)) == ["reference", "not run", "differs"]
+
+
+def test_without_time_for_samples_nothing_is_compared():
+    report = cross_check(random_network([2, 40, 40, 2]), seconds=1e-4)
     assert statuses(report) == ["not run"] * 3
     assert not report.ok
-    assert all(row.note for row in report.rows)
+    assert "Allow at least" in report.rows[2].note
 
 
 def test_ok_needs_an_outside_engine_and_html_is_escaped():
@@ -114,15 +171,44 @@ def test_ok_needs_an_outside_engine_and_html_is_escaped():
     assert "&lt;b&gt;" in report._repr_html_()
 
 
-def test_statistical_test():
+def test_counts_against_probabilities():
     rng = np.random.default_rng(0)
     probs = rng.dirichlet(np.full(16, 0.1), 2000)
-    assert consistent(rng.multinomial(5000, probs), probs, 0)
-    half, gap = np.array([[0.5, 0.5]]), int(10**4 * resolution(10**4, 2)) + 1
-    assert not consistent(np.array([[5000 + gap, 5000 - gap]]), half, 0)
-    assert consistent(np.array([[4995 + gap, 5005 - gap]]), half, 0)
-    # A rare cell is judged on its own scale.
-    assert not consistent(np.array([[9990, 10]]), np.array([[1 - 1e-7, 1e-7]]), 1e-10)
+    assert consistent(rng.multinomial(5000, probs), 5000, probs, 0, probs.size)
+    gap = int(10**4 * resolution(10**4, 1)) + 1
+    assert not consistent(np.array([5000 + gap]), 10**4, 0.5, 0, 1)
+    assert consistent(np.array([4995 + gap]), 10**4, 0.5, 0, 1)
+    # A rare event is judged on its own scale.
+    assert not consistent(np.array([10]), 10**4, 1e-7, 1e-10, 1)
+
+
+def test_counts_against_counts():
+    rng = np.random.default_rng(0)
+    probs = rng.beta(0.2, 0.2, 50_000)
+    assert alike(rng.binomial(3000, probs), rng.binomial(3000, probs), 3000, len(probs))
+    gap = int(3000 * 2 * resolution(3000, 1)) + 1
+    for count in range(0, 3001 - gap, 50):
+        assert not alike(np.array([count]), np.array([count + gap]), 3000, 1)
+
+
+def test_events_see_dependence_among_hundreds_of_outputs():
+    rng = np.random.default_rng(0)
+    events = Events([sbn.Variable(f"y{i}") for i in range(200)], rng)
+    first, second = rng.integers(2, size=(2, 4000, 200))
+    tests = len(counts := events.counts(first))
+    assert alike(counts, events.counts(second), 4000, tests)
+    second[:, 17] = second[:, 120]  # Every output is still a fair coin.
+    assert not alike(counts, events.counts(second), 4000, tests)
+
+
+def test_events_tell_apart_two_tables_of_small_entries():
+    rng = np.random.default_rng(0)
+    outputs = [sbn.Variable(f"y{i}") for i in range(14)]
+    events, (table, other) = Events(outputs, rng), rng.dirichlet(np.ones(2**14), 2)
+    probs = events.probs(table)
+    for source, verdict in (table, True), (other, False):
+        y = all_positions(outputs)[rng.choice(2**14, 1000, p=source)]
+        assert consistent(events.counts(y, table), 1000, probs, 0, len(probs)) == verdict
 
 
 def test_bad_arguments():
@@ -130,3 +216,7 @@ def test_bad_arguments():
         cross_check(random_kernel(1, 1))
     with pytest.raises(ValueError, match="tolerance"):
         cross_check(random_network([1, 1]), tolerance=float("nan"))
+    with pytest.raises(ValueError, match="rows as a DataFrame"):
+        cross_check(random_network([1, 1]), rows=[[0]])
+    with pytest.raises(ValueError, match="'x1'"):
+        cross_check(random_network([1, 1]), rows=pd.DataFrame({"z": [0]}))

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -17,55 +18,94 @@ from sbn_adapters.pyro.state import isolated
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.coding import all_positions, check_table_size, combinations, flat_index
+from sbn_pgm.model.coding import combinations
 
-__all__ = ["pyro_counts", "pyro_table"]
+__all__ = ["Enumeration", "pyro_samples", "pyro_table", "sampling_seconds"]
 
 _MAX_DIMS = 64
 """The most axes of a torch tensor."""
 _MAX_ENTRIES = 2**24
-"""The most entries that one pass holds at once, in its sites and in its largest product."""
-_ENTRIES_A_SECOND = 4e7
-_SITE_WORK = 2**16
-"""Pyro's overhead for one site, in entries that take as long."""
+"""The most entries that one run of a model holds at once."""
+_CACHED_ENTRIES = 2**18
+"""The entries of a layer's samples that stay in the processor's cache."""
+_FEWEST_CASES = 32
+"""The fewest samples in one run, below which a sparse product is inefficient."""
+
+# Rough times in seconds, which decide how much is checked and never whether it agrees.
+_ENTRY_SECONDS, _SITE_SECONDS = 2.5e-8, 1.6e-3
+"""Enumeration: for an entry of a table, and Pyro's overhead for a site."""
+_UNIT_SECONDS, _CONNECTION_SECONDS, _LAYER_SECONDS = 1e-8, 5e-10, 2e-4
+"""Sampling: for a unit and a connection in one sample, and for a layer in one run."""
 
 _Factor = tuple[str, Tensor]
 """A symbol for each axis, and log probabilities."""
 
 
-def pyro_table(module: NetworkModule, seconds: float = 30) -> Floats:
-    """p(y|x), inputs × outputs, from Pyro's parallel enumeration of the module's sample sites.
+@dataclass(frozen=True)
+class Enumeration:
+    """The cost of enumerating a network's sites, from a dry run on sets of units."""
 
-    Raises `TooLargeError` before allocating if the network is too wide or would pass `seconds`.
-    """
-    net = module.source
-    chunk = _rows_per_pass(net, seconds)
-    x = torch.from_numpy(all_positions(net.inputs))
+    rows_per_pass: int
+    row_seconds: float
+    pass_seconds: float
+
+    @classmethod
+    def of(cls, net: Network, max_entries: int = _MAX_ENTRIES) -> "Enumeration":
+        """Raises `TooLargeError` if one row would hold more than `max_entries` entries."""
+        widest = max(map(sum, pairwise([0, *net.widths[1:-1], len(net.outputs)])))
+        if widest >= _MAX_DIMS:
+            raise TooLargeError(
+                f"To enumerate, Pyro gives each unit of two adjacent layers a tensor axis: "
+                f"{widest:,} here, and the limit is {_MAX_DIMS - 1}."
+            )
+        held, work = _dry_run(net)
+        if held > max_entries:
+            raise TooLargeError(
+                f"Pyro's enumeration would hold about 2^{math.log2(held):.0f} entries for one "
+                f"input; the limit is 2^{math.log2(max_entries):.0f}."
+            )
+        sites = len(net.inputs) + sum(net.widths[1:-1]) + len(net.outputs)
+        return cls(max_entries // held, work * _ENTRY_SECONDS, sites * _SITE_SECONDS)
+
+    def seconds(self, rows: int) -> float:
+        """The time that so many rows take."""
+        return rows * self.row_seconds + math.ceil(rows / self.rows_per_pass) * self.pass_seconds
+
+
+def pyro_table(module: NetworkModule, x: Floats | Ints, enumeration: Enumeration) -> Floats:
+    """p(y|x), rows × combinations, by enumerating the sites of a module with one for each unit."""
     with isolated(0), torch.no_grad():
-        return torch.cat([_enumerate(module, rows) for rows in x.split(chunk)]).exp().cpu().numpy()
+        passes = torch.tensor(x).split(enumeration.rows_per_pass)
+        return torch.cat([_enumerate(module, rows) for rows in passes]).exp().cpu().numpy()
 
 
-def pyro_counts(module: NetworkModule, x: Ints, samples: int, seed: int | None) -> Ints:
-    """For each row of positions `x`, how often each output combination comes in forward samples."""
-    net = module.source
-    columns, total = combinations(net.outputs), len(x) * samples
-    check_table_size(len(x) * columns, "The table of counts", "Check fewer inputs or outputs.")
-    counts = np.zeros(len(x) * columns, dtype=np.int64)
-    chunk = max(1, 2 * _MAX_ENTRIES // net.wiring.units)
+def pyro_samples(module: NetworkModule, x: Floats | Ints, seed: int | None) -> Ints:
+    """Output positions drawn for each row of `x`, from a module with a site for each layer."""
+    y = np.empty((len(x), len(module.source.outputs)), dtype=np.int64)
+    span = _cases_per_run(module.source)
     with isolated(seed, module.biases.device), torch.no_grad():
-        for start in range(0, total, chunk):
-            rows = np.arange(start, min(start + chunk, total)) // samples
-            sites = module(x[rows])
-            y = np.stack([sites[str(v.name)].long().cpu().numpy() for v in net.outputs], axis=1)
-            np.add.at(counts, rows * columns + flat_index(net.outputs, y), 1)
-    return counts.reshape(len(x), columns)
+        for start in range(0, len(x), span):
+            y[start : start + span] = module(x[start : start + span])["y"].cpu().numpy()
+    return y
+
+
+def sampling_seconds(net: Network) -> float:
+    """About how long one of `pyro_samples` takes."""
+    overhead = len(net.widths) * _LAYER_SECONDS / _cases_per_run(net)
+    units, connections = net.wiring.units, net.wiring.connections
+    return units * _UNIT_SECONDS + connections * _CONNECTION_SECONDS + overhead
+
+
+def _cases_per_run(net: Network) -> int:
+    most = min(_CACHED_ENTRIES // max(net.widths), _MAX_ENTRIES // 2 // net.wiring.units)
+    return max(_FEWEST_CASES, most)
 
 
 def _enumerate(module: NetworkModule, x: Tensor) -> Tensor:
     """log p(y|x) for some rows.
 
     These are the steps of `TraceEnum_ELBO`, but that the outputs are kept, and that hidden units
-    are summed out layer by layer: the order is then known, and with it the memory.
+    are summed out in their own order: the memory is then known beforehand.
     """
     net = module.source
     trace = poutine.trace(poutine.enum(module, first_available_dim=-2)).get_trace(x)
@@ -74,21 +114,22 @@ def _enumerate(module: NetworkModule, x: Tensor) -> Tensor:
     trace.pack_tensors()
     outputs = [str(variable.name) for variable in net.outputs if variable.size > 1]
     sites: list[Any] = [trace.nodes[name] for name in (*net.hidden_names, *outputs)]
-    symbols = [site["infer"]["_dim_to_symbol"][site["infer"]["_enumerate_dim"]] for site in sites]
+    symbols = [site["infer"]["_enumerate_symbol"] for site in sites]
     hidden = {symbol: place for place, symbol in enumerate(symbols[: -len(outputs)])}
 
+    # Bucket elimination: each factor waits for the first hidden unit that it depends on.
     buckets: dict[int, list[_Factor]] = defaultdict(list)
 
-    def file(dims: str, table: Tensor) -> None:
+    def put_in_bucket(dims: str, table: Tensor) -> None:
         first = min((hidden[dim] for dim in dims if dim in hidden), default=len(hidden))
         buckets[first].append((dims, table))
 
     for site in sites:
-        file(site["packed"]["log_prob"]._pyro_dims, site["packed"]["log_prob"])
+        put_in_bucket(site["packed"]["log_prob"]._pyro_dims, site["packed"]["log_prob"])
     for symbol, place in hidden.items():
         dims, table = _product(buckets.pop(place))
         kept = dims.replace(symbol, "")
-        file(kept, einsum(f"{dims}->{kept}", table))
+        put_in_bucket(kept, einsum(f"{dims}->{kept}", table))
     dims, table = _product(buckets.pop(len(hidden)))
     row = "".join(trace.plate_to_symbol.values()) if len(x) > 1 else ""
     order = row + "".join(symbols[len(hidden) :])
@@ -103,32 +144,22 @@ def _product(factors: Iterable[_Factor]) -> _Factor:
     return dims, table
 
 
-def _rows_per_pass(net: Network, seconds: float) -> int:
-    """How many inputs to enumerate at once, from a dry run of the elimination on sets of units."""
-    rows, columns = combinations(net.inputs), combinations(net.outputs)
-    check_table_size(rows * columns, "The table of p(y|x)", "Use fewer variables.")
-    widest = max(map(sum, pairwise([0, *net.widths[1:-1], len(net.outputs)])))
-    if widest >= _MAX_DIMS:
-        raise TooLargeError(
-            f"Pyro gives each unit of two adjacent layers a tensor axis: {widest} here, "
-            f"and the limit is {_MAX_DIMS - 1}."
-        )
-    wiring = net.wiring
-    first_output = wiring.units - net.s
-    # An output variable is one site. It takes the number of its first unit.
-    bits = [variable.bits for variable in net.outputs]
-    site = np.r_[:first_output, np.repeat(first_output + np.cumsum(bits) - bits, bits)].tolist()
-    sizes = defaultdict(lambda: 2, {site[-sum(bits[i:])]: 2**b for i, b in enumerate(bits) if b})
+def _dry_run(net: Network) -> tuple[int, int]:
+    """The entries that `_enumerate` holds at once for one row, and those that it computes."""
+    wiring, first_output = net.wiring, net.wiring.units - net.s
+    # A hidden unit's site has the unit's number, and the outputs' sites follow those.
+    site = np.r_[:first_output, first_output + net.heads.owners].tolist()
+    output_sizes = {first_output + i: max(v.size, 2**v.bits) for i, v in enumerate(net.outputs)}
     scopes = {unit: {unit} for unit in site[net.d :]}
     for child, parent in zip(wiring.children.tolist(), wiring.parents.tolist(), strict=True):
         if parent >= net.d:
             scopes[site[child]].add(parent)
 
     def entries(scope: set[int]) -> int:
-        return math.prod(sizes[unit] for unit in scope)
+        return math.prod(output_sizes.get(unit, 2) for unit in scope)
 
-    stored = work = sum(map(entries, scopes.values()))
-    largest = columns
+    stored, largest = sum(map(entries, scopes.values())), combinations(net.outputs)
+    work = stored + largest
     buckets: dict[int, list[set[int]]] = defaultdict(list)
     for scope in scopes.values():
         buckets[min(scope)].append(scope)
@@ -138,16 +169,4 @@ def _rows_per_pass(net: Network, seconds: float) -> int:
         work += 2 * entries(joined)
         if rest := joined - {unit}:
             buckets[min(rest)].append(rest)
-
-    if stored + largest > _MAX_ENTRIES:
-        raise TooLargeError(
-            f"Pyro's enumeration would hold about 2^{math.log2(stored + largest):.0f} entries for "
-            f"one input; the limit is 2^{math.log2(_MAX_ENTRIES):.0f}."
-        )
-    chunk = _MAX_ENTRIES // (stored + largest)
-    work = rows * (work + columns) + math.ceil(rows / chunk) * len(scopes) * _SITE_WORK
-    if (needed := work / _ENTRIES_A_SECOND) > seconds:
-        raise TooLargeError(
-            f"Pyro's enumeration would take about {needed:.2g} s; the limit is {seconds:g} s."
-        )
-    return chunk
+    return stored + largest, work
