@@ -16,7 +16,14 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, linear, logsigmoid
 
 from sbn_adapters.pyro.inputs import InputSites
-from sbn_adapters.pyro.sites import Bernoulli, Run, check_enumerated, is_enumerating, site_names, unused_name
+from sbn_adapters.pyro.sites import (
+    Bernoulli,
+    Run,
+    check_enumerated,
+    is_enumerating,
+    site_names,
+    unused_name,
+)
 from sbn_pgm.model import Network, Variable
 from sbn_pgm.model.arrays import Ints
 from sbn_pgm.model.coding import bit_table
