@@ -34,8 +34,18 @@ def reproduce(kernels: int = 500, samples: int | None = None, seed: int = 0) -> 
 
     A row per weight limit `alpha` gives the mean and the maximum over `kernels` Dirichlet(1)
     targets, for the `uniform` margin of `eps`, the `budget` max_weight = alpha, and that budget
-    `calibrated`, which also has the median. Errors are exact, or those of `samples` draws for each
-    input; the paper takes 25,000.
+    `calibrated`, which also has the median.
+
+    Args:
+        kernels: The number of random targets.
+        samples: The draws for each input from which errors are estimated; the paper takes 25,000.
+            By default the errors are exact.
+        seed: The seed of the targets and the draws.
+
+    Example:
+        >>> table = reproduce(kernels=3)
+        >>> bool((table.budget_max < table.published_max).all())
+        True
     """
     kernels = checked_integer("kernels", kernels, 1, 50_000)
     samples = None if samples is None else checked_integer("samples", samples, 1, 10**18)

@@ -18,14 +18,38 @@ def weight_to_error(alpha: float, d: int, s: int, j: int, schedule: str = "overl
     """Theorem 14's bound for any target, when no parameter of a deep network exceeds `alpha`.
 
     It is 1 − (1 − ε)^N + 2ε, or 1 if that is less, where ε = σ(−alpha / 2m), m = max(j, s + d − j)
-    and N counts hidden and output units. `construct(eps=ε)` keeps it even without the 2ε.
+    and N counts hidden and output units. `construct(eps=ε)` keeps it even without the 2ε. For the
+    star schedule, whose weights are larger, m = max(j, 2(s + d − j)).
+
+    Args:
+        alpha: The limit on every weight and bias.
+        d: The number of input bits.
+        s: The number of output bits.
+        j: The network has 2^j blocks.
+        schedule: Its schedule, as in `construct`.
+
+    Example:
+        >>> round(weight_to_error(14.65, d=2, s=2, j=2), 3)
+        0.416
     """
     scale, units = _scale_and_units(d, s, j, schedule)
     return _bound(checked_number("alpha", alpha, math.inf) / scale, units)
 
 
 def error_to_weight(error: float, d: int, s: int, j: int, schedule: str = "overlaid") -> float:
-    """The least alpha for which `weight_to_error` is at most `error`."""
+    """The least alpha for which `weight_to_error` is at most `error`.
+
+    Args:
+        error: The bound to keep, between 0 and 1.
+        d: The number of input bits.
+        s: The number of output bits.
+        j: The network has 2^j blocks.
+        schedule: Its schedule, as in `construct`.
+
+    Example:
+        >>> round(error_to_weight(0.416, d=2, s=2, j=2), 2)
+        14.65
+    """
     scale, units = _scale_and_units(d, s, j, schedule)
     error = checked_number("error", error, 1)
     # The bound lies below (N + 2)·exp(−margin). Bisection keeps `high` on the safe side of it.
@@ -36,6 +60,7 @@ def error_to_weight(error: float, d: int, s: int, j: int, schedule: str = "overl
 
 
 def _scale_and_units(d: int, s: int, j: int, schedule: str) -> tuple[int, int]:
+    """The largest parameter in margins, and the number of hidden and output units."""
     d, s = checked_integer("d", d, 0), checked_integer("s", s, 1)
     j = checked_integer("j", j, 0, d)
     check_schedule(schedule)
@@ -49,7 +74,7 @@ def _scale_and_units(d: int, s: int, j: int, schedule: str) -> tuple[int, int]:
 
 
 def _bound(margin: float, units: int) -> float:
-    # In logs, because N can be past the range of float64, and ε below it.
+    # We work in logs, because N can be past the range of float64, and ε below it.
     per_unit = -log_expit(margin)
     log_hazard = math.log(units) + (
         math.log(per_unit) if per_unit > sys.float_info.min else -margin

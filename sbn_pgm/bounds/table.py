@@ -29,13 +29,24 @@ _MAX_TABLE_BITS = 2**27
 def sizes(d: int, s: int) -> pd.DataFrame:
     """A row per construction for d input and s output bits, in exact Python integers.
 
-    `depth`, `width` and `units` count hidden layers and units. Three columns are for comparison:
+    `depth`, `width` and `units` count hidden layers and units. Four columns are for comparison:
 
     - `min_width`: no narrower network of the row's kind is universal (Propositions 1, 22 and 23);
     - `min_parameters`: nor is one with fewer trainable parameters (Theorem 21);
-    - `crbm_units`: the hidden units that suffice for a conditional RBM (section 5.3).
+    - `crbm_units`: the hidden units that suffice for a conditional RBM (section 5.3);
+    - `min_units`: no universal network has fewer hidden units, however they are layered.
 
-    The packed schedule has to be searched for, and is listed up to s = 12.
+    The packed and star schedules have to be searched for, and are listed up to s = 12. The `width`
+    of "lookup" is that of its widest layer; it is listed up to s = 4,096.
+
+    Args:
+        d: The number of input bits.
+        s: The number of output bits.
+
+    Example:
+        >>> row = sizes(4, 4).set_index("method").loc["lookup"]
+        >>> row.units, row.min_units
+        (53, 22)
     """
     d, s = checked_integer("d", d, 0), checked_integer("s", s, 1)
     if (d + 1) * (d + s) > _MAX_TABLE_BITS:

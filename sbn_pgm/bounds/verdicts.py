@@ -35,6 +35,13 @@ def universality(widths: Iterable[int]) -> Universality:
 
     It is "not universal" by Proposition 1, Theorem 21, Proposition 22 or 23, and "universal" if a
     construction fits inside: spare units idle, and spare layers copy the input or the output.
+
+    Args:
+        widths: The number of binary units in each layer, from the inputs to the outputs.
+
+    Example:
+        >>> universality([2, 4, 3, 2]).verdict, universality([6, 8, 8, 4]).verdict
+        ('universal', 'not universal')
     """
     d, *hidden, s = _checked_widths(widths)
     if obstacles := list(_obstacles(d, hidden, s)):
@@ -60,6 +67,7 @@ def _checked_widths(widths: Iterable[int]) -> list[int]:
 
 
 def _obstacles(d: int, hidden: list[int], s: int) -> Iterator[str]:
+    """A sentence for each lower bound that the architecture breaks."""
     parameters = sum((before + 1) * after for before, after in pairwise([d, *hidden, s]))
     # The first test spares working out 2^d for an image's worth of inputs.
     if d + s > parameters.bit_length() + 1 or parameters < lower.least_parameters(d, s):
@@ -73,6 +81,7 @@ def _obstacles(d: int, hidden: list[int], s: int) -> Iterator[str]:
 
 
 def _shapes(d: int, s: int, depth: int) -> Iterator[Shape]:
+    """The constructions that might fit into `depth` hidden layers, the paper's first."""
     # With inputs, the repaired Theorem 4 is no narrower than Theorem 2.
     yield shallow_shape(d, s, "shallow" if d else "shallow-tuned")
     # No Gray schedule is shorter than the overlaid one.

@@ -97,6 +97,11 @@ def construct(
     net = build(kernel)
     bound = net.error_bound or 1.0
     if tolerance is not None and bound > tolerance:
+        if schedule is None and shape.schedule == "star":
+            # The smaller weights of the packed schedule leave θ one more binary digit.
+            return construct(
+                kernel, j=j, schedule="packed", tolerance=tolerance, calibrate=calibrate
+            )
         raise ValueError(
             f"Expected a tolerance of at least {round_up(2 * bound):g}, which float64 can keep in "
             f"this network, got {tolerance:g}."

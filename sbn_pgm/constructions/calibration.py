@@ -14,7 +14,9 @@ __all__ = ["best_stand_in", "calibrated", "stand_in_for"]
 
 _MAX_ROUNDS = 300
 _PATIENCE = 3
-_BEARERS = 3
+"""The rounds without progress after which the iteration stops."""
+_ABSORBERS = 3
+"""How many of a row's largest entries are tried as the one that absorbs its leak."""
 _ROUNDING = 2e-14
 _INFERENCE_ERROR = 1e-12
 """What exact inference itself may be off by."""
@@ -23,20 +25,24 @@ _INFERENCE_ERROR = 1e-12
 def best_stand_in(target: Floats, realise: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
     """The best Q of Q ← Q + target − realise(Q), and the error that it leaves in each entry.
 
-    Arrays are … × inputs × outputs. The best has the least total error among those that are no
-    worse than the target itself, in both their worst row and their worst entry.
+    The best has the least total error among those that are no worse than the target itself, in
+    both their worst row and their worst entry.
+
+    Args:
+        target: One table or several, … × inputs × outputs.
+        realise: From such tables to the p(y|x) of the networks that are constructed for them.
     """
     best, gap = target, target - realise(target)
     best_errors = np.abs(gap)
-    first = _worst(best_errors)
+    uncalibrated = _worst(best_errors)
     # What leaks into a row's zeros is missing from its other entries. Spreading that loss over them
-    # can raise the leak a little; then each of the largest entries is tried as the one to bear it.
-    largest = np.argsort(-target, axis=-1)[..., :_BEARERS, None]
-    bearers = np.moveaxis(largest == np.arange(target.shape[-1]), -2, 0)
-    for bearer in [np.zeros_like(bearers[0]), *bearers]:
+    # can raise the leak a little; then each of the largest entries is tried as its absorber.
+    largest = np.argsort(-target, axis=-1)[..., :_ABSORBERS, None]
+    absorbers = np.moveaxis(largest == np.arange(target.shape[-1]), -2, 0)
+    for absorber in [np.zeros_like(absorbers[0]), *absorbers]:
         allowed: np.bool_ | NDArray[np.bool_] = np.True_
-        for stand_in, errors in _rounds(target, gap, realise, bearer):
-            allowed = (_worst(errors) <= first).all(axis=0)
+        for stand_in, errors in _rounds(target, gap, realise, absorber):
+            allowed = (_worst(errors) <= uncalibrated).all(axis=0)
             better = (allowed & ((best_errors - errors).sum(axis=(-2, -1)) > 0))[..., None, None]
             best = np.where(better, stand_in, best)
             best_errors = np.where(better, errors, best_errors)
@@ -62,7 +68,7 @@ def calibrated(target: Kernel, build: Callable[[Kernel], Network], bound: float)
 
 
 def _rounds(
-    target: Floats, gap: Floats, realise: Callable[[Floats], Floats], bearer: NDArray[np.bool_]
+    target: Floats, gap: Floats, realise: Callable[[Floats], Floats], absorber: NDArray[np.bool_]
 ) -> Iterator[tuple[Floats, Floats]]:
     """Each stand-in and its errors, until they are at rounding or stop falling."""
     stand_in, least_total, stalled = target, np.abs(gap).sum(), 0
@@ -70,7 +76,7 @@ def _rounds(
         if np.abs(gap).max() <= _ROUNDING or stalled == _PATIENCE:
             return
         stand_in = np.maximum(stand_in + gap, 0)
-        stand_in = np.maximum(stand_in - bearer * (stand_in.sum(axis=-1, keepdims=True) - 1), 0)
+        stand_in = np.maximum(stand_in - absorber * (stand_in.sum(axis=-1, keepdims=True) - 1), 0)
         stand_in /= stand_in.sum(axis=-1, keepdims=True)
         gap = target - realise(stand_in)
         errors = np.abs(gap)
@@ -80,4 +86,5 @@ def _rounds(
 
 
 def _worst(errors: Floats) -> Floats:
+    """The error of the worst row and that of the worst entry, 2 × …."""
     return np.stack([errors.sum(axis=-1).max(axis=-1), errors.max(axis=(-2, -1))])

@@ -51,14 +51,17 @@ def _search(bits: int, cubes: int, gated: bool, tie_break: int) -> list[tuple[in
     masks = [1 << (bits - 1 - bit) for bit in range(bits)]
     size, corner = cubes << bits, (1 << bits) - 1
     reached = bytearray(size)
-    known = [0] * size  # How many neighbours of a state are reached.
+    reached_neighbours = [0] * size
     if gated:
-        known[:: corner + 1] = [bits] * cubes  # Corner 0 leads nowhere, so it can wait.
+        # Corner 0 leads nowhere, so it can wait.
+        reached_neighbours[:: corner + 1] = [bits] * cubes
+    # An edge is open while it leads from a state that can be left to one that is not reached.
     open_edges = [0] * bits
+    # For each bit, a heap of the targets that it can reach, by a priority that may be stale.
     heaps: list[list[int]] = [[] for _ in masks]
 
     def priority(target: int) -> int:
-        return known[target] * size + (target ^ tie_break)
+        return reached_neighbours[target] * size + (target ^ tie_break)
 
     def can_leave(state: int) -> bool:
         return not gated or state & corner != 0
@@ -66,7 +69,7 @@ def _search(bits: int, cubes: int, gated: bool, tie_break: int) -> list[tuple[in
     def reach(state: int) -> None:
         reached[state] = True
         for bit, mask in enumerate(masks):
-            known[state ^ mask] += 1
+            reached_neighbours[state ^ mask] += 1
             open_edges[bit] -= reached[state ^ mask] and can_leave(state ^ mask)
             open_edges[bit] += not reached[state ^ mask] and can_leave(state)
 
@@ -76,6 +79,7 @@ def _search(bits: int, cubes: int, gated: bool, tie_break: int) -> list[tuple[in
                 heappush(heap, priority(state ^ mask))
 
     def choose(bit: int, busy: set[int]) -> int | None:
+        """The best target for `bit` whose source is not among the `busy` ones of this step."""
         heap, waiting, choice = heaps[bit], [], None
         while heap and choice is None:
             entry = heappop(heap)

@@ -24,9 +24,18 @@ def rbm_prior(
 ) -> Floats:
     """p(x) ∝ Σ_h exp(xᵀ·weights·h + xᵀ·visible_bias + hᵀ·hidden_bias), for `Network.with_prior`.
 
-    That is equation 8, with `weights` visible × hidden; the network's p(y) is then equation 9. The
-    visible units are the network's input bits. If its variables are not all binary, pass them as
-    `inputs`: an unused code counts as the variable's last state.
+    That is the paper's equation 8, and the network's p(y) is then its equation 9.
+
+    Args:
+        weights: Visible × hidden units. The visible units are the network's input bits.
+        visible_bias: A number for each visible unit.
+        hidden_bias: A number for each hidden unit.
+        inputs: The network's inputs, needed if they are not all binary. An unused code counts as
+            the variable's last state.
+
+    Example:
+        >>> rbm_prior([[np.log(5)]], visible_bias=[0.0], hidden_bias=[0.0])
+        array([0.25, 0.75])
     """
     weights = finite(weights, "weights")
     visible, hidden = finite(visible_bias, "visible biases"), finite(hidden_bias, "hidden biases")

@@ -32,6 +32,15 @@ def test_a_rare_input_outweighs_the_leak_of_a_common_one(method):
     np.testing.assert_allclose(sbn.query(net, "x1", given={"y1": 1}), [0, 1], atol=1e-12)
 
 
+def test_the_bound_comes_first_where_tuned_weights_would_round_past_it():
+    # Each unit all but surely fires, and must undo what those before it did to the last output.
+    row = np.zeros(32)
+    row[2 * np.arange(16) + np.arange(16) % 2] = 10.0 ** np.linspace(-300, 0, 16)
+    net = sbn.construct(sbn.Kernel([row, row], prior=[1, 1e-300]), "shallow-tuned")
+    assert net.error_bound <= 1e-9
+    assert 100 < -net.layers[-1].bias[-1] < 1400
+
+
 def test_calibration_leaves_the_default_margins_alone():
     probs = [[1, 1e-30], [0.3, 0.7]]
     assert sbn.construct(probs, calibrate=True) == sbn.construct(probs)

@@ -91,6 +91,13 @@ def test_stars_are_the_default_unless_the_weights_are_limited():
         assert sbn.construct(target, **size).construction.schedule == "packed"
 
 
+def test_a_tolerance_that_stars_cannot_keep_falls_back_on_pairs():
+    target = random_kernel(4, 4)
+    with pytest.raises(ValueError, match="float64"):
+        sbn.construct(target, schedule="star", tolerance=3.5e-13)
+    assert sbn.construct(target, tolerance=3.5e-13).error_bound <= 3.5e-13
+
+
 def test_the_weight_for_an_error_allows_for_stars():
     alpha = sbn.error_to_weight(1e-6, 4, 2, 0, "star")
     for kind in KINDS:
