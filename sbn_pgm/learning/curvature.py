@@ -69,7 +69,7 @@ class Curvature:
 
 
 class Whitening:
-    """A linear map A such that, at values + A u, the penalised loss has a curvature of about 1 in u.
+    """A linear map A such that the penalised loss at values + A u has a curvature near 1 in u.
 
     `precisions` is the curvature of the penalty. Without a `curvature`, A is the identity.
     """

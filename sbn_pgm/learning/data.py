@@ -7,35 +7,70 @@ from typing import Any
 import numpy as np
 
 from sbn_pgm.errors import DataWarning, listing
+from sbn_pgm.files.ranks import row_ranks
 from sbn_pgm.files.tables import Observations, read_observations
-from sbn_pgm.model import Kernel, Real
+from sbn_pgm.model import Input, Kernel, Name, Network, Real
 from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.coding import MISSING, all_positions, combinations
+from sbn_pgm.model.schema import find_name
 
-__all__ = [
-    "degrees_of_freedom",
-    "entropy",
-    "hold_out",
-    "kernel_rows",
-    "moments",
-    "table_rows",
-    "with_moments",
-]
+__all__ = ["degrees_of_freedom", "entropy", "hold_out", "moments", "tally", "training_rows"]
 
 
-def table_rows(source: Any, inputs: Any, outputs: Any, **reading: Any) -> Observations:
-    """The rows of a file or a DataFrame, with a warning if some had to be dropped."""
-    rows = read_observations(source, inputs, outputs, **reading)
+def training_rows(
+    data: Any, inputs: Any, outputs: Any, start: Network | None, **reading: Any
+) -> Observations:
+    """The rows of a file, a DataFrame, a kernel or arrays, with a warning if some were dropped.
+
+    A kernel, arrays and a start network bring their own variables, which must be those asked for.
+    """
+    for known, source in (data, type(data).__name__.lower()), (start, "start network"):
+        if isinstance(known, Kernel | Network | Observations):
+            inputs = _agreed(inputs, known.inputs, f"inputs of the {source}")
+            outputs = _agreed(outputs, known.outputs, f"outputs of the {source}")
+    if isinstance(data, Kernel | Observations) and reading["weight"] not in (None, False):
+        raise ValueError(
+            f"Expected no weight column with a {type(data).__name__}, got {reading['weight']!r}."
+        )
+    if isinstance(data, Kernel):
+        return _kernel_rows(data)
+    if isinstance(data, Observations):
+        rows = _with_moments(tally(replace(data, inputs=inputs)))
+    else:
+        rows = read_observations(data, inputs, outputs, **reading)
     if (rows.y == MISSING).all():
         names = listing(variable.name for variable in rows.outputs)
         raise ValueError(f"Expected a value of {names} in some row, got only missing cells.")
     if rows.dropped_rows:
         message = f"Dropped {rows.dropped_rows} row(s) with a missing count."
-        warnings.warn(message, DataWarning, stacklevel=4)
+        warnings.warn(message, DataWarning, stacklevel=3)
     return rows
 
 
-def kernel_rows(kernel: Kernel) -> Observations:
+def tally(rows: Observations) -> Observations:
+    """Each distinct row of positive count once, sorted, so that order and repeats do not matter."""
+    if not (rows.counts >= 0).all() or not 0 < rows.counts.sum() < np.inf:
+        raise ValueError("Expected finite weights, none negative and not all zero.")
+    kept = np.flatnonzero(rows.counts)
+    ranks = row_ranks([*rows.x[kept].T, *rows.y[kept].T])
+    chosen = np.empty(ranks.max() + 1, dtype=np.int64)
+    chosen[ranks] = kept
+    x = rows.x[chosen].astype(np.float64, copy=False)
+    return replace(rows, x=x, y=rows.y[chosen], counts=np.bincount(ranks, rows.counts[kept]))
+
+
+def _agreed(asked: Any, known: tuple[Input, ...], what: str) -> tuple[Input, ...]:
+    if asked is not None:
+        asked = [asked] if isinstance(asked, Name | Input) else list(asked)
+        if len(asked) != len(known) or not all(
+            item == own if isinstance(item, Input) else find_name([own.name], item)
+            for item, own in zip(asked, known, strict=True)
+        ):
+            raise ValueError(f"Expected the {what}, [{listing(known)}], got [{listing(asked)}].")
+    return known
+
+
+def _kernel_rows(kernel: Kernel) -> Observations:
     """A row for each possible cell, weighted by p(x) p(y|x).
 
     An input that the prior excludes weighs as much as the rarest other, so it is matched too.
@@ -73,7 +108,7 @@ def hold_out(
     return kept, out
 
 
-def with_moments(rows: Observations) -> Observations:
+def _with_moments(rows: Observations) -> Observations:
     """The same rows, whose real inputs know their mean and standard deviation.
 
     An input that has a mean already, from the user or from a start network, is left as it is.

@@ -2,6 +2,8 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
@@ -17,10 +19,10 @@ from sbn_pgm.model import IndependentPrior, Prior
 from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.backend import log_sigmoid
 from sbn_pgm.model.coding import bit_table, check_table_size
-from sbn_pgm.model.heads import SoftmaxHead
+from sbn_pgm.model.heads import BinaryCodeHead
 from sbn_pgm.model.variable import discrete
 
-__all__ = ["DenseLoss", "EngineLoss", "Loss", "completions", "exact_loss"]
+__all__ = ["DenseLoss", "EngineLoss", "Loss", "completions", "exact_loss", "final_loss"]
 
 _MAX_STATES = 2**24
 """The most entries in one of the tables over hidden states that `DenseLoss` holds."""
@@ -28,6 +30,8 @@ _MAX_LOGIT_SUM = 650.0
 """The probability of a layer's state stays above e to the minus this, within float64."""
 _MAX_START = 30.0
 """A start with a larger value can have probabilities that only the engine keeps from underflow."""
+_FINAL_SECONDS = 0.3
+"""What the one evaluation of `final_loss` is planned to take."""
 
 # What `seconds` is predicted from. The figures are for one core, and only their ratios matter much.
 _SECONDS_PER_DENSE_CALL = 6e-5
@@ -39,8 +43,8 @@ _SECONDS_PER_STATE = 6e-10
 """A state of the first hidden layer in one row."""
 _SECONDS_PER_MESSAGE = 1e-8
 """An entry of a table over hidden states."""
-_SECONDS_PER_ENGINE_CALL = 1e-3
-_SECONDS_PER_ENGINE_OPERATION = 5e-11
+_SECONDS_PER_ENGINE_CALL = 1.5e-3
+_SECONDS_PER_ENGINE_OPERATION = 1.5e-10
 
 
 class Loss(ABC):
@@ -52,7 +56,7 @@ class Loss(ABC):
     def __init__(
         self, parameterization: Parameterization, rows: Observations, filled: Completions
     ) -> None:
-        self.parameterization, self.rows, self._filled = parameterization, rows, filled
+        self.parameterization, self.rows, self.filled = parameterization, rows, filled
         self._shares = rows.counts / rows.counts.sum()
         self._transpose = parameterization.matrix.T.tocsr()
 
@@ -60,7 +64,16 @@ class Loss(ABC):
         # A run that diverges is reported by its loss, so NumPy need not warn about it as well.
         with np.errstate(all="ignore"):
             logs, gradient = self._evaluate(self.parameterization.parameters(values))
-            return -float(self._filled.average(logs) @ self._shares), self._transpose @ gradient
+            return -float(self.filled.average(logs) @ self._shares), self._transpose @ gradient
+
+    def value(self, values: Floats) -> float:
+        """The loss alone."""
+        return -float(self.log_probs(values) @ self._shares)
+
+    def log_probs(self, values: Floats) -> Floats:
+        """log p(y|x) of each row."""
+        with np.errstate(all="ignore"):
+            return self.filled.average(self._forward(self.parameterization.parameters(values)))
 
     def with_counts(self, counts: Floats) -> "Loss":
         """The loss on the same rows with other counts, which may be 0."""
@@ -72,9 +85,13 @@ class Loss(ABC):
     def _evaluate(self, parameters: Floats) -> tuple[Floats, Floats]:
         """log p(y|x) of each completion, and the loss's gradient in the weights and biases."""
 
+    def _forward(self, parameters: Floats) -> Floats:
+        """The first of those alone."""
+        return self._evaluate(parameters)[0]
+
     def _weights(self, logs: Floats) -> Floats:
         """What each completion counts for: its row's share × its probability given the row."""
-        filled = self._filled
+        filled = self.filled
         if len(logs) == len(self._shares):
             return self._shares
         posterior = np.exp(logs + filled.log_weights - filled.average(logs)[filled.rows])
@@ -103,6 +120,9 @@ class EngineLoss(Loss):
         (gradient,) = torch.autograd.grad(result, leaf, result.new_tensor(-self._weights(logs)))
         return logs, gradient.numpy()
 
+    def _forward(self, parameters: Floats) -> Floats:
+        return self._likelihood(torch.from_numpy(parameters)).cpu().numpy()
+
 
 class DenseLoss(Loss):
     """By listing the states of each hidden layer, with the gradient in closed form.
@@ -127,15 +147,12 @@ class DenseLoss(Loss):
         self._indicators = self._heads.indicators(y).astype(np.float64)
         self._shapes = [(units, parents) for parents, units in pairwise(wiring.widths)]
         self._places = dense_places(wiring)
-        self.seconds = self.predict_seconds(parameterization, len(filled.x), len(y))
+        self.seconds = self.predict_seconds(wiring.widths, len(filled.x), len(y))
 
     @staticmethod
-    def predict_seconds(parameterization: Parameterization, rows: int, patterns: int) -> float:
-        """The time of a call, with that many distinct y; infinite where this way cannot serve."""
-        features, first, *_ = widths = parameterization.wiring.widths
-        heads, outputs = parameterization.heads, widths[-1]
-        if not all(isinstance(heads.heads[place], SoftmaxHead) for place in heads.joint_heads):
-            return np.inf
+    def predict_seconds(widths: Sequence[int], rows: int, patterns: int) -> float:
+        """The time of a call, with that many distinct y; infinite if the tables are too large."""
+        features, first, outputs = widths[0], widths[1], widths[-1]
         seconds = _SECONDS_PER_DENSE_CALL * (len(widths) - 1)
         seconds += rows * first * (2 * features * _SECONDS_PER_PRODUCT + _SECONDS_PER_UNIT)
         if not (states := [2 ** min(width, 64) for width in widths[1:-1]]):
@@ -194,7 +211,7 @@ class DenseLoss(Loss):
 
         limit = _MAX_LOGIT_SUM / logits[0].shape[1]
         arguments = np.exp(logits[0].clip(-limit, limit)), messages[0], self._patterns
-        probs, first, reached = sum_states(*arguments, self._shares[self._filled.rows])
+        probs, first, reached = sum_states(*arguments, self._shares[self.filled.rows])
         logs = np.log(probs) + peaks[self._patterns, 0]
         if len(logs) > len(self._shares):
             # The weights of a row's completions depend on their probabilities, known only now.
@@ -253,12 +270,14 @@ def exact_loss(
     device: torch.device | None = None,
 ) -> Loss:
     """The quicker of the two losses. Raises `TooLargeError` if neither can be computed."""
-    dense = np.inf
-    has_hidden = len(parameterization.wiring.widths) > 2
-    moderate = not (parameterization.sharing or np.abs(parameterization.start).max() > _MAX_START)
-    if (device is None or device.type == "cpu") and (moderate or not has_hidden):
-        patterns = len(distinct_rows(rows.y)[0])
-        dense = DenseLoss.predict_seconds(parameterization, len(filled.x), patterns)
+    widths, heads, dense = parameterization.wiring.widths, parameterization.heads, np.inf
+    has_hidden = len(widths) > 2
+    is_extreme = parameterization.sharing or np.abs(parameterization.start).max() > _MAX_START
+    has_spare_codes = any(isinstance(heads.heads[i], BinaryCodeHead) for i in heads.joint_heads)
+    if (device is None or device.type == "cpu") and not (
+        has_spare_codes or (has_hidden and is_extreme)
+    ):
+        dense = DenseLoss.predict_seconds(widths, len(filled.x), len(distinct_rows(rows.y)[0]))
     if dense > 3 * _SECONDS_PER_ENGINE_CALL and (has_hidden or dense == np.inf):
         try:
             engine = EngineLoss(parameterization, rows, filled, device)
@@ -269,3 +288,15 @@ def exact_loss(
             if engine.seconds < dense:
                 return engine
     return DenseLoss(parameterization, rows, filled)
+
+
+def final_loss(loss: Loss, prior: Prior, values: Floats, device: torch.device) -> float:
+    """The loss at `values`, with far more completions than each step of training can afford."""
+    if loss.filled.drawn:
+        own, rows = loss.parameterization, loss.rows
+        extra = len(loss.filled.x) * min(_FINAL_SECONDS / loss.seconds, 2**10)
+        extra = min(extra, _MAX_STATES / max(own.wiring.widths))
+        with suppress(TooLargeError):
+            filled = completions(own, rows, prior, max(int(extra), len(loss.filled.x)))
+            loss = exact_loss(own, rows, filled, device)
+    return loss.value(values)

@@ -11,7 +11,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from sbn_pgm.constructions.sharing import Sharing
+from sbn_pgm.constructions.sharing import Sharing, has_logits
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.files.tables import Observations
 from sbn_pgm.inference.likelihood import Likelihood
@@ -27,7 +27,6 @@ __all__ = [
     "Parameterization",
     "Standardization",
     "all_weights",
-    "has_sharing",
     "random_weights",
     "sharing_logits",
 ]
@@ -46,7 +45,11 @@ class Standardization(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Parameterization:
-    """The networks with parameters `base + matrix @ values` on `wiring`."""
+    """The networks with parameters `base + matrix @ values` on `wiring`.
+
+    Under a budget for the weights, `parameters` departs from that formula, and `matrix` is the
+    derivative with the correction held still.
+    """
 
     wiring: Wiring
     inputs: tuple[Input, ...]
@@ -68,11 +71,8 @@ class Parameterization:
     unit's mean logit as well, and the units of a real input do not matter."""
     is_random: bool = False
     """Whether the start is random, on dense layers."""
-
-    @property
-    def standardization(self) -> Standardization | None:
-        """`features`, for a random start alone."""
-        return self.features if self.is_random else None
+    max_weight: float | None = None
+    """Under free weights, the construction's budget: no weight or bias gets larger."""
 
     @property
     def feature_norm(self) -> float:
@@ -84,6 +84,11 @@ class Parameterization:
     def limit(self) -> float:
         """The values stay within ± this."""
         return np.inf if self.sharing is None else self.sharing.margin
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether some values are not allowed."""
+        return self.sharing is not None or self.max_weight is not None
 
     @cached_property
     def encoding(self) -> InputEncoding:
@@ -97,7 +102,18 @@ class Parameterization:
 
     def parameters(self, values: Floats) -> Floats:
         """The weights and biases for `values`."""
-        return self.base + self.matrix @ values
+        if self.sharing is not None:
+            return self.sharing.parameters(values)
+        parameters = self.base + self.matrix @ values
+        if self.max_weight is not None:
+            return parameters.clip(-self.max_weight, self.max_weight)
+        return parameters
+
+    def project(self, values: Floats) -> Floats:
+        """The allowed values that give the same network as `values`."""
+        if self.features is None:
+            return values.clip(-self.limit, self.limit)
+        return _standardize(self.wiring, self.features, self.parameters(values))
 
     def likelihood(self, x: Floats, y: Ints, device: torch.device | None = None) -> Likelihood:
         """The engine's log p(y|x), planned for the parameters that the values can change."""
@@ -108,7 +124,7 @@ class Parameterization:
             x,
             y,
             start=self.parameters(self.start),
-            trainable=np.diff(self.matrix.indptr) > 0,
+            trainable=None if self.sharing is None else self.sharing.trainable,
             device=device,
         )
 
@@ -124,6 +140,7 @@ class Affine:
     """`Parameterization.parameters` for tensors, with gradients."""
 
     def __init__(self, parameterization: Parameterization, device: torch.device) -> None:
+        self._own = parameterization
         base, matrix = parameterization.base, parameterization.matrix.tocoo()
         self._base, self._slopes, self._rows, self._columns = (
             torch.tensor(array, device=device)
@@ -132,7 +149,11 @@ class Affine:
 
     def __call__(self, values: Tensor) -> Tensor:
         terms = self._slopes * values.index_select(0, self._columns)
-        return self._base.index_add(0, self._rows, terms)
+        linear, own = self._base.index_add(0, self._rows, terms), self._own
+        if (own.sharing or own).max_weight is None:
+            return linear
+        budgeted = linear.new_tensor(own.parameters(values.detach().cpu().numpy()))
+        return linear + (budgeted - linear.detach())
 
 
 def random_weights(
@@ -165,14 +186,11 @@ def random_weights(
 def all_weights(net: Network, rows: Observations) -> Parameterization:
     """Every connection and bias of `net`, with the features standardised over `rows`."""
     wiring, parameters = net.wiring, net.parameters
-    if has_sharing(net):
+    if has_logits(net):
         # Equal sharing logits give a weight of 0, which the network has dropped but may now need.
         wiring, parameters = _widened(net, Sharing(net).wiring)
     features = _standardization(net.encoding, rows)
-    means, scales = _of_parents(wiring, features)
-    weights, biases = np.split(parameters, [wiring.connections])
-    shifts = np.bincount(wiring.children - wiring.widths[0], weights * means, len(biases))
-    start = np.concatenate([weights * scales, biases + shifts])
+    start = _standardize(wiring, features, parameters)
     return Parameterization(
         wiring,
         net.inputs,
@@ -185,12 +203,8 @@ def all_weights(net: Network, rows: Observations) -> Parameterization:
         # Small steps, so that what the network already knows survives the first few.
         unit=weight_sizes(int(np.bincount(wiring.children).max(initial=1))) / 2,
         features=features,
+        max_weight=None if net.construction is None else net.construction.max_weight,
     )
-
-
-def has_sharing(net: Network) -> bool:
-    """Whether `net` is a construction with sharing logits."""
-    return net.construction is not None and net.construction.logits is not None
 
 
 def sharing_logits(net: Network) -> Parameterization:
@@ -235,6 +249,14 @@ def _of_parents(wiring: Wiring, features: Standardization) -> tuple[Floats, Floa
     means = np.concatenate([features.means, np.full(others, 0.5)])
     scales = np.concatenate([features.scales, np.ones(others)])
     return means[wiring.parents], scales[wiring.parents]
+
+
+def _standardize(wiring: Wiring, features: Standardization, parameters: Floats) -> Floats:
+    """The values for these weights and biases."""
+    means, scales = _of_parents(wiring, features)
+    weights, biases = np.split(parameters, [wiring.connections])
+    shifts = np.bincount(wiring.children - wiring.widths[0], weights * means, len(biases))
+    return np.concatenate([weights * scales, biases + shifts])
 
 
 def _unstandardize(wiring: Wiring, features: Standardization) -> sparse.csr_array:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sbn_pgm.files.tables import Observations
+from sbn_pgm.learning.losses import Loss
 from sbn_pgm.learning.parameterization import Parameterization
 from sbn_pgm.model import Prior
 from sbn_pgm.model.arrays import Floats
@@ -43,8 +44,8 @@ class Problem:
     weight_scale: float | None
     """The standard deviation of the prior on every weight; infinite for no prior."""
     max_steps: int | None
-    batch_size: int
-    particles: int
+    batch_size: int | None
+    particles: int | None
     device: torch.device
     progress: bool | None
 
@@ -62,5 +63,5 @@ class Run:
     best_step: int
     weight_scales: tuple[float, ...]
     """The standard deviation of the prior on the weights of each layer."""
-    estimator: Estimator
+    estimator: Estimator | Loss
     """What a posterior is fitted with."""

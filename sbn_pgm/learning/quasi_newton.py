@@ -13,7 +13,8 @@ from sbn_pgm.model.arrays import Floats
 __all__ = ["descend", "solve_convex"]
 
 Watcher = Callable[[Floats, float], object]
-"""Is called with the values and the loss, without the penalty, at each step."""
+"""Is called with the values and the loss, without the penalty, after each step.
+It may raise StopIteration to end the descent."""
 
 _MEMORY = 20
 """The number of earlier steps from which L-BFGS learns the curvature."""
@@ -45,7 +46,13 @@ def descend(
         return value + penalty, whitening.gradient(gradient + pull)
 
     # A step of length g gains about g² / 2 in these coordinates, which sets the second tolerance.
-    options = {"maxiter": steps, "maxcor": _MEMORY, "ftol": tolerance, "gtol": tolerance**0.5 / 10}
+    options = {
+        "maxiter": steps,
+        "maxfun": 20 * steps,
+        "maxcor": _MEMORY,
+        "ftol": tolerance,
+        "gtol": tolerance**0.5 / 10,
+    }
     result = minimize(
         objective,
         np.zeros(len(values)),
@@ -65,10 +72,10 @@ def solve_convex(
     tolerance: float,
     watch: Watcher | None = None,
 ) -> Floats:
-    """The best values of a network without hidden layers; the prior's scales are chosen with them."""
+    """The best values of a network without hidden layers, with the prior's scale if chosen."""
     for _ in range(_UPDATES if prior.is_chosen else 1):
         values = descend(loss, prior, curvature, values, 30, 1e-5, watch)
         curvature.measure(values)
         if prior.is_chosen and prior.update(values, curvature) < _SETTLED:
             break
-    return descend(loss, prior, curvature, values, 2000, tolerance, watch)
+    return descend(loss, prior, curvature, values, 10_000, tolerance, watch)

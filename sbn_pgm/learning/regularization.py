@@ -7,6 +7,7 @@ treats a row of count k exactly as k rows.
 
 import copy
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,10 +15,11 @@ from sbn_pgm.learning.curvature import Curvature
 from sbn_pgm.learning.parameterization import Parameterization
 from sbn_pgm.model.arrays import Floats
 
-__all__ = ["BIAS_SCALE", "WeightPrior"]
+__all__ = ["WeightPrior"]
 
-BIAS_SCALE = 5.0
+_BIAS_SCALE = 5.0
 """Keeps a state that never occurred from getting probability 0."""
+_POSTERIOR_SCALE = 3.0
 _FIRST_SPREAD = 1.4
 """Before any data, the standard deviation of a first-layer logit over the rows."""
 _LATER_SCALE = 4.0
@@ -50,6 +52,16 @@ class WeightPrior:
         """The standard deviation of each layer's weights."""
         self.precisions = self._precisions()
         """For each value, 1 / (variance × count)."""
+
+    @classmethod
+    def proper(
+        cls, parameterization: Parameterization, count: float, scales: Sequence[float]
+    ) -> "WeightPrior":
+        """The prior for a posterior: these scales, with a wide one where they are infinite."""
+        prior = cls(parameterization, count, None)
+        prior.scales = np.where(np.isinf(scales), _POSTERIOR_SCALE, scales)
+        prior.precisions = prior._precisions()
+        return prior
 
     def with_count(self, count: float) -> "WeightPrior":
         """The same prior, for another number of observations."""
@@ -87,6 +99,6 @@ class WeightPrior:
         return float(np.abs(np.log(self.scales / before)).max())
 
     def _precisions(self) -> Floats:
-        scales = np.full(len(self._own.start), BIAS_SCALE if self.is_chosen else math.inf)
+        scales = np.full(len(self._own.start), _BIAS_SCALE if self.is_chosen else math.inf)
         scales[: self._own.weights] = self.scales[self._layers]
         return scales**-2 / self._count

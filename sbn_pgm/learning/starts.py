@@ -82,7 +82,7 @@ def aligned_start(rows: Observations, widths: Sequence[int], start: Floats) -> F
 
 
 def _by_name(variables: Sequence[Input]) -> tuple[Ints, Floats]:
-    """For each unit, its place if states were sorted by name, and −1 if it would then be flipped."""
+    """Each unit's place if states were sorted by name, and −1 if it would then be flipped."""
     layout = UnitLayout(variables, True)
     places, signs = np.arange(layout.width), np.ones(layout.width)
     for variable, own in zip(variables, layout.slices, strict=True):

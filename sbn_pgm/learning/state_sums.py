@@ -11,7 +11,7 @@ _TINY = 1e-300
 """Keeps a sum that has underflowed from dividing by zero."""
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def sum_states(
     odds: Floats, messages: Floats, patterns: Ints, weights: Floats
 ) -> tuple[Floats, Floats, Floats]:

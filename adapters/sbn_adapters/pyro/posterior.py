@@ -1,12 +1,13 @@
-"""A variational posterior over the parameters, and credible intervals for p(y|x)."""
+"""A posterior over the parameters, and credible intervals for p(y|x)."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-import torch
 
+from sbn_pgm.files.tables import Observations
 from sbn_pgm.inference.questions import observed_rows
+from sbn_pgm.learning.losses import completions, exact_loss
 from sbn_pgm.learning.parameterization import Parameterization
 from sbn_pgm.model import Network, Prior
 from sbn_pgm.model.arrays import Floats
@@ -16,17 +17,20 @@ from sbn_pgm.progress import progress_bar
 
 __all__ = ["Posterior"]
 
+_COMPLETIONS = 2**15
+"""Missing inputs are filled in at most about this many ways in all, and beyond that by draws."""
+
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """Draws from a variational posterior over the trained parameters."""
+    """Draws from the posterior over the trained parameters."""
 
     draws: Floats = field(repr=False)
     """Draws × trained values."""
     losses: Floats = field(repr=False)
-    """The negative ELBO at each step, in nats a row."""
+    """In nats a row: the negative ELBO at each step of SVI, or the penalised loss along a chain."""
     guide: str
-    """The family of the approximation."""
+    """The family of the approximation, or "HMC" for draws by Hamiltonian Monte Carlo."""
     _parameterization: Parameterization = field(repr=False)
     _prior: Prior = field(repr=False)
 
@@ -38,35 +42,47 @@ class Posterior:
             self._parameterization.network(values, self._prior) for values in self.draws[:count]
         ]
 
-    def intervals(self, level: float = 0.9, frame: pd.DataFrame | None = None) -> pd.DataFrame:
-        """The posterior `mean` of p(y|x), and the `lower` and `upper` end of a central interval.
+    def probs(self, frame: pd.DataFrame | None = None) -> pd.DataFrame:
+        """p(y|x) under each draw: a row for each case, and a column for each draw.
 
-        There is a row for each cell of the table, in table order and labelled by its inputs and
-        outputs; or, with `frame`, for each of its rows, with missing outputs summed out.
+        The difference of two rows gives draws of an effect, and so an interval for it.
+
+        Args:
+            frame: The cases, with missing cells summed out. Real inputs need one. By default every
+                cell of the table, labelled by its inputs and outputs.
         """
-        if not 0 < level < 1:
-            raise ValueError(f"Expected a level between 0 and 1, such as 0.9, got {level}.")
-        parameterization = self._parameterization
-        variables = parameterization.inputs + parameterization.outputs
+        own, net = self._parameterization, self.networks(1)[0]
+        if frame is None:
+            variables = net.discrete_inputs("Pass the rows that you want as frame.") + net.outputs
         check_table_size(
             len(self.draws) * (combinations(variables) if frame is None else len(frame)),
             "The draws of p(y|x)",
             "Pass a frame with fewer rows: those that you want intervals for.",
         )
         if frame is None:
-            x, y = np.hsplit(all_positions(variables), [len(parameterization.inputs)])
+            x, y = np.hsplit(all_positions(variables), [len(net.inputs)])
         else:
-            x, y = observed_rows(self.networks(1)[0], frame)
-        likelihood = parameterization.likelihood(x, y)
+            x, y = observed_rows(net, frame)
         probs = np.empty((len(self.draws), len(x)))
-        with progress_bar(len(probs), "Intervals") as bar:
-            for row, values in zip(probs, self.draws, strict=True):
-                row[:] = (
-                    likelihood(torch.from_numpy(parameterization.parameters(values))).exp().numpy()
-                )
-                bar.update()
-        lower, upper = np.quantile(probs, [(1 - level) / 2, (1 + level) / 2], axis=0)
-        return pd.DataFrame(
-            {"mean": probs.mean(axis=0), "lower": lower, "upper": upper},
-            index=state_index(variables) if frame is None else frame.index,
-        )
+        if len(x):
+            rows = Observations(net.inputs, net.outputs, x.astype(float), y, np.ones(len(x)), 0)
+            loss = exact_loss(own, rows, completions(own, rows, self._prior, _COMPLETIONS))
+            with progress_bar(len(probs), "Intervals") as bar:
+                for row, values in zip(probs, self.draws, strict=True):
+                    row[:] = np.exp(loss.log_probs(values))
+                    bar.update()
+        index = state_index(variables) if frame is None else frame.index
+        return pd.DataFrame(probs.T, index, copy=False).rename_axis(columns="draw")
+
+    def intervals(self, level: float = 0.9, frame: pd.DataFrame | None = None) -> pd.DataFrame:
+        """The posterior `mean` of p(y|x), and the `lower` and `upper` end of a central interval.
+
+        Args:
+            level: The posterior probability within each interval.
+            frame: As for `probs`.
+        """
+        if not 0 < level < 1:
+            raise ValueError(f"Expected a level between 0 and 1, such as 0.9, got {level}.")
+        probs = self.probs(frame)
+        lower, upper = np.quantile(probs, [(1 - level) / 2, (1 + level) / 2], axis=1)
+        return probs.mean(axis=1).to_frame("mean").assign(lower=lower, upper=upper)

@@ -16,7 +16,7 @@ class FitResult:
     """A trained network, and how the training went."""
 
     network: Network
-    """The best network of the run. Its prior is the input frequencies of the data."""
+    """The best network of the run. Its prior is the data's input frequencies, smoothed."""
     loss: float
     """Its −log p(y|x) on the training rows, in nats a row; under "sampled", an estimate."""
     losses: Floats
@@ -30,10 +30,15 @@ class FitResult:
     best_step: int
     """The number of steps after which the run had `network`."""
     trained_parameters: int
-    weight_scale: float
-    """The standard deviation of the normal prior that held the weights in; infinite for none."""
+    weight_scales: tuple[float, ...]
+    """For each layer, the standard deviation of the prior on its weights; infinite for none."""
     dropped_rows: int
     posterior: Posterior | None
+
+    @property
+    def weight_scale(self) -> float:
+        """The first of `weight_scales`."""
+        return self.weight_scales[0]
 
     def summary(self) -> dict[str, str]:
         """What a reader wants to know first, as text."""

@@ -1,8 +1,8 @@
 """Training a network on a table or a kernel."""
 
 import math
+import numbers
 from collections.abc import Callable, Iterable
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,40 +11,39 @@ import torch
 from numpy.typing import ArrayLike
 from pyro.optim import PyroOptim
 
+from sbn_adapters.pyro.particles import predicted_seconds, train_sampled
 from sbn_adapters.pyro.posterior import Posterior
 from sbn_adapters.pyro.result import FitResult
 from sbn_adapters.pyro.state import isolated
-from sbn_adapters.pyro.trainer import Objective, Trainer
-from sbn_adapters.pyro.variational import DirichletPrior, NormalPrior, approximate
-from sbn_pgm.errors import TooLargeError, listing, unknown
+from sbn_adapters.pyro.trainer import Trainer
+from sbn_adapters.pyro.variational import approximate, check_posterior
+from sbn_pgm.constructions.sharing import has_logits
+from sbn_pgm.errors import TooLargeError, unknown
 from sbn_pgm.files.atomic import FilePath
 from sbn_pgm.files.sources import Header
-from sbn_pgm.files.tables import Columns, Observations
+from sbn_pgm.files.tables import Columns, Observations, Weight
 from sbn_pgm.inference.exact.engine import checked_device
-from sbn_pgm.learning import data as reader
-from sbn_pgm.learning.estimators import Exact, Sampled
+from sbn_pgm.learning.data import hold_out, training_rows
+from sbn_pgm.learning.defaults import as_observations, default_hidden, should_match
+from sbn_pgm.learning.losses import Loss, completions, exact_loss
 from sbn_pgm.learning.parameterization import (
     Parameterization,
     all_weights,
-    has_sharing,
     random_weights,
     sharing_logits,
 )
-from sbn_pgm.learning.problem import Problem, Run
-from sbn_pgm.model import Kernel, Name, Network, Variable
+from sbn_pgm.learning.problem import Problem
+from sbn_pgm.model import Kernel, Network
 from sbn_pgm.model.checks import checked_integer
-from sbn_pgm.model.coding import combinations
 from sbn_pgm.model.smoothing import estimate_prior
-from sbn_pgm.model.variable import fold
 
 __all__ = ["fit"]
 
 _ESTIMATORS = ("auto", "exact", "sampled")
-_MAX_STEP_COST = 1e10
-"""The most operations of an exact step that "auto" accepts."""
-_SMALL_TABLE = 256
-_FADING = 1e-4
-_POSTERIOR_SCALE = 3.0
+_EXACT_CALLS = 800
+"""About how many gradients an exact run takes."""
+_SHORT_RUN = 15.0
+"""An exact run that is predicted to take fewer seconds than this is always worth its accuracy."""
 
 
 def fit(
@@ -55,12 +54,12 @@ def fit(
     hidden: Iterable[int] | None = None,
     start: Network | None = None,
     free_weights: bool = False,
-    weight: Name | None = None,
-    held_out: float | FilePath | pd.DataFrame | None = None,
+    weight: Weight = None,
+    held_out: float | FilePath | pd.DataFrame | Observations | None = None,
     weight_scale: float | None = None,
     estimator: str = "auto",
-    batch_size: int = 64,
-    particles: int = 100,
+    batch_size: int | None = None,
+    particles: int | None = None,
     optimizer: PyroOptim | None = None,
     max_steps: int | None = None,
     posterior: bool | Callable[..., Any] = False,
@@ -74,168 +73,105 @@ def fit(
 ) -> FitResult:
     """Train a network for p(outputs | inputs) with Pyro's SVI. Ctrl-C returns the best so far.
 
-    `data` is a kernel, or a table with `weight`, `header`, `sheet` and `encoding` as for
-    `read_table`. Missing outputs are summed out.
-
     Args:
-        hidden: The widths of dense hidden layers, by default [8].
-        start: A network to go on from instead, on its own wiring and variables. Of a deep or
-            "shallow" construction only the sharing logits are trained, unless `free_weights`.
+        data: A table, which is read as by `read_table` with `weight`, `header`, `sheet` and
+            `encoding`; or a kernel. Rows with missing inputs or outputs are kept.
+        inputs: Columns by name, or as a `Variable` or a `Real`. A named column of over 16
+            different numbers is real.
+        outputs: Discrete columns, likewise.
+        hidden: The widths of dense hidden layers; `[]` is logistic regression. By default one
+            layer of 8 units, or of up to 12 for more than 8 outputs.
+        start: A network to go on from instead, on its own wiring and variables.
+        free_weights: Whether to train every weight of a construction, not just its logits.
         held_out: A share of the rows, or a second table, on which to stop early.
-        weight_scale: The standard deviation of a normal prior on the weights; `math.inf` for
-            none. By default the prior is stronger the more rows occur just once, and absent for
-            kernels, small tables and sharing logits.
-        estimator: "exact"; "sampled", with `particles` draws of the hidden units for each of
-            `batch_size` rows; or "auto", which is exact where a step is affordable.
-        optimizer: Any of `pyro.optim`. By default Adam, slowed whenever progress stalls.
-        max_steps: By default from 200 to 8,000, according to the cost of a step.
-        posterior: True, or one of Pyro's autoguide classes, to fit a posterior as well.
+        weight_scale: The standard deviation of a normal prior on the weights, with real inputs
+            standardised; `math.inf` for none. By default each layer's is chosen from the rows,
+            and there is none for kernels, tables of large counts and a construction's logits.
+        estimator: "exact"; "sampled", by Gibbs chains; or "auto", by their predicted times.
+        batch_size: The rows in a sampled step.
+        particles: The chains for each of those rows.
+        optimizer: Any of `pyro.optim`, in place of Adam and L-BFGS.
+        max_steps: By default according to the cost of a step.
+        posterior: True, or one of Pyro's autoguide classes, to get credible intervals as well.
         concentration: The Dirichlet prior of a construction's posterior, by default 1 a cell.
+        seed: Makes the fit repeatable.
+        device: A torch device with float64, by default the CPU.
         progress: Whether to show a bar; by default on a terminal and in a notebook.
+
+    Example:
+        >>> import sbn_pgm as sbn
+        >>> frame = pd.DataFrame({"dose": list("aabb"), "ill": [0, 1, 0, 1], "n": [90, 10, 40, 60]})
+        >>> net = fit(frame, ["dose"], ["ill"], weight="n", hidden=[]).network
+        >>> sbn.infer(net).probs.round(3)
+        array([[0.9, 0.1],
+               [0.4, 0.6]])
     """
-    _check_options(estimator, optimizer, weight_scale, posterior)
-    checked_integer("batch_size", batch_size, 1)
-    checked_integer("particles", particles, 1)
-    if max_steps is not None:
-        checked_integer("max_steps", max_steps, 1)
-    device, rng = checked_device(device), np.random.default_rng(seed)
-    reading = {"weight": weight, "header": header, "sheet": sheet, "encoding": encoding}
-    if isinstance(data, Kernel) and (posterior or isinstance(held_out, Real)):
+    _check_options(estimator, optimizer, weight_scale, posterior, start)
+    for name, size in (
+        ("batch_size", batch_size),
+        ("particles", particles),
+        ("max_steps", max_steps),
+    ):
+        if size is not None:
+            checked_integer(name, size, 1)
+    if isinstance(data, Kernel) and (posterior or isinstance(held_out, numbers.Real)):
         raise ValueError(
             "Expected a table of observations for a posterior or a held-out share, "
             "got a Kernel, which has no counts."
         )
-    rows = _read(data, inputs, outputs, start, reading)
-    rows = reader.with_moments(rows)
+    device, rng = checked_device(device), np.random.default_rng(seed)
+    reading = {"weight": weight, "header": header, "sheet": sheet, "encoding": encoding}
+    rows, held = training_rows(data, inputs, outputs, start, **reading), None
     if isinstance(data, Kernel):
-        prior = data.compact_prior
+        input_prior = data.compact_prior
     else:
-        prior = estimate_prior(rows.inputs, rows.x, rows.counts, start and start.compact_prior)
-    held = None
-    if isinstance(held_out, Real):
-        rows, held = reader.hold_out(rows, float(held_out), rng)
+        input_prior = estimate_prior(
+            rows.inputs, rows.x, rows.counts, start and start.compact_prior
+        )
+    if isinstance(held_out, numbers.Real):
+        rows, held = hold_out(rows, float(held_out), rng)
     elif held_out is not None:
-        held = reader.table_rows(held_out, rows.inputs, rows.outputs, **reading)
-    parameterization = _parameterization(rows, hidden, start, free_weights, rng)
-    parameterization.network(
-        parameterization.start, prior
-    )  # Refuses a bad name now rather than after the training.
-    belief = _belief(parameterization, posterior, weight_scale, concentration, rows, device)
-    if weight_scale is None and (isinstance(data, Kernel) or parameterization.sharing):
-        weight_scale = math.inf
-    problem = Problem(
-        parameterization,
-        rows,
-        held,
-        prior,
-        weight_scale,
-        max_steps,
-        batch_size,
-        particles,
-        device,
-        progress,
-    )
+        held = training_rows(held_out, rows.inputs, rows.outputs, None, **reading)
 
-    with isolated(int(rng.integers(2**63)), device), torch.enable_grad():
-        name = _choose_estimator(estimator, problem)
-        run = (train_exact if name == "exact" else train_sampled)(problem, optimizer, rng)
+    own = _parameterization(rows, hidden, start, free_weights, rng)
+    own.network(own.start, input_prior)  # Refuses a bad name now rather than after the training.
+    check_posterior(own, bool(posterior), weight_scale, concentration)
+    if weight_scale is None:
+        if isinstance(data, Kernel) or own.sharing or should_match(rows := as_observations(rows)):
+            weight_scale = math.inf
+    elif own.sharing:
+        raise ValueError("A weight_scale needs free_weights=True when start is a construction.")
+    settings = weight_scale, max_steps, batch_size, particles, device, progress
+    problem = Problem(own, rows, held, input_prior, *settings)
+
+    with isolated(int(rng.integers(2**63)), device):
+        loss = _exact_loss(estimator, problem)
+        run = (
+            Trainer(problem, loss, optimizer).run()
+            if loss
+            else train_sampled(problem, optimizer, rng)
+        )
         stopped, fitted = run.stopped, None
-        if belief is not None and stopped != "interrupted":
-            point, count = torch.tensor(run.values, device=device), float(rows.counts.sum())
+        if posterior and stopped != "interrupted":
             family = posterior if callable(posterior) else None
             try:
-                draws = approximate(
-                    parameterization, run.estimator, count, point, belief, family, progress
-                )
-                fitted = Posterior(*draws, parameterization, prior)
+                draws = approximate(problem, run, family, concentration, rng)
+                fitted = Posterior(*draws, own, input_prior)
             except KeyboardInterrupt:
                 stopped = "interrupted"
     return FitResult(
-        network=parameterization.network(run.values, prior),
+        network=own.network(run.values, input_prior),
         loss=run.loss,
         losses=np.array(run.losses),
         held_out_losses=pd.Series(run.held_out_losses, dtype=float).rename_axis("step"),
-        estimator=name,
+        estimator="exact" if loss else "sampled",
         stopped=stopped,
         best_step=run.best_step,
-        trained_parameters=len(parameterization.start),
-        weight_scale=run.weight_scales[0],
+        trained_parameters=len(own.start),
+        weight_scales=run.weight_scales,
         dropped_rows=rows.dropped_rows,
         posterior=fitted,
     )
-
-
-def train_exact(problem: Problem, optimizer: PyroOptim | None, rng: np.random.Generator) -> Run:
-    """Ascend the exact likelihood."""
-    return _train(problem, optimizer, Exact)
-
-
-def train_sampled(problem: Problem, optimizer: PyroOptim | None, rng: np.random.Generator) -> Run:
-    """Ascend an estimate of the likelihood."""
-    return _train(problem, optimizer, Sampled, problem.batch_size, problem.particles)
-
-
-def _train(problem: Problem, optimizer: PyroOptim | None, kind: Any, *sizes: int) -> Run:
-    own, rows, held = problem.parameterization, problem.rows, problem.held_out
-    training, judging = (
-        part and kind(own, part, problem.input_prior, problem.device, *sizes)
-        for part in (rows, held)
-    )
-    scale, fresh = problem.weight_scale or _default_scale(rows), own.standardization is not None
-    objective = Objective(
-        own,
-        training,
-        judging,
-        penalty=scale**-2 / rows.counts.sum(),
-        fading=_FADING if fresh else 0,
-        floor=reader.entropy(held or rows),
-        matchable=training.name == "exact"
-        and (fresh, held, scale) == (True, None, math.inf)
-        and len(own.start) >= reader.degrees_of_freedom(rows),
-    )
-    trainer = Trainer(objective, optimizer, problem.max_steps, problem.device)
-    stopped = trainer.run(problem.progress)
-    loss = training.score(torch.tensor(own.parameters(trainer.best), device=problem.device))
-    scales = (scale,) * (len(own.wiring.widths) - 1)
-    return Run(
-        trainer.best,
-        loss,
-        trainer.losses,
-        trainer.held_out_losses,
-        stopped,
-        trainer.best_step,
-        scales,
-        training,
-    )
-
-
-def _read(
-    data: Any, inputs: Any, outputs: Any, start: Network | None, reading: dict[str, Any]
-) -> Observations:
-    if isinstance(data, Observations):
-        return data
-    if not isinstance(start, Network | None):
-        raise ValueError(f"Expected a Network as start, got a {type(start).__name__}.")
-    for known, source in (data, "kernel"), (start, "start network"):
-        if isinstance(known, Kernel | Network):
-            inputs = _agreed(inputs, known.inputs, f"inputs of the {source}")
-            outputs = _agreed(outputs, known.outputs, f"outputs of the {source}")
-    if not isinstance(data, Kernel):
-        return reader.table_rows(data, inputs, outputs, **reading)
-    if reading["weight"] is not None:
-        raise ValueError(f"Expected no weight column with a Kernel, got {reading['weight']!r}.")
-    return reader.kernel_rows(data)
-
-
-def _agreed(asked: Any, known: tuple[Variable, ...], what: str) -> tuple[Variable, ...]:
-    if asked is not None:
-        asked = [asked] if isinstance(asked, Name | Variable) else list(asked)
-        if len(asked) != len(known) or not all(
-            item == own if isinstance(item, Variable) else fold(item) == fold(own.name)
-            for item, own in zip(asked, known, strict=True)
-        ):
-            raise ValueError(f"Expected the {what}, [{listing(known)}], got [{listing(asked)}].")
-    return known
 
 
 def _parameterization(
@@ -246,65 +182,38 @@ def _parameterization(
     rng: np.random.Generator,
 ) -> Parameterization:
     if start is None:
-        widths = [8] if hidden is None else list(hidden) if np.iterable(hidden) else [hidden]
+        hidden = default_hidden(rows) if hidden is None else hidden
+        widths = list(hidden) if np.iterable(hidden) else [hidden]
         checked = [checked_integer("each of the hidden widths", width, 1) for width in widths]
         return random_weights(rows, checked, rng)
     if hidden is not None:
         raise ValueError("Expected hidden or start, got both. A start network keeps its layers.")
-    return sharing_logits(start) if has_sharing(start) and not free_weights else all_weights(start, rows)
+    if has_logits(start) and not free_weights:
+        return sharing_logits(start)
+    return all_weights(start, rows)
 
 
-def _default_scale(rows: Observations) -> float:
-    """A prior of precision ½ × the chance that the next row is a new one (Good–Turing).
-
-    Where every row is new the network must generalise; where none is, it should match the table.
-    """
-    novelty = float((rows.counts == 1).sum() / rows.counts.sum())
-    if any(not isinstance(v, Variable) for v in rows.inputs):
-        return 1.0
-    if not novelty or combinations(rows.inputs + rows.outputs) <= _SMALL_TABLE:
-        return math.inf
-    return math.sqrt(2 / novelty)
-
-
-def _belief(
-    parameterization: Parameterization,
-    wanted: object,
-    weight_scale: float | None,
-    concentration: ArrayLike | None,
-    rows: Observations,
-    device: torch.device,
-) -> DirichletPrior | NormalPrior | None:
-    if concentration is not None and not (wanted and parameterization.sharing):
-        raise ValueError("A concentration needs posterior=True and a construction as start.")
-    if weight_scale is not None and parameterization.sharing:
-        raise ValueError("A weight_scale needs free_weights=True when start is a construction.")
-    if not wanted:
+def _exact_loss(estimator: str, problem: Problem) -> Loss | None:
+    """The exact loss, or None if the run is to be sampled."""
+    if estimator == "sampled":
         return None
-    if parameterization.sharing:
-        cells = 1.0 if concentration is None else concentration
-        return DirichletPrior(parameterization, parameterization.sharing, cells, device)
-    if weight_scale == math.inf:
-        raise ValueError("Expected a finite weight_scale for a posterior, got inf.")
-    return NormalPrior(
-        parameterization, weight_scale or min(_POSTERIOR_SCALE, _default_scale(rows)), device
-    )
-
-
-def _choose_estimator(name: str, problem: Problem) -> str:
-    if name != "auto":
-        return name
+    own, rows = problem.parameterization, problem.rows
     try:
-        exact = Exact(problem.parameterization, problem.rows, problem.input_prior, problem.device)
+        loss = exact_loss(own, rows, completions(own, rows, problem.input_prior), problem.device)
     except TooLargeError:
-        return "sampled"
-    # A construction's hidden units are all but certain, so particles would miss rare rows.
-    return (
-        "exact" if problem.parameterization.sharing or exact.cost <= _MAX_STEP_COST else "sampled"
-    )
+        if estimator == "exact":
+            raise
+        return None
+    # A construction's hidden units are all but certain, so chains could not move between states.
+    if estimator == "exact" or own.sharing or len(own.wiring.widths) == 2:
+        return loss
+    seconds = loss.seconds * min(_EXACT_CALLS, problem.max_steps or _EXACT_CALLS)
+    return loss if seconds <= _SHORT_RUN or seconds <= predicted_seconds(problem) else None
 
 
-def _check_options(estimator: str, optimizer: object, scale: object, posterior: object) -> None:
+def _check_options(
+    estimator: str, optimizer: object, scale: object, posterior: object, start: object
+) -> None:
     if estimator not in _ESTIMATORS:
         raise unknown("estimator", estimator, _ESTIMATORS)
     if not isinstance(optimizer, PyroOptim | None):
@@ -312,7 +221,9 @@ def _check_options(estimator: str, optimizer: object, scale: object, posterior: 
             "Expected a Pyro optimizer, such as pyro.optim.Adam({'lr': 0.05}), "
             f"got {optimizer!r}."
         )
-    if scale is not None and not (isinstance(scale, Real) and float(scale) > 0):
+    if scale is not None and not (isinstance(scale, numbers.Real) and float(scale) > 0):
         raise ValueError(f"Expected a positive weight_scale, got {scale!r}.")
     if not (isinstance(posterior, bool) or callable(posterior)):
         raise ValueError(f"Expected True or an autoguide class as posterior, got {posterior!r}.")
+    if not isinstance(start, Network | None):
+        raise ValueError(f"Expected a Network as start, got a {type(start).__name__}.")

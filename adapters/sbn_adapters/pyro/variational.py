@@ -1,4 +1,4 @@
-"""Priors and guides over the trained values, and the SVI run that fits a posterior."""
+"""Priors and guides over the trained values, and the runs that draw from a posterior."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,25 +9,29 @@ import pyro.distributions as dist
 import torch
 from numpy.typing import ArrayLike
 from pyro.infer import SVI, Trace_ELBO
-from pyro.infer.autoguide import AutoMultivariateNormal, AutoNormal, init_to_value
+from pyro.infer.autoguide import AutoLaplaceApproximation, AutoNormal, init_to_value
 from torch import Tensor
 
-from sbn_adapters.pyro.trainer import adam, set_rate
+from sbn_adapters.pyro.trainer import adam, set_rate, with_gradient
 from sbn_pgm.constructions.sharing import Sharing
+from sbn_pgm.learning.hamiltonian import WARM_UP, hamiltonian_draws, leaps
+from sbn_pgm.learning.losses import Loss
 from sbn_pgm.learning.parameterization import Affine, Parameterization
-from sbn_pgm.learning.problem import Estimator
+from sbn_pgm.learning.problem import Problem, Run
+from sbn_pgm.learning.regularization import WeightPrior
 from sbn_pgm.model.arrays import Floats, finite
 from sbn_pgm.model.coding import check_table_size, combinations
+from sbn_pgm.model.variable import discrete
 from sbn_pgm.progress import progress_bar
 
-__all__ = ["DirichletPrior", "NormalPrior", "approximate"]
+__all__ = ["approximate", "check_posterior"]
 
 _SITE = "values"
 _STEPS = 1500
 _DRAWS = 1000
-_BIAS_SCALE = 5.0
-_MAX_COVARIANCE = 200
-"""With more values than this, a full covariance matrix is too noisy to learn."""
+_DIFFERENCE = 1e-5
+"""The step of the finite differences that give a Hessian."""
+_MAX_HESSIAN = 4096
 
 Guide = Callable[[], dict[str, Tensor]]
 
@@ -46,18 +50,11 @@ class DirichletPrior:
         self,
         parameterization: Parameterization,
         sharing: Sharing,
-        concentration: ArrayLike,
+        concentration: ArrayLike | None,
         device: torch.device,
     ) -> None:
-        _check_draws(parameterization)
-        shape = combinations(parameterization.inputs), combinations(parameterization.outputs)
-        cells = finite(concentration, "concentrations")
-        if cells.shape not in ((), shape[1:], shape) or cells.min() <= 0:
-            raise ValueError(
-                f"Expected a positive concentration, or an array of shape {shape} of them, "
-                f"got {concentration!r}."
-            )
-        masses = np.stack(sharing.masses(np.broadcast_to(cells, shape)), axis=1)
+        cells = _concentrations(parameterization, concentration)
+        masses = np.stack(sharing.masses(cells), axis=1)
         # Moves from or to codes that no state uses have nothing to learn.
         self._open = torch.tensor(masses.all(axis=1), device=device)
         self._settled = torch.tensor(np.where(masses[:, 0], 1, -1) * sharing.margin, device=device)
@@ -88,22 +85,13 @@ class DirichletPrior:
 
 
 class NormalPrior:
-    """Independent normal priors on weights and biases."""
+    """A `WeightPrior` as a Pyro distribution."""
 
     rate = 0.02
 
-    def __init__(
-        self, parameterization: Parameterization, weight_scale: float, device: torch.device
-    ) -> None:
-        _check_draws(parameterization)
-        scales = np.where(
-            np.arange(len(parameterization.start)) < parameterization.weights,
-            weight_scale,
-            _BIAS_SCALE,
-        )
+    def __init__(self, centre: Floats, scales: Floats, device: torch.device) -> None:
         self.prior = dist.Normal(
-            torch.tensor(parameterization.centre, device=device),
-            torch.tensor(scales, device=device),
+            torch.tensor(centre, device=device), torch.tensor(scales, device=device)
         ).to_event(1)
 
     def latent(self, values: Tensor) -> Tensor:
@@ -115,44 +103,117 @@ class NormalPrior:
         return latent
 
     def guide(self, model: Callable[[], None], start: Tensor, count: float) -> tuple[str, Guide]:
-        """A normal distribution, with correlations where there are few enough to learn."""
-        family = AutoMultivariateNormal if len(start) <= _MAX_COVARIANCE else AutoNormal
-        scale = min(0.1, 2 / np.sqrt(count))
-        return family.__name__, family(model, init_loc_fn=_at(start), init_scale=scale)
+        """Independent normal distributions."""
+        scale = min(0.1, 2 / float(np.sqrt(count)))
+        return "AutoNormal", AutoNormal(model, init_loc_fn=_at(start), init_scale=scale)
+
+
+def check_posterior(
+    own: Parameterization, wanted: bool, weight_scale: float | None, concentration: ArrayLike | None
+) -> None:
+    """Refuse, before any training, the options with which there can be no posterior."""
+    if concentration is not None and not (wanted and own.sharing):
+        raise ValueError("A concentration needs posterior=True and a construction as start.")
+    if wanted:
+        check_table_size(
+            _DRAWS * len(own.start), "The posterior's draws", "Train fewer parameters."
+        )
+        if own.sharing:
+            _concentrations(own, concentration)
+        elif weight_scale == np.inf:
+            raise ValueError("Expected a finite weight_scale for a posterior, got inf.")
 
 
 def approximate(
-    parameterization: Parameterization,
-    estimator: Estimator,
-    count: float,
-    point: Tensor,
-    belief: DirichletPrior | NormalPrior,
+    problem: Problem,
+    run: Run,
     family: Callable[..., Guide] | None,
-    progress: bool | None,
+    concentration: ArrayLike | None,
+    rng: np.random.Generator,
 ) -> tuple[Floats, Floats, str]:
-    """Draws, losses and the guide's name, for `count` observations, starting from `point`."""
-    affine, start = Affine(parameterization, point.device), belief.latent(point)
+    """Draws × values from the posterior, the losses on the way, and the name of the method."""
+    own, count, loss = problem.parameterization, float(problem.rows.counts.sum()), run.estimator
+    if own.sharing:
+        return _variational(
+            problem, run, DirichletPrior(own, own.sharing, concentration, problem.device), family
+        )
+    weights = WeightPrior.proper(own, count, run.weight_scales)
+    if family is None and isinstance(loss, Loss) and leaps(loss):
+        with progress_bar(WARM_UP + _DRAWS, "Posterior", problem.progress) as bar:
+            return *hamiltonian_draws(loss, weights, run.values, _DRAWS, rng, bar.update), "HMC"
+    scales = (count * weights.precisions) ** -0.5
+    return _variational(problem, run, NormalPrior(own.centre, scales, problem.device), family)
+
+
+def _variational(
+    problem: Problem,
+    run: Run,
+    prior: DirichletPrior | NormalPrior,
+    family: Callable[..., Guide] | None,
+) -> tuple[Floats, Floats, str]:
+    count, estimator = float(problem.rows.counts.sum()), run.estimator
+    affine = Affine(problem.parameterization, problem.device)
+    start = prior.latent(torch.tensor(run.values, device=problem.device))
 
     def model() -> None:
-        values = belief.values(pyro.sample(_SITE, belief.prior))
-        pyro.factor("rows", count * estimator(affine(values)))
+        values = prior.values(pyro.sample(_SITE, prior.prior))
+        if isinstance(estimator, Loss):
+            log_prob = -with_gradient(values, *estimator(values.detach().cpu().numpy()))
+        else:
+            log_prob = estimator(affine(values))
+        pyro.factor("rows", count * log_prob)
 
     if family is None:
-        name, guide = belief.guide(model, start, count)
+        name, guide = prior.guide(model, start, count)
     else:
         guide = family(model, init_loc_fn=_at(start))
         name = type(guide).__name__
-    optimizer = adam(belief.rate, memory=0.95)
+    is_laplace = isinstance(guide, AutoLaplaceApproximation)
+    if is_laplace and not (isinstance(estimator, Loss) and len(start) <= _MAX_HESSIAN):
+        raise ValueError(
+            f"Expected the exact estimator and at most {_MAX_HESSIAN:,} parameters for Laplace's "
+            "approximation, which needs second derivatives. Use posterior=True."
+        )
+    pyro.clear_param_store()
+    optimizer = adam(prior.rate, memory=0.95)
     svi, losses = SVI(model, guide, optimizer, Trace_ELBO()), []
-    steps = _STEPS
-    with progress_bar(steps, "Posterior", progress) as bar:
-        for step in range(steps):
-            set_rate(optimizer, belief.rate * 0.02 ** (step / steps))
+    with progress_bar(_STEPS, "Posterior", problem.progress) as bar:
+        for step in range(_STEPS):
+            set_rate(optimizer, prior.rate * 0.02 ** (step / _STEPS))
             losses.append(svi.step() / count)
             bar.update()
-    with torch.no_grad():
-        draws = torch.stack([belief.values(guide()[_SITE]) for _ in range(_DRAWS)])
+    latents = _laplace(model, guide) if is_laplace else _sampled(guide)
+    draws = torch.stack([prior.values(latent) for latent in latents])
     return draws.cpu().numpy(), np.array(losses), name
+
+
+@torch.no_grad()
+def _sampled(guide: Guide, count: int = _DRAWS) -> list[Tensor]:
+    return [guide()[_SITE].clone() for _ in range(count)]
+
+
+def _laplace(model: Callable[[], None], guide: Any) -> list[Tensor]:
+    """Draws from the normal distribution with the posterior's curvature at the guide's point.
+
+    Pyro's own version needs torch's second derivatives, which the losses do not have.
+    """
+    point, mode = guide.loc, guide.loc.detach().clone()
+
+    def gradient(offset: Tensor) -> Tensor:
+        point.detach().copy_(mode + offset)
+        return torch.autograd.grad(Trace_ELBO().differentiable_loss(model, guide), point)[0]
+
+    def latent(offset: Tensor) -> Tensor:
+        point.detach().copy_(mode + offset)
+        return _sampled(guide, 1)[0]
+
+    steps = torch.diag(torch.full_like(mode, _DIFFERENCE))
+    hessian = torch.stack([gradient(step) - gradient(-step) for step in steps]) / (2 * _DIFFERENCE)
+    curvatures, axes = torch.linalg.eigh((hessian + hessian.T) / 2)
+    # Just off the mode a curvature can be negative; the widest prior, of the biases, stands in.
+    scales = curvatures.clamp(min=1 / 25).rsqrt()
+    noise = torch.randn(_DRAWS, len(mode), dtype=mode.dtype, device=mode.device)
+    return [latent(offset) for offset in (noise * scales) @ axes.T]
 
 
 class _PathDirichlet(dist.Dirichlet):
@@ -166,7 +227,13 @@ def _at(start: Tensor) -> Any:
     return init_to_value(values={_SITE: start})
 
 
-def _check_draws(parameterization: Parameterization) -> None:
-    check_table_size(
-        _DRAWS * len(parameterization.start), "The posterior's draws", "Train fewer parameters."
-    )
+def _concentrations(own: Parameterization, concentration: ArrayLike | None) -> Floats:
+    """Input combinations × output combinations."""
+    shape = combinations(discrete(own.inputs)), combinations(own.outputs)
+    cells = finite(1.0 if concentration is None else concentration, "concentrations")
+    if cells.shape not in ((), shape[1:], shape) or cells.min() <= 0:
+        raise ValueError(
+            f"Expected a positive concentration, or an array of shape {shape} of them, "
+            f"got {concentration!r}."
+        )
+    return np.broadcast_to(cells, shape)

@@ -1,0 +1,60 @@
+"""What `fit` chooses where the user has not. All of it follows from the rows, none from a clock."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sbn_pgm.files.tables import Observations
+from sbn_pgm.learning.losses import DenseLoss
+from sbn_pgm.model import Real
+from sbn_pgm.model.arrays import distinct_rows
+from sbn_pgm.model.coding import combinations
+from sbn_pgm.model.encodings import InputEncoding
+from sbn_pgm.model.heads import OutputHeads
+from sbn_pgm.model.variable import discrete
+
+__all__ = ["as_observations", "default_hidden", "should_match"]
+
+_NARROWEST, _WIDEST = 8, 12
+_SECONDS_PER_STEP = 0.02
+"""The default layer is widened only while an exact step is predicted to take less than this."""
+_COUNT_PER_CELL = 5
+"""A table with this many observations for each of its cells is a table of large counts."""
+_TRUTH_TABLE = 32
+"""A table of at most this many cells that lists every input is taken at its word, as XOR is."""
+
+
+def default_hidden(rows: Observations) -> list[int]:
+    """One layer of 8 to 12 units: one for each output, since it carries all that they share."""
+    features, outputs = (
+        InputEncoding(rows.inputs, True).width,
+        OutputHeads(rows.outputs, True).width,
+    )
+    bits = sum(variable.bits for variable in rows.outputs)
+    sizes = len(rows.y), len(distinct_rows(rows.y)[0])
+    for width in range(min(bits, _WIDEST), _NARROWEST, -1):
+        if DenseLoss.predict_seconds((features, width, outputs), *sizes) < _SECONDS_PER_STEP:
+            return [width]
+    return [_NARROWEST]
+
+
+def should_match(rows: Observations) -> bool:
+    """Whether the rows are a table to be matched, rather than a sample to generalise from."""
+    if any(isinstance(variable, Real) for variable in rows.inputs):
+        return False
+    inputs = combinations(discrete(rows.inputs))
+    cells = inputs * combinations(rows.outputs)
+    if _COUNT_PER_CELL * cells <= float(rows.counts.sum()):
+        return True
+    complete = rows.x[~np.isnan(rows.x).any(axis=1)]
+    return cells <= _TRUTH_TABLE and len(distinct_rows(complete)[0]) == inputs
+
+
+def as_observations(rows: Observations) -> Observations:
+    """The rows with weights that can stand for numbers of observations.
+
+    Weights that average less than 1, such as shares, would make many rows look like hardly any
+    evidence. They are scaled to average 1.
+    """
+    mean = rows.counts.mean()
+    return rows if mean >= 1 else replace(rows, counts=rows.counts / mean)

@@ -1,0 +1,75 @@
+"""Draws from the posterior over weights by Hamiltonian Monte Carlo (Neal, 2011).
+
+Many settings of the weights give nearly the same p(y|x), and they lie on a curved surface. A normal
+distribution cannot follow that surface, so its intervals come out too narrow or too wide.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from sbn_pgm.learning.curvature import Curvature, Whitening
+from sbn_pgm.learning.losses import Loss
+from sbn_pgm.learning.regularization import WeightPrior
+from sbn_pgm.model.arrays import Floats
+
+__all__ = ["WARM_UP", "hamiltonian_draws", "leaps"]
+
+WARM_UP = 200
+"""Draws that are discarded, while the chain leaves the mode and the step size adapts."""
+_ACCEPTANCE = 0.8
+_LENGTH = 2.0
+"""The mean length of a trajectory, in posterior standard deviations, if the leaps allow."""
+_SECONDS_PER_DRAW = 0.02
+_FEWEST_LEAPS, _MOST_LEAPS = 8, 24
+
+
+def leaps(loss: Loss) -> int:
+    """The mean number of gradients that a draw can afford; 0 if too few for the chain to mix."""
+    affordable = int(_SECONDS_PER_DRAW / loss.seconds)
+    return min(affordable, _MOST_LEAPS) if affordable >= _FEWEST_LEAPS else 0
+
+
+def hamiltonian_draws(
+    loss: Loss,
+    prior: WeightPrior,
+    values: Floats,
+    count: int,
+    rng: np.random.Generator,
+    tick: Callable[[], object],
+) -> tuple[Floats, Floats]:
+    """`count` draws × values from a chain that starts at `values`, and its penalised losses."""
+    rows, curvature = loss.rows.counts.sum(), Curvature(loss)
+
+    def energy(point: Floats) -> tuple[float, Floats]:
+        (value, gradient), (penalty, pull) = loss(point), prior.penalty(point)
+        return rows * (value + penalty), rows * (gradient + pull)
+
+    draws, energies = np.empty((WARM_UP + count, len(values))), np.empty(WARM_UP + count)
+    (potential, gradient), size = energy(values), 0.3
+    for number in range(len(draws)):
+        if number in (0, WARM_UP // 2):
+            curvature.measure(values)
+            whitening = Whitening(curvature, prior.precisions)
+        momentum = rng.standard_normal(len(values))
+        before, point, force = potential + momentum @ momentum / 2, values, gradient
+        # The whitening is for the loss a row, so a step of the chain is shorter by √rows.
+        step = size * rng.uniform(0.5, 1.2) / math.sqrt(rows)
+        with np.errstate(all="ignore"):
+            for leap in range(rng.integers(1, 2 * min(leaps(loss), math.ceil(_LENGTH / size)))):
+                momentum = momentum - step * whitening.gradient(force) / (1 if leap else 2)
+                point = point + step * whitening.step(momentum)
+                proposed, force = energy(point)
+            momentum = momentum - step * whitening.gradient(force) / 2
+            gain = before - proposed - momentum @ momentum / 2
+        chance = math.exp(min(gain, 0)) if math.isfinite(gain) else 0.0
+        if rng.random() < chance:
+            values, potential, gradient = point, proposed, force
+        if number < WARM_UP:
+            size *= math.exp((chance - _ACCEPTANCE) * 2 / math.sqrt(1 + number % (WARM_UP // 2)))
+            size = min(size, _LENGTH / 2)
+        draws[number], energies[number] = values, potential / rows
+        tick()
+    # Neighbours in the chain are alike, and callers take the first few draws as a sample.
+    return rng.permutation(draws[WARM_UP:]), energies[WARM_UP:]

@@ -1,0 +1,90 @@
+"""What a run has seen so far, and when it should slow down or stop."""
+
+import math
+
+import numpy as np
+
+from sbn_pgm.learning.data import entropy
+from sbn_pgm.learning.losses import Loss
+from sbn_pgm.learning.problem import DivergenceError
+from sbn_pgm.learning.regularization import WeightPrior
+from sbn_pgm.model.arrays import Floats
+
+__all__ = ["History", "Stalls"]
+
+_HELD_OUT_INTERVAL = 10
+"""Steps between scores on the held-out rows."""
+_BAD_STEPS = 20
+"""This many losses in a row far above the first are a divergence."""
+_PATIENCE = 100
+"""Steps in which the score must improve."""
+
+
+class History:
+    """The losses of a run and its best values: by the held-out rows, or else the penalised loss."""
+
+    def __init__(self, loss: Loss, held_out: Loss | None, prior: WeightPrior) -> None:
+        self.losses: list[float] = []
+        """The loss after 0, 1, 2, … steps."""
+        self.held_out_losses: dict[int, float] = {}
+        self.best, self.best_step = loss.parameterization.start, 0
+        self.floor = entropy((held_out or loss).rows)
+        """No score can be lower."""
+        self._held_out, self._prior = held_out, prior
+        self._outputs = loss.parameterization.wiring.widths[-1]
+
+    @property
+    def best_score(self) -> float:
+        """The score of `best`, under the prior as it is now."""
+        if self._held_out is not None:
+            return self.held_out_losses.get(self.best_step, math.inf)
+        return self.losses[self.best_step] + self._prior.penalty(self.best)[0]
+
+    def record(self, values: Floats, loss: float, last: bool = False) -> None:
+        """Note the `loss` at the `values` that the next step starts from."""
+        step = len(self.losses)
+        self.losses.append(loss)
+        self._check(values, last)
+        if self._held_out is None:
+            score = loss + self._prior.penalty(values)[0]
+        elif last or step % _HELD_OUT_INTERVAL == 0:
+            score = self.held_out_losses[step] = self._held_out.value(values)
+        else:
+            return
+        if score <= self.best_score:
+            self.best, self.best_step = values.copy(), step
+
+    def _check(self, values: Floats, last: bool) -> None:
+        first, latest = self.losses[0], self.losses[-1]
+        recent = self.losses[max(1, len(self.losses) - _BAD_STEPS) :]
+        long_enough = len(recent) == _BAD_STEPS or (last and recent)
+        if not np.isfinite(values).all():
+            sign = "a parameter is no longer finite"
+        elif not math.isfinite(latest) or (long_enough and min(recent) > 2 * first + self._outputs):
+            sign = f"the loss went from {first:.4g} to {latest:.4g} nats a row"
+        else:
+            return
+        raise DivergenceError(
+            f"Training diverged by step {len(self.losses) - 1}: {sign}. "
+            "Pass an optimizer with a lower learning rate."
+        )
+
+
+class Stalls:
+    """Counts the stretches of steps without progress."""
+
+    def __init__(self, history: History, grace: int, enough: int) -> None:
+        self.count, self._enough = 0, enough
+        self._history, self._grace, self._earlier = history, grace, math.inf
+
+    def are_enough(self, step: int) -> bool:
+        """Whether to stop after `step` steps. None of the first `grace` can stall."""
+        if step % _PATIENCE:
+            return False
+        # Progress is judged against what is left to gain, so a table that the network can match
+        # is matched closely, and a hopeless last digit is not chased.
+        score = self._history.best_score
+        left = score - self._history.floor
+        self.count += step > self._grace and self._earlier - score < 1e-3 * left + 1e-7
+        self._earlier = score
+        return left < 1e-9 or self.count == self._enough
