@@ -18,13 +18,23 @@ def keep(ax: Axes, name: str) -> None:
     picture.save(Path(__file__).with_name(f"{name}.png"), optimize=True)
 
 
+def health() -> sbn.Network:
+    """The page's network with a real input, a one-hot input and a softmax output."""
+    inputs = [sbn.Real("age", mean=50, scale=15), sbn.Variable("work", ["desk", "farm", "mine"])]
+    outputs = [sbn.Variable("cough", ["none", "mild", "bad"]), sbn.Variable("tired", ["no", "yes"])]
+    hidden = [[0.08, -1, 0, 2], [0.02, -1, 2, 1]], [-5, -1.5]
+    output = [[-2, -0.5], [0.5, 1], [2, -0.5], [2, 2]], [2, 0, -1, -2.5]
+    return sbn.Network([hidden, output], inputs, outputs)
+
+
 def main() -> None:
     miners = sbn.datasets.coal_miners()
     target = sbn.read_table(miners, ["Age"], ["Breathless", "Wheeze"], weight="Freq")
     net = sbn.construct(target, j=1)
-    keep(
-        plots.network(net, ax=pyplot.subplots(figsize=(9.6, 4), layout="constrained")[1]), "network"
-    )
+    keep(plots.network(net), "network")
+    keep(plots.network(sbn.construct(target, "lookup")), "lookup")
+    keep(plots.network(health()), "mixed")
+    keep(plots.kernel(health(), {"age": [30, 50, 70], "work": ["desk", "mine"]}), "kernel")
     keep(plots.comparison(target, sbn.construct(target, max_weight=20)), "comparison")
     keep(plots.flow(net, {"Age": "60-64"}), "flow")
     _, (left, right) = pyplot.subplots(1, 2, figsize=(9, 3.4), layout="constrained")
