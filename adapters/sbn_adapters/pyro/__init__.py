@@ -7,6 +7,7 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     import tqdm.auto  # noqa: F401
 
+from sbn_adapters.pyro.bayesian_network import BayesianNetworkModule
 from sbn_adapters.pyro.conversion import from_pyro, to_pyro
 from sbn_adapters.pyro.distribution import NetworkDistribution
 from sbn_adapters.pyro.model import NetworkModule
@@ -16,6 +17,7 @@ from sbn_adapters.pyro.training import fit
 from sbn_pgm.learning.problem import DivergenceError
 
 __all__ = [
+    "BayesianNetworkModule",
     "DivergenceError",
     "FitResult",
     "NetworkDistribution",
