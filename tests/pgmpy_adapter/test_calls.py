@@ -157,6 +157,12 @@ def test_inputs_are_roots_if_independent_and_keep_their_rows_if_ruled_out():
         to_pgmpy(random_network([40, 2, 1]), hidden=False)
 
 
+def test_gibbs_sampling_with_states_that_are_numbers():
+    net = random_network([3, 2, 1], inputs=[sbn.Variable("grade", [1, 2, 3])])
+    kernel = GibbsSampling(to_pgmpy(net, hidden=False)).transition_models["y1"]
+    assert np.array([kernel[(place,)] for place in range(3)]) == pytest.approx(enumerate_probs(net))
+
+
 def test_a_causal_query_that_would_drop_its_evidence_is_refused():
     with pytest.raises(ValueError, match=r"wrongly.*model\.do"):
         CausalInference(network("deep")[1]).query(["vote"], {"sex": "f"}, {"sure": "no"})

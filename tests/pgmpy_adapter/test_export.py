@@ -11,8 +11,10 @@ from scipy.special import logsumexp
 
 import sbn_pgm as sbn
 from sbn_adapters.pgmpy import SigmoidCPD, elimination_order, to_pgmpy
+from sbn_adapters.pgmpy.checking import check_budget, pgmpy_rows
 from sbn_adapters.pgmpy.nodes import Nodes
 from sbn_adapters.pgmpy.ordering import Skeleton
+from sbn_pgm.model.coding import all_positions
 from tests.pgmpy_adapter.helpers import ask, miners, names, table
 from tests.reference import (
     enumerate_log_probs,
@@ -138,6 +140,21 @@ def test_weights_on_a_decimal_grid_merge():
 def test_wide_dense_layer_is_refused(widths):
     with pytest.raises(sbn.TooLargeError, match="no small exact form"):
         to_pgmpy(random_network(widths))
+
+
+@pytest.mark.parametrize("d", range(6))
+def test_lookup_networks(d):
+    net = sbn.construct(random_kernel(d, 6 - d), "lookup")
+    rows = pgmpy_rows(to_pgmpy(net), net.inputs, net.outputs, all_positions(net.inputs), 30, 2**28)
+    assert rows == pytest.approx(sbn.infer(net).probs, abs=1e-13)
+
+
+def test_a_large_network_is_refused_by_its_plan():
+    net = sbn.construct(random_kernel(9, 4))
+    with pytest.raises(sbn.TooLargeError, match=r"To sum out.*GiB"):
+        check_budget(net, 30, 2**20)
+    with pytest.raises(sbn.TooLargeError, match="at least"):
+        check_budget(net, 1, 2**31)
 
 
 def test_unknown_name_in_an_order():

@@ -1,9 +1,10 @@
-"""What pgmpy is in the middle of, for two faults that no argument or subclass can reach.
+"""What pgmpy is in the middle of, for faults that no argument or subclass can reach.
 
-`VariableElimination` does not tell an elimination order which query it serves, and
-`CausalInference` does not tell the model which nodes are intervened on. Both then answer wrongly
-without an error. Reading the caller's variables mends that without patching pgmpy for everyone.
-It ties us to pgmpy's source, which is why its version is bounded and the tests pin both faults.
+`VariableElimination` does not tell an elimination order which query it serves,
+`CausalInference` does not tell the model which nodes are intervened on, and `GibbsSampling` does
+not say that it means positions rather than names. Each then answers wrongly without an error.
+Looking at the caller mends that without patching pgmpy for everyone. It ties us to pgmpy's source,
+which is why its version is bounded and a test pins each fault.
 """
 
 import inspect

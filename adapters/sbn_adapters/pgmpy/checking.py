@@ -8,12 +8,32 @@ from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
 
 from sbn_adapters.pgmpy.nodes import Nodes
-from sbn_adapters.pgmpy.ordering import Skeleton
-from sbn_pgm.model import Variable
+from sbn_adapters.pgmpy.ordering import Skeleton, overhead_seconds
+from sbn_adapters.pgmpy.units import UnitNodes
+from sbn_pgm.errors import TooLargeError
+from sbn_pgm.model import Network, Real, Variable
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import combinations, flat_index
 
-__all__ = ["pgmpy_rows"]
+__all__ = ["check_budget", "pgmpy_rows"]
+
+_QUICK_EXPORT = 2_500
+"""An export of up to this many units takes about a second, so it is simply tried."""
+
+
+def check_budget(net: Network, seconds: float, max_memory: float) -> None:
+    """Refuse a large network whose p(y|x) pgmpy could not compute, without exporting it."""
+    units = net.wiring.units - net.d
+    # The export and the planning take about twice as long as the query.
+    if (least := 3 * overhead_seconds(units)) > seconds:
+        raise TooLargeError(
+            f"On {net.wiring.units:,} units pgmpy needs at least {least:.3g} s, "
+            f"over the limit of {seconds:.3g} s."
+        )
+    if units > _QUICK_EXPORT:
+        given = {v.name: 0.0 if isinstance(v, Real) else v.states[0] for v in net.inputs}
+        nodes = UnitNodes(net.fix_inputs(given), ())
+        nodes.row_plan(nodes.best_chains()).check(seconds, max_memory)
 
 
 def pgmpy_rows(

@@ -7,12 +7,14 @@ from typing import Any
 import networkx as nx
 import numpy as np
 import pandas as pd
-from pgmpy.factors.discrete import DiscreteFactor, TabularCPD
+from pgmpy.factors.discrete import TabularCPD
 from pgmpy.inference import CausalInference
 from pgmpy.models import DiscreteBayesianNetwork
+from pgmpy.sampling import GibbsSampling
 
 from sbn_adapters.pgmpy.callers import locals_of
-from sbn_adapters.pgmpy.tables import MAX_ENTRIES, one_hot, plain_cpd
+from sbn_adapters.pgmpy.factors import QueryCPD
+from sbn_adapters.pgmpy.tables import MAX_ENTRIES, one_hot, plain_cpd, values_of
 from sbn_pgm.errors import TooLargeError
 
 __all__ = ["Model"]
@@ -35,15 +37,29 @@ class Model(DiscreteBayesianNetwork):
         model.latents = set(latents)
         return model
 
+    @property
+    def cpds(self) -> list[TabularCPD]:
+        """The tables. `GibbsSampling` gets them with numbered states, since it works in positions.
+
+        It would take position 1 for the state called 1, which may be the first.
+        """
+        if locals_of(GibbsSampling._get_kernel_from_bayesian_model, depth=2) is None:
+            return self._cpds
+        return [_numbered(cpd) for cpd in self._cpds]
+
+    @cpds.setter
+    def cpds(self, cpds: list[TabularCPD]) -> None:
+        self._cpds = cpds
+
     def get_cpds(self, node: Any = None) -> Any:
         """As in pgmpy, but without a search through all tables."""
         if node is None or node not in self:
             return super().get_cpds(node)
         # `cpds` is a public list, so a remembered place is checked before it is trusted.
-        place = self._places.get(node, len(self.cpds))
-        if place >= len(self.cpds) or self.cpds[place].variable != node:
-            self._places = {cpd.variable: i for i, cpd in reversed(list(enumerate(self.cpds)))}
-        return self.cpds[self._places[node]] if node in self._places else None
+        place = self._places.get(node, len(self._cpds))
+        if place >= len(self._cpds) or self._cpds[place].variable != node:
+            self._places = {cpd.variable: i for i, cpd in reversed(list(enumerate(self._cpds)))}
+        return self._cpds[self._places[node]] if node in self._places else None
 
     def copy(self) -> "Model":
         """As in pgmpy, but of this class, with `graph`, and in linear time."""
@@ -53,7 +69,9 @@ class Model(DiscreteBayesianNetwork):
 
     def get_ancestral_graph(self, nodes: Any) -> "Model":
         """As in pgmpy, whose queries start here and then assign the `cpds` that they need."""
-        return self._part(_QueryModel(), self.get_ancestors(nodes))
+        part = _QueryModel()
+        part.kept = nodes
+        return self._part(part, self.get_ancestors(nodes))
 
     def simulate(self, n_samples: int = 10, do: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in pgmpy, which would wait for a state in `do` to turn up, however rare it is."""
@@ -118,45 +136,16 @@ class Model(DiscreteBayesianNetwork):
 
 
 class _QueryModel(Model):
-    """The part of a model that one query needs. Its tables turn into `_DistinctFactor`s."""
+    """The part of a model that a query about the nodes `kept` needs."""
+
+    kept: Any = ()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "cpds":
-            value = [_recast(cpd, _QueryCPD) for cpd in value]
+            value = [QueryCPD.of(cpd, self.kept) for cpd in value]
         super().__setattr__(name, value)
 
 
-class _QueryCPD(TabularCPD):
-    def to_factor(self) -> "_DistinctFactor":
-        return _recast(self, _DistinctFactor).copy()
-
-
-class _DistinctFactor(DiscreteFactor):
-    """A factor that a set tells apart from every other.
-
-    `VariableElimination` keeps its factors in sets. Two that the evidence makes equal, as it does
-    for twin units, would count once and give a wrong answer.
-    """
-
-    __hash__ = object.__hash__
-
-    def copy(self) -> "_DistinctFactor":
-        # Elimination replaces the values of its copies and never writes to them: share them.
-        twin = _DistinctFactor.__new__(_DistinctFactor)
-        twin.values = self.values
-        for name in "variables", "cardinality", "state_names", "name_to_no", "no_to_name":
-            setattr(twin, name, getattr(self, name).copy())
-        return twin
-
-    def normalize(self, inplace: bool = True) -> Any:
-        # This is the last step of every query, and the user gets an ordinary factor.
-        if inplace:
-            return super().normalize()
-        return _recast(self, DiscreteFactor).normalize(inplace=False)
-
-
-def _recast(factor: DiscreteFactor, kind: Any) -> Any:
-    """The same names and values in an object of another class."""
-    twin = kind.__new__(kind)
-    vars(twin).update(vars(factor))
-    return twin
+def _numbered(cpd: TabularCPD) -> TabularCPD:
+    sizes = zip(cpd.variables, cpd.cardinality, strict=True)
+    return plain_cpd({name: range(size) for name, size in sizes}, values_of(cpd))

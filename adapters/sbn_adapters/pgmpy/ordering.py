@@ -18,14 +18,16 @@ from sbn_pgm.model.arrays import Floats
 
 __all__ = ["Elimination", "Skeleton", "overhead_seconds"]
 
-# Measured on one core: per table entry, per node, and per pair of nodes (its checks are quadratic).
-_ENTRY_SECONDS, _NODE_SECONDS, _PAIR_SECONDS = 6e-9, 1e-3, 1e-6
+# Measured on one core: the seconds for each entry of each operand, and for each node.
+_ENTRY_SECONDS, _NODE_SECONDS = 4e-9, 4e-4
+# How many copies pgmpy holds at once of the model's tables, and of the product in one step.
+_SETUP_COPIES, _STEP_COPIES = 2, 3
 _HOPELESS = 2**60
 
 
 def overhead_seconds(nodes: int) -> float:
     """What a query takes on a model of that many nodes, however small their tables are."""
-    return nodes * _NODE_SECONDS + nodes**2 * _PAIR_SECONDS
+    return nodes * _NODE_SECONDS
 
 
 @dataclass(frozen=True)
@@ -91,8 +93,12 @@ class Skeleton:
         bits = [node for node in free if node in self.input_bits]
         units = [node for node in free if node not in self.input_bits]
         # An input's bits tie all sections together, which pays only if there is one section.
-        orders = [units + bits, *([bits + units] if bits else []), self._greedy(scopes, free)]
+        orders = [units + bits, *([bits + units] if bits else [])]
         plans = [Elimination(list(variables), o, *self._cost(o, scopes)) for o in orders]
+        # The greedy search is worth its own time only if the tables take a fair share of it all.
+        if min(plan.seconds for plan in plans) > 1.25 * overhead_seconds(len(self.parents)):
+            order = self._greedy(scopes, free)
+            plans.append(Elimination(list(variables), order, *self._cost(order, scopes)))
         best = min(plans, key=lambda plan: plan.seconds)
         best.order.extend(node for node in self.parents if node not in needed)
         return best
@@ -146,35 +152,29 @@ class Skeleton:
         """The largest table, the peak memory and the seconds of an order, from a dry run."""
         end = len(order)
         step_of = defaultdict(lambda: end, {node: step for step, node in enumerate(order)})
+        # Each factor waits in the bucket of the first of its nodes to be eliminated.
         buckets: list[list[set[Node]]] = [[] for _ in range(end + 1)]
         for scope in filter(None, scopes):
-            buckets[min(step_of[node] for node in scope)].append(scope)
-        work, live = self._setup
-        peak = live
+            buckets[min(map(step_of.__getitem__, scope))].append(scope)
+        work = live = peak = _SETUP_COPIES * self._table_entries
         largest, freed = 0, [0] * (end + 1)
         for step, bucket in enumerate(buckets):
             scope = set().union(*bucket)
             entries = self._entries(scope)
-            largest, peak = max(largest, entries), max(peak, live + 4 * entries)
-            work += entries * (len(bucket) + 1)
+            largest, peak = max(largest, entries), max(peak, live + _STEP_COPIES * entries)
+            work += entries * len(bucket)
             if entries >= _HOPELESS:
                 break
             if step < end and (scope := scope - {order[step]}):
-                steps = [step_of[node] for node in scope]
-                buckets[min(steps)].append(scope)
-                # pgmpy hashes a table for each of its variables, and holds it until all are gone.
-                work += self._entries(scope) * len(scope)
-                live += self._entries(scope)
-                freed[max(steps)] += self._entries(scope)
+                later, left = min(map(step_of.__getitem__, scope)), self._entries(scope)
+                buckets[later].append(scope)
+                live, freed[later] = live + left, freed[later] + left
             live -= freed[step]
         return largest, 8 * peak, work * _ENTRY_SECONDS + overhead_seconds(len(self.parents))
 
     @cached_property
-    def _setup(self) -> tuple[int, int]:
-        """The work and the entries of copying and hashing every table, before evidence cuts it."""
-        tables = [(self._entries([n, *own]), len(own) + 1) for n, own in self.parents.items()]
-        work = sum(3 * entries * axes for entries, axes in tables)
-        return work, 3 * sum(entries for entries, _ in tables)
+    def _table_entries(self) -> int:
+        return sum(self._entries([node, *own]) for node, own in self.parents.items())
 
     def _entries(self, scope: Iterable[Node]) -> int:
-        return min(math.prod(self.sizes[node] for node in scope), _HOPELESS)
+        return min(math.prod(map(self.sizes.__getitem__, scope)), _HOPELESS)

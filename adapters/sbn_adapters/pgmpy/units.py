@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from sbn_adapters.pgmpy.cpd import LogisticCPD, SigmoidCPD, SoftmaxCPD
 from sbn_adapters.pgmpy.drafts import Draft, table_draft
 from sbn_adapters.pgmpy.nodes import Node, SingleStateOutput, bit_name, sum_name
-from sbn_adapters.pgmpy.ordering import Skeleton
+from sbn_adapters.pgmpy.ordering import Elimination, Skeleton
 from sbn_adapters.pgmpy.priors import prior_drafts
 from sbn_adapters.pgmpy.sum_chains import MAX_STATES, Link, running_sums
 from sbn_adapters.pgmpy.tables import MAX_ENTRIES, States, one_hot, plain_cpd
@@ -62,6 +62,7 @@ class UnitNodes:
         """The parents of each unit that can have a chain, which adds up binary nodes only."""
         self.fan_in[self.wiring.children[self.is_state[self.wiring.parents]]] = 0
         self.chains: dict[int, list[Link] | None] = {}
+        self.plans: dict[frozenset[int], Elimination] = {}
 
     def chains_over(self, max_parents: int) -> set[int]:
         """The units with more parents than that, each of which must have a small chain."""
@@ -84,13 +85,14 @@ class UnitNodes:
         stages = [self.fan_in > _MANY_PARENTS, is_output & (self.fan_in > 2)]
         if (self.fan_in > _SOME_PARENTS).sum() <= _MOST_TRIED:
             stages.append(self.fan_in > _SOME_PARENTS)
+        if not any(wide.any() for wide in stages):
+            return chained
         options: list[tuple[float, set[int]]] = []
-        asked, given = [v.name for v in self.net.outputs], [v.name for v in self.inputs]
         for wide in stages:
             chained = chained | {u for u in np.flatnonzero(wide).tolist() if self._chain(u)}
             if options and chained == options[-1][1]:
                 continue
-            plan = self._skeleton(chained).plan(asked, given)
+            plan = self.row_plan(chained)
             if plan.largest <= _SMALL_TABLE:
                 return chained
             options.append((plan.seconds, chained))
@@ -117,6 +119,13 @@ class UnitNodes:
                     yield from self._sigmoid_drafts(unit, unit in chained)
             if bits := self.bits[variable.name]:
                 yield table_draft(self._scope([variable.name, *bits]), spelled, variable.size)
+
+    def row_plan(self, chained: set[int]) -> Elimination:
+        """How pgmpy would compute one row of p(y|x), if those units had chains."""
+        if (key := frozenset(chained)) not in self.plans:
+            asked, given = [v.name for v in self.net.outputs], [v.name for v in self.inputs]
+            self.plans[key] = self._skeleton(chained).plan(asked, given)
+        return self.plans[key]
 
     def _skeleton(self, chained: set[int]) -> Skeleton:
         drafts = {draft.name: draft for draft in self.drafts(chained)}
