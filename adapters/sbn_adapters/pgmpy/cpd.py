@@ -190,7 +190,8 @@ class LogisticCPD(TabularCPD):
 
         Different weights can give the same distribution, but different contrasts cannot.
         """
-        weights = list(map(self._per_state().get, parents))
+        per_state = self._per_state()
+        weights = [per_state[parent] for parent in parents]
         rows = [[self._bias + sum(w[0] for w in weights)], *(w[1:] - w[0] for w in weights)]
         terms = np.concatenate(rows)
         return terms[:, 1:] - terms[:, :1] if self._bias.ndim else terms[:, None]
@@ -282,7 +283,7 @@ def logistic_table(weights: Iterable[ArrayLike], bias: ArrayLike) -> Floats:
     if sums.ndim == 2:
         return softmax((sums.T - sums.max(axis=1)).astype(np.float64, order="C"), axis=0)
     # Each row is a sigmoid of its own, as 1 − p would lose the tail.
-    return expit([[-1.0], [1.0]] * sums.astype(np.float64))
+    return expit(np.outer([-1.0, 1.0], sums.astype(np.float64)))
 
 
 def _checksum(cpd: TabularCPD) -> int:

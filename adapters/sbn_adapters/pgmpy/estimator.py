@@ -104,14 +104,17 @@ class LogisticEstimator(DiscreteParameterEstimator):
             return plain_cpd(family, smoothed_table(rows))
         weights = {}
         for parent, own in zip(parents, InputEncoding(rows.inputs, True).slices, strict=True):
-            # Parent's states × units. A first state without a feature adds nothing.
-            features = fitted.weight[:, own].T
-            weights[parent] = features if len(features) else np.zeros((1, len(fitted.bias)))
-            if len(features) == 1:
-                weights[parent] = features[0]
+            weights[parent] = _parent_weight(fitted.weight[:, own].T)
         if len(family[node]) > 2:
             return SoftmaxCPD(node, weights, fitted.bias, family)
         return SigmoidCPD(node, {p: w[..., 0] for p, w in weights.items()}, fitted.bias[0], family)
+
+
+def _parent_weight(features: Floats) -> Floats:
+    """A parent's weight as a CPD takes it, from its features × the node's units."""
+    if not len(features):  # The parent has one state.
+        return np.zeros((1, features.shape[1]))
+    return features[0] if len(features) == 1 else features
 
 
 def _checked_counts(sample_weight: ArrayLike | None, rows: int) -> Floats:
@@ -152,7 +155,8 @@ def _rows(family: States, positions: Mapping[Hashable, Ints], counts: Floats) ->
     _, first, numbers = np.unique(keys, return_index=True, return_inverse=True)
     y, x = np.hsplit(cells[kept][first], [1])
     x = np.where(x == MISSING, np.nan, x)
-    return Observations(tuple(inputs), (output,), x, y, np.bincount(numbers, counts[kept]), 0)
+    totals = np.bincount(numbers, counts[kept]).astype(np.float64)
+    return Observations(tuple(inputs), (output,), x, y, totals, 0)
 
 
 def _folds(counts: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """A network as a pgmpy model."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import torch
 from pgmpy.models import DiscreteBayesianNetwork
@@ -14,14 +14,11 @@ from sbn_pgm.model import Network
 from sbn_pgm.model.checks import check_network
 from sbn_pgm.model.prior import MixedPrior
 
-if TYPE_CHECKING:
-    from pyro.nn import PyroModule
-
 __all__ = ["to_pgmpy"]
 
 
 def to_pgmpy(
-    net: "Network | PyroModule",
+    net: Network | torch.nn.Module,
     *,
     hidden: bool = True,
     given: Mapping[Any, object] | None = None,
@@ -51,7 +48,7 @@ def to_pgmpy(
     if isinstance(net, torch.nn.Module):
         from sbn_adapters.pyro import from_pyro
 
-        if isinstance(source := from_pyro(net), Network):
+        if isinstance(source := from_pyro(cast(Any, net)), Network):
             return to_pgmpy(source, hidden=hidden, given=given, max_parents=max_parents)
         if (hidden, given, max_parents) != (True, None, None):
             raise ValueError("Expected no options with the module of a pgmpy model.")

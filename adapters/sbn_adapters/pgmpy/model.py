@@ -115,7 +115,8 @@ class Model(DiscreteBayesianNetwork):
         bits = {node: math.log2(size) for node, size in self.get_cardinality().items()}
         absent = [node for node in bits if node not in data.columns]
         gaps = data.isna().to_numpy() @ [bits.get(column, 0.0) for column in data.columns]
-        if (most := sum(map(bits.get, absent)) + gaps.max(initial=0)) > math.log2(MAX_ENTRIES):
+        most = sum(bits[node] for node in absent) + gaps.max(initial=0)
+        if most > math.log2(MAX_ENTRIES):
             raise TooLargeError(
                 f"To predict, pgmpy builds the joint distribution of all {len(absent):,} nodes "
                 f"that the data lacks, with 2^{most:.0f} entries; the limit is "

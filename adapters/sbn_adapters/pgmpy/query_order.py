@@ -1,6 +1,6 @@
 """An elimination order that suits whichever query it is given to."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pgmpy.inference import VariableElimination
@@ -73,7 +73,7 @@ class _Order(list[Node]):
         """Those of `nodes` that are not pgmpy's stand-ins for virtual evidence."""
         return [node for node in nodes if node in self._skeleton.parents]
 
-    def _keep_factors_apart(self, engine: VariableElimination, evidence: Mapping[Any, Any]) -> None:
+    def _keep_factors_apart(self, engine: VariableElimination, evidence: dict[Any, Any]) -> None:
         """Enter the evidence again, parents first, in which order no two factors become one."""
         if elimination := locals_of(VariableElimination._variable_elimination, depth=3):
             ordered = {node: evidence[node] for node in self._skeleton.parents if node in evidence}

@@ -242,7 +242,8 @@ def _matrices(
     sizes = [len(nodes.states[parent]) for parent in parents]
     starts = np.cumsum([0, *(size if size > 2 else 1 for size in sizes)])
     first_column = dict(zip(parents, starts.tolist(), strict=False))
-    entries, biases = [], []
+    entries = []
+    biases: list[float] = []
     for node in layer:
         for parent, weight in terms[node][0].items():
             for (column, row), value in np.ndenumerate(weight):

@@ -38,8 +38,8 @@ def _is_independent(prior: Prior) -> bool:
         return True
     product = IndependentPrior(prior.variables, prior.marginals)
     # A listed prior sums to 1, so if the product agrees on its rows, it has no mass elsewhere.
-    logs = [own.log_prob(listed.positions) for own in (prior, product)]
-    return prior is listed and np.allclose(*logs, rtol=0, atol=1e-13)
+    ours, theirs = [own.log_prob(listed.positions) for own in (prior, product)]
+    return prior is listed and np.allclose(ours, theirs, rtol=0, atol=1e-13)
 
 
 def _chain_rule(
