@@ -1,36 +1,83 @@
 """Exact log p(y|x) as a differentiable function of a network's parameters."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sbn_pgm.inference.exact.planning import MAX_COST, MAX_MEMORY, Job, make_plan
+from sbn_pgm.inference.exact.engine import Device, log_probs
+from sbn_pgm.inference.exact.evaluation import Tick
+from sbn_pgm.inference.exact.job import (
+    MAX_COST,
+    MAX_MEMORY,
+    Job,
+    RouteChoice,
+    Tuning,
+    evenly_spaced,
+)
+from sbn_pgm.inference.exact.outputs import Listed
+from sbn_pgm.inference.exact.planning import Plan, best_plan, make_plan
+from sbn_pgm.inference.exact.routes.tilting import Tilting
 from sbn_pgm.inference.exact.sections import Sections
 from sbn_pgm.model import Input, Variable, Wiring
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
+from sbn_pgm.model.backend import Array, concatenate, full, namespace, shared, take
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.encodings import InputEncoding
 from sbn_pgm.model.heads import OutputHeads
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from sbn_pgm.inference.exact.engine import Device
-
 __all__ = ["Likelihood"]
 
-_PIECE = 512
+_PIECE_ROWS = 512
+"""The rows in one piece, where one table of all inputs × all outputs would be mostly unused."""
+_SMALL_TABLE = 2**18
+"""A table of this many cells is made whole, however few of them are used."""
+_NOT_WORTH_PLANNING = 3e7
+"""Tilting at this cost, in operations, is over before the tables could have been planned."""
+
+
+class _Piece(NamedTuple):
+    """Rows that are computed together, as cells of one table unless the route is tilting."""
+
+    rows: Ints
+    inputs: Ints
+    """The rows that hold the table's inputs."""
+    columns: Listed | None = None
+    cells: tuple[Ints, Ints] | None = None
 
 
 class Likelihood:
-    """log p(y|x) for input values `x` and output positions `y`; missing outputs are summed out.
+    """log p(y|x) for fixed rows. Planning happens once, here, and may raise `TooLargeError`.
 
-    Planning happens once, here, and raises `TooLargeError`. `trainable` marks the parameters that
-    need gradients, by default all; `start` gives the values of the others. While the output layer
-    is fixed, equal sums merge, which is what makes wide constructions tractable.
-    No discrete input may be missing. With `input_gradients`, a call takes `x` again as a tensor.
+    Args:
+        wiring: The network's connections.
+        inputs: Its input variables.
+        outputs: Its output variables.
+        x: Input values, rows × inputs, without a missing discrete input.
+        y: Output positions, rows × outputs. A missing output is summed out.
+        start: Typical parameters. Those that are not trainable must keep these values.
+        trainable: Which parameters need gradients, by default all. Wide constructions are
+            tractable only with `start`, and while their output layer is not trainable.
+        input_gradients: Whether calls will pass `x` again as a tensor that needs gradients.
+        max_memory: The bytes that a call may take, with its backward pass.
+        max_cost: The operations that a call may take.
+        device: A torch device to move tensors of parameters to.
+        route: The name of a route, to be taken wherever it applies.
+
+    Example:
+        >>> import torch
+        >>> from sbn_pgm import Network
+        >>> net = Network([([[1.0]], [-1.0])])
+        >>> x, y = np.array([[1], [1]]), np.array([[1], [1]])
+        >>> likelihood = Likelihood(net.wiring, net.inputs, net.outputs, x, y)
+        >>> np.exp(likelihood(net.parameters))
+        array([0.5, 0.5])
+        >>> parameters = torch.tensor(net.parameters, requires_grad=True)
+        >>> likelihood(parameters).sum().backward()
+        >>> parameters.grad.tolist()
+        [1.0, 1.0]
     """
 
     def __init__(
@@ -46,69 +93,134 @@ class Likelihood:
         input_gradients: bool = False,
         max_memory: float = MAX_MEMORY,
         max_cost: float = MAX_COST,
-        device: "Device" = None,
+        device: Device = None,
+        route: RouteChoice = None,
     ) -> None:
-        seen = np.flatnonzero((y != MISSING).any(axis=0))
-        heads = OutputHeads.of_width(outputs, wiring.widths[-1])
-        self._encoding = InputEncoding.of_width(inputs, wiring.widths[0])
-        self._heads, self._device = heads.select(seen.tolist()), device
-        # Equal inputs share their work, unless each needs a gradient of its own.
-        values, x = x, np.arange(len(x))[:, None] if input_gradients else x
-        first, self._numbers = distinct_rows(np.hstack([x, y]))
-        x, y = x[first], y[first][:, seen]
-        # The engine makes tables. Where the rows would fill little of one, they go in pieces.
-        (x_first, x_numbers), y_first = distinct_rows(x), distinct_rows(y)[0]
-        whole = len(x_first) * len(y_first) <= min(_PIECE * len(x), max_memory / 128)
-        order = np.argsort(x_numbers, kind="stable")
-        self._numbers = np.argsort(order)[self._numbers]
-        self._pieces = []
-        for rows in [order] if whole else np.array_split(order, -(-len(x) // _PIECE)):
-            (x_first, x_numbers), (y_first, y_numbers) = map(distinct_rows, (x[rows], y[rows]))
-            sources = first[rows[x_first]]
-            features = self._encoding.features(values[sources])
-            self._pieces.append((sources, features, y[rows[y_first]], (x_numbers, y_numbers)))
+        seen, tuning = np.flatnonzero((y != MISSING).any(axis=0)), Tuning.of(route)
+        all_heads = OutputHeads.of_width(outputs, wiring.widths[-1])
+        heads, y = all_heads.select(seen.tolist()), y[:, seen]
+        self._encoding = encoding = InputEncoding.of_width(inputs, wiring.widths[0])
+        self._device = device
+        # Equal rows share their work, unless each needs a gradient of its own.
+        inputs_differ = input_gradients or (encoding.is_real.any() and _mostly_distinct(x))
+        distinct = numbers = np.arange(len(x))
+        if not inputs_differ:
+            distinct, numbers = distinct_rows(np.hstack([x, y]))
+        output_units = wiring.starts[-2] + all_heads.units(seen)
         job = Job(
-            Sections(wiring, wiring.starts[-2] + heads.units(seen)),
-            rows=max(1, *(len(sources) for sources, *_ in self._pieces)),
-            columns=max(1, *(len(positions) for *_, positions, _ in self._pieces)),
-            parameters=start if _fixed_outputs(wiring, trainable) and not heads.softmax else None,
-            repeats=len(self._pieces),
+            Sections(wiring, output_units, max_table_bits=tuning.max_table_bits),
+            rows=max(1, len(distinct)),
+            columns=1,
+            parameters=start if _has_fixed_outputs(wiring, trainable) else None,
+            softmax=heads.softmax,
             gradients=input_gradients or trainable is None or bool(trainable.any()),
             max_memory=max_memory,
             max_cost=max_cost,
+            tuning=tuning,
         )
-        self.plan = make_plan(job).check()
+        if not input_gradients:
+            trial_inputs = x[evenly_spaced(distinct)]
+            job = replace(job, examples=lambda: encoding.features(trial_inputs))
 
-    def __call__(
-        self,
-        parameters: "Tensor",
-        tick: Callable[[float], object] = float,
-        x: "Tensor | None" = None,
-    ) -> "Tensor":
-        """One value a row, for a float64 vector of parameters in the order of the wiring."""
-        import torch
+        plans, pieces = [], []
+        if len(seen) and Tilting.applies(job, heads, start):
+            plans.append(Plan.of(job, Tilting(job, heads, y[distinct])))
+        is_settled = any(plan.fits and plan.cost < _NOT_WORTH_PLANNING for plan in plans)
+        if not is_settled or tuning.route is not None:
+            input_numbers = np.arange(len(x)) if inputs_differ else distinct_rows(x[distinct])[1]
+            pieces = _pieces(distinct, input_numbers, heads, y, max_memory) if len(seen) else []
+            rows = max((len(piece.inputs) for piece in pieces), default=1)
+            columns = max((piece.columns.count for piece in pieces if piece.columns), default=1)
+            plans.append(
+                make_plan(replace(job, rows=rows, columns=columns, repeats=len(pieces) or 1))
+            )
+        self.plan = best_plan(plans).check()
+        """What one call takes, without its backward pass."""
+        if isinstance(self.plan.method, Tilting):
+            pieces = [_Piece(rows=(order := distinct[self.plan.method.order]), inputs=order)]
+        self._pieces = pieces
+        self._features = [encoding.features(_rows(x, piece.inputs)) for piece in pieces]
+        places = np.zeros(len(x), dtype=np.int64)
+        if pieces:
+            places[np.concatenate([piece.rows for piece in pieces])] = np.arange(len(distinct))
+        self._places = places[distinct[numbers]]
+        """For each row, where its value stands among those of the pieces."""
 
-        from sbn_pgm.inference.exact.engine import run
-        from sbn_pgm.inference.exact.outputs import Listed
+    def __call__(self, parameters: Array, tick: Tick = float, x: Array | None = None) -> Array:
+        """One value a row, in the library and on the device of the parameters.
 
-        size = self.plan.job.sections.wiring.size
-        if parameters.shape != (size,) or parameters.dtype != torch.float64:
+        Args:
+            parameters: A float64 array or tensor, in the order of the wiring.
+            tick: Is told the operations done, for a progress bar.
+            x: With `input_gradients`, the input values as a tensor.
+        """
+        size, method = self.plan.job.sections.wiring.size, self.plan.method
+        if parameters.shape != (size,) or parameters.dtype != namespace(parameters).float64:
             raise ValueError(
                 f"Expected {size} float64 parameters, "
                 f"got shape {tuple(parameters.shape)} of {parameters.dtype}."
             )
-        parameters = parameters.to(self._device or parameters.device)
-        if not self._heads.variables:
-            return parameters[:0].sum().repeat(len(self._numbers))
+        if self._device is not None and not isinstance(parameters, np.ndarray):
+            parameters = parameters.to(self._device)
+        if not self._pieces:
+            # Nothing is observed. The empty sum gives the zeros a gradient, which is zero too.
+            return full(self._places.shape, 0.0, parameters) + parameters[:0].sum()
         values = []
-        for sources, features, y, cells in self._pieces:
-            own = features if x is None else self._encoding.features(x[sources])
-            table = run(self.plan, parameters, own, Listed(self._heads, y), cells=cells, tick=tick)
-            values.append(table[cells])
-        return torch.cat(values)[self._numbers]
+        for piece, features in zip(self._pieces, self._features, strict=True):
+            own = features if x is None else self._encoding.features(take(x, piece.inputs))
+            own = shared(own, parameters)
+            if isinstance(method, Tilting):
+                values.append(method.log_probs(parameters, own, tick))
+            else:
+                assert piece.columns is not None
+                values.append(
+                    log_probs(
+                        self.plan, parameters, own, piece.columns, cells=piece.cells, tick=tick
+                    )
+                )
+        return take(concatenate(values), self._places)
 
 
-def _fixed_outputs(wiring: Wiring, trainable: NDArray[np.bool_] | None) -> bool:
+def _pieces(
+    rows: Ints, input_numbers: Ints, heads: OutputHeads, y: Ints, max_memory: float
+) -> list[_Piece]:
+    """The `rows` as cells of one table or, if they would fill little of that, of several.
+
+    `input_numbers` tells for each of them which distinct input it has.
+    """
+    output_numbers = distinct_rows(y[rows])[1]
+    inputs, outputs = int(input_numbers.max()) + 1, int(output_numbers.max()) + 1
+    # A piece has at most a cell for each pair of its rows, and fewer if its rows are alike.
+    cells_per_row = _PIECE_ROWS if inputs < len(rows) else _PIECE_ROWS // 8
+    groups = [np.arange(len(rows))]
+    if inputs * outputs > min(max(cells_per_row * len(rows), _SMALL_TABLE), max_memory / 128):
+        # Rows that share an input save its whole propagation, so they go together if there are any.
+        order = np.argsort(
+            input_numbers if 2 * inputs < len(rows) else output_numbers, kind="stable"
+        )
+        groups = np.array_split(order, -(-len(rows) // _PIECE_ROWS))
+    pieces = []
+    for group in groups:
+        own = rows[group]
+        _, input_rows, table_rows = np.unique(input_numbers[group], True, True)
+        _, output_rows, table_columns = np.unique(output_numbers[group], True, True)
+        columns = Listed(heads, y[own[output_rows]])
+        pieces.append(_Piece(own, own[input_rows], columns, (table_rows, table_columns)))
+    return pieces
+
+
+def _rows(x: Floats | Ints, rows: Ints) -> Floats | Ints:
+    """`x[rows]`, without a copy if that is all of `x`."""
+    return x if np.array_equal(rows, np.arange(len(x))) else x[rows]
+
+
+def _mostly_distinct(x: Floats | Ints) -> bool:
+    """Whether so few of the first rows repeat that it is not worth looking for all that do."""
+    checksums = np.nan_to_num(x[:1024]) @ np.sqrt(np.arange(x.shape[1]) + np.pi)
+    return len(np.unique(checksums)) > 0.9 * len(checksums)
+
+
+def _has_fixed_outputs(wiring: Wiring, trainable: NDArray[np.bool_] | None) -> bool:
     if trainable is None:
         return False
     weights = trainable[: wiring.connections][wiring.children >= wiring.starts[-2]]

@@ -55,7 +55,7 @@ def enumerate_query(net, names, evidence):
 @settings(max_examples=150)
 @given(networks(max_width=7, max_depth=4, scales=ANY_SCALE) | constructed())
 def test_infer_matches_enumeration(route, net):
-    result = sbn.infer(net)
+    result = sbn.infer(net, route=route)
     np.testing.assert_allclose(result.probs, enumerate_probs(net), rtol=0, atol=1e-12)
     assert (result.inputs, result.outputs) == (net.inputs, net.outputs)
     np.testing.assert_array_equal(result.prior, net.prior)
@@ -70,7 +70,7 @@ def test_query_matches_enumeration_however_rare_the_evidence(route, net, data):
     count = data.draw(st.integers(1, 3))
     asked, observed = names[:count], names[count : count + data.draw(st.integers(0, 6))]
     evidence = {name: data.draw(st.sampled_from(states[name])) for name in observed}
-    result = sbn.query(net, asked, evidence)
+    result = sbn.query(net, asked, evidence, route=route)
     assert result.index.names == asked
     expected = enumerate_query(net, asked, evidence)
     assert result.index.tolist() == expected.index.tolist()
@@ -92,7 +92,7 @@ def test_log_prob_matches_enumeration_and_sums_out_missing_outputs(route, net, s
             np.transpose(np.unravel_index(cells, table.shape)), missing, strict=True
         )
     ]
-    np.testing.assert_allclose(sbn.log_prob(net, frame), expected, rtol=1e-12, atol=1e-10)
+    np.testing.assert_allclose(sbn.log_prob(net, frame, route=route), expected, rtol=1e-12, atol=1e-10)
 
 
 def test_a_misfire_of_probability_1e_minus_300_is_explained(route):
@@ -102,7 +102,7 @@ def test_a_misfire_of_probability_1e_minus_300_is_explained(route):
     assert enumerate_log_probs(net, clamps).max() < np.log(1e-300)
     names = ["x1", "h4_2"]
     expected = enumerate_query(net, names, evidence)
-    np.testing.assert_allclose(sbn.query(net, names, evidence), expected, atol=1e-10)
+    np.testing.assert_allclose(sbn.query(net, names, evidence, route=route), expected, atol=1e-10)
 
 
 def test_log_prob_computes_only_the_inputs_and_outputs_that_occur():

@@ -31,7 +31,7 @@ def test_gradients_pass_gradcheck(route, widths, density, scale):
     outputs = [sbn.Variable("a", range(3)), sbn.Variable("b")]
     net = random_network(widths, density=density, scale=scale, outputs=outputs)
     parameters = torch.tensor(net.parameters, requires_grad=True)
-    assert torch.autograd.gradcheck(likelihood_of(net), parameters, fast_mode=True)
+    assert torch.autograd.gradcheck(likelihood_of(net, route=route), parameters, fast_mode=True)
 
 
 @pytest.mark.parametrize(("method", "options"), [("deep", {"j": 3}), ("shallow", {})])
@@ -41,7 +41,7 @@ def test_gradients_pass_through_merged_sums_when_the_output_layer_is_fixed(metho
     trainable = np.zeros(wiring.size, dtype=bool)
     trainable[wiring.connections : -net.s] = True
     likelihood = likelihood_of(net, start=net.parameters, trainable=trainable)
-    assert likelihood.plan.route.merged
+    assert likelihood.plan.route == "running sums"
 
     def of_biases(biases):
         return likelihood(fixed.masked_scatter(torch.tensor(trainable), biases))

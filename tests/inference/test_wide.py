@@ -45,7 +45,7 @@ def test_a_wide_shallow_network_matches_exact_sums(eps):
     probs[5] = [0, 0, 1, 0]
     net = shuffled(sbn.construct(sbn.Kernel(probs), "shallow", eps=eps))
     expected = one_hidden_layer_logs(net, states(4)[5])
-    assert sbn.plan(net).route.merged
+    assert sbn.plan(net).route == "running sums"
     np.testing.assert_allclose(sbn.infer(net).probs[5], np.exp(expected), rtol=0, atol=1e-14)
     frame = pd.DataFrame(states(6)[20:24], columns=["x1", "x2", "x3", "x4", "y1", "y2"])
     np.testing.assert_allclose(sbn.log_prob(net, frame), expected, rtol=0, atol=1e-11)
@@ -86,7 +86,7 @@ def test_an_output_whose_sums_never_merge_goes_through_its_spectrum():
     weights = [rng.choice([-2.0, 2.0], 20), rng.choice([-1, 0.3, 0.7, 1], 20)]
     net = sbn.Network([(rng.normal(size=(20, 2)), rng.normal(size=20)), (weights, [0.5, -0.2])])
     limits = {"max_memory": 2**20}
-    assert sbn.plan(net, **limits).route.spectral == 1
+    assert sbn.plan(net, **limits).route == "spectrum"
     expected = np.exp([one_hidden_layer_logs(net, x) for x in states(2)])
     np.testing.assert_allclose(sbn.infer(net, **limits).probs, expected, rtol=0, atol=1e-14)
 

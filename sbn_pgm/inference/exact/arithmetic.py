@@ -1,75 +1,95 @@
 """The two forms in which the engine holds probabilities, behind one set of operations.
 
-`Linear` is fast and has a tiny absolute error. `Log` keeps relative accuracy at any size.
+`Linear` is fast and has a tiny absolute error. `Log` keeps its relative accuracy at any size.
+Both work on NumPy arrays and on torch tensors.
 """
 
 import math
+import sys
 from collections.abc import Sequence
 
-import torch
-from torch import Tensor
-from torch.nn.functional import logsigmoid
+import numpy as np
 
-__all__ = ["Arithmetic", "Linear", "Log", "bits_of"]
+from sbn_pgm.model import backend
+from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.backend import Array, constant, detached, full, log_sigmoid, namespace
 
-_TINY = torch.finfo(torch.float64).tiny
+__all__ = ["LOG_UNDERFLOW", "Arithmetic", "Linear", "Log", "state_logits"]
+
+LOG_UNDERFLOW = -650.0
+"""`Linear` can vouch for a probability above e to this power: underflow loses far less."""
+
+_TINY = sys.float_info.min
 
 
-def bits_of(start: int, stop: int, width: int, device: torch.device) -> Tensor:
-    """The bits of the codes from `start` up to `stop`, a column each, above a row of ones."""
-    codes = torch.arange(2 * start + 1, 2 * stop + 1, 2, device=device)
-    shifts = torch.arange(width, -1, -1, device=device)
-    return ((codes >> shifts[:, None]) & 1).double()
+def state_logits(weights: Array, start: int, stop: int) -> Array:
+    """The logits of some units for their parents' states with the codes `start` up to `stop`.
+
+    `weights` is [..., units, parents + 1], biases last. The result is [..., units, states].
+
+    Example:
+        >>> state_logits(np.array([[10.0, 1.0, 0.5]]), 0, 4)
+        array([[ 0.5,  1.5, 10.5, 11.5]])
+    """
+    # A lowest bit that is always 1 multiplies the bias.
+    codes = np.arange(2 * start + 1, 2 * stop + 1, 2)
+    bits: Floats = (codes >> np.arange(weights.shape[-1] - 1, -1, -1)[:, None]) & 1
+    rows = weights.reshape(-1, weights.shape[-1])
+    return (rows @ constant(bits, weights)).reshape(*weights.shape[:-1], stop - start)
 
 
 class Linear:
-    """Probabilities as they are."""
+    """Probabilities as they are.
+
+    Example:
+        >>> Linear().joint(np.log([[3.0], [1.0]])).ravel()  # Two units, with odds of 3 and 1.
+        array([0.125, 0.125, 0.375, 0.375])
+    """
 
     zero, one = 0.0, 1.0
 
-    def from_log(self, logs: Tensor) -> Tensor:
-        return logs.exp()
+    def from_log(self, logs: Array) -> Array:
+        return namespace(logs).exp(logs)
 
-    def sigmoid(self, logits: Tensor) -> Tensor:
-        return logits.sigmoid()
-
-    def to_log(self, values: Tensor) -> Tensor:
+    def to_log(self, values: Array) -> Array:
         # The floor keeps gradients finite. What lies near it is computed again in `Log`.
-        return values.clamp_min(_TINY).log()
+        return namespace(values).log(values.clip(min=_TINY))
 
-    def mul(self, a: Tensor, b: Tensor) -> Tensor:
+    def off_and_on(self, logits: Array) -> Array:
+        """The probabilities that a unit is 0 and that it is 1: [..., cases] to [..., 2, cases]."""
+        return backend.off_and_on(logits)
+
+    def mul(self, a: Array, b: Array) -> Array:
         return a * b
 
-    def sum(self, values: Tensor, dim: int) -> Tensor:
-        return values.sum(dim)
+    def sum(self, values: Array, axis: int) -> Array:
+        return values.sum(axis)
 
-    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        return a.bmm(b) if a.ndim == 3 else a @ b
+    def matmul(self, a: Array, b: Array) -> Array:
+        return a @ b
 
-    def add_matmul(self, total: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
-        """total + a @ b, which may overwrite `total`."""
-        if total is None:
-            return a @ b
-        return total.addmm_(a, b) if a.ndim == 2 else total.baddbmm_(a, b)
+    def add_matmul(self, total: Array | None, a: Array, b: Array) -> Array:
+        """total + a @ b, where None stands for zeros. It may overwrite `total`."""
+        return a @ b if total is None else backend.add_matmul(total, a, b)
 
-    def add_at(self, total: Tensor, rows: Tensor, values: Tensor) -> Tensor:
-        """`total` with the rows of `values` added at `rows`, which may overwrite it."""
-        return total.index_add_(0, rows, values)
+    def add_at(self, total: Array, rows: Ints, values: Array) -> Array:
+        """`total` with the rows of `values` added at `rows`. It may overwrite `total`."""
+        return backend.add_at(total, rows, values)
 
-    def outer(self, factors: Sequence[Tensor]) -> Tensor:
-        """The joint of independent factors [..., states, cases]; the first varies slowest."""
+    def outer(self, factors: Sequence[Array]) -> Array:
+        """The joint of independent factors, each [..., states, cases]. The first varies slowest."""
         if len(factors) == 1:
             return factors[0]
         half = len(factors) // 2
         a, b = self.outer(factors[:half]), self.outer(factors[half:])
-        return self.mul(a.unsqueeze(-2), b.unsqueeze(-3)).flatten(-3, -2)
+        product = self.mul(a[..., None, :], b[..., None, :, :])
+        return product.reshape(*a.shape[:-2], a.shape[-2] * b.shape[-2], a.shape[-1])
 
-    def joint(self, logits: Tensor) -> Tensor:
+    def joint(self, logits: Array) -> Array:
         """The probability of each state of n independent units: [..., n, cases] to 2^n rows."""
         if not logits.shape[-2]:
-            return logits.new_full((*logits.shape[:-2], 1, logits.shape[-1]), self.one)
-        # Each value gets a sigmoid of its own, since 1 − σ(z) would lose the tail.
-        return self.outer(self.sigmoid(torch.stack([-logits, logits], dim=-2)).unbind(-3))
+            return full((*logits.shape[:-2], 1, logits.shape[-1]), self.one, logits)
+        return self.outer(list(self.off_and_on(namespace(logits).moveaxis(logits, -2, 0))))
 
 
 class Log(Linear):
@@ -77,54 +97,65 @@ class Log(Linear):
 
     zero, one = -math.inf, 0.0
 
-    def from_log(self, logs: Tensor) -> Tensor:
+    def from_log(self, logs: Array) -> Array:
         return logs
 
-    def sigmoid(self, logits: Tensor) -> Tensor:
-        return logsigmoid(logits)
-
-    def to_log(self, values: Tensor) -> Tensor:
+    def to_log(self, values: Array) -> Array:
         return values
 
-    def mul(self, a: Tensor, b: Tensor) -> Tensor:
+    def off_and_on(self, logits: Array) -> Array:
+        return log_sigmoid(namespace(logits).stack([-logits, logits], axis=-2))
+
+    def mul(self, a: Array, b: Array) -> Array:
         return a + b
 
-    def sum(self, values: Tensor, dim: int) -> Tensor:
-        peak = _finite(values.detach().amax(dim, keepdim=True))
-        return _log((values - peak).exp().sum(dim)) + peak.squeeze(dim)
+    def sum(self, values: Array, axis: int) -> Array:
+        peak = _peak(values, axis)
+        return _log(namespace(values).exp(values - peak).sum(axis)) + peak.squeeze(axis)
 
-    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        rows = _finite(a.detach().amax(-1, keepdim=True))
-        columns = _finite(b.detach().amax(-2, keepdim=True))
-        scaled = (a - rows).exp() @ (b - columns).exp()
-        if scaled.min() > 1e-280:
-            return scaled.log() + rows + columns
+    def matmul(self, a: Array, b: Array) -> Array:
+        xp, row_peaks, column_peaks = namespace(a), _peak(a, -1), _peak(b, -2)
+        scaled = xp.exp(a - row_peaks) @ xp.exp(b - column_peaks)
+        if scaled.min() > math.exp(LOG_UNDERFLOW):
+            return xp.log(scaled) + row_peaks + column_peaks
         # Some entry owes its value to terms that underflowed, so shift each sum by its own peak.
-        span = max(1, 2**18 // scaled.numel())
-        total = torch.full_like(scaled, self.zero)
-        for left, right in zip(a.split(span, -1), b.split(span, -2), strict=True):
-            total = self._add(total, self.sum(left.unsqueeze(-1) + right.unsqueeze(-3), -2))
+        span = max(1, 2**18 // math.prod(scaled.shape))
+        total = full(scaled.shape, self.zero, scaled)
+        for start in range(0, a.shape[-1], span):
+            own = slice(start, start + span)
+            total = self._add(total, self.sum(a[..., own, None] + b[..., None, own, :], -2))
         return total
 
-    def add_matmul(self, total: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
+    def add_matmul(self, total: Array | None, a: Array, b: Array) -> Array:
         return self.matmul(a, b) if total is None else self._add(total, self.matmul(a, b))
 
-    def add_at(self, total: Tensor, rows: Tensor, values: Tensor) -> Tensor:
-        places = rows[:, None].expand_as(values)
-        peak = _finite(total.detach().scatter_reduce(0, places, values.detach(), "amax"))
-        return _log((total - peak).exp().index_add(0, rows, (values - peak[rows]).exp())) + peak
+    def add_at(self, total: Array, rows: Ints, values: Array) -> Array:
+        xp, peaks = (
+            namespace(total),
+            _finite(backend.max_at(detached(total), rows, detached(values))),
+        )
+        scaled = xp.exp(values - backend.take(peaks, rows))
+        added = backend.add_at(xp.zeros_like(total), rows, scaled)
+        return _log(xp.exp(total - peaks) + added) + peaks
 
-    def _add(self, a: Tensor, b: Tensor) -> Tensor:
-        return self.sum(torch.stack([a, b]), 0)
+    def _add(self, a: Array, b: Array) -> Array:
+        return self.sum(namespace(a).stack([a, b]), 0)
 
 
 Arithmetic = Linear | Log
 
 
-def _finite(peak: Tensor) -> Tensor:
-    return peak.nan_to_num(neginf=0.0)
+def _peak(logs: Array, axis: int) -> Array:
+    """The largest of the logs along an axis, by which they are shifted before exponentiation."""
+    return _finite(namespace(logs).amax(detached(logs), axis=axis, keepdims=True))
 
 
-def _log(values: Tensor) -> Tensor:
+def _finite(peaks: Array) -> Array:
+    """The peaks with 0 for −∞, since shifting −∞ by itself would give NaN."""
+    return namespace(peaks).where(peaks > -math.inf, peaks, 0.0)
+
+
+def _log(values: Array) -> Array:
     """The logarithm, with a gradient of 0 rather than NaN at 0."""
-    return torch.where(values > 0, values.clamp_min(_TINY).log(), -math.inf)
+    xp = namespace(values)
+    return xp.where(values > 0, xp.log(values.clip(min=_TINY)), -math.inf)

@@ -1,7 +1,14 @@
 """The distinct values that the output logits take as the sections are added one by one.
 
-The output layer sees only the sum of the sections' contributions. Adding the largest first, equal
-sums merge, and a logit that stays beyond ±`reach` whatever follows is *settled* at ±∞.
+The output layer sees only the sum of the sections' contributions. The largest are added first, and
+equal sums merge. A logit that stays beyond ±`certain_logit`, whatever follows, is *settled* at ±∞.
+An *outcome* of a section is a state of its last slot.
+
+Example:
+    Three hidden units with equal weights have eight joint states, but only four sums.
+
+    >>> LogitSums(np.array([[2.0, 2.0, 2.0, -3.0]]), starts=np.arange(4)).bounds()
+    array([2., 3., 4.])
 """
 
 from collections.abc import Sequence
@@ -10,28 +17,30 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from sbn_pgm.inference.exact.job import LOG_SLACK
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.coding import bit_table
 
-__all__ = ["LOG_SLACK", "RunningSums", "Sums", "on_lattice"]
+__all__ = ["LogitSums", "Sums", "on_lattice"]
 
-LOG_SLACK = -37.0
-"""The log of the absolute error that a first pass allows for settling and dropping: 9e-17."""
-
-_TRACE_WORK = 8e6
+_MAX_TRACE_VALUES = 8e6
+"""The values that a trace may handle, which keeps it well under a second."""
+_STEP_VALUES = 4000
+"""The values that the Python calls of one step of a trace are worth."""
 
 Sums = NDArray[np.complex128]
-"""States × outputs. A value is its real part plus its imaginary part; see `_split`."""
+"""States × outputs. Each value is held in two parts, as its real plus its imaginary part."""
 
 
-class RunningSums:
-    """The running sums of a `readout` matrix whose section i starts at column `starts[i]`.
+class LogitSums:
+    """The running sums of `readout`, outputs × (parents + 1), a section a step.
 
-    Settling and dropping together move a row of probabilities by at most exp(`log_slack`).
+    Section i starts at column `starts[i]`. Settling and dropping together move a row of
+    probabilities by at most exp(`log_slack`).
     """
 
     def __init__(self, readout: Floats, starts: Ints, log_slack: float = LOG_SLACK) -> None:
-        self.reach = float(np.log(2 * len(readout))) - log_slack
+        self.certain_logit = float(np.log(2 * len(readout))) - log_slack
         self.log_step_slack = log_slack - np.log(2 * len(starts))
         self._readout, self._starts = readout, starts
         largest = np.maximum.reduceat(np.abs(readout[:, :-1]).max(axis=0), starts[:-1])
@@ -45,7 +54,7 @@ class RunningSums:
             np.add.reduceat(np.where(side, parts, 0)[:-1], starts[:-1])[self.order].cumsum(axis=0)
             for side in (readout.T < 0, readout.T > 0)
         )
-        # After each step: the extremes of what has been added, and of what is still to come.
+        # For each step, these are the extremes of what has been added, and of what is to come.
         self._least, self._most = self.start + falls, self.start + rises
         self._fall, self._rise = falls[-1] - falls, rises[-1] - rises
 
@@ -67,21 +76,24 @@ class RunningSums:
         """
         weights = self._weights[step]
         sums = sums + (bit_table(len(weights)) @ weights).take(outcomes, axis=0)
-        np.putmask(sums, _value(sums + self._fall[step]) > self.reach, np.inf)
-        np.putmask(sums, _value(sums + self._rise[step]) < -self.reach, -np.inf)
+        np.putmask(sums, _value(sums + self._fall[step]) > self.certain_logit, np.inf)
+        np.putmask(sums, _value(sums + self._rise[step]) < -self.certain_logit, -np.inf)
         sums = np.concatenate([found, sums])
         first, numbers = distinct_rows(_value(sums))
         return sums.take(first, axis=0), numbers[len(found) :]
 
     def logits(self, sums: Sums) -> Floats:
         """The final sums as finite logits, outputs × states."""
-        return np.clip(_value(sums), -2 * self.reach, 2 * self.reach).T
+        return np.clip(_value(sums), -2 * self.certain_logit, 2 * self.certain_logit).T
 
     def bounds(self) -> Floats:
         """An upper bound on the number of states after each step, from the weights alone."""
         unit = _least_weights(self._readout)
         least, most = _value(self._least), _value(self._most)
-        top, bottom = self.reach - _value(self._fall), -self.reach - _value(self._rise)
+        top, bottom = (
+            self.certain_logit - _value(self._fall),
+            -self.certain_logit - _value(self._rise),
+        )
         with np.errstate(over="ignore"):
             span = np.maximum(np.minimum(most, top) - np.maximum(least, bottom), 0)
             values = np.floor(span / unit + 1e-9) + 1 + (most > top) + (least < bottom)
@@ -92,8 +104,9 @@ class RunningSums:
     def trace(self, log_masses: Sequence[Floats], most: float) -> Floats | None:
         """The number of states after each step for one input, or None once it passes `most`.
 
-        This must take well under a second. Past that, the later steps are taken to be like the
-        largest so far if all sums lie on a lattice, which limits their growth; else None.
+        `log_masses` holds a column of outcomes for each section. A trace that takes too long is cut
+        short. If all sums lie on a lattice, which limits their growth, the later steps are then
+        taken to be like the largest so far. Otherwise the result is None.
         """
         sums, logs, counts, work = self.start, np.zeros(1), [1], 0
         for step, section in enumerate(self.order):
@@ -109,8 +122,8 @@ class RunningSums:
             logs = np.full(len(sums), -np.inf)
             np.logaddexp.at(logs, numbers, pairs[states, outcomes])
             counts.append(len(sums))
-            work += pairs.size + len(states) * (2 + sums.shape[1]) + 4000
-            if work > _TRACE_WORK:
+            work += pairs.size + len(states) * (2 + sums.shape[1]) + _STEP_VALUES
+            if work > _MAX_TRACE_VALUES:
                 if not on_lattice(self._readout).all():
                     return None
                 counts += [max(counts)] * (len(self.order) - step - 1)

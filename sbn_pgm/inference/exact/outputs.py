@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from torch import Tensor
 
 from sbn_pgm.inference.exact.arithmetic import Arithmetic
 from sbn_pgm.model.arrays import Ints
-from sbn_pgm.model.backend import constant
+from sbn_pgm.model.backend import Array, constant
 from sbn_pgm.model.coding import MISSING, combinations
 from sbn_pgm.model.heads import OutputHeads
 
@@ -15,30 +14,33 @@ __all__ = ["Columns", "Grid", "Listed"]
 
 
 class Listed:
-    """A column for each row of `positions`; a missing variable is summed out."""
+    """A column for each row of `positions`, columns × outputs. A missing output is summed out."""
+
+    is_exhaustive = False
+    """Whether the columns are known to cover every output state once, so that they sum to 1."""
 
     def __init__(self, heads: OutputHeads, positions: Ints) -> None:
         self.count, self._heads = len(positions), heads
         self._indicators = heads.indicators(positions)
 
-    def probs(self, logits: Tensor, arithmetic: Arithmetic) -> Tensor:
-        """Columns × cases, from the logits of the variables' units, units × cases."""
+    def probs(self, logits: Array, arithmetic: Arithmetic) -> Array:
+        """p(column | logits), columns × cases, from the outputs' logits, units × cases."""
         terms = self._heads.terms(logits.T).T
         return arithmetic.from_log(constant(self._indicators, logits) @ terms)
 
 
 class Grid:
-    """Every combination of the variables' states; one with a position in `fixed` has only that."""
+    """Every combination of the outputs' states. One with a position in `fixed` has only that."""
 
     def __init__(self, heads: OutputHeads, fixed: Sequence[int] | None = None) -> None:
         positions = [MISSING] * len(heads.variables) if fixed is None else fixed
         self._heads = heads
         self._free = [place for place, position in enumerate(positions) if position == MISSING]
         self.count = combinations([heads.variables[place] for place in self._free])
-        all_free = positions and len(self._free) == len(positions)
-        self._fixed = None if all_free else Listed(heads, np.array([positions], dtype=np.int64))
+        self.is_exhaustive = len(self._free) == len(positions)
+        self._fixed = None if self.is_exhaustive else Listed(heads, np.array([positions]))
 
-    def probs(self, logits: Tensor, arithmetic: Arithmetic) -> Tensor:
+    def probs(self, logits: Array, arithmetic: Arithmetic) -> Array:
         """As `Listed.probs`."""
         if self._fixed is None and not self._heads.joint_heads:
             return arithmetic.joint(logits)

@@ -1,94 +1,116 @@
-"""Masses carried through the sections, slot by slot, forward or backward.
+"""Messages carried through the sections, slot by slot, forward or backward.
 
-A message is a matrix of a slot's states, in child order, by any number of columns. A step with m
-parents, c copies and k other units costs 2^(m+k) a column, not 2^(m+k+c): the k units are a matrix
-for each state of the copied parents, and the copies are small maps on a few axes at a time.
+A *message* is a matrix of a slot's states, in child order, by any number of columns. Forward, a
+column holds the masses p(state | x) of one input. Backward, it holds p(something later | state).
+
+A step from m parents to c copies and k other units costs 2^(m+k) a column, not 2^(m+k+c). The k
+units are one matrix for each state of the copied parents, and the copies are small maps on a few
+axes at a time.
+
+Example:
+    The first hidden unit is on with probability 1/2 for x = 0, and 3/4 for x = 1. The second is on
+    with probability 1/2 if the first is off, and 9/10 if it is on. So the second is on with
+    probability 1/2 · 1/2 + 1/2 · 9/10 = 0.7 for x = 0, and 1/4 · 1/2 + 3/4 · 9/10 = 0.8 for x = 1.
+
+    >>> from sbn_pgm import Network, plan
+    >>> from sbn_pgm.inference.exact.arithmetic import Linear
+    >>> from sbn_pgm.inference.exact.outputs import Grid
+    >>> net = Network([([[np.log(3)]], [0]), ([[np.log(9)]], [0]), ([[1.0]], [0])])
+    >>> evaluation = Evaluation(plan(net).job, net.parameters, Linear(), Grid(net.heads), {}, float)
+    >>> propagation = Propagation(evaluation)
+    >>> (message,) = propagation.enter(np.array([[0.0], [1.0]]))
+    >>> message
+    array([[0.5 , 0.25],
+           [0.5 , 0.75]])
+    >>> propagation.sweep([0], forward=True)(message)
+    array([[0.3, 0.2],
+           [0.7, 0.8]])
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from sbn_pgm.inference.exact.arithmetic import Arithmetic, Log, bits_of
-from sbn_pgm.inference.exact.sections import Sections
+from sbn_pgm.inference.exact.arithmetic import state_logits
+from sbn_pgm.inference.exact.evaluation import Evaluation
+from sbn_pgm.inference.exact.job import ELEMENTWISE, SLOT_OVERHEAD
 from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.backend import Array, concatenate, constant, take
 from sbn_pgm.model.coding import subset_sums
 
-__all__ = ["Propagation", "exit_log_masses"]
+__all__ = ["Propagation", "step_cost"]
+
+_COPIES_PER_MAP = 5
+"""The most copies that one matrix of 2^5 × 2^5 applies together."""
+_COPY_COST = 16
+"""Operations for one copy and one value of a message."""
+_STEP_OBJECT_SIZE = 1024
+"""The values that the Python objects of one step are worth, when tables are built in groups."""
+
+
+def step_cost(parent_states: Floats, table_states: Floats, copies: Ints) -> Floats:
+    """Operations for one column of a message in one step.
+
+    `table_states` counts the joint states of the units that are not copies.
+    """
+    states = table_states * np.exp2(np.minimum(copies, 200))
+    product = 2 * parent_states * table_states
+    reading_and_writing = 2 * ELEMENTWISE * (parent_states + states)
+    return product + reading_and_writing + _COPY_COST * copies * states
+
+
+class _Shape(NamedTuple):
+    """The numbers of units that make up one step."""
+
+    parents: int
+    copies: int
+    others: int
 
 
 class _Step(NamedTuple):
     """The map into one slot. Its matrices are laid out for the direction of travel."""
 
-    shared: Tensor
+    table: Array
     """The matrices of the units that are not copies or, if those are too large, their weights."""
-    reorder: Tensor | None = None
+    reorder: Ints | None = None
     """Takes the parent slot's states from one order to the other, unless they are the same."""
-    copies: tuple[Tensor, ...] = ()
+    copy_maps: tuple[Array, ...] = ()
 
 
 class Propagation:
-    """The sections under one vector of parameters (with a 0 appended) and one set of `clamps`.
+    """The steps of an evaluation's sections. All masses are joint with its hidden evidence."""
 
-    `clamps` gives the observed values of hidden units; masses are then joint with that evidence.
-    `tick` is told the operations done.
-    """
+    def __init__(self, evaluation: Evaluation) -> None:
+        self.evaluation, self.arithmetic = evaluation, evaluation.arithmetic
+        self.sections = sections = evaluation.sections
+        self._scratch_size = evaluation.job.scratch_size
+        counts = sections.parent_widths, sections.copies, sections.widths - sections.copies
+        self._shapes = list(map(_Shape, *(count.tolist() for count in counts)))
+        self._entry = evaluation.weights(sections.entry)
 
-    def __init__(
-        self,
-        sections: Sections,
-        parameters: Tensor,
-        arithmetic: Arithmetic,
-        clamps: Mapping[int, int],
-        block: int,
-        tick: Callable[[float], object],
-    ) -> None:
-        self.sections, self.parameters, self.arithmetic = sections, parameters, arithmetic
-        self.block, self.tick, self.device = block, tick, parameters.device
-        self._clamps: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        for unit, value in clamps.items():
-            self._clamps[sections.slot_of[unit]].append((sections.child_place[unit], value))
-        self._shapes = list(
-            zip(
-                sections.parent_widths.tolist(),
-                sections.copies.tolist(),
-                (sections.widths - sections.copies).tolist(),
-                strict=True,
-            )
-        )
+    def enter(self, x: Array) -> Iterator[Array]:
+        """For each section, p(first slot | x), states × inputs, from `x`, inputs × features."""
+        sections, arithmetic = self.sections, self.arithmetic
+        logits = self._entry[:, :-1] @ x.T + self._entry[:, -1:]
+        units = list(arithmetic.off_and_on(logits))
+        ends = pairwise(sections.entry_starts.tolist())
+        for slot, (start, stop) in zip(sections.firsts.tolist(), ends, strict=True):
+            yield self._clamp(slot, arithmetic.outer(units[start:stop]))
 
-    def take(self, places: Ints) -> Tensor:
-        """The parameters at `places`."""
-        return self.parameters.take(torch.from_numpy(places).to(self.device))
+    def sweep(self, chosen: Sequence[int], forward: bool) -> Callable[[Array], Array]:
+        """A function that, on each call, carries a message through the next `chosen` section.
 
-    def observes(self, section: int) -> bool:
-        """Whether a unit of the section is clamped."""
-        start, stop = self.sections.starts[section : section + 2]
-        return any(start <= slot < stop for slot in self._clamps)
-
-    def enter(self, x: Tensor) -> Iterator[Tensor]:
-        """For each section, p(first slot | x); `x` is bits × inputs above a row of ones."""
-        sections = self.sections
-        logits = (self.take(sections.entry) @ x).split(np.diff(sections.entry_starts).tolist())
-        for slot, own in zip(sections.firsts.tolist(), logits, strict=False):
-            yield self._clamp(slot, self.arithmetic.joint(own))
-
-    def sweep(self, chosen: Sequence[int], forward: bool) -> Callable[[Tensor], Tensor]:
-        """A function that carries a message through the next of the `chosen` sections.
-
-        The sections share it, so that their small tables are built in common batches.
+        The sections share this function so that their small tables are built together.
         """
-        starts, way = self.sections.starts.tolist(), 1 if forward else -1
-        chains = [range(starts[i] + 1, starts[i + 1])[::way] for i in chosen]
+        starts, direction = self.sections.starts.tolist(), 1 if forward else -1
+        chains = [range(starts[i] + 1, starts[i + 1])[::direction] for i in chosen]
         steps = self._steps([slot for chain in chains for slot in chain], forward)
         pending = iter(chains)
 
-        def carry(message: Tensor) -> Tensor:
+        def carry(message: Array) -> Array:
             move = self._forward if forward else self._backward
             for slot in next(pending):
                 message = move(slot, next(steps), message)
@@ -96,98 +118,104 @@ class Propagation:
 
         return carry
 
-    def _forward(self, slot: int, step: _Step, message: Tensor) -> Tensor:
-        if not step.copies:
-            return self._clamp(slot, self._share(slot, step, message, True))
-        columns, copied = message.shape[1], 1 << self._shapes[slot][1]
-        message = _reordered(step, message).reshape(copied, -1, columns)
-        message = self._copy(step, self._share(slot, step, message, True))
-        return self._clamp(slot, message.view(-1, columns))
+    def _forward(self, slot: int, step: _Step, message: Array) -> Array:
+        columns = message.shape[1]
+        message = self._apply_table(slot, step, _reordered(step, message), forward=True)
+        return self._clamp(slot, self._apply_copies(step, message).reshape(-1, columns))
 
-    def _backward(self, slot: int, step: _Step, message: Tensor) -> Tensor:
-        message = self._clamp(slot, message)
-        if not step.copies:
-            return self._share(slot, step, message, False)
-        columns, copied = message.shape[1], 1 << self._shapes[slot][1]
-        message = self._share(
-            slot, step, self._copy(step, message).view(copied, -1, columns), False
-        )
-        return _reordered(step, message.view(-1, columns))
+    def _backward(self, slot: int, step: _Step, message: Array) -> Array:
+        columns = message.shape[1]
+        message = self._apply_copies(step, self._clamp(slot, message)).reshape(-1, columns)
+        message = self._apply_table(slot, step, message, forward=False)
+        return _reordered(step, message.reshape(-1, columns))
 
-    def _clamp(self, slot: int, message: Tensor) -> Tensor:
-        for place, value in self._clamps.get(slot, ()):
-            other = torch.tensor([[value != 0], [value != 1]], device=self.device)
-            halves = message.reshape(2**place, 2, -1).masked_fill(other, self.arithmetic.zero)
+    def _clamp(self, slot: int, message: Array) -> Array:
+        """The message without the states that contradict the hidden evidence."""
+        for place, value in self.evaluation.clamps.get(slot, ()):
+            mask = np.where(
+                np.arange(2)[:, None] == value, self.arithmetic.one, self.arithmetic.zero
+            )
+            halves = self.arithmetic.mul(message.reshape(2**place, 2, -1), constant(mask, message))
             message = halves.reshape(message.shape)
         return message
 
-    def _copy(self, step: _Step, message: Tensor) -> Tensor:
+    def _apply_copies(self, step: _Step, message: Array) -> Array:
+        """Apply each map to its own axes of the states. The result is in no particular shape."""
         before = 1
-        for matrix in step.copies:
+        for matrix in step.copy_maps:
             size = matrix.shape[0]
             shape = (size, -1) if before == 1 else (before, size, -1)
             message = self.arithmetic.matmul(matrix, message.reshape(shape))
             before *= size
         return message
 
-    def _share(self, slot: int, step: _Step, message: Tensor, forward: bool) -> Tensor:
-        """Apply the units that are not copies; with copies, a leading axis holds their parents."""
+    def _apply_table(self, slot: int, step: _Step, message: Array, forward: bool) -> Array:
+        """Apply the units that are not copies, separately for each state of the copied parents."""
         parents, copies, others = self._shapes[slot]
-        columns = message.shape[-1]
-        if 1 << (parents + others) > self.block:
+        columns = message.shape[1]
+        if 1 << (parents + others) > self._scratch_size:
             grouped = message.reshape(1 << copies, -1, columns)
-            result = self._share_in_chunks(step.shared, grouped, forward)
-            return result.view(*message.shape[:-2], -1, columns)
-        self.tick(((2 << others) + 16 * copies + 120) * (columns << parents) + 1e6)
-        return self.arithmetic.matmul(step.shared, message)
+            return self._apply_weights(step.table, grouped, forward)
+        self.evaluation.tick((columns << (parents + others + 1)) + SLOT_OVERHEAD)
+        grouped = message.reshape(1 << copies, -1, columns) if copies else message
+        return self.arithmetic.matmul(step.table, grouped)
 
-    def _share_in_chunks(self, weights: Tensor, message: Tensor, forward: bool) -> Tensor:
-        """A wide step, without its table.
+    def _apply_weights(self, weights: Array, message: Array, forward: bool) -> Array:
+        """A wide step, a chunk of parent states at a time, without ever building its table.
 
-        A row of the table is the Kronecker product of a `high` and a `low` half. The low half goes
-        into the message element by element, and the high half is one matrix product. Splitting so
-        that the two are about equally large leaves nearly all of the time to that product.
+        For one parent state, the table is the Kronecker product of a `high` and a `low` half. The
+        low half goes into the message element by element, and the high half is one matrix product.
+        Making those two arrays about equally large leaves nearly all of the time to that product.
+
+        Args:
+            weights: Other units × (parents + 1).
+            message: Copied parents' states × remaining states × columns.
+            forward: The direction.
         """
-        arithmetic, (others, parents) = self.arithmetic, (len(weights), weights.shape[1] - 1)
-        copied, columns = len(message), message.shape[2]
-        split = max(0, (others - columns.bit_length() + 1) // 2)
-        widest = max(1 << (others - split), columns << split, parents)
-        span = min(1 << parents, 1 << max(0, (self.block // 2 // widest).bit_length() - 1))
-        rest = (1 << parents) // copied
-        groups, length = max(1, span // rest), min(span, rest)
+        arithmetic, others, parents = self.arithmetic, len(weights), weights.shape[1] - 1
+        copied_states, columns = len(message), message.shape[2]
+        low_units = max(0, (others - columns.bit_length() + 1) // 2)
+        high_units = others - low_units
+        values_per_state = max(1 << high_units, columns << low_units, parents)
+        fitting = self._scratch_size // values_per_state
+        chunk = min(1 << parents, 1 << max(0, fitting.bit_length() - 1))
+        # A chunk covers `length` parent states in each of `groups` states of the copied parents.
+        states_per_group = (1 << parents) // copied_states
+        groups, length = max(1, chunk // states_per_group), min(chunk, states_per_group)
         results = []
-        for group in range(0, copied, groups):
+        for group in range(0, copied_states, groups):
             own, total = message[group : group + groups], None
-            for offset in range(0, rest, length):
-                start = group * rest + offset
-                logits = weights @ bits_of(start, start + span, parents, self.device)
-                high, low = map(arithmetic.joint, logits.split([others - split, split]))
-                high = high.view(-1, groups, length).transpose(0, 1)
-                low = low.T.contiguous().view(groups, length, -1, 1)
+            for offset in range(0, states_per_group, length):
+                start = group * states_per_group + offset
+                logits = state_logits(weights, start, start + chunk)
+                high = arithmetic.joint(logits[:high_units])
+                high = high.reshape(-1, groups, length).swapaxes(0, 1)
+                low = arithmetic.joint(logits[high_units:]).T.ravel().reshape(groups, length, -1, 1)
                 if forward:
-                    spread = own[:, offset : offset + length]
-                    if split:
-                        spread = arithmetic.mul(low, spread.unsqueeze(2)).flatten(2)
-                    total = arithmetic.add_matmul(total, high, spread)
+                    part = own[:, offset : offset + length]
+                    if low_units:
+                        part = arithmetic.mul(low, part[:, :, None]).reshape(groups, length, -1)
+                    total = arithmetic.add_matmul(total, high, part)
                 else:
-                    part = arithmetic.matmul(high.mT, own.reshape(groups, high.shape[1], -1))
-                    if split:
-                        part = part.view(groups, length, -1, columns)
+                    part = arithmetic.matmul(high.mT, own.reshape(groups, 1 << high_units, -1))
+                    if low_units:
+                        part = part.reshape(groups, length, -1, columns)
                         part = arithmetic.sum(arithmetic.mul(low, part), 2)
                     results.append(part)
-                self.tick(2 * span * columns << others)
-            results += [] if total is None else [total]
-        return results[0] if len(results) == 1 else torch.cat(results)
+                self.evaluation.tick(2 * chunk * columns << others)
+            if forward:
+                results.append(total)
+        return results[0] if len(results) == 1 else concatenate(results, axis=0)
 
     def _steps(self, slots: list[int], forward: bool) -> Iterator[_Step]:
-        """The slots' steps in turn. Those of one shape are built together, a block at a time."""
+        """The slots' steps in turn. Those of one shape are built together, as many as fit."""
         waiting: list[int] = []
         size = 0
         for count, slot in enumerate(slots, start=1):
             parents, _, others = self._shapes[slot]
             waiting.append(slot)
-            size += (1 << (parents + others)) + (2 << parents) + 1024
-            if size >= self.block or count == len(slots):
+            size += (1 << (parents + others)) + (2 << parents) + _STEP_OBJECT_SIZE
+            if size >= self._scratch_size // 8 or count == len(slots):
                 alike = defaultdict(list)
                 for member in waiting:
                     alike[self._shapes[member]].append(member)
@@ -196,56 +224,51 @@ class Propagation:
                 waiting, size = [], 0
 
     def _build(self, group: list[int], forward: bool) -> Iterator[_Step]:
-        sections, slots, count = self.sections, np.array(group), len(group)
+        """The steps of some slots that have the same shape."""
+        sections, slots = self.sections, np.array(group)
         parents, copies, others = self._shapes[group[0]]
         cells = np.arange((copies + others) * (parents + 1)).reshape(-1, parents + 1)
-        places = sections.blocks[sections.block_starts[slots][:, None, None] + cells]
+        places = sections.steps[sections.step_starts[slots][:, None, None] + cells]
 
-        shared = self.take(places[:, copies:])
-        small = 1 << (parents + others) <= self.block
-        if small:
-            shared = self._table(shared)
+        tables = self.evaluation.weights(places[:, copies:])
+        if 1 << (parents + others) <= self._scratch_size:
+            tables = self._tables(tables)
+            if copies:
+                tables = tables.reshape(len(group), 1 << others, 1 << copies, -1).swapaxes(1, 2)
+            tables = tables if forward else tables.mT
         if not copies:
-            return map(_Step, (shared.mT if small and not forward else shared).unbind())
-        if small:
-            table = shared.view(count, 1 << others, 1 << copies, -1)
-            shared = table.transpose(1, 2) if forward else table.permute(0, 2, 3, 1)
+            return map(_Step, tables)
 
-        maps = []
-        for low, high in pairwise(_even_cuts(copies, 5)):
-            table = self._table(self.take(places[:, low:high, [*range(low, high), parents]]))
-            maps.append((table if forward else table.mT).unbind())
+        # In parent order, copy i reads parent i, so a run of copies needs only the same columns.
+        copy_maps = []
+        for start, stop in pairwise(_even_cuts(copies, _COPIES_PER_MAP)):
+            own = places[:, start:stop, [*range(start, stop), parents]]
+            maps = self._tables(self.evaluation.weights(own))
+            copy_maps.append(maps if forward else maps.mT)
+        return map(_Step, tables, self._reorderings(slots, forward), zip(*copy_maps, strict=True))
 
+    def _reorderings(self, slots: Ints, forward: bool) -> list[Ints | None]:
+        """`_Step.reorder` for some slots that have equally many parents."""
+        sections, parents = self.sections, self._shapes[slots[0]].parents
         members = sections.slot_starts[slots - 1][:, None] + np.arange(parents)
         if forward:
             moved = sections.child_place[sections.units_by_parent[members]]
         else:
             moved = sections.parent_place[sections.units[members]]
         differs = (moved != np.arange(parents)).any(axis=1)
-        orders = iter(
-            torch.from_numpy(subset_sums(1 << (parents - 1 - moved[differs]))).to(self.device)
-        )
-        reorder = [next(orders) if needed else None for needed in differs.tolist()]
-        return map(_Step, shared.unbind(), reorder, zip(*maps, strict=True))
+        orders = iter(subset_sums(1 << (parents - 1 - moved[differs])))
+        return [next(orders) if needed else None for needed in differs.tolist()]
 
-    def _table(self, weights: Tensor) -> Tensor:
-        """p(units' state | parents' state) from weights [..., units, parents + 1]."""
-        parents = weights.shape[-1] - 1
-        return self.arithmetic.joint(weights @ bits_of(0, 1 << parents, parents, self.device))
+    def _tables(self, weights: Array) -> Array:
+        """p(units' state | parents' state) for each slot, from [slots, units, parents + 1]."""
+        return self.arithmetic.joint(state_logits(weights, 0, 1 << (weights.shape[-1] - 1)))
 
 
-def exit_log_masses(sections: Sections, parameters: Floats, x: Floats, block: int) -> list[Floats]:
-    """For each section, log p(last slot | x) for the one input whose bits are `x`."""
-    propagation = Propagation(sections, torch.from_numpy(parameters), Log(), {}, block, float)
-    carry = propagation.sweep(range(len(sections)), forward=True)
-    entries = propagation.enter(torch.from_numpy(np.append(x, 1.0))[:, None])
-    return [carry(entry)[:, 0].numpy() for entry in entries]
-
-
-def _reordered(step: _Step, message: Tensor) -> Tensor:
-    return message if step.reorder is None else message.index_select(0, step.reorder)
+def _reordered(step: _Step, message: Array) -> Array:
+    return message if step.reorder is None else take(message, step.reorder)
 
 
 def _even_cuts(length: int, most: int) -> list[int]:
-    pieces = -(-length // most)
-    return [length * piece // max(1, pieces) for piece in range(pieces + 1)]
+    """The ends of the fewest nearly equal runs, none longer than `most`, that cover `length`."""
+    runs = -(-length // most)
+    return [length * run // runs for run in range(runs + 1)]

@@ -1,12 +1,35 @@
 """The structure that the engine reads from a wiring.
 
-Given x, the hidden units that matter to a question fall into connected *sections*. The units of
-one section in one layer form a *slot*, so a section is a chain of slots. A unit with a single
-parent can be a *copy* (at most one per parent), whatever its weights: it acts on one axis alone.
+Given x, the hidden units that matter to a question fall into connected *sections*, which are
+independent of one another. The units of one section in one layer form a *slot*, so a section is a
+chain of slots. A unit with a single parent can be treated as a *copy* (at most one per parent),
+whatever its weights, because it acts on one axis of a table alone.
 
 A slot's states are numbered in two orders of its units. In *child order* its copies come first. In
-*parent order* the units that the next slot copies come first, in the order of their copies;
-without such copies the two orders are the same.
+*parent order* the units that the next slot copies come first, in the order of their copies.
+Without such copies the two orders are the same.
+
+Example:
+    Hidden units 1, 2 and 4 form one section with two slots, and units 3 and 5 form another.
+
+        0 ─┬─ 1 ─┬─ 4 ─┬─ 6
+           ├─ 2 ─┘     │
+           └─ 3 ─── 5 ─┘
+
+    >>> wiring = Wiring([1, 3, 2, 1], [1, 2, 3, 4, 4, 5, 6, 6], [0, 0, 0, 1, 2, 3, 4, 5])
+    >>> sections = Sections(wiring, outputs=np.array([6]))
+    >>> sections.units, sections.widths, sections.starts
+    (array([1, 2, 4, 3, 5]), array([2, 1, 1, 1]), array([0, 2, 4]))
+
+    The output reads unit 4 through parameter 6 and unit 5 through parameter 7, and its bias is 13.
+
+    >>> sections.readout
+    array([[ 6,  7, 13]])
+
+    A question about unit 5 alone needs only the second section.
+
+    >>> Sections(wiring, outputs=np.array([], dtype=int), hidden=[5]).units
+    array([3, 5])
 """
 
 from collections.abc import Sequence
@@ -18,99 +41,106 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from sbn_pgm.model import Wiring
-from sbn_pgm.model.arrays import Ints
+from sbn_pgm.model.arrays import Floats, Ints
 
-__all__ = ["Sections"]
+__all__ = ["MAX_TABLE_BITS", "Sections", "state_count"]
 
-_SMALL_STEP = 12
-"""A table of 2^12 entries is quicker than more calls, so copies are used only to get there."""
+MAX_TABLE_BITS = 12
+"""A table of 2^12 entries is quicker than the further calls that copies take."""
+
+_WIDEST = 200
 
 
-def _ancestors(wiring: Wiring, units: Ints) -> NDArray[np.bool_]:
-    """A mask of `units` and all their ancestors. The other units sum out to 1."""
-    root = wiring.units
-    graph = _graph(
-        np.concatenate([wiring.children, np.full(len(units), root)]),
-        np.concatenate([wiring.parents, units]),
-        root + 1,
-    )
-    mask = np.zeros(root + 1, dtype=bool)
-    mask[csgraph.breadth_first_order(graph, root, return_predecessors=False)] = True
-    return mask[:root]
+def state_count(widths: Ints) -> Floats:
+    """2^widths as floats, capped so that every estimate stays finite."""
+    return np.exp2(np.minimum(widths, _WIDEST))
 
 
 class Sections:
     """The sections of the ancestors of some output units and some hidden units.
 
-    The matrices `entry`, `blocks` and `readout` hold places in a vector of parameters that has a 0
-    appended. Their rows are units, their columns parents and, last, the bias.
+    The matrices `entry`, `steps` and `readout` hold places in a vector of parameters that has a 0
+    appended. Their rows are units, and their columns are parents and, last, the bias.
+
+    Args:
+        wiring: The network's connections.
+        outputs: The numbers of the output units that matter.
+        hidden: The numbers of the hidden units that are asked for or given.
+        max_table_bits: Copies are used only to bring a slot's table down to 2^this entries.
     """
 
-    def __init__(self, wiring: Wiring, outputs: Ints, hidden: Sequence[int] = ()) -> None:
+    def __init__(
+        self,
+        wiring: Wiring,
+        outputs: Ints,
+        hidden: Sequence[int] = (),
+        max_table_bits: int = MAX_TABLE_BITS,
+    ) -> None:
         self.wiring, self.outputs = wiring, outputs
         self.needed = _ancestors(wiring, np.array([*outputs, *hidden], dtype=np.int64))
-        inputs, stop = wiring.widths[0], wiring.starts[-2]
-        self._edges = edges = np.flatnonzero(self.needed[wiring.children])
-        children, parents = wiring.children[edges], wiring.parents[edges]
-        self._inner = inner = (parents >= inputs) & (children < stop)
-        children, parents = children[inner], parents[inner]
+        """A mask of the units that matter. The others sum out to 1."""
+        first_hidden, first_output = wiring.widths[0], wiring.starts[-2]
+        edges = np.flatnonzero(self.needed[wiring.children])
+        from_input = wiring.parents[edges] < first_hidden
+        to_output = wiring.children[edges] >= first_output
+        self._entry_edges, self._output_edges = edges[from_input & ~to_output], edges[to_output]
+        self._inner_edges = edges[~from_input & ~to_output]
+        children, parents = wiring.children[self._inner_edges], wiring.parents[self._inner_edges]
         graph = _graph(children, parents, wiring.units)
-        labels = csgraph.connected_components(graph, directed=False)[1].astype(np.int64)
+        section_of = csgraph.connected_components(graph, directed=False)[1].astype(np.int64)
 
-        units = inputs + np.flatnonzero(self.needed[inputs:stop])
-        keys = labels[units] * len(wiring.widths) + wiring.layer_of(units)
-        _, numbers, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        self.slot_of, self.child_place, self.parent_place = np.zeros((3, wiring.units), np.int64)
-        self.slot_of[units] = numbers
+        units = first_hidden + np.flatnonzero(self.needed[first_hidden:first_output])
+        keys = section_of[units] * len(wiring.widths) + wiring.layer_of(units)
+        _, slots, widths = np.unique(keys, return_inverse=True, return_counts=True)
+        self.widths: Ints = widths
+        """The number of units in each slot. Slots are numbered section by section."""
+        self.slot_starts: Ints = _offsets(widths)
+        """Slot i has the entries of `units` from `slot_starts[i]` up to `slot_starts[i + 1]`."""
+        self.slot_of: Ints = np.zeros(wiring.units, dtype=np.int64)
+        """The slot of each needed hidden unit, by the unit's number."""
+        self.slot_of[units] = slots
 
-        alone = np.diff(graph.indptr)[children] == 1
-        copy_of = np.full(wiring.units, wiring.units)
-        np.minimum.at(copy_of, parents[alone], children[alone])
-        copied = np.flatnonzero(copy_of < wiring.units)
-        copied = copied[np.argsort(self.slot_of[copied], kind="stable")]
-        before = self.slot_of[copied]
-        later = np.searchsorted(before, before, side="right") - np.arange(len(copied))
-        copy_of[copied[later > counts[before] + counts[before + 1] - _SMALL_STEP]] = wiring.units
+        has_one_parent = np.diff(graph.indptr)[children] == 1
+        copy_of = self._copies(children[has_one_parent], parents[has_one_parent], max_table_bits)
         is_copy = np.zeros(wiring.units + 1, dtype=bool)
         is_copy[copy_of] = True
-        by_child = np.lexsort((~is_copy[units], numbers))
-        by_parent = np.lexsort((~is_copy[units], copy_of[units], numbers))
-        self.units: Ints = units[by_child]
+        self.units: Ints = units[np.lexsort((~is_copy[units], slots))]
         """The needed hidden units, slot by slot, in child order."""
-        self.slot_starts: Ints = _offsets(counts)
-        self.widths: Ints = counts
-        slots = numbers[by_child]
-        self.copies: Ints = np.bincount(slots[is_copy[self.units]], minlength=len(self.widths))
-        self.starts: Ints = _run_starts(labels[self.units[self.slot_starts[:-1]]])
+        self.units_by_parent: Ints = units[np.lexsort((~is_copy[units], copy_of[units], slots))]
+        """The same in parent order."""
+        self.copies: Ints = np.bincount(slots[is_copy[units]], minlength=len(widths))
+        """The number of copies in each slot."""
+        self.child_place, self.parent_place = np.zeros((2, wiring.units), dtype=np.int64)
+        places = np.arange(len(units)) - self.slot_starts[self.slot_of[self.units]]
+        self.child_place[self.units] = self.parent_place[self.units_by_parent] = places
+
+        self.starts: Ints = _run_starts(section_of[self.units[self.slot_starts[:-1]]])
         """Section i has the slots from `starts[i]` up to `starts[i + 1]`."""
         self.firsts, self.lasts = self.starts[:-1], self.starts[1:] - 1
-        self.parent_widths: Ints = np.roll(self.widths, 1)
+        self.parent_widths: Ints = np.roll(widths, 1)
+        """The width of the slot before each, or 0 for a first slot, which reads the inputs."""
         self.parent_widths[self.firsts] = 0
-
-        places = np.arange(len(units)) - self.slot_starts[slots]
-        self.child_place[self.units] = places
-        self.parent_place[units[by_parent]] = places
-        self.units_by_parent: Ints = units[by_parent]
-
-        self._outer = wiring.children[edges] >= stop
-        feeding = np.zeros(len(self.widths), dtype=bool)
+        feeds_output = np.zeros(len(widths), dtype=bool)
         if len(wiring.widths) > 2:
-            feeding[self.slot_of[wiring.parents[edges[self._outer]]]] = True
-        self.feeding: Ints = np.flatnonzero(feeding[self.lasts])
-        """The sections that feed an output."""
-        self.entry_starts: Ints = _offsets(self.widths[self.firsts])
-        self.exit_starts: Ints = _offsets(self.widths[self.lasts[self.feeding]])
-        self.block_starts: Ints = _offsets(self.widths * (self.parent_widths + 1))
+            feeds_output[self.slot_of[wiring.parents[self._output_edges]]] = True
+        self.feeding: Ints = np.flatnonzero(feeds_output[self.lasts])
+        """The sections that feed an output. The others matter only through hidden evidence."""
+        self.entry_starts: Ints = _offsets(widths[self.firsts])
+        self.exit_starts: Ints = _offsets(widths[self.lasts[self.feeding]])
+        self.step_starts: Ints = _offsets(widths * (self.parent_widths + 1))
 
     def __len__(self) -> int:
         return len(self.firsts)
 
+    def totals(self, per_slot: Floats) -> Floats:
+        """For each section, the sum of a quantity over its slots."""
+        return np.add.reduceat(per_slot, self.firsts)
+
     @cached_property
     def entry(self) -> Ints:
-        """From the inputs to each section's first slot; section i starts at `entry_starts[i]`."""
-        wiring = self.wiring
+        """From the inputs to the first slots. Section i has the rows from `entry_starts[i]`."""
         units = self.units[self.parent_widths[self.slot_of[self.units]] == 0]
-        return self._matrix(units, np.arange(wiring.widths[0]), ~self._inner & ~self._outer)
+        return self._matrix(units, np.arange(self.wiring.widths[0]), self._entry_edges)
 
     @cached_property
     def readout(self) -> Ints:
@@ -122,42 +152,78 @@ class Sections:
             exits = np.arange(self.wiring.widths[0])
         else:
             exits = self.units[np.isin(self.slot_of[self.units], self.lasts[self.feeding])]
-        return self._matrix(self.outputs, exits, self._outer)
+        return self._matrix(self.outputs, exits, self._output_edges)
 
     @cached_property
-    def blocks(self) -> Ints:
-        """A matrix per slot, flattened from `block_starts[slot]`, from the slot before it."""
-        wiring, edges = self.wiring, self._edges[self._inner]
-        places = np.full(self.block_starts[-1], wiring.size)
-        rows = np.zeros(wiring.units, dtype=np.int64)
+    def steps(self) -> Ints:
+        """Into each slot from the one before it: a matrix, flattened, from `step_starts[slot]`.
+
+        The rows are in child order and the columns in parent order.
+        """
+        wiring, edges = self.wiring, self._inner_edges
         slots = self.slot_of[self.units]
         parents = self.parent_widths[slots]
-        rows[self.units] = self.block_starts[slots] + self.child_place[self.units] * (parents + 1)
+        rows = np.zeros(wiring.units, dtype=np.int64)
+        rows[self.units] = self.step_starts[slots] + self.child_place[self.units] * (parents + 1)
+        places = np.full(self.step_starts[-1], wiring.size)
         places[rows[wiring.children[edges]] + self.parent_place[wiring.parents[edges]]] = edges
         places[rows[self.units] + parents] = wiring.bias_index(self.units)
         return places
 
-    def _matrix(self, units: Ints, parents: Ints, chosen: NDArray[np.bool_]) -> Ints:
-        wiring, edges = self.wiring, self._edges[chosen]
-        number = np.zeros(wiring.units, dtype=np.int64)
-        number[units], number[parents] = np.arange(len(units)), np.arange(len(parents))
+    def _copies(self, children: Ints, parents: Ints, max_table_bits: int) -> Ints:
+        """For each unit, the child that is treated as its copy, or else the number of units.
+
+        The candidates are the `children`, each of which has only its entry of `parents`.
+        """
+        none = self.wiring.units
+        copy_of = np.full(none, none)
+        np.minimum.at(copy_of, parents, children)
+        copied = np.flatnonzero(copy_of < none)
+        copied = copied[np.argsort(self.slot_of[copied], kind="stable")]
+        slots = self.slot_of[copied]
+        # Each copy halves the next slot's table, so a slot keeps as many as it has bits to lose.
+        rank_from_last = np.searchsorted(slots, slots, side="right") - np.arange(len(copied))
+        excess_bits = self.widths[slots] + self.widths[slots + 1] - max_table_bits
+        copy_of[copied[rank_from_last > excess_bits]] = none
+        return copy_of
+
+    def _matrix(self, units: Ints, parents: Ints, edges: Ints) -> Ints:
+        wiring = self.wiring
+        place = np.zeros(wiring.units, dtype=np.int64)
+        place[units], place[parents] = np.arange(len(units)), np.arange(len(parents))
         places = np.full((len(units), len(parents) + 1), wiring.size)
-        places[number[wiring.children[edges]], number[wiring.parents[edges]]] = edges
+        places[place[wiring.children[edges]], place[wiring.parents[edges]]] = edges
         places[:, -1] = wiring.bias_index(units)
         return places
 
 
+def _ancestors(wiring: Wiring, units: Ints) -> NDArray[np.bool_]:
+    """A mask of `units` and all their ancestors."""
+    # One search finds them all, from an extra unit that has `units` as its parents.
+    root = wiring.units
+    graph = _graph(
+        np.concatenate([wiring.children, np.full(len(units), root)]),
+        np.concatenate([wiring.parents, units]),
+        root + 1,
+    )
+    mask = np.zeros(root + 1, dtype=bool)
+    mask[csgraph.breadth_first_order(graph, root, return_predecessors=False)] = True
+    return mask[:root]
+
+
 def _graph(children: Ints, parents: Ints, size: int) -> sparse.csr_array:
+    """The graph with an arc from each of the ascending `children` to its entry of `parents`."""
     rows = _offsets(np.bincount(children, minlength=size)).astype(np.int32)
     return sparse.csr_array((np.ones(len(parents)), parents.astype(np.int32), rows), (size, size))
 
 
 def _offsets(lengths: Ints) -> Ints:
+    """Where each of some consecutive runs starts, and last where they end."""
     return np.concatenate([[0], np.cumsum(lengths)])
 
 
 def _run_starts(values: Ints) -> Ints:
     """Where each run of equal values starts, and last the length."""
-    edges = np.ones(len(values) + 1, dtype=bool)
-    edges[1:-1] = values[1:] != values[:-1]
-    return np.flatnonzero(edges)
+    is_start = np.ones(len(values) + 1, dtype=bool)
+    is_start[1:-1] = values[1:] != values[:-1]
+    return np.flatnonzero(is_start)

@@ -1,0 +1,132 @@
+"""What the planner is asked for, and the units in which the routes price it.
+
+A *cost* is in operations: the floating-point operations of a large matrix product, of which one
+core does about 40 in a nanosecond. Slower work counts as the operations that take equally long.
+A *size* is in float64 values, and *memory* is in bytes.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+
+from sbn_pgm.errors import unknown
+from sbn_pgm.inference.exact.sections import MAX_TABLE_BITS, Sections
+from sbn_pgm.model.arrays import Floats
+
+__all__ = [
+    "ADVICE",
+    "ELEMENTWISE",
+    "EXAMPLES",
+    "EXPONENTIAL",
+    "LOG_SLACK",
+    "MAX_COST",
+    "MAX_MEMORY",
+    "ROUTES",
+    "SLOT_OVERHEAD",
+    "Job",
+    "RouteChoice",
+    "Tuning",
+    "evenly_spaced",
+]
+
+MAX_MEMORY = 2**31
+MAX_COST = 1e13
+ADVICE = (
+    "For a Monte Carlo estimate with its standard error, at any width, "
+    "use estimate_query or estimate_log_prob."
+)
+ROUTES = ("product", "running sums", "spectrum", "likely states", "tilting")
+
+LOG_SLACK = -37.0
+"""The log of the probability that a first pass aims to leave out at most: 9e-17."""
+
+ELEMENTWISE = 30
+"""Operations for one value in an element-wise pass over an array."""
+EXPONENTIAL = 200
+"""Operations for the exponential or the logarithm of one value."""
+SLOT_OVERHEAD = 1e6
+"""Operations for the Python calls that one slot takes, however small it is."""
+
+EXAMPLES = 4
+"""The number of inputs on which the planner tries a route out."""
+
+_LARGEST_COUNT = 2**200
+
+
+def evenly_spaced(x: Floats) -> Floats:
+    """At most `EXAMPLES` rows of `x`, from all over it."""
+    return x[:: max(1, -(-len(x) // EXAMPLES))].copy()
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Choices that are normally the planner's. None of them changes an answer.
+
+    Small sizes make a small network take the paths of a large one, which is how those are tested.
+    """
+
+    route: str | None = None
+    """One of `ROUTES`, to be taken wherever it applies, whatever the others would cost."""
+    max_table_bits: int = MAX_TABLE_BITS
+    """See `Sections`."""
+    scratch_size: int = 2**20
+    """The most values in a scratch array. It is a power of two that stays in the cache."""
+    batch_size: int = _LARGEST_COUNT
+    """The most inputs that are taken at a time."""
+
+    def __post_init__(self) -> None:
+        if self.route is not None and self.route not in ROUTES:
+            raise unknown("route", self.route, ROUTES)
+
+    @classmethod
+    def of(cls, route: "RouteChoice") -> "Tuning":
+        """The tuning that the `route` argument of a public call stands for."""
+        return route if isinstance(route, Tuning) else cls(route)
+
+
+RouteChoice = str | Tuning | None
+
+
+@dataclass(frozen=True)
+class Job:
+    """Tables of `rows` inputs by `columns` output states, `repeats` times over."""
+
+    sections: Sections
+    rows: int
+    columns: int
+    parameters: Floats | None
+    """Their values, if the output layer is fixed. Only then can equal output logits merge."""
+    softmax: bool = False
+    """Whether an output is a softmax, under which a large logit is not a certain outcome."""
+    examples: Callable[[], Floats] | None = None
+    """Makes the features of a few typical inputs, examples × features, for a route to try out."""
+    repeats: int = 1
+    gradients: bool = False
+    max_memory: float = MAX_MEMORY
+    max_cost: float = MAX_COST
+    tuning: Tuning = Tuning()
+    log_slack: float = LOG_SLACK
+    """The log of the probability that the route may leave out. Rare evidence lowers it."""
+
+    def __post_init__(self) -> None:
+        limits = self.max_memory, self.max_cost
+        if not all(isinstance(limit, Real) and limit > 0 for limit in limits):
+            raise ValueError(
+                f"Expected a positive max_memory (bytes) and max_cost (operations), "
+                f"got {self.max_memory!r} and {self.max_cost!r}."
+            )
+
+    @property
+    def shape(self) -> tuple[float, float]:
+        """The rows and the columns as floats, capped so that every estimate stays finite."""
+        return float(min(self.rows, _LARGEST_COUNT)), float(min(self.columns, _LARGEST_COUNT))
+
+    @property
+    def max_message_size(self) -> int:
+        """The most values in one array of masses. Several such arrays are alive at a time."""
+        return int(min(2**24, self.max_memory / 128)) + 1
+
+    @property
+    def scratch_size(self) -> int:
+        """The tuning's scratch size, or a smaller power of two if memory is short."""
+        return min(self.tuning.scratch_size, 1 << max(0, self.max_message_size.bit_length() - 4))

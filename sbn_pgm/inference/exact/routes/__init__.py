@@ -1,0 +1,1 @@
+"""The ways to compute exactly. Each module holds one route, together with what it costs."""

@@ -1,0 +1,332 @@
+"""The likely-states route: follow only the states that have some mass, however wide the layers.
+
+A network with large weights, such as a default construction, has few likely states in a layer. For
+each section, the inputs are first taken to the states of its first slot. Each distinct one of those
+is a *source*, which is followed to the last slot once, for all inputs that reach it. The sections'
+contributions to the output logits are then added up input by input.
+
+Two things are left out, and both are added up into a bound on the error: the other value of each
+unit that is all but certain, and branches that are lighter than a floor. Which states are likely is
+found in NumPy. Their masses are in the library of the parameters, and so can have gradients.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from sbn_pgm.errors import TooLargeError
+from sbn_pgm.inference.exact.arithmetic import Linear
+from sbn_pgm.inference.exact.evaluation import Estimate, Evaluation, Table, in_batches, stacked
+from sbn_pgm.inference.exact.job import ELEMENTWISE, LOG_SLACK, SLOT_OVERHEAD, Job
+from sbn_pgm.inference.exact.outputs import Grid
+from sbn_pgm.inference.exact.particles import (
+    BRANCH,
+    Particles,
+    Step,
+    Walk,
+    distinct_states,
+    joined,
+    logit_cost,
+    ranges,
+    too_many_states,
+)
+from sbn_pgm.inference.exact.sections import state_count
+from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.backend import Array, concatenate, constant, full, split, take, to_numpy
+from sbn_pgm.model.heads import OutputHeads
+
+__all__ = ["LikelyStates"]
+
+_STEP_OVERHEAD = 4 * SLOT_OVERHEAD
+"""Operations for the Python calls of one step, in which some particles branch."""
+_SECTION_OVERHEAD = 10 * SLOT_OVERHEAD
+"""Operations for the Python calls that take the inputs into one section and out of it."""
+_ENTRY = 40 * ELEMENTWISE
+"""Operations to find the source of one input in one section, beside computing its logits."""
+_FINAL_LOGIT = 30 * ELEMENTWISE
+"""Operations to add up and look up one output's logit for one final particle."""
+_CELL = 10 * ELEMENTWISE
+"""Operations to gather, check and hand over one cell of the result."""
+_LIVE_LISTS = 5
+"""The lists of final particles, and the copies of the result, that are alive at a time."""
+_MAX_SPARSE_MASSES = 2**18
+"""The most entries of a matrix of masses, logits × inputs, that may be mostly zeros."""
+_LOG_FLOOR = -4.0
+"""A branch is dropped when its mass is below the job's slack times e to this power."""
+_FIRST_TRIAL_SHARE = 1 / 400
+"""The share of `max_cost` that the planner's trial may take, so that a refusal is quick."""
+_LATER_TRIAL_SHARE = 1 / 20
+"""The same share when rare evidence makes a run that is under way plan again."""
+
+
+class LikelyStates:
+    """The route, priced by a `trial` on a few inputs. A run gives up past `budget` operations."""
+
+    name = "likely states"
+
+    def __init__(self, job: Job, trial: "_Pass", final: Particles, budget: float) -> None:
+        self._budget, sections, (rows, columns) = budget, job.sections, job.shape
+        examples, outputs = len(trial.x), len(sections.outputs)
+        finals = len(final.owners) / examples
+        row_size = finals * (outputs + 3) + sections.wiring.widths[0] + 4
+        fitting = min(job.max_message_size / row_size, job.tuning.batch_size)
+        batches = math.ceil(rows / max(1, int(fitting)))
+        self._batch = math.ceil(rows / batches)
+
+        # Inputs share their sources, of which a section has at most one for each first state.
+        source_costs = _source_costs(job)
+        first_states = state_count(sections.widths[sections.firsts])
+        sources = np.minimum(self._batch * trial.sources / examples, first_states)
+        shared = batches * (sources @ source_costs + _overhead(job))
+        branching = rows * (trial.spent - trial.sources @ source_costs) / examples
+        distinct_logits = 2 * len(distinct_states(final.states)[0])
+        mixing = rows * (finals * outputs * _FINAL_LOGIT + columns * (2 * distinct_logits + _CELL))
+        emitting = batches * distinct_logits * columns * 2 * ELEMENTWISE
+        cost = float(shared + branching + mixing + emitting)
+
+        weights = 4 * sections.step_starts[-1] + 10 * sections.wiring.size
+        weights += 2 * sections.entry_starts[-1] * (sections.wiring.widths[0] + 1)
+        lists = _LIVE_LISTS * (self._batch * row_size + rows * columns)
+        scratch = min(8 * job.scratch_size, cost / ELEMENTWISE)
+        self.estimate = Estimate(
+            cost,
+            size=float(weights + lists + scratch + 4 * rows * sections.wiring.widths[0]),
+            autograd_values=float(branching + shared) / BRANCH * 4 + 60 * rows * finals,
+        )
+
+    @classmethod
+    def planned(cls, job: Job, rival_cost: float) -> "LikelyStates | None":
+        """The route, unless it does not apply or a short trial shows too many likely states.
+
+        `rival_cost` is that of the best other route that fits, or infinite.
+        """
+        sections = job.sections
+        if job.parameters is None or job.examples is None or not len(sections) or not job.rows:
+            return None
+        if job.tuning.route == cls.name:
+            trial_budget = budget = job.max_cost
+        else:
+            if 2 * _overhead(job) > rival_cost or _is_soft(job, job.parameters):
+                return None
+            share = _FIRST_TRIAL_SHARE if job.log_slack == LOG_SLACK else _LATER_TRIAL_SHARE
+            trial_budget = min(share * job.max_cost, rival_cost / 8)
+            budget = min(job.max_cost, 2 * rival_cost)
+        if 32 * sections.step_starts[-1] > job.max_memory:
+            return None
+        x, no_columns = job.examples(), Grid(OutputHeads([], softmax=False))
+        evaluation = Evaluation(job, job.parameters, Linear(), no_columns, {}, float)
+        trial = _Pass(evaluation, x, trial_budget + len(x) * _source_costs(job).sum())
+        try:
+            return cls(job, trial, trial.final_particles(), budget)
+        except TooLargeError:
+            return None
+
+    def run(self, evaluation: Evaluation, x: Array) -> Table:
+        """See `Route.run`."""
+        tables, budget = [], self._budget
+        pending = list(in_batches(to_numpy(x), self._batch))[::-1]
+        while pending:
+            one_pass = _Pass(evaluation, pending.pop(), budget)
+            try:
+                tables.append(one_pass.table())
+            except TooLargeError:
+                # These inputs have more likely states than those of the trial, so halve them.
+                if len(one_pass.x) == 1 or one_pass.spent > budget:
+                    raise
+                pending += np.array_split(one_pass.x, 2)[::-1]
+            budget -= one_pass.spent
+        return stacked(tables)
+
+
+class _Pass:
+    """The likely states of one batch `x`, inputs × features, within `budget` operations."""
+
+    def __init__(self, evaluation: Evaluation, x: Floats, budget: float) -> None:
+        self.x, self._evaluation, self._budget, job = x, evaluation, budget, evaluation.job
+        self.spent = 0.0
+        self.sources = np.zeros(len(job.sections))
+        """The number of sources that each section had."""
+        self._dropped = 0.0
+        """A bound on the mass of the branches that were dropped for one input, in floors."""
+        self._walk = Walk(
+            _certain_logit(job),
+            job.log_slack + _LOG_FLOOR,
+            max(1, job.scratch_size // 4),
+            job.max_message_size,
+            self._spend,
+        )
+
+    def table(self) -> Table:
+        """The table of the batch."""
+        final = self.final_particles().by_owner()
+        first, numbers = distinct_states(final.states)
+        parts = self._mixed(final, final.states[first], numbers, 0, len(self.x))
+        walk, units = self._walk, len(self._evaluation.sections.units)
+        log_error = np.logaddexp(
+            math.log(units) - walk.certain_logit, walk.log_floor + np.log(self._dropped)
+        )
+        return Table(concatenate(list(parts), axis=0), np.full(len(self.x), log_error))
+
+    def final_particles(self) -> Particles:
+        """The likely output logits of each input, as particles whose states are those logits."""
+        inputs, like = len(self.x), self._evaluation.parameters
+        start = Particles(
+            np.arange(inputs), np.hstack([self.x, np.ones((inputs, 1))]), full([inputs], 0.0, like)
+        )
+        # Most sections do nothing for most inputs. So the sums are made in rounds, where round k
+        # adds to each input the k-th section that does something for it.
+        rounds: dict[int, list[Particles]] = defaultdict(list)
+        sections_so_far, size = np.zeros(inputs, dtype=np.int64), 0
+        for section, (entry, steps, readout) in enumerate(self._sections()):
+            active, terms = self._terms(section, start, entry, steps, readout)
+            ranks = sections_so_far[terms.owners]
+            for rank in np.flatnonzero(np.bincount(sections_so_far[active])).tolist():
+                rounds[rank].append(terms.select(np.flatnonzero(ranks == rank)))
+            sections_so_far[active] += 1
+            self._check_size(size := size + len(ranks))
+        biases = to_numpy(self._evaluation.readout)[:, -1]
+        sums = start._replace(states=np.tile(biases, (inputs, 1)))
+        for rank in range(len(rounds)):
+            terms = joined(rounds.pop(rank)).by_owner()
+            left, right = self._pairs(sums.owners, terms.owners, inputs)
+            finished = sums.select(np.flatnonzero(sections_so_far[sums.owners] <= rank))
+            sums = self._products(sums, left, terms, right, add_states=True)
+            sums = sums.merged() if rank else sums
+            sums = joined([finished, sums]) if len(finished.owners) else sums
+        return sums
+
+    def _sections(self) -> Iterator[tuple[Step, list[Step], Step]]:
+        """For each section, the step from the inputs, the later ones, and that to the outputs."""
+        evaluation, sections = self._evaluation, self._evaluation.sections
+        entries = split(evaluation.weights(sections.entry), np.diff(sections.entry_starts).tolist())
+        matrices = split(evaluation.weights(sections.steps), np.diff(sections.step_starts).tolist())
+        readout, widths = to_numpy(evaluation.readout), sections.widths.tolist()
+        exits = dict(zip(sections.feeding.tolist(), pairwise(sections.exit_starts), strict=True))
+        for section, (first, stop) in enumerate(pairwise(sections.starts.tolist())):
+            steps = []
+            for slot in range(first + 1, stop):
+                weights = matrices[slot].reshape(widths[slot], -1)
+                if sections.copies[slot]:
+                    # The particles hold the parents in child order, and the matrix in parent order.
+                    parents = sections.units[slice(*sections.slot_starts[slot - 1 : slot + 1])]
+                    weights = take(
+                        weights.T, np.append(sections.parent_place[parents], len(parents))
+                    ).T
+                steps.append(Step(weights, evaluation.clamps.get(slot, ())))
+            # The outputs' biases are left out, because they are added once for all sections.
+            to_outputs = np.zeros((len(readout), widths[stop - 1] + 1))
+            if section in exits:
+                to_outputs[:, :-1] = readout[:, slice(*exits[section])]
+            yield Step(entries[section], evaluation.clamps.get(first, ())), steps, Step(to_outputs)
+
+    def _terms(
+        self, section: int, start: Particles, entry: Step, steps: list[Step], readout: Step
+    ) -> tuple[Ints, Particles]:
+        """The inputs for which a section does something, and what it adds to their logits."""
+        self._spend(_ENTRY * len(start.owners))
+        entered, dropped_on_entry = self._walk.through([entry], start)
+        first, source_of = distinct_states(entered.states)
+        count = self.sources[section] = len(first)
+        sources = Particles(
+            np.arange(count), entered.states[first], full([count], 0.0, start.log_masses)
+        )
+        outcomes, dropped_later = self._walk.through(steps, sources, readout)
+        self._dropped += dropped_on_entry + dropped_later
+
+        is_active_source = np.zeros(count, dtype=bool)
+        is_active_outcome = outcomes.states.any(axis=1) | (to_numpy(outcomes.log_masses) != 0)
+        is_active_source[outcomes.owners[is_active_outcome]] = True
+        is_active_input = np.zeros(len(start.owners), dtype=bool)
+        is_active = is_active_source[source_of] | (to_numpy(entered.log_masses) != 0)
+        is_active_input[entered.owners[is_active]] = True
+        active = np.flatnonzero(is_active_input[entered.owners])
+        entered, outcomes = entered.select(active), outcomes.by_owner()
+        left, right = self._pairs(source_of[active], outcomes.owners, count)
+        terms = self._products(entered, left, outcomes, right)
+        # Equal terms would multiply the work of later rounds, if there are any.
+        return np.flatnonzero(is_active_input), terms.merged() if len(self.sources) > 1 else terms
+
+    def _pairs(self, keys: Ints, ascending_keys: Ints, count: int) -> tuple[Ints, Ints]:
+        """The places of all pairs of equal keys in two lists, whose keys are below `count`."""
+        lengths = np.bincount(ascending_keys, minlength=count)
+        self._check_size(pairs := int(lengths[keys].sum()))
+        self._spend(BRANCH * pairs)
+        return ranges((lengths.cumsum() - lengths)[keys], lengths[keys])
+
+    def _products(
+        self, a: Particles, left: Ints, b: Particles, right: Ints, add_states: bool = False
+    ) -> Particles:
+        """For each pair that is heavy enough: a's owner, b's state and their masses' product."""
+        log_masses = take(a.log_masses, left) + take(b.log_masses, right)
+        if (light := to_numpy(log_masses) < self._walk.log_floor).any():
+            floors = np.exp(to_numpy(log_masses)[light] - self._walk.log_floor)
+            self._dropped += np.bincount(a.owners[left[light]], floors).max()
+            kept = np.flatnonzero(~light)
+            left, right, log_masses = left[kept], right[kept], take(log_masses, kept)
+        states = take(b.states, right)
+        if add_states:
+            states += take(a.states, left)
+        return Particles(a.owners[left], states, log_masses)
+
+    def _mixed(
+        self, final: Particles, logits: Floats, numbers: Ints, start: int, stop: int
+    ) -> Iterator[Array]:
+        """The rows of the table for the inputs from `start` up to `stop`, a few at a time.
+
+        Particle i of `final`, which is in the order of its owners, has `logits[numbers[i]]`.
+        """
+        evaluation, arithmetic, inputs = self._evaluation, self._evaluation.arithmetic, stop - start
+        own = slice(*np.searchsorted(final.owners, [start, stop]).tolist())
+        used, places = np.unique(numbers[own], return_inverse=True)
+        if not len(used):
+            yield full((inputs, evaluation.columns.count), arithmetic.zero, final.log_masses)
+        elif inputs > 1 and len(used) * inputs > max(4 * len(places), _MAX_SPARSE_MASSES):
+            # These inputs share too few logits for one matrix of masses to pay.
+            yield from self._mixed(final, logits, numbers, start, start + inputs // 2)
+            yield from self._mixed(final, logits, numbers, start + inputs // 2, stop)
+        else:
+            masses = arithmetic.add_at(
+                full([len(used) * inputs], arithmetic.zero, final.log_masses),
+                places * inputs + final.owners[own] - start,
+                arithmetic.from_log(final.log_masses[own]),
+            )
+            emissions = evaluation.emissions(constant(logits[used].T, masses))
+            yield evaluation.mix(emissions, masses.reshape(len(used), inputs))
+
+    def _check_size(self, particles: int) -> None:
+        job = self._evaluation.job
+        if particles * (len(job.sections.outputs) + 3) > 2 * job.max_message_size:
+            raise too_many_states()
+
+    def _spend(self, operations: float) -> None:
+        self.spent += operations
+        if self.spent > self._budget:
+            raise too_many_states()
+        self._evaluation.tick(operations)
+
+
+def _certain_logit(job: Job) -> float:
+    """The logit past which all hidden units together err with at most half of the job's slack."""
+    return math.log(2 * len(job.sections.units)) - job.log_slack
+
+
+def _is_soft(job: Job, parameters: Floats) -> bool:
+    """Whether most hidden units have weights too small to make them certain of anything."""
+    wiring, units, sizes = job.sections.wiring, job.sections.units, np.abs(parameters)
+    weights = np.bincount(wiring.children, sizes[: wiring.connections], wiring.units)
+    return bool(np.median(weights[units] + sizes[wiring.bias_index(units)]) < _certain_logit(job))
+
+
+def _overhead(job: Job) -> float:
+    """Operations for the Python calls of one pass."""
+    return _STEP_OVERHEAD * len(job.sections.widths) + _SECTION_OVERHEAD * len(job.sections)
+
+
+def _source_costs(job: Job) -> Floats:
+    """For each section, the operations to follow one source that never branches."""
+    sections = job.sections
+    slot_costs = (sections.widths + 1) * logit_cost(sections.parent_widths + 1)
+    return sections.totals(slot_costs * (sections.parent_widths > 0)).astype(np.float64)

@@ -1,0 +1,71 @@
+"""The product route: sum over every joint state of the sections that feed the outputs.
+
+It leaves nothing out and works for any weights, and its cost doubles with each unit that feeds the
+outputs. It is the route of dense networks, and of deep ones that are a single narrow section.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from sbn_pgm.inference.exact.chains import Chains, Combining, ExitMasses, joint_emissions
+from sbn_pgm.inference.exact.evaluation import Evaluation, Table, stacked
+from sbn_pgm.inference.exact.job import ELEMENTWISE
+from sbn_pgm.inference.exact.sections import state_count
+from sbn_pgm.model.backend import Array, full
+
+__all__ = ["Product"]
+
+_EMITTED_VALUE = 2 * ELEMENTWISE
+"""Operations for one value that is written on the way to p(column | state)."""
+
+
+class Product:
+    """The route for the job of `chains`."""
+
+    name = "product"
+
+    def __init__(self, chains: Chains) -> None:
+        self._chains, job = chains, chains.job
+        rows, columns = job.shape
+        states = float(state_count(job.sections.exit_starts[-1]))
+        emitted = chains.emission_size(states)
+        self._keeps_emissions = states * columns <= job.max_message_size / 4
+        mixed_states = 0.0 if chains.starts_at_outputs else states
+        mixing = mixed_states * (2 * columns + 2 * ELEMENTWISE)
+        is_emitted_once = self._keeps_emissions or chains.starts_at_outputs
+        self.estimate, self._batch = chains.estimate(
+            Combining(
+                row_cost=mixing,
+                row_size=mixed_states + len(job.sections.outputs),
+                batch_cost=0.0 if is_emitted_once else _EMITTED_VALUE * emitted,
+                fixed_cost=_EMITTED_VALUE * emitted if is_emitted_once else 0.0,
+                fixed_size=states * columns * self._keeps_emissions,
+                autograd_values=2 * emitted * (1 + (not is_emitted_once) * rows * states / 2**24),
+            )
+        )
+
+    def run(self, evaluation: Evaluation, x: Array) -> Table:
+        """See `Route.run`."""
+        is_mixed = len(evaluation.sections.feeding) and not self._chains.starts_at_outputs
+        kept = list(joint_emissions(evaluation)) if is_mixed and self._keeps_emissions else None
+        return stacked(
+            self._table(evaluation, masses, kept or joint_emissions(evaluation))
+            for masses in self._chains.run(evaluation, x, self._batch)
+        )
+
+    def _table(
+        self, evaluation: Evaluation, masses: ExitMasses, emissions: Iterable[Array]
+    ) -> Table:
+        arithmetic, readout, x = evaluation.arithmetic, evaluation.readout, masses.x
+        if self._chains.starts_at_outputs:
+            values = masses.feeding[0].T
+        elif masses.feeding:
+            values = evaluation.mix(emissions, arithmetic.outer(masses.feeding))
+        else:
+            # The outputs read the inputs themselves or, behind hidden layers, only their biases.
+            parents = x.T if readout.shape[1] > 1 else full((0, len(x)), 0.0, x)
+            values = evaluation.emit(readout[:, :-1] @ parents + readout[:, -1:]).T
+        if masses.evidence is not None:
+            values = arithmetic.mul(values, masses.evidence[:, None])
+        return Table(values, np.full(len(x), -np.inf))
