@@ -1,10 +1,9 @@
 """A batch of Markov chains over the hidden units. Importing this module loads numba."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.special import log_expit, log_softmax
+from scipy.special import log_expit, log_softmax, logsumexp
 
 from sbn_pgm.inference.sampling.kernels.common import Step, uniforms
 from sbn_pgm.inference.sampling.links import Link, LinkState
@@ -12,20 +11,7 @@ from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING, bit_table
 from sbn_pgm.model.heads import OutputHeads
 
-__all__ = ["UNTEMPERED", "Chains", "Tempering", "new_streams"]
-
-
-class Tempering(NamedTuple):
-    """How one layer is annealed: its logits become β × logits + (1 − β) × `base`."""
-
-    beta: float
-    base: Floats | float = 0.0
-
-    def __call__(self, logits: Floats) -> Floats:
-        return logits if self.beta == 1 else self.beta * logits + (1 - self.beta) * self.base
-
-
-UNTEMPERED = Tempering(1.0)
+__all__ = ["Chains", "new_streams"]
 
 
 def new_streams(count: int, rng: np.random.Generator) -> np.ndarray:
@@ -36,7 +22,8 @@ def new_streams(count: int, rng: np.random.Generator) -> np.ndarray:
 class Chains:
     """The values and logits of every layer after the inputs, with a row for each chain.
 
-    Layers are counted from 0 here, and the last is the output layer.
+    Layers are counted from 0 here, and the last is the output layer. The chains are *tempered*: they
+    leave Π p(layer | its parents)^β invariant, with a β of the caller's choice for each layer.
 
     Args:
         links: For each layer, the weights into it. Of the first, only the layout is used.
@@ -84,14 +71,27 @@ class Chains:
         """The values of a hidden layer, chains × units."""
         return self.values[layer][:, self.layouts[layer].index]
 
-    def sweep(self, layer: int, own: Tempering = UNTEMPERED, below: Tempering = UNTEMPERED) -> None:
-        """Draw each free unit of a hidden layer anew. `below` tempers the layer of its children."""
-        logits = self.logits[layer]
-        if own.beta != 1:
-            logits = own(logits[:, self.layouts[layer].index])
-        parents = self.values[layer], self._free[layer], logits
+    def anneal(self, betas: Floats, move_inputs: Callable[[float], None] | None = None) -> Floats:
+        """Sweep all layers once for each row of `betas`, which is steps × layers.
+
+        The result, less the log-probability with which the start was drawn, is the log weight of
+        annealed importance sampling (Neal, 2001). That weight is usually summed over the changes of
+        β, at the price of a likelihood each. Here it is what is left of log p(h, y | x) at the end
+        once the gains of the moves are taken away, which the moves know anyway.
+        """
+        for row in betas.tolist():
+            if move_inputs is not None:
+                move_inputs(row[0])
+            for layer in range(len(row) - 1):
+                self.sweep(layer, row[layer], row[layer + 1])
+        return sum(self.log_prob(layer) for layer in range(len(self.values))) - self.gains
+
+    def sweep(self, layer: int, beta: float = 1.0, child_beta: float = 1.0) -> None:
+        """Draw each free unit of a hidden layer anew, under its own β and that of the next."""
+        units = self.values[layer], self._free[layer], self.logits[layer]
+        posterior_logits = self.posterior_logits[layer]
         self.sweep_parents(
-            layer + 1, self._links[layer], *parents, below, self.posterior_logits[layer]
+            layer + 1, self._links[layer], *units, beta, child_beta, posterior_logits
         )
 
     def sweep_parents(
@@ -101,49 +101,53 @@ class Chains:
         states: np.ndarray,
         free: np.ndarray,
         logits: Floats,
-        tempering: Tempering,
+        beta: float,
+        child_beta: float,
         posterior_logits: Floats,
     ) -> None:
-        """Sweep any binary units that feed `layer` through `link`. The arguments are `Step`'s."""
-        offsets = np.zeros((1, self.layouts[layer].width), np.float32)
-        offsets[:, self.layouts[layer].index] = (1 - tempering.beta) * tempering.base
+        """Sweep any binary units that feed `layer` through `link`. The rest is as in `Step`."""
         # An output in its last state has several codes. One of them is drawn and held during the
         # sweep; then it is summed out again, so its probability is taken out of the gain.
         spare = self._spare_codes if layer == len(self.values) - 1 else []
-        codes = [self._draw_code(place, rows, tempering) for place, rows in spare]
-        children = link.child_values, link.child_logits, float(tempering.beta), offsets
+        codes = [self._draw_code(place, rows, child_beta) for place, rows in spare]
+        children = link.child_values, link.child_logits, float(beta), float(child_beta)
         link.sweep(
             Step(states, free, logits, *children, self._streams, self.gains, posterior_logits)
         )
         for (place, rows), code in zip(spare, codes, strict=True):
-            logs = self._spare_log_probs(place, rows, tempering)[1]
+            logs = log_softmax(child_beta * self._code_log_probs(place, rows), axis=1)
             self.gains[rows] -= logs[np.arange(len(rows)), code]
 
-    def log_prob(
-        self, layer: int, tempering: Tempering = UNTEMPERED, logits: Floats | None = None
-    ) -> Floats:
-        """log p(a layer's values | its parents), or under other `logits`, chains × units."""
+    def log_prob(self, layer: int, beta: float = 1.0, logits: Floats | None = None) -> Floats:
+        """log p(a layer's values | its parents)^β, or that under other `logits`, chains × units."""
         if logits is None:
             logits = self.logits[layer][:, self.layouts[layer].index]
         if layer < len(self.values) - 1:
-            return log_expit(np.where(self.hidden(layer), 1, -1) * tempering(logits)).sum(axis=1)
-        missing = (self.y == MISSING)[:, self.heads.owners]
-        return self.heads.log_prob(tempering(np.where(missing, 0, logits)), self.y)
+            return beta * log_expit(np.where(self.hidden(layer), logits, -logits)).sum(axis=1)
+        logits = np.where((self.y == MISSING)[:, self.heads.owners], 0, logits)
+        logs = beta * self.heads.log_prob(logits, self.y)
+        for place, rows in self._spare_codes:
+            # The sweeps raise each code to the power, rather than their sum.
+            codes = log_softmax(self._code_log_probs(place, rows, logits), axis=1)
+            logs[rows] += logsumexp(beta * codes, axis=1)
+        return logs
 
-    def _spare_log_probs(self, place: int, rows: Ints, tempering: Tempering) -> tuple[Ints, Floats]:
-        """The codes of an output's last state, as bits, and their log-probabilities given it."""
-        variable, units = self.heads.variables[place], self.heads.slices[place]
-        bits = bit_table(variable.bits, np.arange(variable.size - 1, 2**variable.bits))
-        base = np.broadcast_to(tempering.base, self.heads.width)[units]
-        logits = Tempering(tempering.beta, base)(self.logits[-1][rows, units])
-        return bits, log_softmax(log_expit(logits) @ bits.T + log_expit(-logits) @ (1 - bits).T, 1)
+    def _codes(self, place: int) -> Ints:
+        """The codes of an output's last state, codes × bits."""
+        variable = self.heads.variables[place]
+        return bit_table(variable.bits, np.arange(variable.size - 1, 2**variable.bits))
 
-    def _draw_code(self, place: int, rows: Ints, tempering: Tempering) -> Ints:
-        bits, logs = self._spare_log_probs(place, rows, tempering)
+    def _code_log_probs(self, place: int, rows: Ints, logits: Floats | None = None) -> Floats:
+        own = (self.logits[-1] if logits is None else logits)[rows, self.heads.slices[place]]
+        bits = self._codes(place).T
+        return log_expit(own) @ bits + log_expit(-own) @ (1 - bits)
+
+    def _draw_code(self, place: int, rows: Ints, beta: float) -> Ints:
+        logs = log_softmax(beta * self._code_log_probs(place, rows), axis=1)
         streams, noise = self._streams[rows], np.empty(len(rows))
         uniforms(streams, noise)
         self._streams[rows] = streams
         code = (np.exp(logs[:, :-1]).cumsum(axis=1) < noise[:, None]).sum(axis=1)
-        self.values[-1][rows, self.heads.slices[place]] = bits[code]
+        self.values[-1][rows, self.heads.slices[place]] = self._codes(place)[code]
         self.gains[rows] += logs[np.arange(len(rows)), code]
         return code

@@ -1,20 +1,20 @@
-"""Monte Carlo estimates with standard errors, for networks too wide for exact inference.
-
-Evidence that few draws explain leaves few *effective samples*; the standard error is then itself
-unsure. If no draw explains it, one more could outweigh them all: the standard error is infinite.
-"""
+"""Answers at any width: exact where that is cheap, and else estimates with standard errors."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import logsumexp
 
-from sbn_pgm.inference.completion import complete
+from sbn_pgm.errors import TooLargeError
+from sbn_pgm.inference.exact.calls import log_prob, query
 from sbn_pgm.inference.questions import Given, Question, observed_rows
+from sbn_pgm.inference.sampling.evidence import Evidence, Recorder
 from sbn_pgm.inference.sampling.forward import Seed
-from sbn_pgm.inference.sampling.importance import ImportanceSampler
+from sbn_pgm.inference.sampling.weighing import Sample, weigh
+from sbn_pgm.inference.support import check_question
 from sbn_pgm.model import Name, Network, Variable
 from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.checks import checked_integer
@@ -22,41 +22,93 @@ from sbn_pgm.model.coding import MISSING, combinations, flat_index
 from sbn_pgm.model.schema import state_index
 from sbn_pgm.progress import progress_bar
 
-__all__ = ["estimate_log_prob", "estimate_query"]
+if TYPE_CHECKING:
+    from sbn_pgm.inference.exact.engine import Device
+
+__all__ = ["estimate_log_prob", "estimate_query", "exact_budget"]
+
+_DEFAULT_SWEEPS = 1500, 200_000
+"""The least and the most for a row."""
+_DEFAULT_WORK = 2e10
+"""Within those limits, the rows share this work, which takes a few seconds."""
+_BATCH_SWEEPS = 2**21
+"""Rows are weighed in batches of this many sweeps, which bounds the memory for their particles."""
+_DRAWS_OF_A_CHAIN = 8
 
 
 def estimate_log_prob(
-    net: Network, frame: pd.DataFrame, *, samples: int = 10_000, seed: Seed = None
+    net: Network,
+    frame: pd.DataFrame,
+    *,
+    samples: int | None = None,
+    seed: Seed = None,
+    force_sampling: bool = False,
+    device: "Device" = None,
 ) -> pd.DataFrame:
-    """An estimate of log p(y|x) for each row of `frame`, from `samples` draws per distinct row.
+    """log p(y|x) for each row of `frame`, at any width, in nats.
 
-    The columns are `estimate`, `standard_error` and `effective_samples`. The estimate of p is
-    unbiased, so its log is low on average, by about half the squared standard error.
+    The columns are `estimate`, `standard_error` and `effective_samples`. Where exact inference is
+    about as quick, the values are exact, their errors 0, and `attrs["exact"]` is true. Otherwise
+    they come from annealed importance sampling, and tend to be a little low. The errors include the
+    bias that can be detected. Bias does not average out over rows, so take the error of the mean
+    estimate from `attrs["standard_error_of_mean"]`.
+
+    Args:
+        net: The network.
+        frame: A column for each input and output. Missing cells are summed out.
+        samples: The work for each distinct row, in sweeps over the hidden units. By default it is
+            1,500 for a large table, and up to 200,000 where that takes just a few seconds.
+        seed: Makes the result repeatable.
+        force_sampling: Whether to estimate even where the exact value is cheap.
+        device: A torch device for the matrix products.
+
+    Example:
+        >>> net = Network([([[4.0]], [-2.0]), ([[4.0]], [-2.0])])
+        >>> estimate_log_prob(net, pd.DataFrame({"x1": [1], "y1": [1]})).round(3)
+           estimate  standard_error  effective_samples
+        0    -0.236             0.0                inf
     """
     x, y = observed_rows(net, frame)
-    samples, weighting = checked_integer("samples", samples, 2), ImportanceSampler(net, seed)
-    sampler = weighting.sampler
     first, numbers = distinct_rows(np.hstack([x, y]))
-    # For each row, the logs of the sum of its weights and of the sum of their squares.
-    sums = np.full((2, len(first)), -np.inf)
-    surprise = np.full(len(first), np.inf)
-    together = max(1, sampler.chunk // samples)
-    with progress_bar(len(first), "Estimating") as bar:
-        for start in range(0, len(first), together):
-            own = slice(start, start + together)
-            rows = first[own]
-            for done in range(0, samples, sampler.chunk):
-                cases = rows.repeat(min(sampler.chunk, samples - done))
-                filled = complete(net.encoding, net.compact_prior, x[cases], 1, sampler.rng)
-                draws = weighting.draw(filled.x, {}, y[cases])
-                logs = draws.log_weights.reshape(len(rows), -1)
-                sums[:, own] = np.logaddexp(sums[:, own], logsumexp([logs, 2 * logs], axis=2))
-                surprise[own] = np.minimum(surprise[own], draws.surprise.reshape(logs.shape).min(1))
-            bar.update(len(rows))
-    effective = np.exp(2 * sums[0] - sums[1])
-    error = np.sqrt(np.maximum(samples / effective - 1, 0) / (samples - 1))
-    estimate = sums[0] - np.log(samples)
-    return _table(estimate, error, effective, surprise, samples).take(numbers).set_axis(frame.index)
+    evidence = Evidence(net, x[first], y[first], device=device)
+    if samples is None:
+        samples = int(
+            np.clip(
+                _DEFAULT_WORK / (4 * evidence.forward_cost * max(1, len(first))), *_DEFAULT_SWEEPS
+            )
+        )
+    samples, rng = checked_integer("samples", samples, 2), np.random.default_rng(seed)
+    if not (force_sampling and len(x)):
+        with suppress(TooLargeError):
+            budget = exact_budget(evidence, samples * len(first))
+            table = _table(log_prob(net, frame, max_cost=budget, device=device), frame.index)
+            table.attrs["standard_error_of_mean"] = 0.0
+            return table
+    estimates, noise, gains, biases = np.zeros((4, len(first)))
+    effective = np.full(len(first), np.inf)
+    # A row without any observed output has probability 1.
+    rows, span = np.flatnonzero((y[first] != MISSING).any(axis=1)), max(1, _BATCH_SWEEPS // samples)
+    with progress_bar(len(rows) * samples, "Estimating") as bar:
+        for start in range(0, len(rows), span):
+            own = rows[start : start + span]
+            weighed = weigh(
+                evidence, own, samples, rng, tick=_ticker(bar, (start + len(own)) * samples)
+            )
+            sample, gains[own], biases[own] = weighed.sample, weighed.gains, weighed.biases
+            estimates[own], noise[own], effective[own] = (
+                sample.estimates,
+                sample.noise,
+                sample.effective,
+            )
+    errors = np.hypot(noise, biases)
+    table = _table(
+        np.minimum(estimates, 0)[numbers], frame.index, errors[numbers], effective[numbers]
+    )
+    shares = np.bincount(numbers) / len(numbers)
+    # A row's gain is mostly noise, but in the mean it shows what longer schedules would still add.
+    bias = max(shares @ gains, shares @ biases, shares @ (np.minimum(noise, 2) * noise) / 2)
+    table.attrs["standard_error_of_mean"] = float(np.hypot(np.linalg.norm(shares * noise), bias))
+    return table
 
 
 def estimate_query(
@@ -66,56 +118,108 @@ def estimate_query(
     *,
     samples: int = 100_000,
     seed: Seed = None,
+    force_sampling: bool = False,
+    device: "Device" = None,
 ) -> pd.DataFrame:
-    """An estimate of `query`, by importance sampling, with the columns of `estimate_log_prob`."""
+    """`query` at any width, with the columns and the `attrs["exact"]` of `estimate_log_prob`.
+
+    Args:
+        net: The network.
+        variables: The inputs, hidden units and outputs whose joint posterior is wanted.
+        given: The states of others, and the value of every real input.
+        samples: The work, in sweeps over the hidden units; a forward draw counts as one.
+        seed: Makes the result repeatable.
+        force_sampling: Whether to estimate even where the exact answer is cheap.
+        device: A torch device for the matrix products.
+
+    Example:
+        >>> net = Network([([[4.0]], [-2.0]), ([[4.0]], [-2.0])])
+        >>> estimate_query(net, "x1", {"y1": 1})["estimate"].round(2).tolist()
+        [0.21, 0.79]
+    """
+    if isinstance(variables, Iterable) and not isinstance(variables, str):
+        variables = list(variables)  # An iterator could be read only once.
     question = Question(net, variables, given)
     if not question.variables:
         raise ValueError("Expected at least one variable to ask for, got none.")
-    net = question.net
-    samples, weighting = checked_integer("samples", samples, 2), ImportanceSampler(net, seed)
-    sampler = weighting.sampler
-    observed = np.full((1, len(net.outputs)), MISSING)
-    observed[0, list(question.outputs)] = list(question.outputs.values())
-    inputs, outputs = question.asked(question.inputs), question.asked(question.outputs)
-    asked = [question.input_variables[place] for place in inputs]
-    asked += [Variable(unit) for unit in question.asked(question.hidden)]
-    asked += [net.outputs[place] for place in outputs]
-    sums, peak, surprise = np.zeros((2, combinations(asked))), -np.inf, np.inf
+    check_question(question)
+    samples, rng = checked_integer("samples", samples, 2), np.random.default_rng(seed)
+    evidence, index = Evidence.of_question(question, device), state_index(question.variables)
+    if not force_sampling:
+        with suppress(TooLargeError):
+            budget = exact_budget(evidence, samples)
+            return _table(query(net, variables, given, max_cost=budget, device=device), index)
     with progress_bar(samples, "Estimating") as bar:
-        for done in range(0, samples, sampler.chunk):
-            count = min(sampler.chunk, samples - done)
-            x = net.compact_prior.sample(count, question.given(question.inputs), sampler.rng)
-            draws = weighting.draw(x, question.hidden, observed.repeat(count, axis=0))
-            logs, surprise = draws.log_weights, min(surprise, draws.surprise.min())
-            y = net.heads.sample(draws.logits.T, sampler.rng)
-            cells = flat_index(asked, np.hstack([x[:, inputs], draws.asked, y[:, outputs]]))
-            if logs.max() > peak:
-                sums *= np.exp([[1], [2]] * np.array(peak - logs.max()))
-                peak = logs.max()
-            for power, row in enumerate(sums, start=1):
-                np.add.at(row, cells, np.exp(power * (logs - peak)))
-            bar.update(count)
-    weights, squares = map(question.in_users_order, sums)
-    probs, effective = weights / weights.sum(), weights.sum() ** 2 / squares.sum()
-    variance = (
-        squares * (1 - probs) ** 2 + (squares.sum() - squares) * probs**2
-    ) / weights.sum() ** 2
-    # One more draw could have fallen elsewhere, so a state that never or always came is not sure.
-    error = np.sqrt(np.maximum(variance, (effective + 1) ** -2))
-    return _table(probs, error, effective, surprise, samples).set_axis(
-        state_index(question.variables)
+        recorder = _cell_recorder(question, evidence)
+        weighed = weigh(evidence, np.arange(1), samples, rng, recorder, tick=_ticker(bar, samples))
+    probs, noise = _shares(weighed.sample, combinations(question.variables))
+    # The mass that the estimate of the evidence lacks could belong to any cell.
+    lacking = np.inf if np.isinf(weighed.biases[0]) else -np.expm1(-weighed.biases[0]) / 2
+    probs, errors = map(question.in_users_order, (probs, np.hypot(noise, lacking)))
+    return _table(probs, index, errors, weighed.sample.effective[0])
+
+
+def exact_budget(evidence: Evidence, sweeps: float) -> float:
+    """The operations that exact inference may take in place of so many sweeps.
+
+    Being exact is worth a few times the wait, and always a second or two.
+    """
+    return max(1e11, 50 * sweeps * evidence.forward_cost)
+
+
+def _cell_recorder(question: Question, evidence: Evidence) -> Recorder:
+    """Records the cell of each draw in a table over the asked inputs, hidden units and outputs."""
+    net = question.net
+    inputs, hidden, outputs = map(
+        question.asked, (question.inputs, question.hidden, question.outputs)
     )
+    asked = [question.input_variables[place] for place in inputs]
+    asked += [*map(Variable, hidden), *(net.outputs[place] for place in outputs)]
+    heads, units = net.heads.select(outputs), net.heads.units(outputs)
+
+    def read(states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        y = heads.sample(
+            evidence.forward.output_logits(states["x"], states["hidden"])[:, units], rng
+        )
+        values = states["x"][:, inputs], states["hidden"][:, [unit - net.d for unit in hidden]], y
+        return flat_index(asked, np.hstack(values).astype(np.int64))
+
+    return Recorder(read, 1 if evidence.is_empty else _DRAWS_OF_A_CHAIN)
+
+
+def _shares(sample: Sample, cells: int) -> tuple[Floats, Floats]:
+    """Each cell's weighted share of the records, and its standard error over the chains."""
+    records, effective = sample.particles.records, sample.effective[0]
+    pairs, counts = np.unique(
+        np.arange(len(records))[:, None] * cells + records, return_counts=True
+    )
+    weights, own_cells, own_shares = (
+        sample.weights[pairs // cells],
+        pairs % cells,
+        counts / records.shape[1],
+    )
+    probs = np.bincount(own_cells, weights * own_shares, cells)
+    # Σ w² (share − p)² over all chains, of which most have no share in a given cell.
+    excess = weights**2 * own_shares * (own_shares - 2 * probs[own_cells])
+    variance = np.bincount(own_cells, excess, cells) + probs**2 / effective
+    # One more chain could have ended elsewhere, so a cell that never or always came is not sure.
+    return probs, np.sqrt(np.maximum(variance, 0) + (effective + 1) ** -2)
 
 
 def _table(
-    estimate: Floats, error: Floats, effective: ArrayLike, surprise: ArrayLike, samples: int
+    estimates: ArrayLike,
+    index: pd.Index,
+    errors: Floats | None = None,
+    effective: ArrayLike = np.inf,
 ) -> pd.DataFrame:
-    """The result; `surprise` is that of the draw which explains the evidence best."""
-    unexplained = np.greater(surprise, np.log(samples) + 5) & np.ones(len(estimate), dtype=bool)
-    return pd.DataFrame(
-        {
-            "estimate": estimate,
-            "standard_error": np.where(unexplained, np.inf, error),
-            "effective_samples": np.where(unexplained, 0.0, effective),
-        }
-    )
+    """The result, which is exact if it has no `errors`."""
+    table = pd.DataFrame({"estimate": np.asarray(estimates)}, index=index)
+    table["standard_error"] = 0.0 if errors is None else errors
+    table["effective_samples"] = np.where(np.isinf(table["standard_error"]), 0.0, effective)
+    table.attrs["exact"] = errors is None
+    return table
+
+
+def _ticker(bar, limit: float):  # type: ignore[no-untyped-def]
+    """Advances the bar, but not past `limit`: rows that are run again do more than was planned."""
+    return lambda sweeps: bar.update(min(sweeps, max(0, limit - bar.n)))

@@ -1,6 +1,8 @@
 """Drawing the units layer by layer, many cases at a time. Arrays are units × cases."""
 
+import copy
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.progress import progress_bar
 
-__all__ = ["ForwardSampler", "Seed"]
+__all__ = ["ForwardSampler", "Seed", "fastest_form", "hidden_slices"]
 
 Seed = int | np.random.Generator | None
 
@@ -26,7 +28,13 @@ class ForwardSampler:
         self.net, self.rng = net, np.random.default_rng(seed)
         self.chunk = max(16, 2**16 // max(net.widths))
         """The number of cases that keeps a layer in the cache."""
-        self._layers = [(_fastest(layer.weight), layer.bias[:, None]) for layer in net.layers]
+        self._layers = [(fastest_form(layer.weight), layer.bias[:, None]) for layer in net.layers]
+
+    def with_rng(self, rng: np.random.Generator) -> "ForwardSampler":
+        """A sampler on the same arrays with another random stream, for another thread."""
+        twin = copy.copy(self)
+        twin.rng = rng
+        return twin
 
     def hidden(self, x: Floats) -> Iterator[Floats]:
         """Each hidden layer in turn, for the input features `x`."""
@@ -34,6 +42,34 @@ class ForwardSampler:
         for number in range(1, len(self._layers)):
             values = self.draw(self.logits(number, values))
             yield values
+
+    def around(
+        self, x: Floats, hidden: NDArray[np.int8], held: NDArray[np.bool_], clip: float = np.inf
+    ) -> Iterator[tuple[slice, Floats]]:
+        """Draw the hidden units that are not `held`, a layer at a time.
+
+        Yields each layer's place among the hidden units and its *agreements*, units × cases: the
+        logits, with the sign turned where a unit is off, so that σ of them is the values' probability.
+
+        Args:
+            x: Input values, cases × inputs.
+            hidden: Cases × hidden units. It has the values of the held units, and gets the others.
+            held: A flag for each hidden unit.
+            clip: The units are drawn as if no logit were larger than this.
+        """
+        values = self.net.encoding.features(x).T
+        for number, units in enumerate(hidden_slices(self.net), start=1):
+            logits, own = self.logits(number, values), held[units]
+            values = self.draw(logits if clip == np.inf else logits.clip(-clip, clip))
+            values[own] = hidden[:, units][:, own].T
+            hidden[:, units] = values.T
+            yield units, (2 * values - 1) * logits
+
+    def output_logits(self, x: Floats, hidden: NDArray[np.int8]) -> Floats:
+        """Cases × output units, from the arrays of `around`."""
+        last = hidden_slices(self.net)[-1:]
+        parents = hidden[:, last[0]] if last else self.net.encoding.features(x)
+        return self.logits(-1, parents.T.astype(np.float64)).T
 
     def outputs(self, x: Floats | Ints, hidden: NDArray[np.int8] | None = None) -> Ints:
         """Output positions, rows × outputs, drawn for the input values `x`, rows × inputs.
@@ -79,5 +115,11 @@ class ForwardSampler:
         return values.reshape(logits.shape).astype(np.float64)
 
 
-def _fastest(weight: Any) -> Any:
+def hidden_slices(net: Network) -> list[slice]:
+    """Where each hidden layer stands among all the hidden units."""
+    return [slice(*ends) for ends in pairwise((net.wiring.starts[1:-1] - net.d).tolist())]
+
+
+def fastest_form(weight: Any) -> Any:
+    """A sparse matrix as it is, or dense if that multiplies faster."""
     return weight.toarray() if weight.shape[0] * weight.shape[1] <= 16 * weight.nnz else weight

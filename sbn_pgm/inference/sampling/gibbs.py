@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
+from sbn_pgm.inference.sampling.schedules import Path, Ramp
 from sbn_pgm.inference.sampling.threads import in_threads, thread_count
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.backend import Array, to_numpy
@@ -65,7 +66,7 @@ def sweep(
     """
     from sbn_pgm.inference.sampling.chains import Chains, new_streams
 
-    links, features = _links(layers, heads, device), to_numpy(features)
+    links, features = _links(_on_cpu(layers), heads, device), to_numpy(features)
     ends = np.cumsum([0, *(link.parents for link in links[1:])])
     units = [slice(*pair) for pair in pairwise(ends.tolist())]
     counts, streams = np.broadcast_to(sweeps, len(units)), new_streams(len(y), rng)
@@ -101,28 +102,27 @@ def anneal(
 
     Returns the end states, and log weights whose exponentials have the mean p(y|x).
     """
-    from sbn_pgm.inference.sampling.chains import Chains, Tempering, new_streams
+    from sbn_pgm.inference.sampling.chains import Chains, new_streams
 
-    links, features = _links(layers, heads, device), to_numpy(features)
-    hidden = [rng.random((len(y), link.parents)) < 0.5 for link in links[1:]]
+    layers, features = _on_cpu(layers), to_numpy(features)
+    links = _links(layers, heads, device)
+    hidden, logits = [], links[0].logits(features)
+    for link in links[1:]:
+        hidden.append(rng.random((len(y), link.parents)) < expit(logits[:, : link.parents]))
+        logits = link.logits(hidden[-1])
     chains = Chains(links, links[0].logits(features), hidden, y, new_streams(len(y), rng))
-    for beta in np.linspace(0, 1, steps + 1)[1:] ** 3:
-        for layer in range(len(hidden)):
-            chains.sweep(layer, Tempering(beta), Tempering(beta))
-    states = np.hstack([chains.hidden(layer) for layer in range(len(hidden))])
-    joint = sum(chains.log_prob(layer) for layer in range(len(links)))
-    return states, joint + states.shape[1] * np.log(2) - chains.gains
+    log_start = sum(chains.log_prob(layer) for layer in range(len(hidden)))
+    log_weights = chains.anneal(Ramp(layers).betas(Path.OUTPUTS, steps)) - log_start
+    states = [np.zeros((len(y), 0), np.uint8), *map(chains.hidden, range(len(hidden)))]
+    return np.hstack(states), log_weights
+
+
+def _on_cpu(layers: Layers) -> Layers:
+    return [(w if sparse.issparse(w) else to_numpy(w), to_numpy(bias)) for w, bias in layers]
 
 
 def _links(layers: Layers, heads: OutputHeads, device: Any) -> list["Link"]:
     from sbn_pgm.inference.sampling.links import Link
 
-    return [
-        Link(
-            weight if sparse.issparse(weight) else to_numpy(weight),
-            to_numpy(bias),
-            heads if number == len(layers) else None,
-            device,
-        )
-        for number, (weight, bias) in enumerate(layers, start=1)
-    ]
+    hidden = [Link(*layer, device=device) for layer in layers[:-1]]
+    return [*hidden, Link(*layers[-1], heads, device)]

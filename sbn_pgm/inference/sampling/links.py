@@ -25,8 +25,12 @@ __all__ = ["Link", "LinkState"]
 
 _MODERATE_SOFTMAX_LOGIT = 1e3
 """Past this, float32 blurs the differences between the logits of a softmax."""
-_DENSE_SPEEDUP = 32
-"""The dense kernel is used until its table has this many entries for each connection."""
+_SPARSE_COST = 150
+"""A connection in the sparse kernel takes as long as this many in the dense one."""
+_UNIT_COST = 300
+"""So does drawing a unit, apart from its connections."""
+_SMALL_TABLE = 2**22
+"""A dense table of so many entries is allowed however many of them are 0."""
 
 
 class Link:
@@ -46,27 +50,29 @@ class Link:
         self.bias = layout.spread(bias[None], np.float64)
         self.device = None if str(device) in ("None", "cpu") else device
         self.parents = weight.shape[1]
-        moderate, largest = np.zeros(self.parents, dtype=bool), np.zeros(self.parents)
-        if sparse.issparse(weight) and np.prod(weight.shape) <= _DENSE_SPEEDUP * weight.nnz:
-            weight = weight.toarray()
-        if weight.size and not sparse.issparse(weight):
-            largest = np.abs(weight).max(axis=0)
-            blurred = max(largest.max(), np.abs(bias).max()) > _MODERATE_SOFTMAX_LOGIT
-            moderate = (largest <= MAX_WEIGHT) & (not (blurred and len(layout.blocks) > 1))
+        largest, moderate = _split(weight, bias, softmax=len(layout.blocks) > 1)
         self.dense_units, self.sparse_units = np.flatnonzero(moderate), np.flatnonzero(~moderate)
-        self.drifts = largest[moderate].astype(np.float64) * min(len(layout.blocks), 2)
-        self._dense_part = np.zeros((len(bias), 0))
-        if moderate.any():
-            self._dense_part = weight if moderate.all() else weight[:, moderate]
+        self._drifts = largest[moderate] * (2.0 if len(layout.blocks) > 1 else 1.0)
+        dense_part = weight if moderate.all() else weight[:, self.dense_units]
+        self._dense_part = dense_part.toarray() if sparse.issparse(weight) else dense_part
         self.weights = layout.spread(self._dense_part.T, np.float32)
         """The dense part, as its parents × columns."""
+        self.cost = self.weights.size + _UNIT_COST * self.parents
+        """The work of one chain's sweep, in connections of the dense kernel."""
         if not moderate.all():
             self._sparse_part = sparse.csr_array(weight[:, self.sparse_units], dtype=np.float64)
             self.sparse_tables = self._compress(sparse.csr_array(weight, dtype=np.float64))
-        self.cost = self.weights.size + _DENSE_SPEEDUP * 4 * (
-            self.parents + (0 if moderate.all() else self._sparse_part.nnz)
+            self.cost += _SPARSE_COST * self._sparse_part.nnz
+
+    @cached_property
+    def dense_tables(self) -> DenseTables:
+        """The dense part, for its kernel."""
+        growth, sums = aligned_zeros(*self.weights.shape), np.empty(len(self.weights))
+        tables = DenseTables(
+            self.dense_units, self.weights, self._drifts, self.layout.blocks, growth, sums
         )
-        """The work of one chain's sweep, in multiply-adds of the dense kernel."""
+        tabulate(tables)
+        return tables
 
     @cached_property
     def transposed(self) -> np.ndarray:
@@ -118,6 +124,19 @@ class Link:
         )
 
 
+def _split(weight: Any, bias: np.ndarray, softmax: bool) -> tuple[Floats, np.ndarray]:
+    """Each parent's largest weight, and whether it goes to the dense kernel."""
+    if not weight.size:
+        return np.zeros(weight.shape[1]), np.zeros(weight.shape[1], dtype=bool)
+    largest, worthwhile = abs(weight).max(axis=0), True
+    if sparse.issparse(weight):
+        largest = largest.toarray().ravel()
+        limit = min(_SPARSE_COST * weight.nnz, max(_SMALL_TABLE, 8 * weight.nnz))
+        worthwhile = np.prod(weight.shape) <= limit
+    blurred = softmax and max(largest.max(), np.abs(bias).max()) > _MODERATE_SOFTMAX_LOGIT
+    return largest.astype(np.float64), (largest <= MAX_WEIGHT) & (worthwhile and not blurred)
+
+
 class LinkState:
     """What a batch of chains keeps between the sweeps of the parents of one link.
 
@@ -129,11 +148,6 @@ class LinkState:
 
     def __init__(self, link: Link, child_values: np.ndarray, child_logits: Floats) -> None:
         self.link, self.child_values, self.child_logits = link, child_values, child_logits
-        self._beta = np.nan
-        growth, sums = aligned_zeros(*link.weights.shape), np.empty(len(link.weights))
-        self._tables = DenseTables(
-            link.dense_units, link.weights, link.drifts, link.layout.blocks, growth, sums
-        )
         slots, lists = CHAINS_AT_ONCE, (CHAINS_AT_ONCE, len(link.weights))
         self._scratch = Scratch(
             masses=aligned_zeros(2 * slots, link.layout.width),
@@ -151,11 +165,8 @@ class LinkState:
         """Draw each parent anew, in every chain."""
         link = self.link
         if len(link.dense_units):
-            if step.beta != self._beta:
-                tabulate(self._tables, step.beta)
-                self._beta = step.beta
             self._count_children()
-            sweep_dense(step, self._tables, self._pulls, self._scratch)
+            sweep_dense(step, link.dense_tables, self._pulls, self._scratch)
         if len(link.sparse_units):
             sweep_sparse(step, link.sparse_tables, np.empty(link.layout.width))
 

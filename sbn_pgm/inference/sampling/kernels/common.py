@@ -31,14 +31,15 @@ class Step(NamedTuple):
     free: np.ndarray
     """Which units may change; one row may stand for all chains."""
     logits: np.ndarray
-    """The units' logits given their parents, already annealed."""
+    """The units' logits given their parents."""
     child_values: np.ndarray
     """The children's values as bytes, in the columns of a `ChildLayout`."""
     child_logits: np.ndarray
-    """The children's logits in the same columns, before annealing. The kernels keep them right."""
+    """The children's logits in the same columns. The kernels keep them right."""
     beta: float
-    offsets: np.ndarray
-    """A single row. The children's annealed logits are `beta * child_logits + offsets`."""
+    """The power to which the probability of these units is raised."""
+    child_beta: float
+    """The power to which the probability of their children is raised."""
     streams: np.ndarray
     """The state of each chain's own random numbers, so that threads cannot change the result."""
     gains: np.ndarray

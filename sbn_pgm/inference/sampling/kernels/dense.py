@@ -67,9 +67,9 @@ class DenseTables(NamedTuple):
     blocks: np.ndarray
     """`ChildLayout.blocks`."""
     growth: np.ndarray
-    """exp(β × weights), which `tabulate` fills."""
+    """exp(weights)."""
     sums: np.ndarray
-    """Each unit's total of β × weight over its sigmoid children, which `tabulate` fills."""
+    """Each unit's total weight to its sigmoid children."""
 
 
 class Scratch(NamedTuple):
@@ -89,16 +89,16 @@ class Scratch(NamedTuple):
 
 
 @compiled
-def tabulate(tables: DenseTables, beta: float) -> None:
-    """Make the tables those of `beta`."""
+def tabulate(tables: DenseTables) -> None:
+    """Fill in what follows from the weights."""
     _, weights, _, blocks, growth, sums = tables
     for unit in range(len(weights)):
         total = double(fill(0))
         for column in range(0, weights.shape[1], LANES):
-            scaled = load(weights, unit, column) * beta
-            store(growth, unit, column, exp(scaled))
+            own = load(weights, unit, column)
+            store(growth, unit, column, exp(own))
             if column < blocks[0]:
-                total = total + double(scaled)
+                total = total + double(own)
         sums[unit] = lane_sum(total)
 
 
@@ -138,7 +138,7 @@ def _add_rows(
 @compiled
 def sweep_dense(step: Step, tables: DenseTables, pulls: np.ndarray, scratch: Scratch) -> None:
     """Draw each of the units anew, in every chain. `pulls` is Σ c_k w_k, chains × those units."""
-    states, free, logits, _, child_logits, beta, offsets, streams, gains, posterior_logits = step
+    states, free, logits, _, child_logits, beta, child_beta, streams, gains, posterior_logits = step
     units, weights, unit_drifts, blocks, growth, sums = tables
     masses, log_normalisers, drifts, flipped, signs, counts = scratch
     for first in range(0, len(states), CHAINS_AT_ONCE):
@@ -146,7 +146,7 @@ def sweep_dense(step: Step, tables: DenseTables, pulls: np.ndarray, scratch: Scr
         for slot in range(slots):
             drifts[slot], counts[slot] = np.inf, 0
         for place in range(len(units)):
-            unit, drift = np.uint64(units[place]), beta * unit_drifts[place]
+            unit, drift = np.uint64(units[place]), unit_drifts[place]
             for slot in range(slots):
                 chain = np.uint64(first + slot)
                 if not free[chain if len(free) > 1 else np.uint64(0), unit]:
@@ -155,16 +155,14 @@ def sweep_dense(step: Step, tables: DenseTables, pulls: np.ndarray, scratch: Scr
                     _add_rows(
                         child_logits, first + slot, weights, flipped, signs, slot, counts[slot]
                     )
-                    _renew(masses, 2 * slot, child_logits, first + slot, beta, offsets, blocks)
+                    _renew(masses, 2 * slot, child_logits, first + slot, blocks)
                     log_normalisers[slot], drifts[slot], counts[slot] = 0, 0, 0
                 value = np.int64(states[chain, unit])
                 sign = 1 - 2 * value
                 log_product = _log_product(masses, 2 * slot, value, growth, place, blocks)
-                log_odds = (
-                    sign * (logits[chain, unit] + beta * pulls[chain, place])
-                    + (value * sums[place] + log_normalisers[slot])
-                    - log_product
-                )
+                linear = sign * pulls[chain, place] + value * sums[place]
+                log_ratio = linear + log_normalisers[slot] - log_product
+                log_odds = beta * sign * logits[chain, unit] + child_beta * log_ratio
                 posterior_logits[chain, unit] = sign * log_odds
                 streams[chain], flip = flips(streams[chain], log_odds)
                 if flip:
@@ -221,13 +219,10 @@ def _grow(masses: Any, off: int, value: int, growth: Any, unit: int, blocks: Any
 
 
 @register_jitable(_nrt=False)
-def _renew(
-    masses: Any, off: int, logits: Any, chain: int, beta: float, offsets: Any, blocks: Any
-) -> None:
+def _renew(masses: Any, off: int, logits: Any, chain: int, blocks: Any) -> None:
     """Set the masses to the children's probabilities."""
     for column in range(0, blocks[-1], LANES):
-        logit = single(load(logits, chain, column) * beta) + load(offsets, 0, column)
-        store(masses, off, column, logit)
+        store(masses, off, column, single(load(logits, chain, column)))
     # Short loops, one after the other, let the processor overlap more of their steps.
     for column in range(0, blocks[0], LANES):
         against = maximum(0 - maximum(load(masses, off, column), _LOG_FLOOR), _LOG_FLOOR)

@@ -40,14 +40,14 @@ class SparseTables(NamedTuple):
 @compiled
 def sweep_sparse(step: Step, tables: SparseTables, saved: np.ndarray) -> None:
     """Draw each of the units anew, in every chain. `saved` is scratch for a row of child logits."""
-    states, free, logits, values, child_logits, beta, offsets, streams, gains, posterior = step
+    states, free, logits, values, child_logits, beta, child_beta, streams, gains, posterior = step
     units, (starts, columns, weights), parents, bias, spans = tables
     for chain in range(len(states)):
         for unit in units:
             if not free[chain if len(free) > 1 else 0, unit]:
                 continue
             sign, own = 1 - 2 * np.int64(states[chain, unit]), range(starts[unit], starts[unit + 1])
-            before = _log_prob(own, columns, spans, values, child_logits, chain, beta, offsets)
+            before = _log_prob(own, columns, spans, values, child_logits, chain)
             states[chain, unit] ^= 1
             for entry in own:
                 child = columns[entry]
@@ -60,8 +60,8 @@ def sweep_sparse(step: Step, tables: SparseTables, saved: np.ndarray) -> None:
                         logit += parents.values[other] * states[chain, parents.columns[other]]
                     logit += bias[child]
                 child_logits[chain, child] = logit
-            after = _log_prob(own, columns, spans, values, child_logits, chain, beta, offsets)
-            log_odds = sign * logits[chain, unit] + (after - before)
+            after = _log_prob(own, columns, spans, values, child_logits, chain)
+            log_odds = beta * sign * logits[chain, unit] + child_beta * (after - before)
             posterior[chain, unit] = sign * log_odds
             streams[chain], flipped = flips(streams[chain], log_odds)
             if flipped:
@@ -80,8 +80,6 @@ def _log_prob(
     values: Any,
     logits: Any,
     chain: int,
-    beta: float,
-    offsets: Any,
 ) -> float:
     """log p(the values of one unit's children | their logits)."""
     # The normalisers are multiplied up, so that many children share one logarithm.
@@ -90,7 +88,7 @@ def _log_prob(
         child = np.uint64(columns[entry])
         first, stop = spans[child, 0], spans[child, 1]
         if first == stop:
-            logit = beta * logits[chain, child] + offsets[0, child]
+            logit = logits[chain, child]
             agreement = logit if values[chain, child] else -logit
             total += min(agreement, 0.0)
             if abs(logit) < 37:
@@ -98,11 +96,11 @@ def _log_prob(
         elif first != last_softmax:
             last_softmax, peak, observed, mass = first, -np.inf, 0.0, 0.0
             for state in range(first, stop, LANES):
-                logit = beta * logits[chain, state] + offsets[0, state]
+                logit = logits[chain, state]
                 peak = max(peak, logit)
                 observed = logit if values[chain, state] else observed
             for state in range(first, stop, LANES):
-                mass += math.exp(beta * logits[chain, state] + offsets[0, state] - peak)
+                mass += math.exp(logits[chain, state] - peak)
             total += observed - peak
             normaliser *= mass
         if normaliser > 1e200:

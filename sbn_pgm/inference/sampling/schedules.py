@@ -1,0 +1,79 @@
+"""Annealing schedules: how the power β of each layer's probability rises from 0 to 1."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sbn_pgm.model.arrays import Floats
+
+__all__ = ["Path", "Ramp"]
+
+_FIRST_EFFECT = 4.0
+"""Weights of the size s start to matter once β reaches 1 / (this × s)."""
+_FROZEN = 2000.0
+"""At this many times that β, they have settled all that they can."""
+
+
+class Path(IntEnum):
+    """The order in which the layers are brought in. Each finds states that the others miss."""
+
+    FORWARD = 0
+    """No annealing: draws from p(h|x), weighted by the evidence. Best where that says little."""
+    OUTPUTS = 1
+    """From p(h|x), raising only the outputs' β. Best for trained networks."""
+    TOGETHER = 2
+    """From uniform hidden units, raising every β at once. It gets through saturated units."""
+    BACKWARD = 3
+    """The outputs first and the first layer last. It finds rare causes of the evidence."""
+    CLIPPED = 4
+    """As `FORWARD`, with the logits clipped so that about every third draw takes one rare turn.
+    It finds the rare moves of deep constructions, whose gates stop every Markov chain."""
+
+    @property
+    def anneals(self) -> bool:
+        """Whether the path is walked by Markov chains."""
+        return self not in (Path.FORWARD, Path.CLIPPED)
+
+
+class Ramp:
+    """β as a function of time, spaced to suit the sizes of a network's weights.
+
+    β grows linearly until the largest weights matter and geometrically from there on. It skips the
+    ranges where all weights are either settled or still without effect.
+
+    Args:
+        layers: The (weight, bias) pairs, with dense or sparse weights.
+    """
+
+    def __init__(self, layers: Sequence[tuple[Any, Any]]) -> None:
+        self._layers = len(layers)
+        sizes = [np.ones(1), *(np.abs(bias) for _, bias in layers[:-1])]
+        sizes += [_column_norms(weight) for weight, _ in layers]
+        octaves = np.unique(np.log2(np.maximum(np.concatenate(sizes), 1)).round())
+        log_sizes = octaves * np.log(2) + np.log(_FIRST_EFFECT)
+        self._log_betas = np.linspace(-log_sizes[-1] - 10, 0, 4096)
+        effects = np.exp(np.minimum(self._log_betas[:, None] + log_sizes, 50))
+        pace = (effects / (1 + effects) * (effects < _FROZEN)).max(axis=1)
+        self._times = pace.cumsum() / pace.sum()
+
+    def betas(self, path: Path, steps: int) -> Floats:
+        """Steps × layers. The last step has β = 1 throughout."""
+        times = np.linspace(0, 1, steps + 1)[1:, None].repeat(self._layers, axis=1)
+        if path == Path.BACKWARD:
+            lag = min(self._layers - 1, 2)
+            times = times * (1 + lag) - np.linspace(lag, 0, self._layers)
+        elif path != Path.TOGETHER:
+            times[:, :-1] = 1
+        return np.exp(np.interp(times, self._times, self._log_betas))
+
+
+def _column_norms(weight: Any) -> Floats:
+    """The length of each parent's weights, without the overflow of their squares."""
+    if not sparse.issparse(weight):
+        return np.hypot.reduce(weight, axis=0, dtype=np.float64)
+    entries, norms = weight.tocoo(), np.zeros(weight.shape[1])
+    np.hypot.at(norms, entries.col, entries.data)
+    return norms
