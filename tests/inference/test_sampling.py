@@ -89,7 +89,5 @@ def test_bad_requests_are_refused():
     for evidence in {"x1": 1}, {"x1": 1, "y1": 0}:
         with pytest.raises(ValueError, match="impossible"):
             sbn.sample(net, 1, evidence)
-    with pytest.raises(ValueError, match="only inputs"):
-        sbn.sample(net, 1, {"y1": 0}, hidden=True)
     with pytest.raises(ValueError, match="Expected a Network, got a Kernel"):
         sbn.sample(random_kernel(1, 1), 1)

@@ -22,7 +22,7 @@ def new_streams(count: int, rng: np.random.Generator) -> np.ndarray:
 class Chains:
     """The values and logits of every layer after the inputs, with a row for each chain.
 
-    Layers are counted from 0 here, and the last is the output layer. The chains are *tempered*: they
+    Layers are counted from 0 here, and the output layer is the last. The chains are tempered: they
     leave Π p(layer | its parents)^β invariant, with a β of the caller's choice for each layer.
 
     Args:

@@ -91,9 +91,7 @@ def estimate_log_prob(
     with progress_bar(len(rows) * samples, "Estimating") as bar:
         for start in range(0, len(rows), span):
             own = rows[start : start + span]
-            weighed = weigh(
-                evidence, own, samples, rng, tick=_ticker(bar, (start + len(own)) * samples)
-            )
+            weighed = weigh(evidence, own, samples, rng, bar=bar)
             sample, gains[own], biases[own] = weighed.sample, weighed.gains, weighed.biases
             estimates[own], noise[own], effective[own] = (
                 sample.estimates,
@@ -151,7 +149,7 @@ def estimate_query(
             return _table(query(net, variables, given, max_cost=budget, device=device), index)
     with progress_bar(samples, "Estimating") as bar:
         recorder = _cell_recorder(question, evidence)
-        weighed = weigh(evidence, np.arange(1), samples, rng, recorder, tick=_ticker(bar, samples))
+        weighed = weigh(evidence, np.arange(1), samples, rng, recorder, bar=bar)
     probs, noise = _shares(weighed.sample, combinations(question.variables))
     # The mass that the estimate of the evidence lacks could belong to any cell.
     lacking = np.inf if np.isinf(weighed.biases[0]) else -np.expm1(-weighed.biases[0]) / 2
@@ -218,8 +216,3 @@ def _table(
     table["effective_samples"] = np.where(np.isinf(table["standard_error"]), 0.0, effective)
     table.attrs["exact"] = errors is None
     return table
-
-
-def _ticker(bar, limit: float):  # type: ignore[no-untyped-def]
-    """Advances the bar, but not past `limit`: rows that are run again do more than was planned."""
-    return lambda sweeps: bar.update(min(sweeps, max(0, limit - bar.n)))

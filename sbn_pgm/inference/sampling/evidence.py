@@ -20,7 +20,7 @@ from sbn_pgm.model.coding import MISSING
 if TYPE_CHECKING:
     from sbn_pgm.inference.sampling.links import Link
 
-__all__ = ["Evidence", "Particles", "Recorder"]
+__all__ = ["KEEP_STATES", "Evidence", "Particles", "Recorder"]
 
 _Result = TypeVar("_Result")
 
@@ -39,6 +39,9 @@ class Recorder(NamedTuple):
     """From an array of `Evidence.state_type`, with a random stream, to an entry for each state."""
     draws: int = 1
     """A chain goes on after its annealing, and is read this many times in all."""
+
+
+KEEP_STATES = Recorder(lambda states, _: states)
 
 
 class Particles(NamedTuple):

@@ -49,7 +49,7 @@ class ForwardSampler:
         """Draw the hidden units that are not `held`, a layer at a time.
 
         Yields each layer's place among the hidden units and its *agreements*, units × cases: the
-        logits, with the sign turned where a unit is off, so that σ of them is the values' probability.
+        logits, negated where a unit is off, so that σ of one is the probability of its value.
 
         Args:
             x: Input values, cases × inputs.

@@ -1,6 +1,6 @@
 """Gibbs sweeps on bare weights, for training, where the weights change at every step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +23,7 @@ Layers = Sequence[tuple[Array, Array]]
 
 _WORK_OF_A_THREAD = 4e6
 """The multiply-adds, about half a millisecond, that are worth starting a thread for."""
-_CHAINS_OF_A_JOB = 1024
+_CHAINS_OF_A_JOB = 256
 """More chains than this are swept in several jobs, which bounds the memory for their logits."""
 
 
@@ -67,8 +67,7 @@ def sweep(
     from sbn_pgm.inference.sampling.chains import Chains, new_streams
 
     links, features = _links(_on_cpu(layers), heads, device), to_numpy(features)
-    ends = np.cumsum([0, *(link.parents for link in links[1:])])
-    units = [slice(*pair) for pair in pairwise(ends.tolist())]
+    units = _hidden_slices(links)
     counts, streams = np.broadcast_to(sweeps, len(units)), new_streams(len(y), rng)
 
     def advance(rows: slice) -> None:
@@ -82,10 +81,8 @@ def sweep(
             if probs is not None:
                 probs[rows, own] = expit(chains.posterior_logits[layer])
 
-    work = len(y) * sum(count * link.cost for count, link in zip(counts, links[1:], strict=True))
-    threads = threads or int(np.clip(work // _WORK_OF_A_THREAD, 1, thread_count()))
-    span = min(_CHAINS_OF_A_JOB, max(1, -(-len(y) // threads)))
-    list(in_threads(advance, [slice(i, i + span) for i in range(0, len(y), span)], threads))
+    cost = sum(count * link.cost for count, link in zip(counts, links[1:], strict=True))
+    _share_out(advance, len(y), cost, threads)
 
 
 def anneal(
@@ -97,6 +94,7 @@ def anneal(
     *,
     steps: int,
     device: Any = None,
+    threads: int | None = None,
 ) -> tuple[np.ndarray, Floats]:
     """One run of annealed importance sampling for each row. The arguments are those of `sweep`.
 
@@ -106,15 +104,37 @@ def anneal(
 
     layers, features = _on_cpu(layers), to_numpy(features)
     links = _links(layers, heads, device)
-    hidden, logits = [], links[0].logits(features)
-    for link in links[1:]:
-        hidden.append(rng.random((len(y), link.parents)) < expit(logits[:, : link.parents]))
-        logits = link.logits(hidden[-1])
-    chains = Chains(links, links[0].logits(features), hidden, y, new_streams(len(y), rng))
-    log_start = sum(chains.log_prob(layer) for layer in range(len(hidden)))
-    log_weights = chains.anneal(Ramp(layers).betas(Path.OUTPUTS, steps)) - log_start
-    states = [np.zeros((len(y), 0), np.uint8), *map(chains.hidden, range(len(hidden)))]
-    return np.hstack(states), log_weights
+    units, betas = _hidden_slices(links), Ramp(layers).betas(Path.OUTPUTS, steps)
+    noise = rng.random((len(y), sum(link.parents for link in links[1:])), dtype=np.float32)
+    states, log_weights = np.empty(noise.shape, np.uint8), np.empty(len(y))
+    streams = new_streams(len(y), rng)
+
+    def run(rows: slice) -> None:
+        logits = first_logits = links[0].logits(features[rows])
+        for own, link in zip(units, links[1:], strict=True):
+            states[rows, own] = noise[rows, own] < expit(logits[:, : link.parents])
+            logits = link.logits(states[rows, own])
+        hidden = [states[rows, own] for own in units]
+        chains = Chains(links, first_logits, hidden, y[rows], streams[rows])
+        log_start = sum(chains.log_prob(layer) for layer in range(len(units)))
+        log_weights[rows] = chains.anneal(betas) - log_start
+        for layer, own in enumerate(units):
+            states[rows, own] = chains.hidden(layer)
+
+    _share_out(run, len(y), sum(link.cost for link in links[1:]), threads)
+    return states, log_weights
+
+
+def _hidden_slices(links: list["Link"]) -> list[slice]:
+    ends = np.cumsum([0, *(link.parents for link in links[1:])])
+    return [slice(*pair) for pair in pairwise(ends.tolist())]
+
+
+def _share_out(job: Callable[[slice], None], rows: int, cost: float, threads: int | None) -> None:
+    """Call `job` on slices of the rows, in as many threads as their work is worth."""
+    threads = threads or int(np.clip(rows * cost // _WORK_OF_A_THREAD, 1, thread_count()))
+    span = min(_CHAINS_OF_A_JOB, max(1, -(-rows // threads)))
+    list(in_threads(job, [slice(start, start + span) for start in range(0, rows, span)], threads))
 
 
 def _on_cpu(layers: Layers) -> Layers:

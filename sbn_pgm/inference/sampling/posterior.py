@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sbn_pgm.inference.sampling.evidence import Evidence, Particles, Recorder
+from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence, Particles
 from sbn_pgm.inference.sampling.schedules import Path
 from sbn_pgm.inference.sampling.weighing import weigh
 from sbn_pgm.model import Network
@@ -29,14 +29,14 @@ def draw_output_logits(
     has about `count` draws, or fewer where each takes a chain; the rest have the weight 0.
     """
     evidence, observed = Evidence(net, x, y, device=device), (y != MISSING).any(axis=1)
-    recorder, parts = Recorder(lambda states, _: states), []
+    parts = []
     if observed.any():
         sweeps = _SWEEPS_OF_A_DRAW * count
-        weighed = weigh(evidence, np.flatnonzero(observed), sweeps, rng, recorder, most=count)
+        weighed = weigh(evidence, np.flatnonzero(observed), sweeps, rng, KEEP_STATES, most=count)
         parts.append(weighed.sample.particles)
     if not observed.all():
         rows = np.flatnonzero(~observed).repeat(count)
-        parts.append(evidence.draw(rows, Path.FORWARD, 1, rng, recorder))
+        parts.append(evidence.draw(rows, Path.FORWARD, 1, rng, KEEP_STATES))
     rows, log_weights, _, states = Particles.join(parts)
     starts, counts = np.unique(rows, return_index=True, return_counts=True)[1:]
     ranks = np.arange(len(rows)) - starts[rows]

@@ -10,6 +10,7 @@ that one's scout is credibly higher.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,9 +67,9 @@ class Sample:
 
     @cached_property
     def noise(self) -> Floats:
-        """The jackknife's standard error of the estimates, widened as Student's t is for few chains.
+        """The jackknife's standard error of the estimates, with Student's widening for few chains.
 
-        Unlike the usual formula, which never passes 1, it grows with the lead of the largest weight.
+        Unlike the usual formula, which never passes 1, it grows with the largest weight's lead.
         """
         others = np.log(np.maximum(1 - self.weights, 1e-16))
         squares = self.total((others - self.spread(self.total(others) / self.counts)) ** 2)
@@ -112,7 +113,7 @@ def weigh(
     rng: np.random.Generator,
     recorder: Recorder | None = None,
     most: float = np.inf,
-    tick: Callable[[float], object] = float,
+    bar: Any = None,
 ) -> Weighed:
     """Weighted particles for the ascending `rows` of the evidence.
 
@@ -124,8 +125,14 @@ def weigh(
         rng: The source of randomness.
         recorder: What to keep of the particles. With one, many chains are preferred to long ones.
         most: The most particles of a row in one run.
-        tick: Is told of the sweeps as they are done.
+        bar: A progress bar that counts sweeps.
     """
+    end = 0 if bar is None else bar.n + sweeps * len(rows)
+
+    def tick(done: float) -> None:
+        if bar is not None:
+            bar.update(min(done, max(0, end - bar.n)))
+
     runner = _Runner(evidence, rng, recorder, most, tick)
     if evidence.is_empty:
         sample = runner.run(rows, Path.FORWARD, 1, sweeps)

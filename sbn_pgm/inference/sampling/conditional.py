@@ -1,0 +1,98 @@
+"""Ways to draw the unknown inputs and hidden units of one row from their posterior.
+
+Each gives the `count` draws in chunks of `Evidence.state_type`. The exact ones give None instead if
+they would take too long.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import softmax
+
+from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence
+from sbn_pgm.inference.sampling.schedules import Path
+from sbn_pgm.inference.sampling.weighing import weigh
+from sbn_pgm.model.coding import bit_table
+from sbn_pgm.progress import progress_bar
+
+__all__ = ["by_chains", "by_enumeration", "by_rejection"]
+
+Chunks = Iterator[np.ndarray]
+
+_SECOND = 7e9
+"""The work that takes about a second on one core."""
+_CHUNK_VALUES = 2**22
+"""The values of all units, in as many draws as are handled at a time."""
+_KEPT_BYTES = 2**28
+"""The most memory for the states that one run of `weigh` keeps."""
+
+
+def by_enumeration(evidence: Evidence, count: int, rng: np.random.Generator) -> Chunks | None:
+    """Exact draws from a list of all states of the open inputs and the relevant hidden units."""
+    prior, free = evidence.net.compact_prior, np.flatnonzero(evidence.relevant & ~evidence.held)
+    given = {i: int(cell) for i, cell in enumerate(evidence.x[0]) if not np.isnan(cell)}
+    columns = range(len(prior.variables))
+    total = prior.support_size(columns, given) * 2 ** len(free)
+    if total > 2 * _SECOND / evidence.forward_cost:
+        return None
+    x, log_priors = prior.support(columns, given)
+
+    def numbered(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.zeros(len(numbers), np.int64)
+        states, (inputs, codes) = evidence.start(rows, rng), np.divmod(numbers, 2 ** len(free))
+        states["x"], states["hidden"][:, free] = x[inputs], bit_table(len(free), codes)
+        return states, log_priors[inputs] + evidence.fill(rows, states, evidence.relevant, rng)[0]
+
+    logs = [numbered(own)[1] for own in _chunked(evidence, np.arange(len(x) << len(free)))]
+    probs = softmax(np.concatenate(logs))
+    return (numbered(own)[0] for own in _chunked(evidence, rng.choice(len(probs), count, p=probs)))
+
+
+def by_rejection(evidence: Evidence, count: int, rng: np.random.Generator) -> Chunks | None:
+    """Exact draws: forward ones, each kept with the probability that it gives the evidence."""
+    affordable = max(5 * _SECOND / evidence.forward_cost, 20 * count)
+    trials = int(np.clip(4 * affordable / count, 64, affordable / 16 + 64))
+    pilot = evidence.draw(np.zeros(trials, np.int64), Path.FORWARD, 1, rng)
+    rate = np.exp(pilot.log_weights).mean()
+    if count > rate * affordable:
+        return None
+
+    def chunks() -> Chunks:
+        lacking = count
+        while lacking:
+            rows = np.zeros(min(int(1.2 * lacking / rate) + 16, _chunk(evidence)), np.int64)
+            drawn = evidence.draw(rows, Path.FORWARD, 1, rng, KEEP_STATES)
+            kept = drawn.records[rng.random(len(rows)) < np.exp(drawn.log_weights), 0][:lacking]
+            lacking -= len(kept)
+            yield kept
+
+    return chunks()
+
+
+def by_chains(evidence: Evidence, count: int, rng: np.random.Generator) -> tuple[Chunks, float]:
+    """Approximate draws, and the effective number of the annealed chains that they descend from.
+
+    Each draw picks a chain by its weight, and goes on from there with sweeps of its own.
+    """
+    a_second = _SECOND / evidence.sweep_cost
+    sweeps = max(2000, int(np.clip(500 * count, min(a_second / 2, 2e5), min(10 * a_second, 2e6))))
+    with progress_bar(sweeps, "Annealing") as bar:
+        most = max(4, _KEPT_BYTES // max(1, evidence.state_type.itemsize))
+        weighed = weigh(evidence, np.arange(1), sweeps, rng, KEEP_STATES, most, bar)
+    sample = weighed.sample
+
+    def chunks() -> Chunks:
+        for own in _chunked(evidence, rng.choice(len(sample.weights), count, p=sample.weights)):
+            states, more = sample.particles.records[own, 0], int(np.clip(sweeps / count, 10, 200))
+            evidence.advance(np.zeros(len(own), np.int64), states, more, rng)
+            yield states
+
+    return chunks(), 0.0 if np.isinf(weighed.biases[0]) else float(sample.effective[0])
+
+
+def _chunk(evidence: Evidence) -> int:
+    return max(16, _CHUNK_VALUES // evidence.net.wiring.units)
+
+
+def _chunked(evidence: Evidence, values: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(values, -(-len(values) // _chunk(evidence)))
