@@ -25,9 +25,9 @@ def query(
     given: Given = None,
     estimate: Annotated[
         bool,
-        Option("--estimate", metavar="", help="Estimate by Monte Carlo, with standard errors."),
+        Option("--estimate", metavar="", help="Estimate where exact would be slow."),
     ] = False,
-    samples: Annotated[int, Option(min=2, metavar="N", help="Draws for --estimate.")] = 100_000,
+    samples: Annotated[int, Option(min=2, metavar="N", help="Sweeps for --estimate.")] = 100_000,
     seed: Seed = None,
     json: Json = False,
 ) -> None:
@@ -48,6 +48,7 @@ def query(
             advice = re.sub(r"estimate_query( or estimate_log_prob)?", "--estimate", str(error))
             raise TooLargeError(advice) from None
     states = screen.state_rows(Question(net, names, known).variables)
+    exact = not estimate or answer.attrs["exact"]
     if json:
         # JSON has no infinity, so an infinite standard error is null.
         answer = answer.astype(object).where(answer < math.inf, None)
@@ -55,7 +56,7 @@ def query(
             {"states": own, **values}
             for own, values in zip(states, answer.to_dict("records"), strict=True)
         ]
-        screen.dump({"variables": names, "given": known, "exact": not estimate, "rows": rows})
+        screen.dump({"variables": names, "given": known, "exact": exact, "rows": rows})
         return
     condition = ", ".join(f"{name} = {state}" for name, state in known.items())
     screen.say(f"p({', '.join(map(str, names))}{' | ' * bool(known)}{condition})", "bold")
@@ -65,6 +66,8 @@ def query(
         [[*own, *map(screen.probability, p)] for own, p in zip(states, shown.values, strict=True)],
         left=len(names),
     )
-    if estimate:
+    if not exact:
         effective = answer["effective_samples"].iloc[0]
-        screen.say(f"Estimated from {samples:,} draws, worth {effective:,.0f} independent ones.")
+        screen.say(f"Estimated from draws that are worth {effective:,.0f} independent ones.")
+    elif estimate:
+        screen.say("These are exact, which was as quick as an estimate.")

@@ -35,6 +35,12 @@ def sample(
         width = len(net.inputs + net.outputs) + hidden * sum(net.widths[1:-1])
         check_table_file(output, n, width)
     frame = inference.sample(net, n, evidence(net, given), seed=seed, hidden=hidden)
+    if not frame.attrs["exact"]:
+        starts = frame.attrs["effective_samples"]
+        screen.note(
+            f"These draws are approximate: they come from Markov chains, worth {starts:,.0f} "
+            "independent starts."
+        )
     if output is not None:
         with screen.working("Writing"):
             write_table(frame, output)

@@ -90,8 +90,10 @@ class _Tally:
         except TooLargeError:
             estimates = inference.estimate_log_prob(self.net, chunk, seed=self.rng)
             self.loss -= counts @ estimates["estimate"]
-            # The rows' errors share a bias, which does not average out, so they add up in full.
-            self.error += counts @ estimates["standard_error"]
+            # The error of the mean is for equal counts. The rows' own errors, added up in full,
+            # are a bound for any others.
+            equal, of_mean = np.ptp(counts) == 0, estimates.attrs["standard_error_of_mean"]
+            self.error += counts.sum() * of_mean if equal else counts @ estimates["standard_error"]
         predicted = inference.predict(self.net, chunk, seed=self.rng)
         right, seen = encode(self.net.outputs, predicted) == y, y != MISSING
         self.attrs.append(predicted.attrs)

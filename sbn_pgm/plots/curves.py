@@ -5,8 +5,9 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullLocator, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, NullLocator, StrMethodFormatter
 
 from sbn_pgm.bounds import sizes
 from sbn_pgm.constructions import construct
@@ -86,6 +87,9 @@ def spectrum(d: int, s: int, *, ax: Axes | None = None) -> Axes:
 def training(runs: Any, *, ax: Axes | None = None) -> Axes:
     """The loss by step, with the held-out loss where a run has one.
 
+    A dot on the held-out curve marks the network that was kept. A sampled run's losses are noisy
+    estimates: they are drawn faintly, under their running mean.
+
     Args:
         runs: A result of `fit`, a sequence of losses, or a dict of either by name.
         ax: Where to draw, by default on a new figure.
@@ -95,16 +99,34 @@ def training(runs: Any, *, ax: Axes | None = None) -> Axes:
         >>> [name.get_text() for name in ax.get_legend().get_texts()]
         ['narrow', 'wide']
     """
-    ax = axes(ax, 5.6, 3.6)
     named = runs if isinstance(runs, Mapping) else {"training": runs}
-    for color, (name, run) in zip(cycle([BLUE, ORANGE, GREEN, RED, PURPLE, GREY]), named.items()):
-        ax.plot(
-            np.asarray(getattr(run, "losses", run)), color=color, linewidth=1.3, label=str(name)
-        )
+    curves = [_losses(run) for run in named.values()]
+    ax = axes(ax, 5.6, 3.6)
+    colors = cycle([BLUE, ORANGE, GREEN, RED, PURPLE, GREY])
+    for (name, run), losses, color in zip(named.items(), curves, colors, strict=False):
+        note = ""
+        if getattr(run, "estimator", None) == "sampled":
+            ax.plot(losses, color=color, linewidth=0.5, alpha=0.25)
+            losses = losses.rolling(1 + len(losses) // 50, min_periods=1, center=True).mean()
+            note = " (estimated)"
+        marker = "o" if len(losses) == 1 else ""
+        ax.plot(losses, color=color, linewidth=1.3, marker=marker, label=f"{name}{note}")
         if len(held := getattr(run, "held_out_losses", ())):
-            look = (color, f"{name}, held out") if named is runs else (ORANGE, "held out")
-            ax.plot(held, "--", color=look[0], linewidth=1.3, label=look[1])
+            color, label = (color, f"{name}, held out") if named is runs else (ORANGE, "held out")
+            ax.plot(held, "--", color=color, linewidth=1.3, label=label + note)
+            kept = run.held_out_losses[run.held_out_losses.index == run.best_step]
+            ax.scatter(kept.index, kept, s=22, color=color, zorder=3)
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     return _finish(ax, "step", "loss, nats a row")
+
+
+def _losses(run: Any) -> pd.Series:
+    losses = getattr(run, "losses", run)
+    if np.ndim(losses) != 1:
+        raise ValueError(
+            f"Expected a result of fit or a sequence of losses, got a {type(run).__name__}."
+        )
+    return pd.Series(losses, dtype=float).reset_index(drop=True)
 
 
 def _finish(ax: Axes, across: str, up: str) -> Axes:

@@ -119,10 +119,9 @@ def test_query_is_exact_or_says_that_it_estimates(run):
     assert (exact["exact"], exact["rows"][0]["states"]) == (True, ["20-24"])
     probs = [row["probability"] for row in exact["rows"]]
     np.testing.assert_allclose(probs, counts / counts.sum(), atol=1e-8)
-    rough = run(f"{line} --estimate --seed 0 --json")
-    assert not rough["exact"]
-    for row, prob in zip(rough["rows"], probs, strict=True):
-        assert abs(row["estimate"] - prob) < 5 * row["standard_error"]
+    cheap = run(f"{line} --estimate --seed 0 --json")
+    assert cheap["exact"]
+    assert [row["estimate"] for row in cheap["rows"]] == pytest.approx(probs)
     assert "0.3275" in run("query miners.sbn -g Age=60-64")
 
 
@@ -130,6 +129,23 @@ def test_a_query_that_is_too_large_points_to_the_option(run):
     sbn.save(random_network([2, 64, 64, 2]), "wide.sbn")
     run("query wide.sbn", status=1)
     assert "--estimate" in run.err
+    rough = run("query wide.sbn --estimate --samples 2000 --seed 0 --json")
+    assert not rough["exact"]
+    shares = sbn.sample(sbn.load("wide.sbn"), 20_000, seed=1)[["y1", "y2"]].value_counts(True)
+    for row in rough["rows"]:
+        assert abs(row["estimate"] - shares[*row["states"]]) < 5 * row["standard_error"] + 0.01
+
+
+def test_draws_from_a_markov_chain_are_labelled(run):
+    net = random_network([1, 40, 60])
+    sbn.save(net, "wide.sbn")
+    run("sample wide.sbn -n 3 --given y1=1")
+    assert not run.err
+    row = sbn.sample(net, 1, seed=0).iloc[0, :-1]
+    run(
+        "sample wide.sbn -n 3 --given " + ",".join(f"{k}={v}" for k, v in row.items()) + " --hidden"
+    )
+    assert "Markov chains" in run.err
 
 
 def test_sample_writes_the_same_rows_everywhere(run):

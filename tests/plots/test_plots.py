@@ -9,6 +9,7 @@ from matplotlib import pyplot
 from matplotlib.text import Text
 
 import sbn_pgm as sbn
+from sbn_adapters import fit
 from sbn_pgm import plots
 from sbn_pgm.constructions.schedules import SCHEDULES
 from tests.reference import enumerate_probs, random_kernel, random_network
@@ -62,9 +63,26 @@ def test_the_spectrum_has_every_schedule_and_the_lookup_network():
 
 
 def test_training_curves_show_held_out_losses_at_their_steps():
-    run = SimpleNamespace(losses=[3, 2, 1], held_out_losses=pd.Series({0: 4.0, 2: 2.5}))
-    lines = [line.get_xydata().tolist() for line in plots.training(run).lines]
-    assert lines == [[[0, 3], [1, 2], [2, 1]], [[0, 4], [2, 2.5]]]
+    run = SimpleNamespace(losses=[3, 2], held_out_losses=pd.Series({0: 4.0, 2: 2.5}), best_step=2)
+    ax = plots.training(run)
+    assert [line.get_xydata().tolist() for line in ax.lines] == [
+        [[0, 3], [1, 2]],
+        [[0, 4], [2, 2.5]],
+    ]
+    assert ax.collections[0].get_offsets().tolist() == [[2, 2.5]]
+
+
+@pytest.mark.parametrize("estimator", ["exact", "sampled"])
+def test_the_curve_of_a_fit_says_whether_it_is_an_estimate(estimator):
+    rows = sbn.sample(random_network([2, 2]), 60, seed=0)
+    options = {"hidden": [2], "estimator": estimator, "max_steps": 120, "held_out": 0.3, "seed": 0}
+    result = fit(rows, ["x1", "x2"], ["y1", "y2"], **options)
+    ax, note = plots.training(result), " (estimated)" * (estimator == "sampled")
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), result.losses)
+    assert [text.get_text() for text in ax.get_legend().texts] == [
+        f"training{note}",
+        f"held out{note}",
+    ]
 
 
 @pytest.mark.parametrize("name", ["kernel", "difference", "comparison", "flow"])
@@ -90,4 +108,6 @@ def test_what_cannot_be_drawn_is_refused():
         plots.kernel(random_network([72, 2, 2]))
     with pytest.raises(sbn.TooLargeError, match="to draw"):
         plots.network(sbn.construct(random_kernel(10, 8), "lookup"))
+    with pytest.raises(ValueError, match="sequence of losses, got a Network"):
+        plots.training(NET)
     assert not pyplot.get_fignums()
