@@ -46,7 +46,7 @@ class Linear:
         array([0.125, 0.125, 0.375, 0.375])
     """
 
-    zero, one = 0.0, 1.0
+    zero, one, is_log = 0.0, 1.0, False
 
     def from_log(self, logs: Array) -> Array:
         return namespace(logs).exp(logs)
@@ -86,16 +86,24 @@ class Linear:
         return product.reshape(*a.shape[:-2], a.shape[-2] * b.shape[-2], a.shape[-1])
 
     def joint(self, logits: Array) -> Array:
-        """The probability of each state of n independent units: [..., n, cases] to 2^n rows."""
+        """The probabilities of n independent units' states: [stack ×] n × cases, to 2^n rows."""
         if not logits.shape[-2]:
             return full((*logits.shape[:-2], 1, logits.shape[-1]), self.one, logits)
-        return self.outer(list(self.off_and_on(namespace(logits).moveaxis(logits, -2, 0))))
+        return self.outer(list(self.off_and_on(logits.swapaxes(0, -2))))
+
+    def transition(self, weights: Array) -> Array:
+        """p(units' state | parents' state) for some steps, from steps × units × (parents + 1)."""
+        in_place = isinstance(weights, np.ndarray) and not self.is_log
+        table = _table_from_odds(weights) if in_place else None
+        if table is None:
+            table = self.joint(state_logits(weights, 0, 1 << (weights.shape[-1] - 1)))
+        return table
 
 
 class Log(Linear):
     """Probabilities as their logarithms."""
 
-    zero, one = -math.inf, 0.0
+    zero, one, is_log = -math.inf, 0.0, True
 
     def from_log(self, logs: Array) -> Array:
         return logs
@@ -143,6 +151,30 @@ class Log(Linear):
 
 
 Arithmetic = Linear | Log
+
+
+def _table_from_odds(weights: Floats) -> Floats | None:
+    """`Linear.transition` in a third of the time, or None if the weights are too large for that.
+
+    The odds of a unit are a product over two halves of its parents, which saves nearly all of the
+    exponentials. The table is then filled in place: turning a unit on multiplies by its odds.
+    """
+    steps, units, parents = len(weights), weights.shape[1], weights.shape[2] - 1
+    by_unit = weights.swapaxes(0, 1)
+    high = state_logits(by_unit[..., [*range(parents // 2), parents]], 0, 1 << parents // 2)
+    low = state_logits(by_unit[..., parents // 2 :], 0, 1 << (parents - parents // 2))
+    low -= by_unit[..., -1:]
+    if max(np.abs(high).max(initial=0), np.abs(low).max(initial=0)) > -LOG_UNDERFLOW:
+        return None
+    table = np.empty((steps, 1 << units, 1 << parents))
+    with np.errstate(all="ignore"):
+        odds = np.exp(high)[..., :, None] * np.exp(low)[..., None, :]
+        odds = odds.reshape(units, steps, 1, 1 << parents)
+        np.divide(1, (odds + 1).prod(axis=0), out=table[:, :1])
+        for done, own in enumerate(odds[::-1]):
+            np.multiply(table[:, : 1 << done], own, out=table[:, 1 << done : 2 << done])
+    # An entry that has underflowed would spoil those that were made from it.
+    return table if table.min() > _TINY else None
 
 
 def _peak(logs: Array, axis: int) -> Array:

@@ -121,7 +121,7 @@ def log_probs(
             references = np.zeros(len(x))
         else:
             references = _totals(logs, log_prior, log_evidence)
-        underflows = (references[rows] < LOG_UNDERFLOW) & (not isinstance(arithmetic, Log))
+        underflows = (references[rows] < LOG_UNDERFLOW) & (not arithmetic.is_log)
         is_spectrum = plan.route == Spectrum.name
         allowed = references[rows] + (_LOG_SPECTRUM_ACCURACY if is_spectrum else _LOG_ACCURACY)
         is_coarse = table.log_errors > allowed
@@ -162,7 +162,7 @@ def _one_pass(
         if plan.route != LikelyStates.name:
             raise
         fallback = make_plan(replace(plan.job, rows=len(x), examples=None))
-        if not fallback.fits or (fallback.route == Spectrum.name and isinstance(arithmetic, Log)):
+        if not fallback.fits or (fallback.route == Spectrum.name and arithmetic.is_log):
             raise
     return _one_pass(fallback, parameters, arithmetic, x, columns, clamps, tick)
 

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sbn_pgm.inference.exact.arithmetic import Arithmetic
+from sbn_pgm.inference.exact.arithmetic import Arithmetic, Log
 from sbn_pgm.model.arrays import Ints
-from sbn_pgm.model.backend import Array, constant
-from sbn_pgm.model.coding import MISSING, combinations
-from sbn_pgm.model.heads import OutputHeads
+from sbn_pgm.model.backend import Array, concatenate, constant, log_sigmoid
+from sbn_pgm.model.coding import MISSING, bit_table, combinations
+from sbn_pgm.model.heads import BinaryCodeHead, Head, OutputHeads
+from sbn_pgm.model.variable import Variable
 
 __all__ = ["Columns", "Grid", "Listed"]
+
+_MAX_TABULATED_STATES = 16
 
 
 class Listed:
@@ -20,13 +23,52 @@ class Listed:
     """Whether the columns are known to cover every output state once, so that they sum to 1."""
 
     def __init__(self, heads: OutputHeads, positions: Ints) -> None:
-        self.count, self._heads = len(positions), heads
-        self._indicators = heads.indicators(positions)
+        self.count = len(positions)
+        large = [place for place in heads.joint_heads if _LargeCode.suits(heads.heads[place])]
+        others = [place for place in range(len(heads.heads)) if place not in large]
+        self._large_codes = [
+            (heads.slices[place], _LargeCode(heads.variables[place], positions[:, place]))
+            for place in large
+        ]
+        self._heads = heads.select(others) if large else heads
+        self._units = heads.units(others) if large else slice(None)
+        self._indicators = self._heads.indicators(positions[:, others])
 
     def probs(self, logits: Array, arithmetic: Arithmetic) -> Array:
         """p(column | logits), columns × cases, from the outputs' logits, units × cases."""
-        terms = self._heads.terms(logits.T).T
-        return arithmetic.from_log(constant(self._indicators, logits) @ terms)
+        logs = constant(self._indicators, logits) @ self._heads.terms(logits[self._units].T).T
+        for units, code in self._large_codes:
+            logs = logs + code.log_probs(logits[units])
+        return arithmetic.from_log(logs)
+
+
+class _LargeCode:
+    """Some `positions` of a binary-coded output, scored without a table of all its states.
+
+    Each state is one pattern of bits, except the last, which also takes every larger code. Those
+    share the first bits of the last state, up to one of its zeros, which is a one in them.
+    """
+
+    def __init__(self, variable: Variable, positions: Ints) -> None:
+        last, bits = variable.size - 1, variable.bits
+        spelt, (last_bits,) = bit_table(bits, positions), bit_table(bits, np.array([last]))
+        is_single = ((positions != MISSING) & (positions != last))[:, None]
+        self._patterns = np.hstack([1 - spelt, spelt]) * is_single
+        """Positions × 2 bits: which of the units must be off, and then which must be on."""
+        self._is_last = (positions == last)[:, None]
+        cuts, places = np.append(np.flatnonzero(last_bits == 0), bits)[:, None], np.arange(bits)
+        off, on = ((places < cuts) & (last_bits == value) for value in (0, 1))
+        self._last_patterns = np.hstack([off, on | (places == cuts)])
+
+    @staticmethod
+    def suits(head: Head) -> bool:
+        return isinstance(head, BinaryCodeHead) and head.variable.size > _MAX_TABULATED_STATES
+
+    def log_probs(self, logits: Array) -> Array:
+        """Positions × cases, from the logits of the output's units, units × cases."""
+        terms = log_sigmoid(concatenate([-logits, logits], axis=0))
+        last = Log().sum(constant(self._last_patterns, logits) @ terms, 0)
+        return constant(self._patterns, logits) @ terms + constant(self._is_last, logits) * last
 
 
 class Grid:

@@ -215,7 +215,7 @@ class Propagation:
             parents, _, others = self._shapes[slot]
             waiting.append(slot)
             size += (1 << (parents + others)) + (2 << parents) + _STEP_OBJECT_SIZE
-            if size >= self._scratch_size // 8 or count == len(slots):
+            if size >= self._scratch_size // 4 or count == len(slots):
                 alike = defaultdict(list)
                 for member in waiting:
                     alike[self._shapes[member]].append(member)
@@ -232,7 +232,7 @@ class Propagation:
 
         tables = self.evaluation.weights(places[:, copies:])
         if 1 << (parents + others) <= self._scratch_size:
-            tables = self._tables(tables)
+            tables = self.arithmetic.transition(tables)
             if copies:
                 tables = tables.reshape(len(group), 1 << others, 1 << copies, -1).swapaxes(1, 2)
             tables = tables if forward else tables.mT
@@ -243,7 +243,7 @@ class Propagation:
         copy_maps = []
         for start, stop in pairwise(_even_cuts(copies, _COPIES_PER_MAP)):
             own = places[:, start:stop, [*range(start, stop), parents]]
-            maps = self._tables(self.evaluation.weights(own))
+            maps = self.arithmetic.transition(self.evaluation.weights(own))
             copy_maps.append(maps if forward else maps.mT)
         return map(_Step, tables, self._reorderings(slots, forward), zip(*copy_maps, strict=True))
 
@@ -258,10 +258,6 @@ class Propagation:
         differs = (moved != np.arange(parents)).any(axis=1)
         orders = iter(subset_sums(1 << (parents - 1 - moved[differs])))
         return [next(orders) if needed else None for needed in differs.tolist()]
-
-    def _tables(self, weights: Array) -> Array:
-        """p(units' state | parents' state) for each slot, from [slots, units, parents + 1]."""
-        return self.arithmetic.joint(state_logits(weights, 0, 1 << (weights.shape[-1] - 1)))
 
 
 def _reordered(step: _Step, message: Array) -> Array:

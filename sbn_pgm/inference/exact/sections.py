@@ -117,10 +117,10 @@ class Sections:
         self.starts: Ints = _run_starts(section_of[self.units[self.slot_starts[:-1]]])
         """Section i has the slots from `starts[i]` up to `starts[i + 1]`."""
         self.firsts, self.lasts = self.starts[:-1], self.starts[1:] - 1
-        self.parent_widths: Ints = np.roll(widths, 1)
+        self.parent_widths: Ints = widths[np.arange(-1, len(widths) - 1)]
         """The width of the slot before each, or 0 for a first slot, which reads the inputs."""
         self.parent_widths[self.firsts] = 0
-        feeds_output = np.zeros(len(widths), dtype=bool)
+        self._feeds_output = feeds_output = np.zeros(len(widths), dtype=bool)
         if len(wiring.widths) > 2:
             feeds_output[self.slot_of[wiring.parents[self._output_edges]]] = True
         self.feeding: Ints = np.flatnonzero(feeds_output[self.lasts])
@@ -151,7 +151,7 @@ class Sections:
         if len(self.wiring.widths) == 2:
             exits = np.arange(self.wiring.widths[0])
         else:
-            exits = self.units[np.isin(self.slot_of[self.units], self.lasts[self.feeding])]
+            exits = self.units[self._feeds_output[self.slot_of[self.units]]]
         return self._matrix(self.outputs, exits, self._output_edges)
 
     @cached_property
@@ -199,6 +199,11 @@ class Sections:
 
 def _ancestors(wiring: Wiring, units: Ints) -> NDArray[np.bool_]:
     """A mask of `units` and all their ancestors."""
+    mask = np.zeros(wiring.units + 1, dtype=bool)
+    mask[wiring.parents] = mask[units] = True
+    if mask[wiring.widths[0] : -1].all():
+        # Every unit is wanted or has a child, so every path ends in a wanted unit.
+        return mask[:-1]
     # One search finds them all, from an extra unit that has `units` as its parents.
     root = wiring.units
     graph = _graph(
@@ -206,7 +211,7 @@ def _ancestors(wiring: Wiring, units: Ints) -> NDArray[np.bool_]:
         np.concatenate([wiring.parents, units]),
         root + 1,
     )
-    mask = np.zeros(root + 1, dtype=bool)
+    mask[:] = False
     mask[csgraph.breadth_first_order(graph, root, return_predecessors=False)] = True
     return mask[:root]
 
@@ -219,7 +224,9 @@ def _graph(children: Ints, parents: Ints, size: int) -> sparse.csr_array:
 
 def _offsets(lengths: Ints) -> Ints:
     """Where each of some consecutive runs starts, and last where they end."""
-    return np.concatenate([[0], np.cumsum(lengths)])
+    offsets = np.zeros(len(lengths) + 1, dtype=np.int64)
+    lengths.cumsum(out=offsets[1:])
+    return offsets
 
 
 def _run_starts(values: Ints) -> Ints:

@@ -38,6 +38,7 @@ __all__ = ["Tilting"]
 
 _GROUP_OVERHEAD = 6 * SLOT_OVERHEAD
 """Operations for the Python calls of one group of rows."""
+_MAX_HIDDEN_UNITS = 30
 _MAX_READOUT = 1e4
 """The terms of the formula cancel. Up to this sum of absolute weights, that loses under 1e-11."""
 
@@ -48,7 +49,8 @@ class Tilting:
     name = "tilting"
 
     def __init__(self, job: Job, heads: OutputHeads, y: Ints) -> None:
-        self._sections, self._heads = sections, _ = job.sections, heads
+        sections = job.sections
+        self._sections, self._heads = sections, heads
         self._is_direct = len(sections.wiring.widths) == 2
         missing = y == MISSING
         is_one_group = self._is_direct or not missing.any()
@@ -85,14 +87,13 @@ class Tilting:
 
     @staticmethod
     def applies(job: Job, heads: OutputHeads, parameters: Floats | None) -> bool:
-        """Whether there is no hidden layer, or one that feeds sigmoid and softmax outputs alone."""
-        wiring = job.sections.wiring
-        if len(wiring.widths) != 3:
-            return len(wiring.widths) == 2
+        """Whether the outputs are sigmoids and softmaxes, behind at most one hidden layer."""
         # A binary code with unused codes adds several of them up, which is not linear in logs.
         if not all(isinstance(heads.heads[place], SoftmaxHead) for place in heads.joint_heads):
             return False
-        if not 0 < len(job.sections.units) <= 30:
+        if (layers := len(job.sections.wiring.widths)) != 3:
+            return layers == 2
+        if not 0 < len(job.sections.units) <= _MAX_HIDDEN_UNITS:
             return False
         return parameters is None or (
             np.abs(np.append(parameters, 0.0)[job.sections.readout]).sum() <= _MAX_READOUT
