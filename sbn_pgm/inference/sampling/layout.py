@@ -1,4 +1,4 @@
-"""Where the children of a layer stand in the arrays of the kernels, eight to a SIMD vector."""
+"""Where the children of a layer stand in the arrays of the kernels, sixteen to a SIMD vector."""
 
 import numpy as np
 
@@ -11,8 +11,8 @@ __all__ = ["ChildLayout", "aligned_zeros", "padded"]
 
 
 def padded(count: int) -> int:
-    """`count` rounded up to the four vectors that the kernels take at a time."""
-    return count + -count % (4 * LANES)
+    """`count` rounded up to the two vectors that the kernels take at a time."""
+    return count + -count % (2 * LANES)
 
 
 def aligned_zeros(rows: int, columns: int, dtype: type = np.float32) -> np.ndarray:
@@ -23,7 +23,7 @@ def aligned_zeros(rows: int, columns: int, dtype: type = np.float32) -> np.ndarr
 
 
 class ChildLayout:
-    """Sigmoid units come first. Then come *blocks* of eight softmax heads, a lane for each head
+    """Sigmoid units come first. Then come *blocks* of sixteen softmax heads, a lane for each head
     and a vector for each state.
 
     A column that is padding or a missing output has the logit −∞ and the value 0, so it is never

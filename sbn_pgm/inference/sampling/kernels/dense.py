@@ -122,17 +122,14 @@ def _add_rows(
     out: Any, chain: int, matrix: Any, rows: Any, factors: Any, slot: int, count: int
 ) -> None:
     """Add to `out[chain]` the first `count` of the `rows[slot]` of `matrix`, times `factors`."""
-    for column in range(0, matrix.shape[1] if count else 0, 4 * LANES):
-        a = b = c = d = fill(0)
+    for column in range(0, matrix.shape[1] if count else 0, 2 * LANES):
+        a = b = fill(0)
         for entry in range(count):
             row, factor = rows[slot, entry], factors[slot, entry]
             a = a + load(matrix, row, column) * factor
             b = b + load(matrix, row, column + LANES) * factor
-            c = c + load(matrix, row, column + 2 * LANES) * factor
-            d = d + load(matrix, row, column + 3 * LANES) * factor
-        for part in range(4):
-            own = column + part * LANES
-            store(out, chain, own, load(out, chain, own) + double((a, b, c, d)[part]))
+        store(out, chain, column, load(out, chain, column) + double(a))
+        store(out, chain, column + LANES, load(out, chain, column + LANES) + double(b))
 
 
 @compiled
@@ -182,16 +179,14 @@ def _log_product(masses: Any, off: int, value: int, growth: Any, unit: int, bloc
     """The log of the product over the children, for a unit that now has this `value`."""
     kept, grown = off + value, off + 1 - value
     left, right, exponents = fill(1), fill(1), fill(0)
-    for a in range(0, blocks[0], 4 * LANES):
-        b, c, d = a + LANES, a + 2 * LANES, a + 3 * LANES
+    for a in range(0, blocks[0], 2 * LANES):
+        b = a + LANES
         first = load(masses, kept, a) + load(masses, grown, a) * load(growth, unit, a)
         second = load(masses, kept, b) + load(masses, grown, b) * load(growth, unit, b)
-        third = load(masses, kept, c) + load(masses, grown, c) * load(growth, unit, c)
-        fourth = load(masses, kept, d) + load(masses, grown, d) * load(growth, unit, d)
-        # Moving the exponents out makes room for the next factors.
-        left, left_exponent = frexp(left * (first * second))
-        right, right_exponent = frexp(right * (third * fourth))
-        exponents = exponents + (left_exponent + right_exponent)
+        # Moving the exponents out makes room for the next factors. The two running products take
+        # turns, so that neither waits for its last step.
+        mantissa, exponent = frexp(left * (first * second))
+        left, right, exponents = right, mantissa, exponents + exponent
     for block in range(1, len(blocks)):
         factor = fill(0)
         for column in range(blocks[block - 1], blocks[block], LANES):

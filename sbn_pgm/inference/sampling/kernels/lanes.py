@@ -1,7 +1,7 @@
-"""A numba type for eight floats that are computed on at once, as one SIMD vector.
+"""A numba type for sixteen floats that are computed on at once, as one SIMD vector.
 
 The compiler vectorises simple loops by itself, but not a product that is renormalised as it grows.
-These are plain LLVM vectors, which become AVX, NEON or scalar code as the processor allows.
+These are plain LLVM vectors, which become AVX-512, AVX, NEON or scalar code as the processor allows.
 """
 
 import math
@@ -35,7 +35,7 @@ __all__ = [
     "store",
 ]
 
-LANES = 8
+LANES = 16
 _LOG2_E = math.log2(math.e)
 _INTS = ir.VectorType(ir.IntType(32), LANES)
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
@@ -150,7 +150,7 @@ _define(maximum, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", 
 def _reduction(instruction: str) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = values[0]
-        for distance in 4, 2, 1:
+        for distance in 8, 4, 2, 1:
             partners = ir.Constant(_INTS, [lane ^ distance for lane in range(LANES)])
             swapped = builder.shuffle_vector(vector, vector, partners)
             vector = getattr(builder, instruction)(vector, swapped)

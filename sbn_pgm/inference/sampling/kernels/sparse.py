@@ -1,4 +1,7 @@
-"""The sweep of units with few children or with weights of any size, in float64 logarithms."""
+"""The sweep of units with few children or with weights of any size, in float64 logarithms.
+
+Each unit is flipped on trial, and the log-probability of its children is compared before and after.
+"""
 
 import math
 from typing import Any, NamedTuple
