@@ -16,6 +16,7 @@ from sbn_pgm.inference.sampling.kernels.dense import (
     sweep_dense,
     tabulate,
 )
+from sbn_pgm.inference.sampling.kernels.lanes import LANES
 from sbn_pgm.inference.sampling.kernels.sparse import Compressed, SparseTables, sweep_sparse
 from sbn_pgm.inference.sampling.layout import ChildLayout, aligned_zeros, padded
 from sbn_pgm.model.arrays import Floats
@@ -151,6 +152,9 @@ class LinkState:
         slots, lists = CHAINS_AT_ONCE, (CHAINS_AT_ONCE, len(link.weights))
         self._scratch = Scratch(
             masses=aligned_zeros(2 * slots, link.layout.width),
+            thresholds=np.empty(lists),
+            products=aligned_zeros(slots, 2 * LANES),
+            log_products=np.empty(slots),
             log_normalisers=np.empty(slots),
             drifts=np.empty(slots),
             flipped=np.empty(lists, np.int64),
@@ -168,7 +172,8 @@ class LinkState:
             self._count_children()
             sweep_dense(step, link.dense_tables, self._pulls, self._scratch)
         if len(link.sparse_units):
-            sweep_sparse(step, link.sparse_tables, np.empty(link.layout.width))
+            thresholds, saved = np.empty((1, len(link.sparse_units))), np.empty(link.layout.width)
+            sweep_sparse(step, link.sparse_tables, thresholds, saved)
 
     def _count_children(self) -> None:
         link, values = self.link, self.child_values.view(np.int8)

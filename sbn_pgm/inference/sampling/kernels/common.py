@@ -1,4 +1,4 @@
-"""What the two kernels share: how they are compiled, their arguments, and the draw of a flip."""
+"""What the two kernels share: how they are compiled, their arguments, and their random numbers."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
-__all__ = ["LOG_2", "Step", "compiled", "flips", "log", "uniforms"]
+__all__ = ["LOG_2", "Step", "compiled", "draw_thresholds", "log", "uniforms"]
 
 LOG_2 = math.log(2)
 _BITS_OF_ROOT_HALF = int(np.sqrt(0.5).view(np.int64))
@@ -71,11 +71,14 @@ def _uniform(state: Any) -> tuple[Any, float]:
     return state, (np.int64((bits ^ bits >> np.uint64(31)) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
-@register_jitable(forceinline=True, error_model="numpy")
-def flips(state: Any, log_odds: float) -> tuple[Any, bool]:
-    """The next state of a stream, and True with probability σ(`log_odds`)."""
-    state, u = _uniform(state)
-    return state, log(u / (1 - u)) < log_odds
+@register_jitable(_nrt=False, error_model="numpy")
+def draw_thresholds(streams: Any, chain: int, out: Any, row: int) -> None:
+    """Fill `out[row]` with logistic noise, which is below z with probability σ(z)."""
+    state = streams[chain]
+    for column in range(out.shape[1]):
+        state, u = _uniform(state)
+        out[row, column] = log(u / (1 - u))
+    streams[chain] = state
 
 
 @compiled

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-from sbn_pgm.inference.sampling.kernels.common import LOG_2, Step, compiled, flips, log
+from sbn_pgm.inference.sampling.kernels.common import LOG_2, Step, compiled, draw_thresholds, log
 from sbn_pgm.inference.sampling.kernels.lanes import (
     LANES,
     double,
@@ -77,7 +77,14 @@ class Scratch(NamedTuple):
 
     masses: np.ndarray
     """Two rows a slot, off and on, by columns. A softmax uses the first."""
+    thresholds: np.ndarray
+    """Slots × units: a unit flips if its log-odds are above its threshold."""
+    products: np.ndarray
+    """The denominator for the present unit, as a vector of mantissas and one of exponents."""
+    log_products: np.ndarray
+    """The log of that denominator."""
     log_normalisers: np.ndarray
+    """log N."""
     drifts: np.ndarray
     """The most that a mass has moved since the last renewal."""
     flipped: np.ndarray
@@ -137,32 +144,43 @@ def sweep_dense(step: Step, tables: DenseTables, pulls: np.ndarray, scratch: Scr
     """Draw each of the units anew, in every chain. `pulls` is Σ c_k w_k, chains × those units."""
     states, free, logits, _, child_logits, beta, child_beta, streams, gains, posterior_logits = step
     units, weights, unit_drifts, blocks, growth, sums = tables
-    masses, log_normalisers, drifts, flipped, signs, counts = scratch
+    masses, thresholds, products, log_products, log_normalisers, drifts, flipped, signs, counts = (
+        scratch
+    )
     for first in range(0, len(states), CHAINS_AT_ONCE):
         slots = min(CHAINS_AT_ONCE, len(states) - first)
         for slot in range(slots):
             drifts[slot], counts[slot] = np.inf, 0
+            draw_thresholds(streams, first + slot, thresholds, slot)
         for place in range(len(units)):
             unit, drift = np.uint64(units[place]), unit_drifts[place]
+            # Each stage is done for all the slots before the next, so that the processor can work
+            # on one chain while another waits for a result.
             for slot in range(slots):
-                chain = np.uint64(first + slot)
-                if not free[chain if len(free) > 1 else np.uint64(0), unit]:
-                    continue
                 if drifts[slot] + drift > _MAX_DRIFT:
                     _add_rows(
                         child_logits, first + slot, weights, flipped, signs, slot, counts[slot]
                     )
                     _renew(masses, 2 * slot, child_logits, first + slot, blocks)
                     log_normalisers[slot], drifts[slot], counts[slot] = 0, 0, 0
-                value = np.int64(states[chain, unit])
+                value = np.int64(states[np.uint64(first + slot), unit])
+                mantissas, exponents = _product(masses, 2 * slot, value, growth, place, blocks)
+                store(products, slot, 0, mantissas)
+                store(products, slot, LANES, exponents)
+            for slot in range(CHAINS_AT_ONCE):
+                mantissas, exponents = load(products, slot, 0), load(products, slot, LANES)
+                log_products[slot] = LOG_2 * lane_sum(exponents) + log(lane_product(mantissas))
+            for slot in range(slots):
+                chain = np.uint64(first + slot)
+                if not free[chain if len(free) > 1 else np.uint64(0), unit]:
+                    continue
+                value, log_product = np.int64(states[chain, unit]), log_products[slot]
                 sign = 1 - 2 * value
-                log_product = _log_product(masses, 2 * slot, value, growth, place, blocks)
                 linear = sign * pulls[chain, place] + value * sums[place]
                 log_ratio = linear + log_normalisers[slot] - log_product
                 log_odds = beta * sign * logits[chain, unit] + child_beta * log_ratio
                 posterior_logits[chain, unit] = sign * log_odds
-                streams[chain], flip = flips(streams[chain], log_odds)
-                if flip:
+                if thresholds[slot, place] < log_odds:
                     states[chain, unit] = 1 - value
                     gains[chain] += log_odds
                     _grow(masses, 2 * slot, value, growth, place, blocks)
@@ -175,8 +193,8 @@ def sweep_dense(step: Step, tables: DenseTables, pulls: np.ndarray, scratch: Scr
 
 
 @register_jitable(forceinline=True, _nrt=False)
-def _log_product(masses: Any, off: int, value: int, growth: Any, unit: int, blocks: Any) -> float:
-    """The log of the product over the children, for a unit that now has this `value`."""
+def _product(masses: Any, off: int, value: int, growth: Any, unit: int, blocks: Any) -> Any:
+    """The product over the children for a unit with this `value`, as mantissas and exponents."""
     kept, grown = off + value, off + 1 - value
     left, right, exponents = fill(1), fill(1), fill(0)
     for a in range(0, blocks[0], 2 * LANES):
@@ -193,7 +211,7 @@ def _log_product(masses: Any, off: int, value: int, growth: Any, unit: int, bloc
             factor = factor + _moved(load(masses, off, column), load(growth, unit, column), value)
         left, left_exponent = frexp(left * factor)
         exponents = exponents + left_exponent
-    return LOG_2 * lane_sum(exponents) + log(lane_product(left * right))
+    return left * right, exponents
 
 
 @register_jitable(forceinline=True)

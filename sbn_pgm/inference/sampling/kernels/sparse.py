@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-from sbn_pgm.inference.sampling.kernels.common import Step, compiled, flips
+from sbn_pgm.inference.sampling.kernels.common import Step, compiled, draw_thresholds
 from sbn_pgm.inference.sampling.kernels.lanes import LANES
 
 __all__ = ["GIANT", "Compressed", "SparseTables", "sweep_sparse"]
@@ -41,12 +41,16 @@ class SparseTables(NamedTuple):
 
 
 @compiled
-def sweep_sparse(step: Step, tables: SparseTables, saved: np.ndarray) -> None:
-    """Draw each of the units anew, in every chain. `saved` is scratch for a row of child logits."""
+def sweep_sparse(step: Step, tables: SparseTables, thresholds: Any, saved: Any) -> None:
+    """Draw each of the units anew, in every chain.
+
+    The last two arguments are scratch space: 1 × those units, and one row of child logits.
+    """
     states, free, logits, values, child_logits, beta, child_beta, streams, gains, posterior = step
     units, (starts, columns, weights), parents, bias, spans = tables
     for chain in range(len(states)):
-        for unit in units:
+        draw_thresholds(streams, chain, thresholds, np.int64(0))
+        for place, unit in enumerate(units):
             if not free[chain if len(free) > 1 else 0, unit]:
                 continue
             sign, own = 1 - 2 * np.int64(states[chain, unit]), range(starts[unit], starts[unit + 1])
@@ -66,8 +70,7 @@ def sweep_sparse(step: Step, tables: SparseTables, saved: np.ndarray) -> None:
             after = _log_prob(own, columns, spans, values, child_logits, chain)
             log_odds = beta * sign * logits[chain, unit] + child_beta * (after - before)
             posterior[chain, unit] = sign * log_odds
-            streams[chain], flipped = flips(streams[chain], log_odds)
-            if flipped:
+            if thresholds[0, place] < log_odds:
                 gains[chain] += log_odds
             else:
                 states[chain, unit] ^= 1
