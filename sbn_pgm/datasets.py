@@ -21,7 +21,11 @@ _MINERS = {
 def coal_miners() -> pd.DataFrame:
     """Breathlessness and wheeze by age among 18,282 coal miners (Ashford and Sowden, 1970).
 
-    The columns are Age, Breathless, Wheeze and the count Freq.
+    Example:
+        >>> coal_miners().head(2)
+             Age Breathless Wheeze  Freq
+        0  20-24        yes    yes     9
+        1  20-24        yes     no     7
     """
     rows = [
         (age, *symptoms, count)

@@ -45,7 +45,14 @@ Arrays = dict[str, NDArray[Any]]
 def save(net: Network, path: FilePath) -> None:
     """Write the weights bit for bit, with names, states, prior and construction.
 
-    The write is atomic: if it fails, an older file at `path` is left as it was.
+    Args:
+        net: The network.
+        path: The file to write. If that fails, an older file there is left as it was.
+
+    Example:
+        >>> save(Network([([[4.0]], [-2.0])]), "gate.sbn")
+        >>> load("gate.sbn").widths
+        (1, 1)
     """
     if not isinstance(net, Network):
         raise ValueError(f"Expected save(network, path), got a {type(net).__name__} first.")
@@ -64,7 +71,16 @@ def save(net: Network, path: FilePath) -> None:
 
 
 def load(path: FilePath) -> Network:
-    """The network that `save` wrote. Nothing in the file is ever run as code."""
+    """The network that `save` wrote. Nothing in the file is ever run as code.
+
+    Args:
+        path: A file of this or any earlier format version.
+
+    Example:
+        >>> save(net := Network([([[4.0]], [-2.0])]), "gate.sbn")
+        >>> load("gate.sbn") == net
+        True
+    """
     path = Path(path).expanduser()
     with path.open("rb") as file:
         start = file.read(2)

@@ -26,8 +26,17 @@ __all__ = ["Kernel"]
 class Kernel(Frozen):
     """p(y|x): a row per combination of input states, a column per combination of output states.
 
-    The first variable varies slowest. Without `inputs` and `outputs` the variables are binary and
-    called x1, … and y1, …; a vector is a kernel without inputs. `prior` is p(x), else uniform.
+    Args:
+        probs: The table, in which the first variable varies slowest. Each row sums to 1. A vector
+            is a kernel without inputs.
+        inputs: The variables of the rows, by default binary ones called x1, ….
+        outputs: The variables of the columns, by default binary ones called y1, ….
+        prior: p(x), by default uniform.
+
+    Example:
+        >>> rain, wet = Variable("rain", ["no", "yes"]), Variable("wet", ["no", "yes"])
+        >>> Kernel([[0.9, 0.1], [0.2, 0.8]], [rain], [wet]).to_frame().loc["yes"].tolist()
+        [0.2, 0.8]
     """
 
     probs: Floats
@@ -77,7 +86,18 @@ class Kernel(Frozen):
         """The conditional and the prior of joint counts or probabilities, inputs × outputs.
 
         A row without data gets the pooled output distribution and is listed in `empty_inputs`.
-        `smoothing` is added to every count of the other rows; the prior is left as observed.
+
+        Args:
+            counts: The table, laid out like `probs`.
+            inputs: The variables of the rows.
+            outputs: The variables of the columns.
+            smoothing: What to add to every count. The prior is left as observed.
+            dropped_rows: How many rows of the source were left out, for the kernel's notes.
+
+        Example:
+            >>> kernel = Kernel.from_counts([[3, 1], [8, 8]])
+            >>> kernel.probs.tolist(), kernel.prior.tolist()
+            ([[0.75, 0.25], [0.5, 0.5]], [0.2, 0.8])
         """
         table = np.atleast_2d(finite(counts, "counts"))
         if not 0 <= smoothing < np.inf:

@@ -19,7 +19,16 @@ __all__ = ["IndependentPrior", "JointPrior", "MixedPrior", "Prior", "as_prior", 
 
 
 class IndependentPrior(Frozen):
-    """Independent inputs: a vector of probabilities for each, uniform unless given."""
+    """A p(x) under which the inputs are independent.
+
+    Args:
+        variables: The discrete inputs.
+        marginals: A vector of probabilities for each, by default uniform.
+
+    Example:
+        >>> IndependentPrior([Variable("a"), Variable("b")], [[0.5, 0.5], [0.8, 0.2]]).dense()
+        array([0.4, 0.1, 0.4, 0.1])
+    """
 
     variables: tuple[Variable, ...]
     marginals: tuple[Floats, ...]
@@ -108,7 +117,17 @@ class IndependentPrior(Frozen):
 
 
 class JointPrior(Frozen):
-    """Input combinations (`positions`, a distinct row each) and their `probs`; others have none."""
+    """A p(x) that lists the possible input combinations. All others have probability 0.
+
+    Args:
+        variables: The discrete inputs.
+        positions: Combinations × inputs: each state's position in its variable. No row repeats.
+        probs: The probability of each combination.
+
+    Example:
+        >>> JointPrior([Variable("a"), Variable("b")], [[0, 0], [1, 1]], [0.3, 0.7]).dense()
+        array([0.3, 0. , 0. , 0.7])
+    """
 
     variables: tuple[Variable, ...]
     positions: Ints

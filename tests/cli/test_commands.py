@@ -131,7 +131,7 @@ def test_a_query_that_is_too_large_points_to_the_option(run):
     assert "--estimate" in run.err
     rough = run("query wide.sbn --estimate --samples 2000 --seed 0 --json")
     assert not rough["exact"]
-    shares = sbn.sample(sbn.load("wide.sbn"), 20_000, seed=1)[["y1", "y2"]].value_counts(True)
+    shares = sbn.sample(sbn.load("wide.sbn"), 20_000, seed=1)[["y1", "y2"]].value_counts() / 20_000
     for row in rough["rows"]:
         assert abs(row["estimate"] - shares[*row["states"]]) < 5 * row["standard_error"] + 0.01
 
