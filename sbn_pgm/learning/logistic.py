@@ -1,5 +1,6 @@
 """Logistic and softmax regression: a network without hidden layers, fitted without Pyro."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -7,8 +8,8 @@ import numpy as np
 from sbn_pgm.files.tables import Observations
 from sbn_pgm.learning.curvature import Curvature
 from sbn_pgm.learning.losses import DenseLoss, completions
+from sbn_pgm.learning.optimizers import QuasiNewton, descend, solve_convex
 from sbn_pgm.learning.parameterization import random_weights
-from sbn_pgm.learning.quasi_newton import descend, solve_convex
 from sbn_pgm.learning.regularization import WeightPrior
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.smoothing import estimate_prior
@@ -54,13 +55,14 @@ def fit_logistic(
     loss = DenseLoss(own, rows, completions(own, rows, input_prior))
     count, curvature = rows.counts.sum(), Curvature(loss)
     prior = WeightPrior(own, count, weight_scale)
-    values = solve_convex(loss, prior, curvature, own.start, tolerance=1e-10)
+    values = solve_convex(partial(descend, loss, prior), prior, curvature, own.start, 1e-10)
 
     scores, totals = [], []
     for held in [] if folds is None else folds:
         if 0 < (total := held.sum()) < count:
             rest = loss.with_counts((rows.counts - held).clip(0))
-            fitted = descend(rest, prior.with_count(count - total), curvature, values, 100, 1e-6)
+            stronger = prior.with_count(count - total)
+            fitted = descend(rest, stronger, values, QuasiNewton(curvature, stronger, 1e-6), 100)
             scores.append(loss.with_counts(held)(fitted)[0])
             totals.append(total)
     weight, bias = np.split(own.parameters(values), [own.weights])

@@ -19,7 +19,8 @@ __all__ = ["WeightPrior"]
 
 _BIAS_SCALE = 5.0
 """Keeps a state that never occurred from getting probability 0."""
-_POSTERIOR_SCALE = 3.0
+_POSTERIOR_SCALE = 5.0
+"""A posterior needs a prior, also where the point estimate had none."""
 _FIRST_SPREAD = 1.4
 """Before any data, the standard deviation of a first-layer logit over the rows."""
 _LATER_SCALE = 4.0
@@ -48,7 +49,7 @@ class WeightPrior:
         self._guesses = np.full(len(wiring.widths) - 1, scale or _LATER_SCALE, dtype=np.float64)
         if self.is_chosen:
             self._guesses[0] = _FIRST_SPREAD / parameterization.feature_norm
-        self.scales: Floats = self._guesses
+        self.scales: Floats = self._guesses.copy()
         """The standard deviation of each layer's weights."""
         self.precisions = self._precisions()
         """For each value, 1 / (variance × count)."""
@@ -94,6 +95,8 @@ class WeightPrior:
         variances = (squares + _GUESS_COUNT * self._guesses**2) / (
             np.bincount(layers, determined, count) + _GUESS_COUNT
         )
+        # Small later weights determine no earlier ones, and both would then shrink to nothing.
+        variances[1:] = variances[1:].clip(_LATER_SCALE**2)
         before, self.scales = self.scales, np.sqrt(variances)
         self.precisions = self._precisions()
         return float(np.abs(np.log(self.scales / before)).max())

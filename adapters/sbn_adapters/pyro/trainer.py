@@ -1,4 +1,6 @@
-"""Training on the exact loss: SVI finds a basin, and L-BFGS goes to its bottom."""
+"""Training on the exact loss. Every step is one of SVI: Adam finds a basin, L-BFGS its bottom."""
+
+from collections.abc import Callable
 
 import numpy as np
 import pyro
@@ -11,10 +13,10 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from sbn_pgm.learning.curvature import Curvature
 from sbn_pgm.learning.data import degrees_of_freedom
 from sbn_pgm.learning.losses import Loss, completions, exact_loss, final_loss
+from sbn_pgm.learning.optimizers import Adam, QuasiNewton, solve_convex
 from sbn_pgm.learning.problem import Problem, Run
-from sbn_pgm.learning.quasi_newton import descend, solve_convex
 from sbn_pgm.learning.regularization import WeightPrior
-from sbn_pgm.learning.starts import aligned_start
+from sbn_pgm.learning.starts import aligned_start, random_start
 from sbn_pgm.learning.stopping import History, Stalls
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.progress import progress_bar
@@ -35,24 +37,29 @@ keeps units from saturating early, where they would get stuck."""
 _HALF_LIVES = 4
 """How often it halves within those steps."""
 _STALLS = 4
-"""Each stall halves the default learning rate, and this many end a run of SVI."""
+"""Each stall halves the default learning rate, and this many end a run of Adam."""
 _RETRIES = 2
 _MATCHED = 2e-4
-"""A table that could be matched, but is further away than this in nats a row, gets another try."""
+"""A table that could be matched, but is further away than this in nats a row, gets a new start."""
 _SATURATED = 10.0
 """A sharing logit that the rows pull inwards starts within ± this."""
 _SECONDS = 30
 """By default a run takes as many steps as are predicted to take this long, from 600 to 8,000."""
 
+Rule = Callable[[Floats, float, Floats], Floats]
+"""The next values, from the present ones, their penalised loss and its gradient."""
+
 
 class _OutOfSteps(Exception):
-    """Leaves L-BFGS, however many calls deep."""
+    """Ends a run, whichever stage it is in."""
 
 
 class Trainer:
     """One run on the exact `loss` of a problem's training rows."""
 
-    def __init__(self, problem: Problem, loss: Loss, optimizer: PyroOptim | None) -> None:
+    def __init__(
+        self, problem: Problem, loss: Loss, optimizer: PyroOptim | None, rng: np.random.Generator
+    ) -> None:
         own, held = problem.parameterization, None
         if problem.held_out is not None:
             filled = completions(own, problem.held_out, problem.input_prior)
@@ -60,7 +67,7 @@ class Trainer:
         self._problem, self._own, self._loss, self._optimizer = problem, own, loss, optimizer
         self._prior = WeightPrior(own, problem.rows.counts.sum(), problem.weight_scale)
         self._curvature = None if own.sharing else Curvature(loss)
-        self._history = History(loss, held, self._prior)
+        self._history, self._rng = History(loss, held, self._prior), rng
         self._max_steps = problem.max_steps or int(np.clip(_SECONDS / loss.seconds, 600, 8000))
         self._has_hidden = len(own.wiring.widths) > 2
         self._has_prior = problem.weight_scale != np.inf
@@ -78,10 +85,12 @@ class Trainer:
                 stopped = "step limit"
             except KeyboardInterrupt:
                 stopped = "interrupted"
+        # The last loss comes after the last step, unless another step was under way.
+        steps = max(1, len(history.losses) - (stopped != "interrupted"))
         return Run(
             values=history.best,
             loss=final_loss(self._loss, problem.input_prior, history.best, problem.device),
-            losses=history.losses[: max(1, len(history.losses) - 1)],
+            losses=history.losses[:steps],
             held_out_losses=history.held_out_losses,
             stopped=stopped,
             best_step=history.best_step,
@@ -90,19 +99,19 @@ class Trainer:
         )
 
     def _train(self) -> None:
-        values, history = self._start(), self._history
+        values, own = self._start(), self._own
         self._record(values, self._loss.value(values))
         if not self._finishes or self._curvature is None:
-            self._run_svi(values, self._max_steps, _FADING)
+            self._search(values, self._max_steps)
         elif not self._has_hidden:
-            solve_convex(self._loss, self._prior, self._curvature, values, 1e-13, self._record)
+            solve_convex(self._descend, self._prior, self._curvature, values, 1e-14)
         else:
-            for retry in range(1 + _RETRIES):
-                steps = min(_SEARCH_STEPS, 1 + (self._max_steps - len(history.losses)) * 2 // 3)
-                values = self._run_svi(values, steps, _FADING * 4**retry)
-                self._finish(values)
-                if not self._is_stuck():
-                    break
+            self._search_and_descend(values)
+            for _ in range(_RETRIES):
+                if own.features and self._is_stuck():
+                    varies, widths = own.features.variances > 0, own.wiring.widths
+                    values = random_start(self._problem.rows, widths, varies, self._rng)
+                    self._search_and_descend(values)
 
     def _start(self) -> Floats:
         own = self._own
@@ -114,45 +123,46 @@ class Trainer:
             return aligned_start(self._problem.rows, own.wiring.widths, own.start)
         return own.start
 
-    def _run_svi(self, values: Floats, steps: int, fading: float) -> Floats:
-        """Up to `steps` steps of SVI from `values`, which are recorded already."""
-        own, prior = self._own, self._prior
-        optimizer = self._optimizer or adam(1.0, memory=0.99)
-        # The parameter is in units of each value's rate, so that one rate of Adam serves them all.
-        units = np.ones(len(values)) if self._optimizer else self._rates()
-        position = torch.tensor(values / units, requires_grad=True)
-        fades = own.is_random and self._has_hidden and not self._has_prior
-        is_weight, early = np.arange(len(values)) < own.weights, min(steps, _SEARCH_STEPS)
-        stalls, (value, gradient) = Stalls(self._history, early, _STALLS), self._loss(values)
+    def _search_and_descend(self, values: Floats) -> None:
+        left = self._max_steps - len(self._history.losses)
+        values = self._search(values, min(_SEARCH_STEPS, 1 + left * 2 // 3))
+        # Without a prior, saturated units have no curvature, and would be sent to huge weights.
+        curvature, tolerance = (self._curvature, 1e-7) if self._has_prior else (None, 1e-12)
+        if curvature is not None:
+            curvature.measure(values)
+        self._descend(values, QuasiNewton(curvature, self._prior, tolerance), self._max_steps)
 
-        def model() -> None:
-            penalty, pull = prior.penalty(values)
-            if fades:
-                pull += fading * 0.5 ** (_HALF_LIVES * step / early) * is_weight * values
-            parameter = pyro.param("values", position)
-            pyro.factor(
-                "rows", -with_gradient(parameter, value + penalty, (gradient + pull) * units)
-            )
-
-        pyro.clear_param_store()
-        svi, interval = (
-            SVI(model, lambda: None, optimizer, Trace_ELBO()),
-            -(-early // (_UPDATES + 1)),
-        )
+    def _search(self, values: Floats, steps: int) -> Floats:
+        """Up to `steps` steps of Adam or the user's optimizer, while the prior is chosen."""
+        own, prior, rule = self._own, self._prior, Adam(self._rates())
+        svi = _PointEstimate(self._loss, prior, values, self._optimizer or rule)
+        early = min(steps, _SEARCH_STEPS)
+        stalls, interval = Stalls(self._history, early, _STALLS), -(-early // (_UPDATES + 1))
         for step in range(1, steps + 1):
-            if self._optimizer is None:
-                set_rate(optimizer, min(0.5**stalls.count, 3 * (steps + 1 - step) / steps))
-            take_step(svi, optimizer)
-            values = position.detach().numpy() * units
-            if own.is_bounded:
-                values = own.project(values)
-                position.detach().copy_(torch.from_numpy(values / units))
-            value, gradient = self._loss(values)
-            self._record(values, value)
+            rule.factor = min(0.5**stalls.count, 3 * (steps + 1 - step) / steps)
+            if own.is_random and self._has_hidden and not self._has_prior:
+                svi.decay = _FADING * 0.5 ** (_HALF_LIVES * step / early)
+            svi.step()
+            self._record(svi.values, svi.loss)
             if self._curvature and prior.is_chosen and step % interval == 0 and step < early:
-                self._curvature.measure(values)
-                prior.update(values, self._curvature)
+                self._curvature.measure(svi.values)
+                prior.update(svi.values, self._curvature)
             if stalls.are_enough(step):
+                break
+        return svi.values
+
+    def _descend(self, values: Floats, rule: QuasiNewton, steps: int) -> Floats:
+        """Up to `steps` steps of L-BFGS, until it converges or, with hidden layers, crawls."""
+        svi = _PointEstimate(self._loss, self._prior, values, rule)
+        stalls = Stalls(self._history, grace=0, enough=1)
+        loss, lowest = svi.loss, svi.loss + self._prior.penalty(values)[0]
+        for step in range(1, steps + 1):
+            svi.step()
+            # A line search also tries points that are worse. The run has not moved to those.
+            if (score := svi.loss + self._prior.penalty(svi.values)[0]) < lowest:
+                values, loss, lowest = svi.values, svi.loss, score
+            self._record(values, loss)
+            if rule.is_done or (self._has_hidden and stalls.are_enough(step)):
                 break
         return values
 
@@ -165,21 +175,6 @@ class Trainer:
             rates[: self._curvature.first_layer] = _FEATURE_RATE / own.feature_norm
         # Smaller steps from a start network, so that what it knows survives the first few.
         return rates if own.is_random or own.sharing else rates / 2
-
-    def _finish(self, values: Floats) -> None:
-        """L-BFGS from `values`, until it converges or crawls."""
-        stalls, began = Stalls(self._history, grace=0, enough=1), len(self._history.losses)
-
-        def watch(point: Floats, loss: float) -> None:
-            self._record(point, loss)
-            if stalls.are_enough(len(self._history.losses) - began):
-                raise StopIteration
-
-        # Without a prior, saturated units have no curvature, and would be sent to huge weights.
-        curvature, tolerance = (self._curvature, 1e-7) if self._has_prior else (None, 1e-12)
-        if curvature is not None:
-            curvature.measure(values)
-        descend(self._loss, self._prior, curvature, values, self._max_steps, tolerance, watch)
 
     def _is_stuck(self) -> bool:
         """Whether the network has enough parameters to match the table, and yet is far from it."""
@@ -199,6 +194,51 @@ class Trainer:
         self._bar.update()
         if last:
             raise _OutOfSteps
+
+
+class _PointEstimate:
+    """SVI with the values as a parameter and an empty guide. Its ELBO is −the penalised loss."""
+
+    def __init__(
+        self, loss: Loss, prior: WeightPrior, values: Floats, optimizer: PyroOptim | Rule
+    ) -> None:
+        self.values, (self.loss, self._gradient) = values, loss(values)
+        self.decay = 0.0
+        """A further precision on the weights, which pulls on them but is no part of the loss."""
+        self._loss_at, self._prior = loss, prior
+        self._parameter = torch.tensor(values, requires_grad=True)
+        if not isinstance(optimizer, PyroOptim):
+            arguments = {"rule": optimizer, "loss": lambda: self._penalised}
+            optimizer = PyroOptim(_RuleOptimizer, arguments)
+        pyro.clear_param_store()
+        self._svi = SVI(self._model, lambda: None, optimizer, Trace_ELBO())
+
+    def step(self) -> None:
+        """Move `values`, and set `loss` to the loss there, without the penalty."""
+        own, array = self._loss_at.parameterization, self._parameter.detach().numpy()
+        take_step(self._svi, self._svi.optim)
+        if own.is_bounded:
+            array[:] = own.project(array)
+        self.values = array.copy()
+        self.loss, self._gradient = self._loss_at(self.values)
+
+    def _model(self) -> None:
+        penalty, pull = self._prior.penalty(self.values)
+        weights = slice(self._loss_at.parameterization.weights)
+        pull[weights] += self.decay * self.values[weights]
+        self._penalised, parameter = self.loss + penalty, pyro.param("values", self._parameter)
+        pyro.factor("rows", with_gradient(parameter, -self._penalised, -(self._gradient + pull)))
+
+
+class _RuleOptimizer:
+    """A `Rule` in the shape that `PyroOptim` expects of a torch optimizer."""
+
+    def __init__(self, parameters: list[Tensor], rule: Rule, loss: Callable[[], float]) -> None:
+        (self._parameter,), self._rule, self._loss = parameters, rule, loss
+
+    def step(self) -> None:
+        values, gradient = self._parameter.detach().numpy(), np.asarray(self._parameter.grad)
+        values[:] = self._rule(values, self._loss(), gradient)
 
 
 def with_gradient(tensor: Tensor, value: float, gradient: Floats) -> Tensor:

@@ -147,7 +147,7 @@ def fit(
     with isolated(int(rng.integers(2**63)), device):
         loss = _exact_loss(estimator, problem)
         run = (
-            Trainer(problem, loss, optimizer).run()
+            Trainer(problem, loss, optimizer, rng).run()
             if loss
             else train_sampled(problem, optimizer, rng)
         )
