@@ -1,6 +1,8 @@
 """What `fit` chooses where the user has not. All of it follows from the rows, none from a clock."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,11 +15,13 @@ from sbn_pgm.model.encodings import InputEncoding
 from sbn_pgm.model.heads import OutputHeads
 from sbn_pgm.model.variable import discrete
 
-__all__ = ["as_observations", "default_hidden", "should_match"]
+__all__ = ["as_observations", "default_hidden", "is_too_wide", "should_match"]
 
 _NARROWEST, _WIDEST = 8, 12
 _SECONDS_PER_STEP = 0.02
 """The default layer is widened only while an exact step is predicted to take less than this."""
+_MOST_LISTED = 30
+"""The states of a wider layer cannot be listed, and only a narrow next layer spares that."""
 _COUNT_PER_CELL = 5
 """A table with this many observations for each of its cells is a table of large counts."""
 _TRUTH_TABLE = 32
@@ -36,6 +40,11 @@ def default_hidden(rows: Observations) -> list[int]:
         if DenseLoss.predict_seconds((features, width, outputs), *sizes) < _SECONDS_PER_STEP:
             return [width]
     return [_NARROWEST]
+
+
+def is_too_wide(widths: Sequence[int]) -> bool:
+    """Whether dense layers are so far beyond exact training that planning it would waste time."""
+    return any(own > _MOST_LISTED and after > _NARROWEST for own, after in pairwise(widths[1:]))
 
 
 def should_match(rows: Observations) -> bool:

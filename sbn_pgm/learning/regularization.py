@@ -25,8 +25,10 @@ _FIRST_SPREAD = 1.4
 """Before any data, the standard deviation of a first-layer logit over the rows."""
 _LATER_SCALE = 4.0
 """The same for a weight from a hidden unit, which must be large to pass that unit's state on."""
+_LOOSER_FIRST, _LOOSER_LATER = 5.0, 2.0
+"""What `loosen` multiplies those by."""
 _GUESS_COUNT = 2.0
-"""Those guesses count for this many well-determined weights."""
+"""The guesses count for this many well-determined weights."""
 
 
 class WeightPrior:
@@ -49,9 +51,19 @@ class WeightPrior:
         self._guesses = np.full(len(wiring.widths) - 1, scale or _LATER_SCALE, dtype=np.float64)
         if self.is_chosen:
             self._guesses[0] = _FIRST_SPREAD / parameterization.feature_norm
-        self.scales: Floats = self._guesses.copy()
+        self.scales = self._guesses
+
+    @property
+    def scales(self) -> Floats:
         """The standard deviation of each layer's weights."""
-        self.precisions = self._precisions()
+        return self._scales
+
+    @scales.setter
+    def scales(self, scales: Floats) -> None:
+        each = np.full(len(self._own.start), _BIAS_SCALE if self.is_chosen else math.inf)
+        each[: self._own.weights] = scales[self._layers]
+        self._scales = scales
+        self.precisions: Floats = each**-2 / self._count
         """For each value, 1 / (variance × count)."""
 
     @classmethod
@@ -61,14 +73,13 @@ class WeightPrior:
         """The prior for a posterior: these scales, with a wide one where they are infinite."""
         prior = cls(parameterization, count, None)
         prior.scales = np.where(np.isinf(scales), _POSTERIOR_SCALE, scales)
-        prior.precisions = prior._precisions()
         return prior
 
     def with_count(self, count: float) -> "WeightPrior":
         """The same prior, for another number of observations."""
         other = copy.copy(self)
         other._count = count
-        other.precisions = other._precisions()
+        other.scales = self.scales
         return other
 
     def penalty(self, values: Floats) -> tuple[float, Floats]:
@@ -98,10 +109,14 @@ class WeightPrior:
         # Small later weights determine no earlier ones, and both would then shrink to nothing.
         variances[1:] = variances[1:].clip(_LATER_SCALE**2)
         before, self.scales = self.scales, np.sqrt(variances)
-        self.precisions = self._precisions()
         return float(np.abs(np.log(self.scales / before)).max())
 
-    def _precisions(self) -> Floats:
-        scales = np.full(len(self._own.start), _BIAS_SCALE if self.is_chosen else math.inf)
-        scales[: self._own.weights] = self.scales[self._layers]
-        return scales**-2 / self._count
+    def loosen(self) -> None:
+        """If the scales are chosen, begin that choice again, from wider ones than at first."""
+        if self.is_chosen:
+            self.scales = np.r_[_LOOSER_FIRST * self._guesses[0], _LOOSER_LATER * self._guesses[1:]]
+
+    def complexity(self, curvature: Curvature) -> float:
+        """−log evidence less the penalised loss at its minimum, by Laplace's approximation."""
+        ratios = curvature.of_weights / self.precisions[: self._own.weights]
+        return float(np.log1p(ratios).sum()) / (2 * self._count)

@@ -54,6 +54,11 @@ class History:
         if score <= self.best_score:
             self.best, self.best_step = values.copy(), step
 
+    def restart(self, values: Floats, loss: float) -> None:
+        """Note a new start, and from now on look for the best values among what follows it."""
+        self.best, self.best_step = values.copy(), len(self.losses)
+        self.losses.append(loss)
+
     def _check(self, values: Floats, last: bool) -> None:
         first, latest = self.losses[0], self.losses[-1]
         recent = self.losses[max(1, len(self.losses) - _BAD_STEPS) :]

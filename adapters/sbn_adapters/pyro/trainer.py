@@ -27,8 +27,12 @@ _RATE = 0.3
 """Adam's step in a bias, or in a weight from one of up to 8 hidden units."""
 _FEATURE_RATE = 0.15
 """About how far one step in all first-layer weights moves a logit."""
+_LOOSE_RATE = 0.5
+"""The same in the second start, under a looser prior."""
+_EVIDENCE_MARGIN = 0.01
+"""The evidence is approximate, so that start must win by this share of it."""
 _SEARCH_STEPS = 300
-"""The steps of Adam before L-BFGS takes over."""
+"""The steps of Adam before L-BFGS takes over. Half as many do where a prior rounds the basins."""
 _UPDATES = 5
 """How often the prior's scales are updated, at even intervals within those steps."""
 _FADING = 1e-4
@@ -71,8 +75,10 @@ class Trainer:
         self._max_steps = problem.max_steps or int(np.clip(_SECONDS / loss.seconds, 600, 8000))
         self._has_hidden = len(own.wiring.widths) > 2
         self._has_prior = problem.weight_scale != np.inf
+        self._is_judged_by_evidence = self._prior.is_chosen and held is None
         # L-BFGS has no bounds here, and its long steps would pass over the best held-out loss.
         self._finishes = optimizer is None and held is None and not own.is_bounded
+        self._search_steps = _SEARCH_STEPS // (2 if self._finishes and self._has_prior else 1)
 
     def run(self) -> Run:
         """Train. Ctrl-C ends the run with the best values so far."""
@@ -99,19 +105,19 @@ class Trainer:
         )
 
     def _train(self) -> None:
-        values, own = self._start(), self._own
+        values = self._start()
         self._record(values, self._loss.value(values))
-        if not self._finishes or self._curvature is None:
-            self._search(values, self._max_steps)
-        elif not self._has_hidden:
+        if self._finishes and self._curvature and not self._has_hidden:
             solve_convex(self._descend, self._prior, self._curvature, values, 1e-14)
-        else:
-            self._search_and_descend(values)
-            for _ in range(_RETRIES):
-                if own.features and self._is_stuck():
-                    varies, widths = own.features.variances > 0, own.wiring.widths
-                    values = random_start(self._problem.rows, widths, varies, self._rng)
-                    self._search_and_descend(values)
+            return
+        self._optimize(values, _FEATURE_RATE)
+        if self._prior.is_chosen:
+            # A tight prior suits many features that each say a little. But it can hold the units
+            # where they are linear, so that a curved boundary or an interaction is never found.
+            self._start_again()
+        for _ in range(_RETRIES):
+            if self._is_stuck():
+                self._start_again()
 
     def _start(self) -> Floats:
         own = self._own
@@ -123,18 +129,48 @@ class Trainer:
             return aligned_start(self._problem.rows, own.wiring.widths, own.start)
         return own.start
 
-    def _search_and_descend(self, values: Floats) -> None:
+    def _start_again(self) -> None:
+        """If steps are left, train from new random weights, and keep the better result."""
+        own, history, prior = self._own, self._history, self._prior
+        has_room = len(history.losses) + 2 * self._search_steps < self._max_steps
+        if not (has_room and own.is_random and self._has_hidden) or self._optimizer:
+            return
+        assert own.features is not None, "Random weights are on standardised features."
+        varies = own.features.variances > 0
+        values = random_start(self._problem.rows, own.wiring.widths, varies, self._rng)
+        kept, to_beat = (history.best, history.best_step, prior.scales), self._score()
+        if self._is_judged_by_evidence:
+            to_beat *= 1 - _EVIDENCE_MARGIN
+        try:
+            prior.loosen()
+            history.restart(values, self._loss.value(values))
+            self._optimize(values, _LOOSE_RATE if prior.is_chosen else _FEATURE_RATE)
+        finally:
+            if not self._score() < to_beat:
+                history.best, history.best_step, prior.scales = kept
+
+    def _score(self) -> float:
+        """What results from different starts are compared by, in nats a row; lower is better."""
+        if not (self._is_judged_by_evidence and self._curvature):
+            return self._history.best_score
+        self._curvature.measure(self._history.best)
+        return self._history.best_score + self._prior.complexity(self._curvature)
+
+    def _optimize(self, values: Floats, feature_rate: float) -> None:
         left = self._max_steps - len(self._history.losses)
-        values = self._search(values, min(_SEARCH_STEPS, 1 + left * 2 // 3))
+        steps = 1 + (min(self._search_steps - 1, left * 2 // 3) if self._finishes else left)
+        values = self._search(values, steps, feature_rate)
+        if not self._finishes:
+            return
         # Without a prior, saturated units have no curvature, and would be sent to huge weights.
         curvature, tolerance = (self._curvature, 1e-7) if self._has_prior else (None, 1e-12)
         if curvature is not None:
             curvature.measure(values)
         self._descend(values, QuasiNewton(curvature, self._prior, tolerance), self._max_steps)
 
-    def _search(self, values: Floats, steps: int) -> Floats:
+    def _search(self, values: Floats, steps: int, feature_rate: float) -> Floats:
         """Up to `steps` steps of Adam or the user's optimizer, while the prior is chosen."""
-        own, prior, rule = self._own, self._prior, Adam(self._rates())
+        own, prior, rule = self._own, self._prior, Adam(self._rates(feature_rate))
         svi = _PointEstimate(self._loss, prior, values, self._optimizer or rule)
         early = min(steps, _SEARCH_STEPS)
         stalls, interval = Stalls(self._history, early, _STALLS), -(-early // (_UPDATES + 1))
@@ -166,13 +202,13 @@ class Trainer:
                 break
         return values
 
-    def _rates(self) -> Floats:
+    def _rates(self, feature_rate: float) -> Floats:
         own = self._own
         rates = np.full(len(own.start), _RATE)
         if self._curvature is not None:
             parents = np.bincount(own.wiring.children)[own.wiring.children]
             rates[: own.weights] *= np.sqrt(np.minimum(1, 8 / parents))
-            rates[: self._curvature.first_layer] = _FEATURE_RATE / own.feature_norm
+            rates[: self._curvature.first_layer] = feature_rate / own.feature_norm
         # Smaller steps from a start network, so that what it knows survives the first few.
         return rates if own.is_random or own.sharing else rates / 2
 
@@ -180,11 +216,10 @@ class Trainer:
         """Whether the network has enough parameters to match the table, and yet is far from it."""
         own, history = self._own, self._history
         return (
-            own.is_random
-            and not self._has_prior
+            not self._has_prior
+            and self._finishes
             and history.best_score - history.floor > _MATCHED
             and len(own.start) >= degrees_of_freedom(self._problem.rows)
-            and len(history.losses) + 2 * _SEARCH_STEPS < self._max_steps
         )
 
     def _record(self, values: Floats, loss: float) -> None:

@@ -24,7 +24,7 @@ from sbn_pgm.files.sources import Header
 from sbn_pgm.files.tables import Columns, Observations, Weight
 from sbn_pgm.inference.exact.engine import checked_device
 from sbn_pgm.learning.data import hold_out, training_rows
-from sbn_pgm.learning.defaults import as_observations, default_hidden, should_match
+from sbn_pgm.learning.defaults import as_observations, default_hidden, is_too_wide, should_match
 from sbn_pgm.learning.losses import Loss, completions, exact_loss
 from sbn_pgm.learning.parameterization import (
     Parameterization,
@@ -76,6 +76,7 @@ def fit(
     Args:
         data: A table, which is read as by `read_table` with `weight`, `header`, `sheet` and
             `encoding`; or a kernel. Rows with missing inputs or outputs are kept.
+            `weight=False` says that no column holds counts.
         inputs: Columns by name, or as a `Variable` or a `Real`. A named column of over 16
             different numbers is real.
         outputs: Discrete columns, likewise.
@@ -90,7 +91,7 @@ def fit(
         estimator: "exact"; "sampled", by Gibbs chains; or "auto", by their predicted times.
         batch_size: The rows in a sampled step.
         particles: The chains for each of those rows.
-        optimizer: Any of `pyro.optim`, in place of Adam and L-BFGS.
+        optimizer: Any of `pyro.optim`, for SVI to use in place of Adam and L-BFGS.
         max_steps: By default according to the cost of a step.
         posterior: True, or one of Pyro's autoguide classes, to get credible intervals as well.
         concentration: The Dirichlet prior of a construction's posterior, by default 1 a cell.
@@ -136,11 +137,13 @@ def fit(
     own = _parameterization(rows, hidden, start, free_weights, rng)
     own.network(own.start, input_prior)  # Refuses a bad name now rather than after the training.
     check_posterior(own, bool(posterior), weight_scale, concentration)
-    if weight_scale is None:
-        if isinstance(data, Kernel) or own.sharing or should_match(rows := as_observations(rows)):
-            weight_scale = math.inf
-    elif own.sharing:
+    if own.sharing and weight_scale is not None:
         raise ValueError("A weight_scale needs free_weights=True when start is a construction.")
+    if isinstance(data, Kernel) or own.sharing:
+        weight_scale = weight_scale or math.inf
+    elif weight_scale is None:
+        rows = as_observations(rows)
+        weight_scale = math.inf if should_match(rows) else None
     settings = weight_scale, max_steps, batch_size, particles, device, progress
     problem = Problem(own, rows, held, input_prior, *settings)
 
@@ -198,6 +201,8 @@ def _exact_loss(estimator: str, problem: Problem) -> Loss | None:
     if estimator == "sampled":
         return None
     own, rows = problem.parameterization, problem.rows
+    if estimator == "auto" and own.is_random and is_too_wide(own.wiring.widths):
+        return None
     try:
         loss = exact_loss(own, rows, completions(own, rows, problem.input_prior), problem.device)
     except TooLargeError:
