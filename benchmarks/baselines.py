@@ -1,10 +1,11 @@
 """What one would write without `fit`: logistic regressions, a table, and models in plain Pyro.
 
-Each takes tables of 0 and 1 whose first `inputs` columns are the inputs. Losses are nats a row.
+Each takes tables whose first `inputs` columns are the inputs, and whose outputs are 0 and 1.
+Losses are nats a row.
 """
 
 import time
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pandas as pd
@@ -13,10 +14,66 @@ import pyro.distributions as dist
 import torch
 from pyro.infer import SVI, RenyiELBO, TraceEnum_ELBO
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.preprocessing import StandardScaler
 
 import sbn_pgm as sbn
 
-__all__ = ["enumeration_step", "logistic_loss", "renyi", "smoothed_loss"]
+__all__ = ["TunedLogistic", "enumeration_step", "logistic_loss", "renyi", "smoothed_loss"]
+
+LABEL_SIZE = 10
+"""A fair chain multiplies the earlier labels by this, so that the penalty all but spares them."""
+
+
+class TunedLogistic:
+    """A regression for each label on standardised features, with C chosen by cross-validation.
+
+    In a `chain`, each also sees the labels before it.
+    """
+
+    def __init__(self, train: pd.DataFrame, inputs: int, *, chain: bool) -> None:
+        self._inputs, self._chain = inputs, chain
+        self._scaler = StandardScaler().fit(train.to_numpy()[:, :inputs])
+        table, self._models = self._table(train), []
+        for column in range(inputs, table.shape[1]):
+            search = GridSearchCV(
+                LogisticRegression(max_iter=1000),
+                {"C": np.geomspace(1e-3, 1, 7)},
+                scoring="neg_log_loss",
+                cv=KFold(3, shuffle=True, random_state=0),
+            )
+            search.fit(self._parents(table, column), table[:, column] > 0)
+            self._models.append(search.best_estimator_)
+
+    def loss(self, test: pd.DataFrame) -> float:
+        table, loss = self._table(test), 0.0
+        for column, model in enumerate(self._models, start=self._inputs):
+            logits = model.decision_function(self._parents(table, column))
+            loss += np.logaddexp(0, np.where(table[:, column], -logits, logits)).mean()
+        return loss
+
+    def predict(self, test: pd.DataFrame) -> np.ndarray:
+        """The most probable set of labels. A chain's regressions score every set before them."""
+        table = self._table(test)
+        if not self._chain:
+            return np.column_stack([m.predict(table[:, : self._inputs]) for m in self._models])
+        logs = np.zeros((1, len(table)))  # Sets of the labels so far × rows.
+        for count, model in enumerate(self._models):
+            parents = self._parents(table, self._inputs + count).copy()
+            logits = np.empty_like(logs)
+            for number, earlier in enumerate(product([0, LABEL_SIZE], repeat=count)):
+                parents[:, self._inputs :] = earlier
+                logits[number] = model.decision_function(parents)
+            off = logs - np.logaddexp(0, logits)
+            logs = np.stack([off, off + logits], axis=1).reshape(-1, len(table))
+        return logs.argmax(axis=0)[:, None] >> np.arange(len(self._models))[::-1] & 1
+
+    def _table(self, frame: pd.DataFrame) -> np.ndarray:
+        x, y = np.hsplit(frame.to_numpy(), [self._inputs])
+        return np.hstack([self._scaler.transform(x), LABEL_SIZE * y])
+
+    def _parents(self, table: np.ndarray, column: int) -> np.ndarray:
+        return table[:, : column if self._chain else self._inputs]
 
 
 def logistic_loss(train: pd.DataFrame, test: pd.DataFrame, inputs: int, *, chain: bool) -> float:

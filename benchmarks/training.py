@@ -1,30 +1,31 @@
-"""`fit` with its default settings on four tasks, beside baselines measured in the same run.
+"""`fit` with its default settings on seven tasks, beside baselines measured in the same run.
 
     python benchmarks/training.py [DATA_FOLDER] [--task digits] [--seeds 1]
 
-DATA_FOLDER holds nltcs.train.data and nltcs.test.data (Lowd and Davis, 2010).
+DATA_FOLDER holds nltcs.train.data and nltcs.test.data (Lowd and Davis, 2010), and
+multilabel/NAME-train.csv.gz and NAME-test.csv.gz for emotions, scene and yeast (Mulan's splits).
 """
 
 import argparse
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from baselines import enumeration_step, logistic_loss, renyi, smoothed_loss
-from harness import machine, run_capped
+from baselines import TunedLogistic, enumeration_step, logistic_loss, renyi, smoothed_loss
+from harness import best_time, machine, run_capped
 from sklearn.datasets import load_digits
 
 import sbn_pgm as sbn
 from sbn_adapters import cross_check, fit
 
-SAMPLES = 20_000
-"""Draws per test row behind each Monte Carlo score."""
 BATCH_SIZE, PARTICLES = 64, 100
-"""The defaults of `fit`, which RenyiELBO is timed with."""
+"""What a step of RenyiELBO is timed with."""
+PREDICTED_ROWS = 100_000
 
 
 class Row(NamedTuple):
@@ -62,10 +63,10 @@ def speed(peer: str, peer_step: float, runs: list[Run], goal: int) -> Iterator[R
     yield Row("a step of fit", f"{1e3 * step:.1f} ms, {ratio:.1f}×", f"≥ {goal}×", ratio >= goal)
 
 
-def closing(runs: list[Run]) -> Iterator[Row]:
+def closing(runs: list[Run], check: bool = True) -> Iterator[Row]:
     seconds = [run.seconds for run in runs]
-    yield at_most(f"seconds a fit ({runs[0].estimator})", seconds, 120, ".0f")
-    if runs[0].estimator == "exact":
+    yield at_most(f"seconds a fit ({runs[0].estimator})", seconds, 60, ".1f")
+    if check:
         passed = sum(cross_check(run.network).ok for run in runs)
         yield Row("cross_check", f"{passed} of {len(runs)} pass", "all", passed == len(runs))
 
@@ -119,7 +120,7 @@ def digits(seeds: range, folder: Path | None) -> Iterator[Row]:
     sides = variables[:32], variables[32:]
 
     def score(net: sbn.Network) -> tuple[float, float]:
-        table = sbn.estimate_log_prob(net, test, samples=SAMPLES, seed=0)
+        table = sbn.estimate_log_prob(net, test, seed=0)
         return -table["estimate"].mean(), np.linalg.norm(table["standard_error"]) / len(test)
 
     yield Row("independent logistic", f"{logistic_loss(train, test, 32, chain=False):.2f}")
@@ -130,10 +131,47 @@ def digits(seeds: range, folder: Path | None) -> Iterator[Row]:
     runs = [timed_fit(train, *sides, hidden=[64, 64], seed=seed) for seed in seeds]
     losses, errors = zip(*(score(run.network) for run in runs), strict=True)
     yield at_most("fit, hidden [64, 64]", list(losses), 8.0, ".2f")
-    yield Row("its Monte Carlo standard error", f"{max(errors):.3f} ({SAMPLES:,} draws a row)")
+    yield Row("its Monte Carlo standard error", f"{max(errors):.3f}")
     _, peer = renyi(train, 32, [64, 64], batch_size=BATCH_SIZE, particles=PARTICLES, steps=200)
     yield from speed(f"RenyiELBO, {BATCH_SIZE} × {PARTICLES} particles", peer, runs, 2)
-    yield from closing(runs)
+    yield from closing(runs, check=False)
+
+
+def multilabel(
+    name: str, labels: int, goal: float, seeds: range, folder: Path | None
+) -> Iterator[Row]:
+    paths = [(folder or Path()) / f"multilabel/{name}-{part}.csv.gz" for part in ("train", "test")]
+    if folder is None or not all(path.exists() for path in paths):
+        yield Row("skipped", f"pass the folder with multilabel/{name}-train.csv.gz")
+        return
+    train, test = map(pd.read_csv, paths)
+    inputs, outputs = list(train.columns[:-labels]), list(train.columns[-labels:])
+
+    def accuracy(predicted: Any) -> float:
+        return (np.asarray(predicted) == test[outputs].to_numpy()).all(axis=1).mean()
+
+    for what, chain in ("independent logistic", False), ("fair logistic chain", True):
+        peer = TunedLogistic(train, len(inputs), chain=chain)
+        yield Row(
+            what, f"{peer.loss(test):.3f}, subset accuracy {accuracy(peer.predict(test)):.3f}"
+        )
+    runs = [timed_fit(train, inputs, outputs, seed=seed) for seed in seeds]
+    losses = [-sbn.log_prob(run.network, test).mean() for run in runs]
+    yield at_most(f"fit, hidden {list(runs[0].network.widths[1:-1])}", losses, goal, ".3f")
+    accuracies = [accuracy(sbn.predict(run.network, test[inputs])) for run in runs]
+    yield Row("its subset accuracy", f"{np.median(accuracies):.3f}")
+    yield from closing(runs, check=False)
+    if name == "emotions":
+        # Noise makes every row different, so that none can be answered from an equal one.
+        rows = test.sample(PREDICTED_ROWS, replace=True, random_state=0, ignore_index=True)
+        reals = [v.name for v in runs[0].network.inputs if isinstance(v, sbn.Real)]
+        noise = np.random.default_rng(0).normal(0, 0.1, (len(rows), len(reals)))
+        rows[reals] += noise * train[reals].std().to_numpy()
+        features = rows[inputs].copy()
+        theirs, _ = best_time(lambda: peer.predict(rows))
+        ours, _ = best_time(lambda: sbn.predict(runs[0].network, features))
+        yield Row(f"the chain's best sets, {len(rows):,} rows", f"{theirs:.2f} s")
+        yield Row("predict", f"{ours:.3f} s, {theirs / ours:.1f}×", "≥ 5×", theirs >= 5 * ours)
 
 
 TASKS: dict[str, tuple[str, Callable[[range, Path | None], Iterator[Row]]]] = {
@@ -141,19 +179,22 @@ TASKS: dict[str, tuple[str, Callable[[range, Path | None], Iterator[Row]]]] = {
     "dirichlet": ("3-6-6-3, 5,000 rows from a Dirichlet(1) kernel", dirichlet),
     "nltcs": ("NLTCS, last 8 columns given the first 8; test nats a row", nltcs),
     "digits": ("Digits, bottom half given the top; test nats a row", digits),
+    "emotions": ("Emotions; test nats a row", partial(multilabel, "emotions", 6, 2.30)),
+    "scene": ("Scene; test nats a row", partial(multilabel, "scene", 6, 1.00)),
+    "yeast": ("Yeast; test nats a row", partial(multilabel, "yeast", 14, 4.05)),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", nargs="?", type=Path, help="where the NLTCS files are")
+    parser.add_argument("folder", nargs="?", type=Path, help="where the data sets are")
     parser.add_argument("--task", choices=TASKS, action="append", help="by default all")
     parser.add_argument("--seeds", type=int, default=3, help="figures are their median")
     arguments = parser.parse_args()
     if arguments.seeds < 1:
         parser.error(f"expected 1 or more seeds, got {arguments.seeds}")
     print(machine())
-    # torch loads much of itself in the first step of an optimiser.
+    # The first fit of a process loads compiled code.
     fit(sbn.Kernel([0.5, 0.5]), max_steps=1)
     met = True
     for name in arguments.task or TASKS:

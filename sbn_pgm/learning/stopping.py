@@ -18,6 +18,9 @@ _BAD_STEPS = 20
 """This many losses in a row far above the first are a divergence."""
 _PATIENCE = 100
 """Steps in which the score must improve."""
+_LEAST_GAIN = 1e-9
+_MATCHED = 1e-11
+"""A score this close to the empirical table's, in nats a row, ends the run."""
 
 
 class History:
@@ -90,6 +93,6 @@ class Stalls:
         # is matched closely, and a hopeless last digit is not chased.
         score = self._history.best_score
         left = score - self._history.floor
-        self.count += step > self._grace and self._earlier - score < 1e-3 * left + 1e-7
+        self.count += step > self._grace and self._earlier - score < 1e-3 * left + _LEAST_GAIN
         self._earlier = score
-        return left < 1e-9 or self.count == self._enough
+        return left < _MATCHED or self.count == self._enough

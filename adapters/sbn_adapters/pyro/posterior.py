@@ -23,19 +23,38 @@ _COMPLETIONS = 2**15
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """Draws from the posterior over the trained parameters."""
+    """Draws from the posterior over the trained parameters, from `fit(posterior=True)`.
+
+    Example:
+        >>> from sbn_adapters import fit
+        >>> frame = pd.DataFrame({"dose": list("aabb"), "ill": [0, 1, 0, 1], "n": [90, 10, 40, 60]})
+        >>> result = fit(frame, ["dose"], ["ill"], weight="n", hidden=[], posterior=True, seed=0)
+        >>> ill = frame[frame["ill"] == 1]
+        >>> result.posterior.intervals(0.9, ill).round(1)["mean"].tolist()
+        [0.1, 0.6]
+        >>> a, b = result.posterior.probs(ill).to_numpy()
+        >>> np.quantile(b - a, [0.05, 0.95]).round(1)  # An interval for the effect of the dose.
+        array([0.4, 0.6])
+        >>> len(result.posterior.networks(3))
+        3
+    """
 
     draws: Floats = field(repr=False)
     """Draws × trained values."""
     losses: Floats = field(repr=False)
-    """In nats a row: the negative ELBO at each step of SVI, or the penalised loss along a chain."""
+    """In nats a row: the negative ELBO at each step of SVI, or the penalised loss along a chain.
+    Empty where the posterior has a closed form."""
     guide: str
     """The family of the approximation, or "HMC" for draws by Hamiltonian Monte Carlo."""
     _parameterization: Parameterization = field(repr=False)
     _prior: Prior = field(repr=False)
 
     def networks(self, count: int) -> list[Network]:
-        """The networks of the first `count` draws."""
+        """The networks of the first draws.
+
+        Args:
+            count: How many, at most the number of `draws`.
+        """
         if not 0 <= count <= len(self.draws):
             raise ValueError(f"Expected a count from 0 to {len(self.draws)}, got {count}.")
         return [

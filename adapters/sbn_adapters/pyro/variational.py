@@ -14,13 +14,14 @@ from torch import Tensor
 
 from sbn_adapters.pyro.trainer import adam, set_rate, with_gradient
 from sbn_pgm.constructions.sharing import Sharing
+from sbn_pgm.files.tables import Observations
 from sbn_pgm.learning.hamiltonian import WARM_UP, hamiltonian_draws, leaps
 from sbn_pgm.learning.losses import Loss
 from sbn_pgm.learning.parameterization import Affine, Parameterization
 from sbn_pgm.learning.problem import Problem, Run
 from sbn_pgm.learning.regularization import WeightPrior
 from sbn_pgm.model.arrays import Floats, finite
-from sbn_pgm.model.coding import check_table_size, combinations
+from sbn_pgm.model.coding import MISSING, check_table_size, combinations, flat_index
 from sbn_pgm.model.variable import discrete
 from sbn_pgm.progress import progress_bar
 
@@ -32,6 +33,8 @@ _DRAWS = 1000
 _DIFFERENCE = 1e-5
 """The step of the finite differences that give a Hessian."""
 _MAX_HESSIAN = 4096
+_TIGHT_MARGIN = 20.0
+"""A unit with this margin errs about twice in a billion."""
 
 Guide = Callable[[], dict[str, Tensor]]
 
@@ -46,14 +49,7 @@ class DirichletPrior:
 
     rate = 0.1
 
-    def __init__(
-        self,
-        parameterization: Parameterization,
-        sharing: Sharing,
-        concentration: ArrayLike | None,
-        device: torch.device,
-    ) -> None:
-        cells = _concentrations(parameterization, concentration)
+    def __init__(self, sharing: Sharing, cells: Floats, device: torch.device) -> None:
         masses = np.stack(sharing.masses(cells), axis=1)
         # Moves from or to codes that no state uses have nothing to learn.
         self._open = torch.tensor(masses.all(axis=1), device=device)
@@ -134,8 +130,11 @@ def approximate(
     """Draws × values from the posterior, the losses on the way, and the name of the method."""
     own, count, loss = problem.parameterization, float(problem.rows.counts.sum()), run.estimator
     if own.sharing:
+        cells = _concentrations(own, concentration)
+        if family is None and _is_conjugate(own.sharing, problem.rows):
+            return _conjugate(own.sharing, cells, problem.rows, rng), np.empty(0), "Beta"
         return _variational(
-            problem, run, DirichletPrior(own, own.sharing, concentration, problem.device), family
+            problem, run, DirichletPrior(own.sharing, cells, problem.device), family
         )
     weights = WeightPrior.proper(own, count, run.weight_scales)
     if family is None and isinstance(loss, Loss) and leaps(loss):
@@ -143,6 +142,30 @@ def approximate(
             return *hamiltonian_draws(loss, weights, run.values, _DRAWS, rng, bar.update), "HMC"
     scales = (count * weights.precisions) ** -0.5
     return _variational(problem, run, NormalPrior(own.centre, scales, problem.device), family)
+
+
+def _is_conjugate(sharing: Sharing, rows: Observations) -> bool:
+    """Whether the likelihood is that of a table of counts: no gaps, and no leak to speak of."""
+    is_whole = not (np.isnan(rows.x).any() or (rows.y == MISSING).any())
+    return is_whole and sharing.max_weight is None and sharing.margin >= _TIGHT_MARGIN
+
+
+def _conjugate(
+    sharing: Sharing, cells: Floats, rows: Observations, rng: np.random.Generator
+) -> Floats:
+    """Draws × logits from the Dirichlet posterior, for the prior's concentration in `cells`."""
+    cells, x = cells.copy(), flat_index(discrete(rows.inputs), rows.x.astype(np.int64))
+    np.add.at(cells, (x, flat_index(rows.outputs, rows.y)), rows.counts)
+    masses = np.stack(sharing.masses(cells))
+    is_open = masses.all(axis=0)
+    draws = np.tile(np.where(masses[0], sharing.margin, -sharing.margin), (_DRAWS, 1))
+    masses = masses[:, is_open]
+    for draw in draws:
+        # The logit of a Beta(a, b) is log Gamma(a) − log Gamma(b). A Gamma(a) is drawn as
+        # Gamma(a + 1) × uniform^(1/a), whose log does not underflow when a is small.
+        logs = np.log(rng.gamma(masses + 1)) - rng.exponential(1 / masses)
+        draw[is_open] = (logs[0] - logs[1]).clip(-sharing.margin, sharing.margin)
+    return draws
 
 
 def _variational(
