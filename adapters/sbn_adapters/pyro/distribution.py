@@ -133,7 +133,10 @@ class NetworkDistribution(TorchDistribution):
         with nullcontext() if x.device == torch.get_default_device() else x.device:
             for cases, parameters in self._groups(shape):
                 log_probs[cases] = self._log_probs(x[cases], y[cases], parameters).to(log_probs)
-        return log_probs.reshape(shape).masked_fill(outside.any(-1), -torch.inf)
+        # No x is infinite. But TraceGraph_ELBO follows torch's operations to learn which sites a
+        # term depends on, and would lose the trail of x where the engine turns to NumPy.
+        impossible = outside.any(-1) | self.x.isinf().any(-1)
+        return log_probs.reshape(shape).masked_fill(impossible, -torch.inf)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         """Forward samples, seeded from torch's generator, at any width."""

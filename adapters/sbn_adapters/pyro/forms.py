@@ -1,6 +1,6 @@
 """The two ways to write a network's units as sample sites: one by one, or a layer at a time.
 
-Neither uses the package's engine or output heads, so `cross_check` can hold them against those.
+Neither computes with our engine or output heads, so `cross_check` can hold them against those.
 `weights` and `biases` are in the order of the wiring, and may have batch axes before the last.
 """
 
@@ -27,6 +27,7 @@ from sbn_adapters.pyro.sites import (
 from sbn_pgm.model import Network, Variable
 from sbn_pgm.model.arrays import Ints
 from sbn_pgm.model.coding import bit_table
+from sbn_pgm.model.heads import OutputHeads
 from sbn_pgm.model.network import hidden_name
 
 __all__ = ["LayerSites", "UnitSites"]
@@ -103,7 +104,7 @@ class LayerSites:
             )
             for number, (start, stop) in enumerate(pairwise(ends))
         ]
-        self._binary = all(variable.size == 2 for variable in net.outputs)
+        self._outputs = _Outputs(net.heads)
 
     def __call__(
         self, run: Run, x: Tensor | None, y: Tensor | None, weights: Tensor, biases: Tensor
@@ -115,22 +116,40 @@ class LayerSites:
         for name, (layer, *own) in zip(self._hidden, hidden, strict=True):
             units = Bernoulli(logits=layer.logits(values, *own)).to_event(1)
             values = run.sample(name, units).to(biases.dtype)
-        run.leaf("y", self._outputs(last.logits(values, *parameters)), y, event_dim=1)
+        run.leaf("y", self._outputs.distribution(last.logits(values, *parameters)), y, event_dim=1)
 
-    def _outputs(self, logits: Tensor) -> Any:
-        """The distributions of the outputs' positions, with the outputs as the last batch axis."""
-        if self._binary:
+
+class _Outputs:
+    """The distributions of all outputs' positions, with the outputs as the last batch axis."""
+
+    def __init__(self, heads: OutputHeads) -> None:
+        sizes = [variable.size for variable in heads.variables]
+        self.binary = set(sizes) == {2}
+        self.coded: list[tuple[Variable, slice]] = []
+        """The outputs of over two states that have a binary code, and their units."""
+        # The logits of the states are picked from a list: −∞ for the states that pad an output
+        # to the largest size, 0, the logit of each unit, and then the states of the coded outputs.
+        picks, listed = np.zeros((len(sizes), max(sizes)), dtype=np.int64), 2 + heads.width
+        for own, variable, units in zip(picks, heads.variables, heads.slices, strict=True):
+            if variable.size <= 2:
+                own[: variable.size] = [1, 2 + units.start][: variable.size]
+            elif heads.softmax:
+                own[: variable.size] = 2 + np.arange(units.start, units.stop)
+            else:
+                own[: variable.size] = listed + np.arange(variable.size)
+                listed += variable.size
+                self.coded.append((variable, units))
+        self.picks = torch.from_numpy(picks)
+
+    def distribution(self, logits: Tensor) -> Any:
+        """From the logits of the output layer, [..., units]."""
+        if self.binary:
             return Bernoulli(logits=logits)
-        outputs, heads = self.net.outputs, self.net.heads
-        # Outputs with fewer states than the largest are padded with impossible ones.
-        shape = (*logits.shape[:-1], len(outputs), max(variable.size for variable in outputs))
-        table, single = logits.new_full(shape, -torch.inf), heads.widths == 1
-        table[..., 0] = 0
-        table[..., np.flatnonzero(single), 1] = logits[..., np.flatnonzero(single[heads.owners])]
-        for place in np.flatnonzero(heads.widths > 1).tolist():
-            variable, own = outputs[place], logits[..., heads.slices[place]]
-            table[..., place, : variable.size] = _state_logits(variable, own)
-        return dist.Categorical(logits=table)
+        # Nothing is written in place, which would hide from TraceGraph_ELBO what y depends on.
+        constants = logits.new_tensor([-torch.inf, 0]).expand(*logits.shape[:-1], 2)
+        coded = [_state_logits(variable, logits[..., units]) for variable, units in self.coded]
+        listed = torch.cat([constants, logits, *coded], dim=-1)
+        return dist.Categorical(logits=listed[..., self.picks.to(logits.device)])
 
 
 class _Layer:
