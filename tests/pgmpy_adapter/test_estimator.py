@@ -8,6 +8,7 @@ from scipy.special import expit, softmax
 
 import sbn_pgm as sbn
 from sbn_adapters.pgmpy import LogisticEstimator, SigmoidCPD, SoftmaxCPD, kernel_from_pgmpy
+from tests.reference import states
 
 EDGES = [("rain", "ride"), ("sky", "ride"), ("ride", "late"), ("rain", "late")]
 RAIN, SKY = np.array([0.0, 1.0, -1.0]), np.array([[1.0, 0, 0], [0, 0, 1.5], [0, -1, 0]])
@@ -106,6 +107,15 @@ def test_tables_are_kept_only_where_they_predict_better():
     assert type(model.get_cpds("vote")) is SigmoidCPD
     assert model.get_cpds("parity").get_values()[1] == pytest.approx([0.1, 0.9, 0.9, 0.1], abs=0.07)
     assert type(fitted(rows, edges).get_cpds("parity")) is SigmoidCPD
+
+
+@pytest.mark.parametrize(("rare", "kind"), [(1, TabularCPD), (400, SigmoidCPD)])
+def test_a_close_contest_goes_to_the_table_if_a_combination_is_rare(rare, kind):
+    rows = pd.DataFrame(states(4), columns=list("abcy"))
+    totals = np.where(rows[["a", "b", "c"]].all(axis=1), rare, 400)
+    counts = totals * expit((2 * rows["y"] - 1) * (rows["a"] + rows["b"] - rows["c"]))
+    model = fitted(rows, [(parent, "y") for parent in "abc"], counts, keep_tables=True)
+    assert type(model.get_cpds("y")) is kind
 
 
 def test_noise_is_shrunk_and_signal_is_not():

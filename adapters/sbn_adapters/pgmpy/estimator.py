@@ -11,7 +11,7 @@ from pgmpy.factors.discrete import TabularCPD
 from pgmpy.parameter_estimator.base import DiscreteParameterEstimator
 
 from sbn_adapters.pgmpy.cpd import SigmoidCPD, SoftmaxCPD, check_entries
-from sbn_adapters.pgmpy.smoothed_tables import smoothed_table, table_loss
+from sbn_adapters.pgmpy.smoothed_tables import fewest_rows, smoothed_table, table_loss
 from sbn_adapters.pgmpy.tables import States, plain_cpd
 from sbn_pgm.errors import listing
 from sbn_pgm.files.states import GIVE_STATES, find_states
@@ -28,6 +28,9 @@ from sbn_pgm.model.schema import find_columns, positions_of
 __all__ = ["LogisticEstimator"]
 
 _FOLDS = 10
+_FEW_ROWS, _MARGIN_NATS = 10, 4.0
+"""Cross-validation hardly tests a combination of parents with so few rows, and that is where
+weights may be confidently wrong. They must then beat the table by this much over all rows."""
 
 
 class LogisticEstimator(DiscreteParameterEstimator):
@@ -41,7 +44,8 @@ class LogisticEstimator(DiscreteParameterEstimator):
     Args:
         state_names: The states of some or all nodes, in order. They may include states that are
             not in the data. By default a node's states are its column's values, sorted.
-        keep_tables: Leave a smoothed table wherever that predicts better in cross-validation.
+        keep_tables: Leave a smoothed table wherever that predicts better in cross-validation,
+            or nearly as well while some combination of parents is rare.
 
     Attributes:
         parameters_: The fitted CPDs, in the order of the nodes.
@@ -99,8 +103,7 @@ class LogisticEstimator(DiscreteParameterEstimator):
         # A table learns only from the rows without a gap, so the two are compared on those.
         folds = _folds(rows.counts) * ~np.isnan(rows.x).any(axis=1) if self.keep_tables else None
         fitted = fit_logistic(rows, folds=folds)
-        loss = fitted.cross_validated_loss
-        if folds is not None and loss is not None and table_loss(rows, folds) < loss:
+        if folds is not None and _table_wins(rows, folds, fitted.cross_validated_loss):
             return plain_cpd(family, smoothed_table(rows))
         weights = {}
         for parent, own in zip(parents, InputEncoding(rows.inputs, True).slices, strict=True):
@@ -108,6 +111,14 @@ class LogisticEstimator(DiscreteParameterEstimator):
         if len(family[node]) > 2:
             return SoftmaxCPD(node, weights, fitted.bias, family)
         return SigmoidCPD(node, {p: w[..., 0] for p, w in weights.items()}, fitted.bias[0], family)
+
+
+def _table_wins(rows: Observations, folds: Floats, logistic_loss: float | None) -> bool:
+    """Whether to keep a table, given the cross-validated nats a row of the logistic CPD."""
+    if logistic_loss is None:
+        return False
+    margin = _MARGIN_NATS if fewest_rows(rows) < _FEW_ROWS else 0.0
+    return table_loss(rows, folds) < logistic_loss + margin / folds.sum()
 
 
 def _parent_weight(features: Floats) -> Floats:

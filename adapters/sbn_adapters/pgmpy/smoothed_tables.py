@@ -8,7 +8,7 @@ from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import combinations, flat_index
 from sbn_pgm.model.variable import discrete
 
-__all__ = ["smoothed_table", "table_loss"]
+__all__ = ["fewest_rows", "smoothed_table", "table_loss"]
 
 _PSEUDO_COUNTS = np.geomspace(0.01, 30, 25)
 _USUAL, _SPREAD = 0.4, 1.0
@@ -32,6 +32,14 @@ def table_loss(rows: Observations, folds: Floats) -> float:
         held = _tally(rows, whole, numbers, fold)
         loss -= (held * np.log(_posterior_mean((counts - held).clip(0)))).sum()
     return loss / folds.sum()
+
+
+def fewest_rows(rows: Observations) -> float:
+    """The number of observations of the rarest combination of inputs."""
+    whole, columns, numbers = _columns(rows)
+    if len(columns) < combinations(discrete(rows.inputs)):
+        return 0.0
+    return float(np.bincount(numbers, rows.counts[whole]).min())
 
 
 def _columns(rows: Observations) -> tuple[Ints, Ints, Ints]:
