@@ -1,4 +1,7 @@
-"""One row of p(y|x) by pgmpy's VariableElimination, on networks too wide for plain tables."""
+"""One row of p(y|x) by pgmpy's VariableElimination, on networks too wide for plain tables.
+
+Times are CPU seconds. The last two networks show how they grow with the number of units.
+"""
 
 import sys
 import time
@@ -9,6 +12,7 @@ from harness import GaveUp, machine, peak_memory, run_capped
 import sbn_pgm as sbn
 
 CASES = (("shallow", 3, 3, None), ("shallow", 3, 4, None), ("deep", 4, 4, 4), ("deep", 6, 3, 6))
+CASES += (("deep", 7, 3, 4), ("deep", 10, 3, 7))
 SECONDS, MEMORY, TOLERANCE = 60, 2 * 10**9, 1e-12
 
 
@@ -19,16 +23,16 @@ def last_row(net: sbn.Network) -> tuple[np.ndarray, int, int, float, float, int]
     # isort: split
     from pgmpy.inference import VariableElimination
 
-    start = time.perf_counter()
+    start = time.process_time()
     model = to_pgmpy(net)
     order = elimination_order(model)
-    exported = time.perf_counter()
+    exported = time.process_time()
     outputs, evidence = [v.name for v in net.outputs], {v.name: 1 for v in net.inputs}
     factor = VariableElimination(model).query(
         outputs, evidence, elimination_order=order, show_progress=False
     )
     row = factor.values.transpose([factor.variables.index(name) for name in outputs]).ravel()
-    queried, states = time.perf_counter(), max(model.get_cardinality().values())
+    queried, states = time.process_time(), max(model.get_cardinality().values())
     return row, len(model), states, exported - start, queried - exported, peak_memory()
 
 

@@ -129,17 +129,12 @@ def _without_exact_answer(check: _Check, reason: str) -> Report:
 
 def _pgmpy(check: _Check) -> Row:
     from sbn_adapters.pgmpy import to_pgmpy
-    from sbn_adapters.pgmpy.checking import pgmpy_rows
-    from sbn_adapters.pgmpy.ordering import overhead_seconds
+    from sbn_adapters.pgmpy.checking import check_budget, pgmpy_rows
     from sbn_adapters.pgmpy.tables import double_precision
 
     net, x, start = check.net, check.cases.x, perf_counter()
-    if (least := overhead_seconds(net.wiring.units - net.d)) > check.seconds:
-        raise TooLargeError(
-            f"On {net.wiring.units:,} units pgmpy needs at least {least:.3g} s, "
-            f"over the limit of {check.seconds:.3g} s."
-        )
     limits = check.seconds, check.max_memory
+    check_budget(net, *limits)
     with double_precision():
         if not net.encoding.is_real.any():
             # If the inputs are what makes the export too large, fixing them may still work.
