@@ -13,7 +13,8 @@ from sbn_pgm.inference.exact.calls import log_prob, query
 from sbn_pgm.inference.questions import Given, Question, observed_rows
 from sbn_pgm.inference.sampling.evidence import Evidence, Recorder
 from sbn_pgm.inference.sampling.forward import Seed
-from sbn_pgm.inference.sampling.weighing import Sample, weigh
+from sbn_pgm.inference.sampling.particles import WeightedSample
+from sbn_pgm.inference.sampling.weighing import weigh
 from sbn_pgm.inference.support import check_question
 from sbn_pgm.model import Name, Network, Variable
 from sbn_pgm.model.arrays import Floats, distinct_rows
@@ -185,7 +186,7 @@ def _cell_recorder(question: Question, evidence: Evidence) -> Recorder:
     return Recorder(read, 1 if evidence.is_empty else _DRAWS_OF_A_CHAIN)
 
 
-def _shares(sample: Sample, cells: int) -> tuple[Floats, Floats]:
+def _shares(sample: WeightedSample, cells: int) -> tuple[Floats, Floats]:
     """Each cell's weighted share of the records, and its standard error over the chains."""
     records, effective = sample.particles.records, sample.effective[0]
     pairs, counts = np.unique(

@@ -11,6 +11,7 @@ from scipy.special import log_expit
 from sbn_pgm.inference.questions import Question
 from sbn_pgm.inference.sampling.forward import ForwardSampler, fastest_form, hidden_slices
 from sbn_pgm.inference.sampling.inputs import InputMoves, fill_from_prior
+from sbn_pgm.inference.sampling.particles import Particles
 from sbn_pgm.inference.sampling.schedules import Path, Ramp
 from sbn_pgm.inference.sampling.threads import in_threads
 from sbn_pgm.model import Network
@@ -20,7 +21,7 @@ from sbn_pgm.model.coding import MISSING
 if TYPE_CHECKING:
     from sbn_pgm.inference.sampling.links import Link
 
-__all__ = ["KEEP_STATES", "Evidence", "Particles", "Recorder"]
+__all__ = ["KEEP_STATES", "Evidence", "Recorder"]
 
 _Result = TypeVar("_Result")
 
@@ -42,29 +43,6 @@ class Recorder(NamedTuple):
 
 
 KEEP_STATES = Recorder(lambda states, _: states)
-
-
-class Particles(NamedTuple):
-    """Independent weighted draws, with an entry for each."""
-
-    rows: Ints
-    """The row of the evidence that each belongs to, ascending."""
-    log_weights: Floats
-    """Their exponentials have the mean p(the row's evidence | its given inputs)."""
-    surprises: Floats
-    """The nats of the least likely value of a unit, given its parents. A large one is a *leak*:
-    the draw explains the evidence by a unit that goes against its logit."""
-    records: np.ndarray
-    """Particles × draws × what a `Recorder` read."""
-
-    def take(self, chosen: Any) -> "Particles":
-        """Some of the draws, by any NumPy index."""
-        return Particles(*(field[chosen] for field in self))
-
-    @staticmethod
-    def join(parts: list["Particles", "Recorder"]) -> "Particles":
-        """The draws of all the parts."""
-        return Particles(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Evidence:

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence, Particles
+from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence
+from sbn_pgm.inference.sampling.particles import Particles
 from sbn_pgm.inference.sampling.schedules import Path
 from sbn_pgm.inference.sampling.weighing import weigh
 from sbn_pgm.model import Network
@@ -32,7 +33,7 @@ def draw_output_logits(
     parts = []
     if observed.any():
         sweeps = _SWEEPS_OF_A_DRAW * count
-        weighed = weigh(evidence, np.flatnonzero(observed), sweeps, rng, KEEP_STATES, most=count)
+        weighed = weigh(evidence, np.flatnonzero(observed), sweeps, rng, KEEP_STATES, count)
         parts.append(weighed.sample.particles)
     if not observed.all():
         rows = np.flatnonzero(~observed).repeat(count)

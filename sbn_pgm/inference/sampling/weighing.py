@@ -1,104 +1,52 @@
 """Spending a budget of sweeps on each row's evidence, and judging how far to trust the result.
 
-Every path gives an estimate of p(evidence) whose mean is right, but a path that misses the states
-which matter gives a low one, and its weights need not show it. An estimate is hardly ever far too
-high: by Markov's inequality, it is d nats too high with a probability below e^−d. So short *scouts*
-go down all paths, a main run follows the most promising, and a row is run again on another path if
-that one's scout is credibly higher.
+Every `Path` gives an estimate of p(evidence) whose mean is right. A path that misses the states
+which matter gives a low one, and its weights need not show it; but an estimate is hardly ever far
+too high. So the paths check each other:
+
+1. A short run, a *scout*, goes down each path.
+2. The main run takes forward draws if their weights are even enough, and else anneals the outputs.
+3. A row gets another long run if a scout's estimate is credibly higher, or if the main run explains
+   the evidence only by a leak. The higher of the two runs is kept.
+4. Explanations that only the other runs found are added to it.
+5. What the other runs suggest that it still lacks is reported as its bias.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sbn_pgm.inference.sampling.evidence import Evidence, Particles, Recorder
+from sbn_pgm.inference.sampling.evidence import Evidence, Recorder
+from sbn_pgm.inference.sampling.particles import MARKOV_NATS, Particles, WeightedSample
 from sbn_pgm.inference.sampling.schedules import Path
 from sbn_pgm.model.arrays import Floats, Ints
 
-__all__ = ["Sample", "Weighed", "weigh"]
+__all__ = ["Weighed", "weigh"]
 
 _SCOUT_STEPS = 100
 """The longest schedule of a scout."""
+_MAIN_SHARE = 0.7
+"""The share of the budget that goes to the main run. The scouts have the rest."""
 _MIN_CHAINS = 4
 """The fewest from which a variance is taken."""
 _RELIABLE = 8.0
 """The effective samples from which the spread of the weights is believed."""
-_MARKOV_NATS = 2.5
-"""However unsure an estimate is, it is seldom more than this too high."""
 _UNLIKE_NATS = 5.0
 """Particles whose surprises differ by this explain the evidence in different ways."""
 _LEAK_NATS = 20.0
 """A surprise from which on a better explanation may have been missed."""
-
-
-class Sample:
-    """Particles for each of some rows, whose weights add up to the estimate of p(evidence).
-
-    Its arrays have an entry for each of `rows`.
-    """
-
-    def __init__(self, particles: Particles) -> None:
-        self.particles = particles
-        self._starts = np.flatnonzero(np.diff(particles.rows, prepend=-1))
-        self.rows: Ints = particles.rows[self._starts]
-        self.counts: Ints = np.diff(self._starts, append=len(particles.rows))
-        peaks = np.maximum.reduceat(particles.log_weights, self._starts)
-        weights = np.exp(particles.log_weights - self.spread(peaks))
-        self.estimates: Floats = peaks + np.log(self.total(weights))
-        self.weights: Floats = weights / self.spread(self.total(weights))
-        """For each particle; those of a row add up to 1."""
-        self.effective: Floats = 1 / self.total(self.weights**2)
-
-    def total(self, values: np.ndarray) -> Floats:
-        """Each row's sum of a value of its particles."""
-        return np.add.reduceat(values, self._starts)
-
-    def spread(self, values: np.ndarray) -> np.ndarray:
-        """For each particle, a value of its row."""
-        return values.repeat(self.counts)
-
-    def of_rows(self, chosen: NDArray[np.bool_]) -> Particles:
-        """The particles of some of the rows."""
-        return self.particles.take(self.spread(chosen))
-
-    @cached_property
-    def noise(self) -> Floats:
-        """The jackknife's standard error of the estimates, with Student's widening for few chains.
-
-        Unlike the usual formula, which never passes 1, it grows with the largest weight's lead.
-        """
-        others = np.log(np.maximum(1 - self.weights, 1e-16))
-        squares = self.total((others - self.spread(self.total(others) / self.counts)) ** 2)
-        variance = squares * (self.counts - 1) ** 2 / (self.counts * np.maximum(self.counts - 3, 1))
-        # Equal weights prove little: one more particle could have been quite different.
-        return np.where(self.counts > 1, np.sqrt(variance + self.counts**-2.0), np.inf)
-
-    @property
-    def lower(self) -> Floats:
-        """A value that the truth is unlikely to be below."""
-        return self.estimates - np.minimum(2 * self.noise, _MARKOV_NATS)
-
-    @property
-    def variance(self) -> Floats:
-        """The variance of one weight, relative to its mean."""
-        return self.counts / self.effective - 1
-
-    @cached_property
-    def surprises(self) -> tuple[Floats, Floats]:
-        """The least and the greatest surprise, among the particles whose weights count."""
-        surprises = np.where(self.weights > 1e-12, self.particles.surprises, np.nan)
-        return np.fmin.reduceat(surprises, self._starts), np.fmax.reduceat(surprises, self._starts)
+_FROM_UNIFORM = Path.TOGETHER, Path.BACKWARD
+"""The paths that can reach any state, however rare forward draws make it."""
 
 
 @dataclass(frozen=True)
 class Weighed:
     """The result for some rows."""
 
-    sample: Sample
+    sample: WeightedSample
     gains: Floats
     """How much higher the estimate is than with a shorter schedule; 0 without annealing."""
     biases: Floats
@@ -112,7 +60,7 @@ def weigh(
     sweeps: int,
     rng: np.random.Generator,
     recorder: Recorder | None = None,
-    most: float = np.inf,
+    max_particles: float = np.inf,
     bar: Any = None,
 ) -> Weighed:
     """Weighted particles for the ascending `rows` of the evidence.
@@ -121,10 +69,10 @@ def weigh(
         evidence: What is known.
         rows: Which of its rows to weigh.
         sweeps: The budget of a row, in which a forward draw counts as a sweep. A row that is run
-            again takes up to twice as many.
+            again takes up to 2.4 times as many.
         rng: The source of randomness.
         recorder: What to keep of the particles. With one, many chains are preferred to long ones.
-        most: The most particles of a row in one run.
+        max_particles: The most particles of a row in one run.
         bar: A progress bar that counts sweeps.
     """
     end = 0 if bar is None else bar.n + sweeps * len(rows)
@@ -133,118 +81,160 @@ def weigh(
         if bar is not None:
             bar.update(min(done, max(0, end - bar.n)))
 
-    runner = _Runner(evidence, rng, recorder, most, tick)
+    runner = _Runner(evidence, sweeps, rng, recorder, max_particles, tick)
     if evidence.is_empty:
         sample = runner.run(rows, Path.FORWARD, 1, sweeps)
         return Weighed(sample, np.zeros(len(rows)), np.zeros(len(rows)))
-    steps = int(np.clip(sweeps // 25, 2, _SCOUT_STEPS))
-    scouts = {path: runner.scout(rows, path, steps, sweeps) for path in Path}
-    forward, outputs = scouts[Path.FORWARD], scouts[Path.OUTPUTS]
-    affordable = forward.variance <= np.maximum(steps * outputs.variance, 20)
-    paths = np.where(affordable & (forward.effective >= _RELIABLE), Path.FORWARD, Path.OUTPUTS)
-    main = runner.follow(scouts, paths, np.ones(len(rows), bool), steps, sweeps)
-
-    lowers = np.array([np.where(paths == path, -np.inf, scouts[path].lower) for path in Path])
-    beaten = lowers.max(axis=0) > main.lower
-    rivals = np.where(beaten, lowers.argmax(axis=0), Path.TOGETHER)
-    searched = _searched(scouts[Path.TOGETHER], main) | _searched(scouts[Path.BACKWARD], main)
-    if (again := beaten | ((main.surprises[0] > _LEAK_NATS) & ~searched)).any():
-        second, better = runner.follow(scouts, rivals, again, steps, sweeps), again.copy()
-        better[again] = second.lower > main.lower[again]
-        paths[better] = rivals[better]
-        main = _merge([main.of_rows(~better), second.of_rows(better[again])])
-        cooled = np.isin(rivals[again], [Path.TOGETHER, Path.BACKWARD])
-        searched[again] = (searched & ~better)[again] | (cooled & _searched(second, main, again))
-
-    gains, biases = np.zeros(len(rows)), np.zeros(len(rows))
-    for path, scout in scouts.items():
-        biases = np.maximum(biases, scout.lower - main.estimates)
-        if path.anneals:
-            own, gaps = paths == path, main.estimates - scout.estimates
-            gains[own] = gaps[own]
-            biases[own] = np.maximum(biases, gaps - np.hypot(scout.noise, main.noise))[own]
-    main = _with_unlike_particles(main, list(scouts.values()))
-    biases[(main.surprises[0] > _LEAK_NATS) & ~searched] = np.inf
-    return Weighed(main, gains, biases)
+    search = _Search(runner, rows)
+    search.follow_higher_scouts()
+    search.look_past_leaks()
+    return search.result()
 
 
 @dataclass(frozen=True)
 class _Runner:
+    """Decides how many chains a run has, and how long they are."""
+
     evidence: Evidence
+    sweeps: int
     rng: np.random.Generator
     recorder: Recorder | None
-    most: float
+    max_particles: float
     tick: Callable[[float], object]
 
-    def run(self, rows: Ints, path: Path, steps: int, chains: int) -> Sample:
-        chains = int(min(chains, self.most))
+    @property
+    def scout_steps(self) -> int:
+        return int(np.clip(self.sweeps // 25, 2, _SCOUT_STEPS))
+
+    def run(self, rows: Ints, path: Path, steps: int, chains: int) -> WeightedSample:
+        chains = int(min(chains, self.max_particles))
         drawn = self.evidence.draw(
             rows.repeat(chains), path, steps, self.rng, self.recorder, self.tick
         )
-        return Sample(drawn._replace(log_weights=drawn.log_weights - np.log(chains)))
+        return WeightedSample(drawn._replace(log_weights=drawn.log_weights - np.log(chains)))
 
-    def scout(self, rows: Ints, path: Path, steps: int, sweeps: int) -> Sample:
+    def scout(self, rows: Ints, path: Path) -> WeightedSample:
         if not path.anneals:
-            return self.run(rows, path, 1, max(1, sweeps // 32))
-        fewest = _MIN_CHAINS if path == Path.OUTPUTS else 1
-        return self.run(rows, path, steps, max(fewest, sweeps // (16 * steps)))
+            return self.run(rows, path, 1, max(1, self.sweeps // 32))
+        fewest, steps = _MIN_CHAINS if path == Path.OUTPUTS else 1, self.scout_steps
+        return self.run(rows, path, steps, max(fewest, self.sweeps // (16 * steps)))
 
     def follow(
-        self,
-        scouts: dict[Path, Sample],
-        paths: Ints,
-        chosen: NDArray[np.bool_],
-        scout_steps: int,
-        sweeps: int,
-    ) -> Sample:
-        """The main run of the `chosen` rows, each on its own path."""
-        parts, budget = [], max(_MIN_CHAINS, int(0.7 * sweeps))
-        for path, scout in scouts.items():
-            if not (own := chosen & (paths == path)).any():
-                continue
-            steps = 1
+        self, path: Path, scout: WeightedSample, chosen: NDArray[np.bool_]
+    ) -> WeightedSample:
+        """A long run of the `chosen` rows of a scout."""
+        budget, steps = max(_MIN_CHAINS, int(_MAIN_SHARE * self.sweeps)), 1
+        if path.anneals:
+            longest = budget / max(_MIN_CHAINS, np.sqrt(budget) / 8)
+            # The variance of a log weight falls in proportion to the length of the schedule. The
+            # aim is 1/8, or 1/2 for a posterior, which gains more from having many chains.
+            variances = np.where(scout.counts < _MIN_CHAINS, np.inf, scout.variance)[chosen]
+            wanted = self.scout_steps * variances.mean() * (2 if self.recorder else 8)
+            steps = max(1, int(min(max(wanted, self.scout_steps / 4), longest)))
+        return self.run(scout.rows[chosen], path, steps, budget // steps)
+
+
+class _Search:
+    """The runs made so far. Every array and every sample here has an entry for each row."""
+
+    def __init__(self, runner: _Runner, rows: Ints) -> None:
+        self._runner, self.scouts = runner, [runner.scout(rows, path) for path in Path]
+        forward, outputs = self.scouts[Path.FORWARD], self.scouts[Path.OUTPUTS]
+        cheaper = forward.variance <= np.maximum(runner.scout_steps * outputs.variance, 20)
+        even = cheaper & (forward.effective >= _RELIABLE)
+        self.paths: Ints = np.where(even, Path.FORWARD, Path.OUTPUTS)
+        """The path of the best long run."""
+        self.best = WeightedSample.merge(self._follow(self.paths, np.ones(len(rows), bool)))
+        self.runs = [(np.full(len(rows), path), self.scouts[path]) for path in Path]
+        """The paths and samples of the scouts and of all long runs. The path is −1 for a row that
+        a long run left out; its particles then stand in from an earlier one."""
+        self.runs.append((self.paths, self.best))
+
+    def follow_higher_scouts(self) -> None:
+        """Run a row again on another path whose scout is credibly higher."""
+        lowers = np.array(
+            [np.where(self.paths == path, -np.inf, self.scouts[path].lower) for path in Path]
+        )
+        self._run_again(lowers.argmax(axis=0), lowers.max(axis=0) > self.best.lower)
+
+    def look_past_leaks(self) -> None:
+        """Run a row again if a scout explained it with less surprise, or if none searched well.
+
+        Such a scout counts even if its estimate is low, as a short schedule in a wide network
+        loses many nats.
+        """
+        masses = np.array([scout.log_mass(self._unlike(scout, -1)) for scout in self.scouts])
+        found = masses.max(axis=0) > -np.inf
+        paths = np.where(found, masses.argmax(axis=0), Path.TOGETHER)
+        self._run_again(paths, found | self._unexplained(self.best))
+
+    def result(self) -> Weighed:
+        """The best run, with what the others add to it and say about it."""
+        best, (gains, biases) = self.best, np.zeros((2, len(self.paths)))
+        for path, scout in zip(Path, self.scouts, strict=True):
             if path.anneals:
-                # The variance of a log weight falls in proportion to the length of the schedule.
-                variances = np.where(scout.counts < _MIN_CHAINS, np.inf, scout.variance)[own]
-                wanted = scout_steps * variances.mean() * (2 if self.recorder else 8)
-                longest = budget / max(_MIN_CHAINS, np.sqrt(budget) / 8)
-                steps = max(1, int(min(max(wanted, scout_steps / 4), longest)))
-            parts.append(self.run(scout.rows[own], path, steps, budget // steps).particles)
-        return _merge(parts)
+                own, gaps = self.paths == path, best.estimates - scout.estimates
+                gains[own] = gaps[own]
+                biases[own] = (gaps - np.hypot(scout.noise, best.noise))[own]
+        sample = self._with_unlike_particles()
+        for _, run in self.runs:
+            # The mass of a less surprising explanation rests on few particles. Three standard
+            # errors should reach the total that results if it is three of its own too low.
+            upper = run.log_mass(self._unlike(run, -1)) + 3 * np.minimum(run.noise, MARKOV_NATS)
+            hidden = (np.logaddexp(best.estimates, upper) - sample.estimates) / 3
+            biases = np.max([biases, hidden, run.lower - sample.estimates], axis=0)
+        return Weighed(sample, gains, np.where(self._unexplained(sample), np.inf, biases.clip(0)))
 
-
-def _merge(parts: list[Particles]) -> Sample:
-    particles = Particles.join(parts)
-    return Sample(particles.take(np.argsort(particles.rows, kind="stable")))
-
-
-def _searched(
-    run: Sample, main: Sample, rows: NDArray[np.bool_] | slice = slice(None)
-) -> NDArray[np.bool_]:
-    """Whether chains that began from uniform units agree with each other, and with `main`."""
-    agreed = run.effective >= np.minimum(_RELIABLE / 2, run.counts / 2 + 0.6)
-    return agreed & (run.estimates + _MARKOV_NATS > main.estimates[rows])
-
-
-def _with_unlike_particles(main: Sample, scouts: list[Sample]) -> Sample:
-    """`main`, and the scouts' particles of kinds that it has none of.
-
-    Two explanations of about equal mass, such as a leak and a rare cause, may each be found by one
-    path alone. The paths then agree, and both are wrong; their masses have to be added.
-    """
-    parts = [main.particles]
-    for sign, edge in zip((-1, 1), main.surprises, strict=True):
-        unlike = [
-            sign * (own.particles.surprises - own.spread(edge)) > _UNLIKE_NATS for own in scouts
+    def _follow(self, paths: Ints, chosen: NDArray[np.bool_]) -> list[Particles]:
+        """The particles of a long run of the `chosen` rows, each on its own path."""
+        return [
+            self._runner.follow(path, self.scouts[path], own).particles
+            for path in Path
+            if (own := chosen & (paths == path)).any()
         ]
-        with np.errstate(divide="ignore"):
-            shares = [
-                np.log(own.total(own.weights * mask))
-                for own, mask in zip(scouts, unlike, strict=True)
-            ]
-        masses = np.array(shares) + [own.estimates for own in scouts]
-        matters = masses.max(axis=0) > main.estimates + np.log(np.minimum(main.noise, 1) / 10)
-        for number, (scout, mask) in enumerate(zip(scouts, unlike, strict=True)):
-            best = matters & (masses.argmax(axis=0) == number)
-            parts.append(scout.particles.take(mask & scout.spread(best)))
-    return _merge(parts)
+
+    def _run_again(self, paths: Ints, chosen: NDArray[np.bool_]) -> None:
+        if not chosen.any():
+            return
+        run = WeightedSample.merge([self.best.of_rows(~chosen), *self._follow(paths, chosen)])
+        self.runs.append((np.where(chosen, paths, -1), run))
+        better = run.lower > self.best.lower
+        self.paths = np.where(better, paths, self.paths)
+        self.best = WeightedSample.merge([self.best.of_rows(~better), run.of_rows(better)])
+
+    def _unlike(self, run: WeightedSample, sign: int) -> NDArray[np.bool_]:
+        """The particles with much more (`sign` 1) or less (−1) surprise than any of the best."""
+        edge = self.best.surprises[sign > 0]
+        return sign * (run.particles.surprises - run.spread(edge)) > _UNLIKE_NATS
+
+    def _unexplained(self, sample: WeightedSample) -> NDArray[np.bool_]:
+        """Whether a row is all leaks, and chains from uniform units have not confirmed that.
+
+        It takes two runs that reach the same estimate, or one whose chains agree among themselves.
+        """
+        votes = np.zeros(len(self.paths))
+        for paths, run in self.runs:
+            reached = np.isin(paths, _FROM_UNIFORM) & (
+                run.estimates + MARKOV_NATS > sample.estimates
+            )
+            agreed = run.effective >= np.minimum(_RELIABLE / 2, run.counts / 2 + 0.6)
+            votes += reached * (1 + agreed)
+        return (sample.surprises[0] > _LEAK_NATS) & (votes < 2)
+
+    def _with_unlike_particles(self) -> WeightedSample:
+        """The best run, and the other runs' particles of kinds that it has none of.
+
+        Two explanations of about equal mass, such as a leak and a rare cause, may each be found by
+        one path alone. The paths then agree, and both are wrong; their masses have to be added.
+        """
+        best, runs = self.best, [run for _, run in self.runs]
+        parts = [best.particles]
+        for sign in -1, 1:
+            masks = [self._unlike(run, sign) for run in runs]
+            masses = np.array([run.log_mass(mask) for run, mask in zip(runs, masks, strict=True)])
+            matters = masses.max(axis=0) > best.estimates + np.log(np.minimum(best.noise, 1) / 10)
+            # The largest of several noisy masses would be too high, so the surest is taken.
+            source = (masses - [np.minimum(2 * run.noise, MARKOV_NATS) for run in runs]).argmax(0)
+            for number, (run, mask) in enumerate(zip(runs, masks, strict=True)):
+                parts.append(run.particles.take(mask & run.spread(matters & (source == number))))
+        return WeightedSample.merge(parts)
