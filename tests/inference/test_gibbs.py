@@ -66,6 +66,18 @@ def test_chains_reach_the_posterior_and_annealing_its_mass(width):
     assert logsumexp(weights) - np.log(len(y)) == pytest.approx(logsumexp(logs), abs=0.02)
 
 
+def test_rounding_does_not_add_up_over_a_long_schedule():
+    # Each unit has 200 children of its own, so the sum over its two values is all that is needed.
+    rng, units = np.random.default_rng(0), 8
+    weight = np.kron(np.eye(units), np.ones((200, 1))) * rng.normal(0, 0.15, (200 * units, 1))
+    layers = [(np.zeros((units, 0)), np.zeros(units)), (weight, np.full(len(weight), -4.0))]
+    net, y = sbn.Network(layers), np.zeros((4, len(weight)), int)
+    on = log_expit(4 - weight.sum(axis=1)).reshape(units, -1).sum(axis=1)
+    exact = (np.logaddexp(on, 200 * log_expit(4)) - np.log(2)).sum()
+    weights = anneal(layers, net.heads, y[:, :0], y, rng, steps=20_000)[1]
+    assert weights.mean() == pytest.approx(exact, abs=0.05)
+
+
 @pytest.mark.parametrize("size", [2, 5])
 @pytest.mark.parametrize(
     ("scale", "density", "outlier"),

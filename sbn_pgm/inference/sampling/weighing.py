@@ -38,6 +38,8 @@ _UNLIKE_NATS = 5.0
 """Particles whose surprises differ by this explain the evidence in different ways."""
 _LEAK_NATS = 20.0
 """A surprise from which on a better explanation may have been missed."""
+_ROUNDING_NATS = 1e-8
+"""What float32 was measured to take from a log weight, for each unit and sweep."""
 _FROM_UNIFORM = Path.TOGETHER, Path.BACKWARD
 """The paths that can reach any state, however rare forward draws make it."""
 
@@ -106,6 +108,12 @@ class _Runner:
     def scout_steps(self) -> int:
         return int(np.clip(self.sweeps // 25, 2, _SCOUT_STEPS))
 
+    @property
+    def max_steps(self) -> float:
+        """The longest schedule of a long run. A larger budget buys both length and chains."""
+        budget = max(_MIN_CHAINS, _MAIN_SHARE * self.sweeps)
+        return budget / max(_MIN_CHAINS, np.sqrt(budget) / 8)
+
     def run(self, rows: Ints, path: Path, steps: int, chains: int) -> WeightedSample:
         chains = int(min(chains, self.max_particles))
         drawn = self.evidence.draw(
@@ -125,12 +133,11 @@ class _Runner:
         """A long run of the `chosen` rows of a scout."""
         budget, steps = max(_MIN_CHAINS, int(_MAIN_SHARE * self.sweeps)), 1
         if path.anneals:
-            longest = budget / max(_MIN_CHAINS, np.sqrt(budget) / 8)
             # The variance of a log weight falls in proportion to the length of the schedule. The
             # aim is 1/8, or 1/2 for a posterior, which gains more from having many chains.
             variances = np.where(scout.counts < _MIN_CHAINS, np.inf, scout.variance)[chosen]
             wanted = self.scout_steps * variances.mean() * (2 if self.recorder else 8)
-            steps = max(1, int(min(max(wanted, self.scout_steps / 4), longest)))
+            steps = max(1, int(min(max(wanted, self.scout_steps / 4), self.max_steps)))
         return self.run(scout.rows[chosen], path, steps, budget // steps)
 
 
@@ -171,11 +178,12 @@ class _Search:
     def result(self) -> Weighed:
         """The best run, with what the others add to it and say about it."""
         best, (gains, biases) = self.best, np.zeros((2, len(self.paths)))
+        rounding = _ROUNDING_NATS * self._runner.max_steps * self._runner.evidence.net.wiring.units
         for path, scout in zip(Path, self.scouts, strict=True):
             if path.anneals:
                 own, gaps = self.paths == path, best.estimates - scout.estimates
                 gains[own] = gaps[own]
-                biases[own] = (gaps - np.hypot(scout.noise, best.noise))[own]
+                biases[own] = (gaps - np.hypot(scout.noise, best.noise)).clip(rounding)[own]
         sample = self._with_unlike_particles()
         for _, run in self.runs:
             # The mass of a less surprising explanation rests on few particles. Three standard

@@ -69,7 +69,8 @@ class DenseTables(NamedTuple):
     growth: np.ndarray
     """exp(weights)."""
     sums: np.ndarray
-    """Each unit's total weight to its sigmoid children."""
+    """Each unit's total weight to its sigmoid children. It is taken from the rounded `growth`, so
+    that switching a unit on and off again gains nothing; or annealing would add up that error."""
 
 
 class Scratch(NamedTuple):
@@ -100,13 +101,14 @@ def tabulate(tables: DenseTables) -> None:
     """Fill in what follows from the weights."""
     _, weights, _, blocks, growth, sums = tables
     for unit in range(len(weights)):
-        total = double(fill(0))
+        mantissas, exponents = fill(1), fill(0)
         for column in range(0, weights.shape[1], LANES):
-            own = load(weights, unit, column)
-            store(growth, unit, column, exp(own))
+            own = exp(load(weights, unit, column))
+            store(growth, unit, column, own)
             if column < blocks[0]:
-                total = total + double(own)
-        sums[unit] = lane_sum(total)
+                mantissas, exponent = frexp(mantissas * own)
+                exponents = exponents + exponent
+        sums[unit] = _log_of_product(mantissas, exponents)
 
 
 @compiled
@@ -169,7 +171,7 @@ def sweep_dense(step: Step, tables: DenseTables, pulls: np.ndarray, scratch: Scr
                 store(products, slot, LANES, exponents)
             for slot in range(CHAINS_AT_ONCE):
                 mantissas, exponents = load(products, slot, 0), load(products, slot, LANES)
-                log_products[slot] = LOG_2 * lane_sum(exponents) + log(lane_product(mantissas))
+                log_products[slot] = _log_of_product(mantissas, exponents)
             for slot in range(slots):
                 chain = np.uint64(first + slot)
                 if not free[chain if len(free) > 1 else np.uint64(0), unit]:
@@ -212,6 +214,11 @@ def _product(masses: Any, off: int, value: int, growth: Any, unit: int, blocks: 
         left, left_exponent = frexp(left * factor)
         exponents = exponents + left_exponent
     return left * right, exponents
+
+
+@register_jitable(forceinline=True)
+def _log_of_product(mantissas: Any, exponents: Any) -> float:
+    return LOG_2 * lane_sum(exponents) + log(lane_product(mantissas))
 
 
 @register_jitable(forceinline=True)
