@@ -11,10 +11,13 @@ __all__ = ["MAX_PARAMETERS", "choose_shape"]
 MAX_PARAMETERS = 2**24
 """The most non-zero weights and biases of a constructed network."""
 _MAX_TUNED_SUMS = 2**24
-_ENOUGH_SECONDS = 40.0
-"""Shapes that are inferred within this time count as equally quick."""
-_SECONDS_PER_BLOCK_LAYER = 1.5e-4
-_SECONDS_PER_UNIT_STATE = 3e-9
+_ENOUGH_SECONDS = 60.0
+"""Shapes that are inferred within this time count as equally quick. The promise is two minutes,
+which leaves room for a machine half as fast as the one on which these figures were measured."""
+_SECONDS_PER_BLOCK_LAYER = 7e-5
+"""For the Python calls of one layer of one block, in the planner's trial and in the run."""
+_SECONDS_PER_UNIT_STATE = 1.5e-9
+"""For the logit of one unit in one likely state."""
 
 
 def choose_shape(
@@ -65,9 +68,9 @@ def _inference_seconds(shape: Shape) -> float:
     blocks = 2 ** (shape.j or 0)
     block_width = shape.width // blocks
     in_blocks = 2 ** (shape.d + shape.s) * shape.depth * block_width
-    into_outputs = 2**shape.d * blocks * (block_width + 8)
+    into_blocks = 2**shape.d * blocks * (block_width + 8)
     return _SECONDS_PER_BLOCK_LAYER * blocks * shape.depth + _SECONDS_PER_UNIT_STATE * (
-        in_blocks + into_outputs
+        in_blocks + into_blocks
     )
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from sbn_pgm.inference.exact.arithmetic import Arithmetic
 from sbn_pgm.inference.exact.job import ELEMENTWISE, Job
 from sbn_pgm.inference.exact.outputs import Columns
@@ -81,6 +83,14 @@ class Evaluation:
     def weights(self, places: Ints) -> Array:
         """The parameters at `places`, in the same shape."""
         return take(self.parameters, places)
+
+    def weights_in_runs(self, places: Ints, starts: Ints) -> Iterable[Array]:
+        """`weights` for the rows of `places` from each of the `starts` up to the next."""
+        lengths = np.diff(starts).tolist()
+        if getattr(self.parameters, "requires_grad", False):
+            # Each `take` would cost the backward pass a whole vector of parameters.
+            return split(self.weights(places), lengths)
+        return map(self.weights, split(places, lengths))
 
     @cached_property
     def readout(self) -> Array:

@@ -15,6 +15,7 @@ Example:
     ([[1, 1], [1, 0]], array([0.75, 0.25]), 0.0)
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -149,7 +150,7 @@ class Step:
         units, parents = weights.shape
         self._matrix = np.zeros((parents, units + 1))
         self._matrix[:, :-1] = to_numpy(weights).T
-        self._matrix[-1, -1] = np.finfo(np.float64).max
+        self._matrix[-1, -1] = sys.float_info.max
         self.width: int = units + 1
         """The width of the states that this step makes."""
 

@@ -160,13 +160,21 @@ class Sections:
 
         The rows are in child order and the columns in parent order.
         """
+        return self._steps(self.parent_place)
+
+    @cached_property
+    def child_order_steps(self) -> Ints:
+        """As `steps`, with the columns in child order too, for a route that ignores copies."""
+        return self._steps(self.child_place)
+
+    def _steps(self, column_of: Ints) -> Ints:
         wiring, edges = self.wiring, self._inner_edges
         slots = self.slot_of[self.units]
         parents = self.parent_widths[slots]
         rows = np.zeros(wiring.units, dtype=np.int64)
         rows[self.units] = self.step_starts[slots] + self.child_place[self.units] * (parents + 1)
         places = np.full(self.step_starts[-1], wiring.size)
-        places[rows[wiring.children[edges]] + self.parent_place[wiring.parents[edges]]] = edges
+        places[rows[wiring.children[edges]] + column_of[wiring.parents[edges]]] = edges
         places[rows[self.units] + parents] = wiring.bias_index(self.units)
         return places
 

@@ -35,7 +35,7 @@ from sbn_pgm.inference.exact.particles import (
 )
 from sbn_pgm.inference.exact.sections import state_count
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.backend import Array, concatenate, constant, full, split, take, to_numpy
+from sbn_pgm.model.backend import Array, concatenate, constant, full, take, to_numpy
 from sbn_pgm.model.heads import OutputHeads
 
 __all__ = ["LikelyStates"]
@@ -87,7 +87,7 @@ class LikelyStates:
         emitting = batches * distinct_logits * columns * 2 * ELEMENTWISE
         cost = float(shared + branching + mixing + emitting)
 
-        weights = 4 * sections.step_starts[-1] + 10 * sections.wiring.size
+        weights = (1 + 3 * job.gradients) * sections.step_starts[-1] + 10 * sections.wiring.size
         weights += 2 * sections.entry_starts[-1] * (sections.wiring.widths[0] + 1)
         lists = _LIVE_LISTS * (self._batch * row_size + rows * columns)
         scratch = min(8 * job.scratch_size, cost / ELEMENTWISE)
@@ -114,7 +114,7 @@ class LikelyStates:
             share = _FIRST_TRIAL_SHARE if job.log_slack == LOG_SLACK else _LATER_TRIAL_SHARE
             trial_budget = min(share * job.max_cost, rival_cost / 8)
             budget = min(job.max_cost, 2 * rival_cost)
-        if 32 * sections.step_starts[-1] > job.max_memory:
+        if 16 * sections.step_starts[-1] > job.max_memory:
             return None
         x, no_columns = job.examples(), Grid(OutputHeads([], softmax=False))
         evaluation = Evaluation(job, job.parameters, Linear(), no_columns, {}, float)
@@ -201,26 +201,25 @@ class _Pass:
     def _sections(self) -> Iterator[tuple[Step, list[Step], Step]]:
         """For each section, the step from the inputs, the later ones, and that to the outputs."""
         evaluation, sections = self._evaluation, self._evaluation.sections
-        entries = split(evaluation.weights(sections.entry), np.diff(sections.entry_starts).tolist())
-        matrices = split(evaluation.weights(sections.steps), np.diff(sections.step_starts).tolist())
+        entries = evaluation.weights_in_runs(sections.entry, sections.entry_starts)
+        matrices = iter(
+            evaluation.weights_in_runs(sections.child_order_steps, sections.step_starts)
+        )
         readout, widths = to_numpy(evaluation.readout), sections.widths.tolist()
         exits = dict(zip(sections.feeding.tolist(), pairwise(sections.exit_starts), strict=True))
-        for section, (first, stop) in enumerate(pairwise(sections.starts.tolist())):
-            steps = []
-            for slot in range(first + 1, stop):
-                weights = matrices[slot].reshape(widths[slot], -1)
-                if sections.copies[slot]:
-                    # The particles hold the parents in child order, and the matrix in parent order.
-                    parents = sections.units[slice(*sections.slot_starts[slot - 1 : slot + 1])]
-                    weights = take(
-                        weights.T, np.append(sections.parent_place[parents], len(parents))
-                    ).T
-                steps.append(Step(weights, evaluation.clamps.get(slot, ())))
+        for section, (entry, first, stop) in enumerate(
+            zip(entries, sections.firsts.tolist(), sections.starts[1:].tolist(), strict=True)
+        ):
+            next(matrices)  # A first slot has no slot before it.
+            steps = [
+                Step(next(matrices).reshape(widths[slot], -1), evaluation.clamps.get(slot, ()))
+                for slot in range(first + 1, stop)
+            ]
             # The outputs' biases are left out, because they are added once for all sections.
             to_outputs = np.zeros((len(readout), widths[stop - 1] + 1))
             if section in exits:
                 to_outputs[:, :-1] = readout[:, slice(*exits[section])]
-            yield Step(entries[section], evaluation.clamps.get(first, ())), steps, Step(to_outputs)
+            yield Step(entry, evaluation.clamps.get(first, ())), steps, Step(to_outputs)
 
     def _terms(
         self, section: int, start: Particles, entry: Step, steps: list[Step], readout: Step
