@@ -13,7 +13,9 @@ from scipy import stats
 from scipy.special import expit, log_expit, logsumexp, softmax
 
 import sbn_pgm as sbn
+from sbn_pgm.inference.sampling.chains import Chains, new_streams
 from sbn_pgm.inference.sampling.gibbs import anneal, sweep
+from sbn_pgm.inference.sampling.links import Link
 from sbn_pgm.model.coding import MISSING
 from tests.reference import log_outputs, networks, random_network, seeds, states
 
@@ -67,15 +69,18 @@ def test_chains_reach_the_posterior_and_annealing_its_mass(width):
 
 
 def test_rounding_does_not_add_up_over_a_long_schedule():
-    # Each unit has 200 children of its own, so the sum over its two values is all that is needed.
-    rng, units = np.random.default_rng(0), 8
-    weight = np.kron(np.eye(units), np.ones((200, 1))) * rng.normal(0, 0.15, (200 * units, 1))
-    layers = [(np.zeros((units, 0)), np.zeros(units)), (weight, np.full(len(weight), -4.0))]
-    net, y = sbn.Network(layers), np.zeros((4, len(weight)), int)
-    on = log_expit(4 - weight.sum(axis=1)).reshape(units, -1).sum(axis=1)
-    exact = (np.logaddexp(on, 200 * log_expit(4)) - np.log(2)).sum()
-    weights = anneal(layers, net.heads, y[:, :0], y, rng, steps=20_000)[1]
-    assert weights.mean() == pytest.approx(exact, abs=0.05)
+    net, rng = random_network([0, 100, 800], scale=0.2), np.random.default_rng(0)
+    links, y = (
+        [Link(*net.layers[0]), Link(*net.layers[1], net.heads)],
+        rng.integers(2, size=(4, 800)),
+    )
+    start = links[0].logits(y[:, :0]), [np.zeros((4, 100))]
+    chains = Chains(links, *start, y, new_streams(4, rng))
+    before = chains.log_prob(0) + chains.log_prob(1, beta=0.1)
+    for _ in range(1000):
+        chains.sweep(0, child_beta=0.1)
+    after = chains.log_prob(0) + chains.log_prob(1, beta=0.1)
+    np.testing.assert_allclose(chains.gains, after - before, atol=0.01)
 
 
 @pytest.mark.parametrize("size", [2, 5])
