@@ -145,6 +145,10 @@ class DenseLoss(Loss):
             first, self._patterns = distinct_rows(y)
             y = y[first]
         self._indicators = self._heads.indicators(y).astype(np.float64)
+        if self._states:
+            # These tables can take megabytes, which cost as much to get anew as to fill.
+            self._last_message = np.empty((len(y), len(self._states[-1])))
+            self._reached = np.empty((len(y), len(self._states[0])))
         self._shapes = [(units, parents) for parents, units in pairwise(wiring.widths)]
         self._places = dense_places(wiring)
         self.seconds = self.predict_seconds(wiring.widths, len(filled.x), len(y))
@@ -201,7 +205,7 @@ class DenseLoss(Loss):
 
         # Upwards: p(y | a layer's state), patterns × states, over its peak at the last layer.
         terms = self._heads.terms(logits[-1])
-        last = self._indicators @ terms.T
+        last = np.matmul(self._indicators, terms.T, out=self._last_message)
         peaks = last.max(axis=1, keepdims=True)
         messages, transitions = [np.exp(np.subtract(last, peaks, out=last), out=last)], []
         for own, states in zip(logits[-2:0:-1], self._states[:0:-1], strict=True):
@@ -211,11 +215,12 @@ class DenseLoss(Loss):
 
         limit = _MAX_LOGIT_SUM / logits[0].shape[1]
         arguments = np.exp(logits[0].clip(-limit, limit)), messages[0], self._patterns
-        probs, first, reached = sum_states(*arguments, self._shares[self.filled.rows])
+        reached = self._reached
+        probs, first = sum_states(*arguments, self._shares[self.filled.rows], reached)
         logs = np.log(probs) + peaks[self._patterns, 0]
         if len(logs) > len(self._shares):
             # The weights of a row's completions depend on their probabilities, known only now.
-            _, first, reached = sum_states(*arguments, self._weights(logs))
+            _, first = sum_states(*arguments, self._weights(logs), reached)
 
         # Downwards: `reached` × `message` is the posterior mass of a pattern and a state.
         residuals = [first]

@@ -13,8 +13,8 @@ _TINY = 1e-300
 
 @numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def sum_states(
-    odds: Floats, messages: Floats, patterns: Ints, weights: Floats
-) -> tuple[Floats, Floats, Floats]:
+    odds: Floats, messages: Floats, patterns: Ints, weights: Floats, reached: Floats
+) -> tuple[Floats, Floats]:
     """p(y|x) = Σ_h p(h|x) p(y|h) for each row, with the posterior p(h|x, y) in two summaries.
 
     p(h|x) is the product of a factor for the leading units and one for the others. So a state
@@ -26,16 +26,19 @@ def sum_states(
         messages: Patterns × states: p(y|h) for each distinct y, times any constant for that y.
         patterns: Each row's place in `messages`.
         weights: What each row counts for in the summaries.
+        reached: Patterns × states, to be filled with Σ weight × p(h|x) / the first result, over
+            the rows of each pattern.
 
     Returns:
         p(y|x) times that constant, for each row. Then weight × (p(on | x) − p(on | x, y)), rows ×
-        units. Then Σ weight × p(h|x) / the first result, over the rows of each pattern.
+        units.
     """
     rows, units = odds.shape
     leading = units // 2 - 1 if units > 3 else 0
     high, low = np.empty(2**leading), np.empty(2 ** (units - leading))
     high_sums, low_sums = np.empty_like(high), np.empty_like(low)
-    probs, residuals, reached = np.empty(rows), np.empty((rows, units)), np.zeros_like(messages)
+    probs, residuals = np.empty(rows), np.empty((rows, units))
+    reached[:] = 0
     for row in range(rows):
         _product(odds[row, :leading], high)
         _product(odds[row, leading:], low)
@@ -62,7 +65,7 @@ def sum_states(
         for unit in range(units):
             prior = odds[row, unit] / (1 + odds[row, unit])
             residuals[row, unit] = weights[row] * prior - share * residuals[row, unit]
-    return probs, residuals, reached
+    return probs, residuals
 
 
 @numba.njit(inline="always")

@@ -32,7 +32,10 @@ _LOOSE_RATE = 0.5
 _EVIDENCE_MARGIN = 0.01
 """The evidence is approximate, so that start must win by this share of it."""
 _SEARCH_STEPS = 300
-"""The steps of Adam before L-BFGS takes over. Half as many do where a prior rounds the basins."""
+"""The steps of Adam before L-BFGS takes over."""
+_STEPS_PER_OUTPUT, _FEWEST_STEPS, _MOST_STEPS = 40, 150, 600
+"""The same under a prior. It makes a basin quick to find, unless the hidden units have many outputs
+to divide among themselves."""
 _UPDATES = 5
 """How often the prior's scales are updated, at even intervals within those steps."""
 _FADING = 1e-4
@@ -78,7 +81,10 @@ class Trainer:
         self._is_judged_by_evidence = self._prior.is_chosen and held is None
         # L-BFGS has no bounds here, and its long steps would pass over the best held-out loss.
         self._finishes = optimizer is None and held is None and not own.is_bounded
-        self._search_steps = _SEARCH_STEPS // (2 if self._finishes and self._has_prior else 1)
+        self._search_steps = _SEARCH_STEPS
+        if self._finishes and self._has_prior:
+            wanted = _STEPS_PER_OUTPUT * len(own.outputs)
+            self._search_steps = min(max(wanted, _FEWEST_STEPS), _MOST_STEPS)
 
     def run(self) -> Run:
         """Train. Ctrl-C ends the run with the best values so far."""
@@ -172,7 +178,7 @@ class Trainer:
         """Up to `steps` steps of Adam or the user's optimizer, while the prior is chosen."""
         own, prior, rule = self._own, self._prior, Adam(self._rates(feature_rate))
         svi = _PointEstimate(self._loss, prior, values, self._optimizer or rule)
-        early = min(steps, _SEARCH_STEPS)
+        early = min(steps, self._search_steps)
         stalls, interval = Stalls(self._history, early, _STALLS), -(-early // (_UPDATES + 1))
         for step in range(1, steps + 1):
             rule.factor = min(0.5**stalls.count, 3 * (steps + 1 - step) / steps)
