@@ -9,8 +9,9 @@ import numpy as np
 from scipy.special import logsumexp
 
 from sbn_pgm.inference.completion import Completions, complete, count_completions
-from sbn_pgm.inference.exact.calls import log_prob_of_values, log_table, plan_table
 from sbn_pgm.inference.exact.planning import Plan
+from sbn_pgm.inference.exact.rows import log_prob_of_values
+from sbn_pgm.inference.exact.tables import log_table, plan_table
 from sbn_pgm.inference.mixtures import LOG_ZERO, Mixture, TableMixture
 from sbn_pgm.inference.sampling.posterior import draw_output_logits
 from sbn_pgm.model import Network, Variable

@@ -8,7 +8,7 @@ import pandas as pd
 
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.completion import complete
-from sbn_pgm.inference.exact.calls import log_table, plan_table
+from sbn_pgm.inference.exact.tables import log_table, plan_table
 from sbn_pgm.model import Network, Real
 from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.coding import all_positions, combinations

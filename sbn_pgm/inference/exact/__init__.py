@@ -1,1 +1,14 @@
-"""Exact inference: a planner, and a module for each route that it can choose."""
+"""Exact inference. Start reading at calls.py.
+
+| Job | Modules |
+|---|---|
+| The public calls | calls |
+| A call in the engine's terms | tables (`infer`), posteriors (`query`), rows (`log_prob`) |
+| Planning | sections, job, planning |
+| Running a plan to the promised accuracy | engine, evaluation, progress |
+| The routes, each with its cost terms | routes/ |
+| Following every state of a section | chains, propagation |
+| Following the likely states | particles |
+| Adding up the output logits | logit_sums, outputs |
+| Probabilities, plain or in logs | arithmetic |
+"""

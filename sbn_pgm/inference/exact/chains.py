@@ -12,7 +12,7 @@ import numpy as np
 
 from sbn_pgm.inference.exact.arithmetic import state_logits
 from sbn_pgm.inference.exact.evaluation import Estimate, Evaluation, in_batches
-from sbn_pgm.inference.exact.job import ELEMENTWISE, EXPONENTIAL, SLOT_OVERHEAD, Job
+from sbn_pgm.inference.exact.job import CELL, ELEMENTWISE, EXPONENTIAL, SLOT_OVERHEAD, Job
 from sbn_pgm.inference.exact.propagation import Propagation, step_cost
 from sbn_pgm.inference.exact.sections import state_count
 from sbn_pgm.model.backend import Array, concatenate, constant, full
@@ -21,12 +21,12 @@ __all__ = ["Chains", "Combining", "ExitMasses", "joint_emissions"]
 
 _TABLE_ENTRY = 3 * ELEMENTWISE
 """Operations to build one entry of a step's table."""
-_CELL = 10 * ELEMENTWISE
-"""Operations to gather, check and hand over one cell of the result."""
+_AUTOGRAD_MESSAGES, _AUTOGRAD_TABLES = 4, 3
+"""The arrays of a message's size, and of a table's, that autograd keeps for one step."""
+_VALUES_PER_OUTPUT_UNIT = 10
+"""The values that are written to turn one output's logit into its two probabilities."""
 _LIVE_MESSAGES = 5
 """The messages, and the copies of the result, that are alive at a time."""
-_LIVE_SCRATCH = 8
-"""The scratch arrays that are alive at a time."""
 _BATCH_OVERHEAD = 0.05
 """The share of the time that may go into repeated work, for batches that stay in the cache."""
 
@@ -120,19 +120,19 @@ class Chains:
         backward_messages += _LIVE_MESSAGES * (backward_sizes * most_states).max(initial=0)
         weight_matrices = entry_units * (features + 1)
         weight_matrices += len(sections.outputs) * sections.exit_starts[-1]
-        self._fixed_size = float(
-            backward_messages + 2 * weight_matrices + 10 * sections.wiring.size
-        )
+        # Each weight matrix is held twice, as places and as values.
+        self._fixed_size = float(backward_messages + 2 * weight_matrices)
         carried = np.where(self.backward, backward_columns, rows)
         self._autograd_values = float(
-            (4 * sections.totals(states) * carried + 3 * sections.totals(table_sizes)).sum()
+            _AUTOGRAD_MESSAGES * sections.totals(states) @ carried
+            + _AUTOGRAD_TABLES * table_sizes.sum()
         )
         self.is_feasible = self.cost <= job.max_cost and 8 * self._fixed_size <= job.max_memory
 
     def estimate(self, combining: Combining) -> tuple[Estimate, int]:
         """The estimate for a whole route, and the number of inputs in its batches."""
         job, (rows, columns) = self.job, self.job.shape
-        row_cost = self._row_cost + combining.row_cost + _CELL * columns
+        row_cost = self._row_cost + combining.row_cost + CELL * columns
         row_size = self._row_size + _LIVE_MESSAGES * (combining.row_size + columns)
         batch_cost = self._batch_cost + combining.batch_cost + SLOT_OVERHEAD
         worthwhile = max(job.scratch_size / row_size, batch_cost / row_cost / _BATCH_OVERHEAD)
@@ -141,15 +141,16 @@ class Chains:
         batch = max(1, math.ceil(rows / max(1, batches)))
 
         cost = rows * row_cost + batches * batch_cost + self._fixed_cost + combining.fixed_cost
-        inputs_and_result = rows * (4 * job.sections.wiring.widths[0] + _LIVE_MESSAGES * columns)
-        scratch = min(_LIVE_SCRATCH * job.scratch_size, cost / ELEMENTWISE)
+        results = _LIVE_MESSAGES * rows * columns
         size = self._fixed_size + combining.fixed_size + batch * row_size
         autograd_values = self._autograd_values + combining.autograd_values + rows * row_size
-        return Estimate(cost, size + inputs_and_result + scratch, autograd_values), batch
+        return Estimate(cost, size + results + job.common_size(cost), autograd_values), batch
 
     def emission_size(self, states: float) -> float:
         """The values that are written to find p(column | state) for that many states."""
-        return states * (self.job.shape[1] + 10 * len(self.job.sections.outputs))
+        return states * (
+            self.job.shape[1] + _VALUES_PER_OUTPUT_UNIT * len(self.job.sections.outputs)
+        )
 
     def run(self, evaluation: Evaluation, x: Array, batch: int) -> Iterator[ExitMasses]:
         """The masses for the features `x`, inputs × features, `batch` inputs at a time.

@@ -2,7 +2,8 @@
 
 A *cost* is in operations: the floating-point operations of a large matrix product, of which one
 core does about 40 in a nanosecond. Slower work counts as the operations that take equally long.
-A *size* is in float64 values, and *memory* is in bytes.
+A *size* is in float64 values, and *memory* is in bytes. A plain factor of 2 in a cost is the
+multiplication and the addition of one term in a matrix product.
 """
 
 from collections.abc import Callable
@@ -15,9 +16,12 @@ from sbn_pgm.model.arrays import Floats
 
 __all__ = [
     "ADVICE",
+    "CELL",
     "ELEMENTWISE",
+    "EMITTED_VALUE",
     "EXAMPLES",
     "EXPONENTIAL",
+    "LARGEST_MESSAGE",
     "LOG_SLACK",
     "MAX_COST",
     "MAX_MEMORY",
@@ -47,9 +51,24 @@ EXPONENTIAL = 200
 SLOT_OVERHEAD = 1e6
 """Operations for the Python calls that one slot takes, however small it is."""
 
+CELL = 10 * ELEMENTWISE
+"""Operations to gather, check and hand over one cell of the result."""
+EMITTED_VALUE = 2 * ELEMENTWISE
+"""Operations for one value that is written on the way to p(column | state)."""
+
+_VALUES_PER_PARAMETER = 10
+"""The size of the index arrays that `Sections` makes, for each parameter of the network."""
+_INPUT_COPIES = 4
+"""The copies of the inputs that are alive at a time, as positions and as features."""
+_LIVE_SCRATCH = 8
+"""The scratch arrays that are alive at a time."""
+
 EXAMPLES = 4
 """The number of inputs on which the planner tries a route out."""
 
+LARGEST_MESSAGE = 2**24
+"""Larger arrays of masses than this are no quicker, whatever the memory allows."""
+_MESSAGES_IN_MEMORY = 16
 _LARGEST_COUNT = 2**200
 
 
@@ -124,9 +143,16 @@ class Job:
     @property
     def max_message_size(self) -> int:
         """The most values in one array of masses. Several such arrays are alive at a time."""
-        return int(min(2**24, self.max_memory / 128)) + 1
+        return int(min(LARGEST_MESSAGE, self.max_memory / 8 / _MESSAGES_IN_MEMORY)) + 1
 
     @property
     def scratch_size(self) -> int:
         """The tuning's scratch size, or a smaller power of two if memory is short."""
         return min(self.tuning.scratch_size, 1 << max(0, self.max_message_size.bit_length() - 4))
+
+    def common_size(self, cost: float) -> float:
+        """The values that any route of that `cost` holds, beside its masses and its results."""
+        wiring = self.sections.wiring
+        inputs = _INPUT_COPIES * self.shape[0] * wiring.widths[0]
+        scratch = min(_LIVE_SCRATCH * self.scratch_size, cost / ELEMENTWISE)
+        return _VALUES_PER_PARAMETER * wiring.size + inputs + scratch

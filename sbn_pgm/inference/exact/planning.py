@@ -18,7 +18,14 @@ __all__ = ["ADVICE", "MAX_COST", "MAX_MEMORY", "Job", "Plan", "best_plan", "make
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """The size of an exact computation, as `plan` estimates it."""
+    """The size of an exact computation, as `plan` estimates it.
+
+    Example:
+        >>> from sbn_pgm import construct, plan
+        >>> planned = plan(construct([[0.25] * 4] * 256, "lookup"))
+        >>> planned.route, planned.fits
+        ('likely states', True)
+    """
 
     cost: float
     """In operations, of which one core does about 4e10 a second."""

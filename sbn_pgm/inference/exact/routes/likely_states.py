@@ -20,7 +20,14 @@ import numpy as np
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.exact.arithmetic import Linear
 from sbn_pgm.inference.exact.evaluation import Estimate, Evaluation, Table, in_batches, stacked
-from sbn_pgm.inference.exact.job import ELEMENTWISE, LOG_SLACK, SLOT_OVERHEAD, Job
+from sbn_pgm.inference.exact.job import (
+    CELL,
+    ELEMENTWISE,
+    EMITTED_VALUE,
+    LOG_SLACK,
+    SLOT_OVERHEAD,
+    Job,
+)
 from sbn_pgm.inference.exact.outputs import Grid
 from sbn_pgm.inference.exact.particles import (
     BRANCH,
@@ -48,8 +55,14 @@ _ENTRY = 40 * ELEMENTWISE
 """Operations to find the source of one input in one section, beside computing its logits."""
 _FINAL_LOGIT = 30 * ELEMENTWISE
 """Operations to add up and look up one output's logit for one final particle."""
-_CELL = 10 * ELEMENTWISE
-"""Operations to gather, check and hand over one cell of the result."""
+_GROWTH_OVER_TRIAL = 2
+"""A batch is taken to reach this many times the distinct output logits of the trial."""
+_PARTICLE_VALUES = 3
+"""The values that a final particle takes beside its logits: its owner, mass and place."""
+_AUTOGRAD_BRANCH, _AUTOGRAD_FINAL = 4, 60
+"""The values that autograd keeps for one branch, and for one final particle."""
+_AUTOGRAD_WEIGHTS = 3
+"""The copies of the steps' weights that gradients add."""
 _LIVE_LISTS = 5
 """The lists of final particles, and the copies of the result, that are alive at a time."""
 _MAX_SPARSE_MASSES = 2**18
@@ -60,6 +73,8 @@ _FIRST_TRIAL_SHARE = 1 / 400
 """The share of `max_cost` that the planner's trial may take, so that a refusal is quick."""
 _LATER_TRIAL_SHARE = 1 / 20
 """The same share when rare evidence makes a run that is under way plan again."""
+_RIVAL_SHARE = 1 / 8
+"""Nor may a trial take more than this share of what another route would."""
 
 
 class LikelyStates:
@@ -71,7 +86,9 @@ class LikelyStates:
         self._budget, sections, (rows, columns) = budget, job.sections, job.shape
         examples, outputs = len(trial.x), len(sections.outputs)
         finals = len(final.owners) / examples
-        row_size = finals * (outputs + 3) + sections.wiring.widths[0] + 4
+        row_size = (
+            finals * (outputs + _PARTICLE_VALUES) + sections.wiring.widths[0] + _PARTICLE_VALUES
+        )
         fitting = min(job.max_message_size / row_size, job.tuning.batch_size)
         batches = math.ceil(rows / max(1, int(fitting)))
         self._batch = math.ceil(rows / batches)
@@ -82,19 +99,19 @@ class LikelyStates:
         sources = np.minimum(self._batch * trial.sources / examples, first_states)
         shared = batches * (sources @ source_costs + _overhead(job))
         branching = rows * (trial.spent - trial.sources @ source_costs) / examples
-        distinct_logits = 2 * len(distinct_states(final.states)[0])
-        mixing = rows * (finals * outputs * _FINAL_LOGIT + columns * (2 * distinct_logits + _CELL))
-        emitting = batches * distinct_logits * columns * 2 * ELEMENTWISE
+        distinct_logits = _GROWTH_OVER_TRIAL * len(distinct_states(final.states)[0])
+        mixing = rows * (finals * outputs * _FINAL_LOGIT + columns * (2 * distinct_logits + CELL))
+        emitting = batches * distinct_logits * columns * EMITTED_VALUE
         cost = float(shared + branching + mixing + emitting)
 
-        weights = (1 + 3 * job.gradients) * sections.step_starts[-1] + 10 * sections.wiring.size
+        weights = (1 + _AUTOGRAD_WEIGHTS * job.gradients) * sections.step_starts[-1]
         weights += 2 * sections.entry_starts[-1] * (sections.wiring.widths[0] + 1)
         lists = _LIVE_LISTS * (self._batch * row_size + rows * columns)
-        scratch = min(8 * job.scratch_size, cost / ELEMENTWISE)
+        branches = float(branching + shared) / BRANCH
         self.estimate = Estimate(
             cost,
-            size=float(weights + lists + scratch + 4 * rows * sections.wiring.widths[0]),
-            autograd_values=float(branching + shared) / BRANCH * 4 + 60 * rows * finals,
+            size=float(weights + lists + job.common_size(cost)),
+            autograd_values=_AUTOGRAD_BRANCH * branches + _AUTOGRAD_FINAL * rows * finals,
         )
 
     @classmethod
@@ -112,9 +129,9 @@ class LikelyStates:
             if 2 * _overhead(job) > rival_cost or _is_soft(job, job.parameters):
                 return None
             share = _FIRST_TRIAL_SHARE if job.log_slack == LOG_SLACK else _LATER_TRIAL_SHARE
-            trial_budget = min(share * job.max_cost, rival_cost / 8)
+            trial_budget = min(share * job.max_cost, _RIVAL_SHARE * rival_cost)
             budget = min(job.max_cost, 2 * rival_cost)
-        if 16 * sections.step_starts[-1] > job.max_memory:
+        if 8 * sections.step_starts[-1] > job.max_memory / 2:  # The trial itself needs these.
             return None
         x, no_columns = job.examples(), Grid(OutputHeads([], softmax=False))
         evaluation = Evaluation(job, job.parameters, Linear(), no_columns, {}, float)
@@ -297,7 +314,7 @@ class _Pass:
 
     def _check_size(self, particles: int) -> None:
         job = self._evaluation.job
-        if particles * (len(job.sections.outputs) + 3) > 2 * job.max_message_size:
+        if particles * (len(job.sections.outputs) + _PARTICLE_VALUES) > 2 * job.max_message_size:
             raise too_many_states()
 
     def _spend(self, operations: float) -> None:

@@ -10,14 +10,16 @@ import numpy as np
 
 from sbn_pgm.inference.exact.chains import Chains, Combining, ExitMasses, joint_emissions
 from sbn_pgm.inference.exact.evaluation import Evaluation, Table, stacked
-from sbn_pgm.inference.exact.job import ELEMENTWISE
+from sbn_pgm.inference.exact.job import ELEMENTWISE, EMITTED_VALUE, LARGEST_MESSAGE
 from sbn_pgm.inference.exact.sections import state_count
 from sbn_pgm.model.backend import Array, full
 
 __all__ = ["Product"]
 
-_EMITTED_VALUE = 2 * ELEMENTWISE
-"""Operations for one value that is written on the way to p(column | state)."""
+_JOINT_MASS = 2 * ELEMENTWISE
+"""Operations to write and read the mass of one joint state of the sections, for one input."""
+_KEPT_SHARE = 1 / 4
+"""p(column | state) is kept for all batches if it takes at most this share of a message."""
 
 
 class Product:
@@ -30,18 +32,19 @@ class Product:
         rows, columns = job.shape
         states = float(state_count(job.sections.exit_starts[-1]))
         emitted = chains.emission_size(states)
-        self._keeps_emissions = states * columns <= job.max_message_size / 4
+        self._keeps_emissions = states * columns <= _KEPT_SHARE * job.max_message_size
         mixed_states = 0.0 if chains.starts_at_outputs else states
-        mixing = mixed_states * (2 * columns + 2 * ELEMENTWISE)
+        mixing = mixed_states * (2 * columns + _JOINT_MASS)
         is_emitted_once = self._keeps_emissions or chains.starts_at_outputs
+        emissions = 1 if is_emitted_once else 1 + rows * states / LARGEST_MESSAGE
         self.estimate, self._batch = chains.estimate(
             Combining(
                 row_cost=mixing,
                 row_size=mixed_states + len(job.sections.outputs),
-                batch_cost=0.0 if is_emitted_once else _EMITTED_VALUE * emitted,
-                fixed_cost=_EMITTED_VALUE * emitted if is_emitted_once else 0.0,
+                batch_cost=0.0 if is_emitted_once else EMITTED_VALUE * emitted,
+                fixed_cost=EMITTED_VALUE * emitted if is_emitted_once else 0.0,
                 fixed_size=states * columns * self._keeps_emissions,
-                autograd_values=2 * emitted * (1 + (not is_emitted_once) * rows * states / 2**24),
+                autograd_values=2 * emitted * emissions,
             )
         )
 

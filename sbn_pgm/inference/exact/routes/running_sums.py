@@ -16,7 +16,7 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.exact.arithmetic import Arithmetic, Log
 from sbn_pgm.inference.exact.chains import Chains, Combining, ExitMasses
 from sbn_pgm.inference.exact.evaluation import Evaluation, Table, Tick, stacked
-from sbn_pgm.inference.exact.job import ADVICE, ELEMENTWISE, SLOT_OVERHEAD, Job
+from sbn_pgm.inference.exact.job import ADVICE, ELEMENTWISE, EMITTED_VALUE, SLOT_OVERHEAD, Job
 from sbn_pgm.inference.exact.logit_sums import LogitSums, Sums
 from sbn_pgm.inference.exact.outputs import Grid
 from sbn_pgm.inference.exact.propagation import Propagation
@@ -33,6 +33,14 @@ _MOVED_MASS = 5 * ELEMENTWISE
 """Operations to move the mass of one input along one pair of a sum and an outcome."""
 _ADDED_LOGIT = 40 * ELEMENTWISE
 """Operations to add, settle and look up one output's logit for one such pair."""
+_VALUES_PER_LOGIT = 12
+"""The values that one output's logit in one sum takes, while equal sums are being merged."""
+_AUTOGRAD_MASSES = 3
+"""The values that autograd keeps for each mass that is moved."""
+_GROWTH_OVER_TRIAL = 4
+"""A batch of inputs is taken to reach this many times the sums that one input does."""
+_MIN_SUMS_TO_SPLIT = 2**11
+"""With fewer sums than this, halving a batch costs more in Python calls than it saves."""
 _MAX_PROBE_COST = 5e9
 """The operations that the planner may spend on propagating one input."""
 
@@ -56,9 +64,9 @@ class RunningSums:
             Combining(
                 row_cost=moving + 2 * counts[-1] * columns,
                 row_size=most_sums * values_per_mass + outputs,
-                batch_cost=adding + 2 * ELEMENTWISE * emitted,
-                fixed_size=12 * most_sums * outputs,
-                autograd_values=3 * pairs * rows * values_per_mass + 2 * emitted,
+                batch_cost=adding + EMITTED_VALUE * emitted,
+                fixed_size=_VALUES_PER_LOGIT * most_sums * outputs,
+                autograd_values=_AUTOGRAD_MASSES * pairs * rows * values_per_mass + 2 * emitted,
             )
         )
         self._cost_per_input = moving + adding / self._batch
@@ -174,7 +182,9 @@ def _add_section(
     """The sums and masses after one more section, or None if the batch should be halved."""
     before, added = _at_frequency_zero(detached(mass)), _at_frequency_zero(detached(section))
     outputs, values_per_sum = sums.shape[1], math.prod(mass.shape[1:]) * mass.itemsize // 8
-    if len(sums) > 2**11 and _share_little(before, arithmetic, logit_sums.log_step_slack):
+    if len(sums) > _MIN_SUMS_TO_SPLIT and _share_little(
+        before, arithmetic, logit_sums.log_step_slack
+    ):
         return None
     found, total = sums[:0], mass[:0]
     span = max(1, max(job.scratch_size // 2, sums.size) // (len(section) * outputs))
@@ -240,7 +250,7 @@ class SumCounter:
         if counts is None:
             return bounds if job.tuning.route == RunningSums.name else None
         # Other inputs reach other sums. If those are many more, the run halves its batch.
-        return np.minimum(4 * counts, bounds)
+        return np.minimum(_GROWTH_OVER_TRIAL * counts, bounds)
 
     @cached_property
     def log_masses(self) -> list[Floats]:

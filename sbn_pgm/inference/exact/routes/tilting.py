@@ -38,6 +38,16 @@ __all__ = ["Tilting"]
 
 _GROUP_OVERHEAD = 6 * SLOT_OVERHEAD
 """Operations for the Python calls of one group of rows."""
+_TILTED_UNIT = 4 * EXPONENTIAL
+"""Operations for the two tilted masses of one hidden unit in one row."""
+_ROW_VALUE = 3 * ELEMENTWISE
+"""Operations to write, multiply and add up one value of a row."""
+_TERM = 3 * EXPONENTIAL
+"""Operations for one term of the outputs' log-probability, such as log σ of a logit."""
+_VALUES_PER_UNIT, _VALUES_PER_TERM = 10, 5
+"""The values that are alive while the masses of one unit, or one such term, are computed."""
+_WEIGHT_COPIES = 3
+"""The weights are held as parameters, as their places, and as matrices."""
 _MAX_HIDDEN_UNITS = 30
 _MAX_READOUT = 1e4
 """The terms of the formula cancel. Up to this sum of absolute weights, that loses under 1e-11."""
@@ -62,25 +72,24 @@ class Tilting:
 
         rows, hidden, features = len(y), len(sections.units), sections.wiring.widths[0]
         states, terms = float(state_count(np.array(hidden))), self._indicators.shape[1]
+        # The states of both halves: at most √(2 · states) and √states, with their partial products.
         half_states = 3 * math.sqrt(states)
-        units_cost = hidden * (2 * features + 2 * heads.width + 4 * EXPONENTIAL)
-        row_cost = units_cost + 2 * states + 3 * ELEMENTWISE * (half_states + terms)
-        row_size = 2 * half_states + 10 * hidden + 2 * terms
+        units_cost = hidden * (2 * features + 2 * heads.width + _TILTED_UNIT)
+        row_cost = units_cost + 2 * states + _ROW_VALUE * (half_states + terms)
+        row_size = 2 * (half_states + terms) + _VALUES_PER_UNIT * hidden
         if self._is_direct:
-            row_cost += 2 * features * heads.width + 3 * EXPONENTIAL * terms
+            row_cost += 2 * features * heads.width + _TERM * terms
+        self._row_cost = row_cost
+        self._batch = min(max(1, int(job.scratch_size / 2 / row_size)), job.tuning.batch_size)
+
+        group_count = len(self._group_sizes)
         group_cost = _GROUP_OVERHEAD + states * (2 * terms + EXPONENTIAL)
-        self._row_cost, self._batch = row_cost, max(1, int(job.scratch_size / 2 / row_size))
-        self._batch = min(self._batch, job.tuning.batch_size)
-        weights = (hidden + heads.width) * (features + hidden + 1)
+        weights = _WEIGHT_COPIES * (hidden + heads.width) * (features + hidden + 1)
+        data = rows * (2 * features + terms)
         self.estimate = Estimate(
-            cost=rows * row_cost
-            + len(self._group_sizes) * group_cost
-            + 3 * EXPONENTIAL * states * terms,
-            size=5 * states * terms
-            + 3 * weights
-            + rows * (2 * features + terms)
-            + self._batch * row_size,
-            autograd_values=rows * row_size + states * (2 * terms + 2 * len(self._group_sizes)),
+            cost=rows * row_cost + group_count * group_cost + _TERM * states * terms,
+            size=_VALUES_PER_TERM * states * terms + weights + data + self._batch * row_size,
+            autograd_values=rows * row_size + 2 * states * (terms + group_count),
         )
         if not self._is_direct:
             self._centre(heads)
