@@ -1,16 +1,19 @@
 import pickle
 import random
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyro
 import pytest
 import torch
+from pyro.infer import SVI
 from pyro.optim import SGD, PyroOptim
 
 import sbn_pgm as sbn
 from sbn_adapters import DivergenceError, fit
-from sbn_adapters.pyro import trainer
+from sbn_pgm.learning import parameterization
 from tests.reference import enumerate_probs, random_kernel, random_network
 
 MINERS = sbn.datasets.coal_miners()
@@ -55,18 +58,26 @@ def test_a_small_table_of_single_rows_is_matched_and_not_regularised():
     assert sbn.log_prob(result.network, frame).min() > -0.01
 
 
-def test_a_stuck_fit_tries_again_and_keeps_its_best(monkeypatch):
+def test_a_stuck_fit_starts_again(monkeypatch):
     xor = sbn.Kernel(np.eye(2)[[0, 1, 1, 0]] * 0.6 + 0.2)
-    monkeypatch.setattr(trainer, "_HALF_LIFE", 5)
-    monkeypatch.setattr(trainer, "_STALLS", 1)
-    again = fit(xor, hidden=[1], seed=0)
-    monkeypatch.setattr(trainer, "_RETRIES", 0)
-    once = fit(xor, hidden=[1], seed=0)
-    assert len(again.losses) >= len(once.losses) + 200
-    assert again.loss <= once.loss
+    # Zero weights are a saddle point, which no step leaves.
+    monkeypatch.setattr(parameterization, "random_start", lambda *_: np.zeros(17))
+    result = fit(xor, hidden=[4], seed=0)
+    assert result.losses[50] == pytest.approx(np.log(2))
+    assert sbn.infer(result.network).distance(xor) < 1e-3
 
 
-@pytest.mark.parametrize("method", ["deep", "shallow"])
+@pytest.mark.parametrize("options", [{}, {"weight_scale": 1}, {"held_out": 0.2}])
+@pytest.mark.parametrize("hidden", [[], [3]])
+def test_every_step_is_one_of_svi(hidden, options, monkeypatch):
+    calls, step = [], SVI.step
+    monkeypatch.setattr(SVI, "step", lambda self: calls.append(step(self)) or calls[-1])
+    result = fit_miners(hidden=hidden, max_steps=60, **options)
+    assert len(calls) == len(result.losses) > 5
+    assert calls[0] >= result.losses[0] > result.loss
+
+
+@pytest.mark.parametrize("method", ["deep", "shallow", "lookup"])
 def test_a_saved_construction_trains_only_its_sharing_logits(method, tmp_path):
     start = sbn.construct(UNIFORM, method)
     first = fit(MINERS, start=start, weight="Freq", max_steps=5)
@@ -94,6 +105,71 @@ def test_free_weights_train_everything():
     assert result.network.construction is None
     assert (result.network.layers[-1].weight != start.layers[-1].weight).nnz
     assert sbn.infer(result.network).distance(target) < 5e-3
+
+
+@pytest.mark.parametrize("free_weights", [False, True])
+@pytest.mark.parametrize("method", ["deep", "shallow", "lookup"])
+def test_a_constructions_largest_weight_still_holds(method, free_weights):
+    start = sbn.construct(sbn.Kernel(np.full((2, 4), 0.25)), method, max_weight=20)
+    result = fit(
+        sbn.Kernel(np.eye(4)[[1, 2]]), start=start, free_weights=free_weights, max_steps=60
+    )
+    assert np.abs(result.network.parameters).max() <= 20
+    assert result.loss < result.losses[0] / 2
+
+
+@pytest.mark.parametrize("free_weights", [False, True])
+def test_a_file_of_format_1_trains(free_weights):
+    start = sbn.load(Path(__file__).parents[1] / "files" / "version-1.sbn")
+    frame = MINERS.assign(Freq=MINERS["Freq"].to_numpy()[::-1])
+    result = fit(frame, start=start, weight="Freq", free_weights=free_weights, max_steps=60)
+    before = -np.average(sbn.log_prob(start, frame), weights=frame["Freq"])
+    assert result.network.widths == start.widths
+    assert result.loss < before / 2
+
+
+def test_further_training_remembers_earlier_inputs():
+    old = pd.DataFrame({"kind": list("aabb"), "y": [0, 1, 0, 1], "n": [30, 30, 10, 10]})
+    new = pd.DataFrame({"kind": "c", "y": [0, 1], "n": [15, 5]})
+    first = fit(old, [sbn.Variable("kind", list("abc"))], ["y"], weight="n", hidden=[])
+    net = fit(new, start=first.network, weight="n").network
+    np.testing.assert_allclose(net.prior, [0.6, 0.2, 0.2], atol=0.01)
+    np.testing.assert_allclose(sbn.infer(net).probs[2], [0.75, 0.25], atol=0.05)
+
+
+def test_an_unnamed_column_of_counts_is_refused_unless_it_is_disowned():
+    frame = MINERS.rename(columns={"Freq": "miners"})
+    with pytest.raises(ValueError, match="miners"):
+        fit_miners(frame, weight=None)
+    assert fit_miners(frame, weight=False, hidden=[]).loss == pytest.approx(np.log(4))
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [
+        torch.inference_mode,
+        torch.no_grad,
+        lambda: torch.device("meta"),
+        lambda: pyro.settings.context(module_local_params=True),
+        lambda: pyro.poutine.scale(scale=0.001),
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"hidden": None, "start": sbn.construct(UNIFORM)}])
+def test_the_callers_modes_change_nothing(mode, options):
+    expected = fit_miners(max_steps=5, **options)
+    with mode():
+        result = fit_miners(max_steps=5, **options)
+    assert result.network == expected.network
+    assert result.loss < result.losses[0]
+
+
+def test_threads_give_the_serial_results():
+    def train(seed):
+        return fit_miners(seed=seed, optimizer=pyro.optim.Adam({"lr": 0.1})).network
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(train, range(4))) == list(map(train, range(4)))
+    assert not pyro.get_param_store().keys()
 
 
 def test_any_other_start_keeps_its_wiring():
@@ -170,16 +246,22 @@ def test_wide_networks_switch_to_particles_and_learn_dependent_outputs():
 
 @pytest.mark.parametrize("estimator", ["exact", "sampled"])
 def test_no_inputs_and_no_hidden_layer(estimator):
-    result = fit(sbn.Kernel([0.12, 0.28, 0.18, 0.42]), hidden=[], estimator=estimator, max_steps=50)
-    np.testing.assert_allclose(enumerate_probs(result.network)[0, 3], 0.42, atol=0.01)
+    # A random start has the right marginals already, so this one has wrong ones.
+    start, target = sbn.Network([(np.zeros((2, 0)), [-1, -1])]), [0.12, 0.28, 0.18, 0.42]
+    result = fit(sbn.Kernel(target), start=start, estimator=estimator, max_steps=300, seed=0)
+    np.testing.assert_allclose(enumerate_probs(result.network)[0], target, atol=0.01)
 
 
-def test_a_users_optimizer_and_scheduler_drive_the_steps():
-    assert np.ptp(fit_miners(optimizer=SGD({"lr": 0.0})).losses) == 0
+@pytest.mark.parametrize("hidden", [[], [3]])
+def test_a_users_optimizer_and_scheduler_drive_the_steps(hidden):
+    def losses_with(optimizer):
+        return fit_miners(hidden=hidden, optimizer=optimizer).losses
+
+    assert np.ptp(losses_with(SGD({"lr": 0.0}))) == 0
     adam = {"optimizer": torch.optim.Adam, "optim_args": {"lr": 0.05}}
-    losses = fit_miners(optimizer=pyro.optim.StepLR(adam | {"step_size": 5, "gamma": 0})).losses
+    losses = losses_with(pyro.optim.StepLR(adam | {"step_size": 5, "gamma": 0}))
     assert losses[0] > losses[5] == losses[-1]
-    losses = fit_miners(optimizer=pyro.optim.ReduceLROnPlateau(adam)).losses
+    losses = losses_with(pyro.optim.ReduceLROnPlateau(adam))
     assert losses[0] > losses[5] > losses[-1]
 
 

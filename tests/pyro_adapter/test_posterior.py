@@ -1,11 +1,16 @@
 import numpy as np
 import pandas as pd
+import pyro
 import pytest
-from pyro.infer.autoguide import AutoNormal
+import statsmodels.api as sm
+import torch
+from pyro.infer.autoguide import AutoGaussian, AutoLaplaceApproximation, AutoNormal
+from scipy.special import softmax
 from scipy.stats import beta
 
 import sbn_pgm as sbn
 from sbn_adapters import fit
+from sbn_adapters.pyro import variational
 
 GROUP, KIND = sbn.Variable("group", list("pqr")), sbn.Variable("kind", list("uvw"))
 COUNTS = np.array([[0, 3, 1], [500, 0, 20], [0, 0, 0]])
@@ -13,9 +18,11 @@ FRAME = pd.DataFrame({"group": list("pppqqqrrr"), "kind": list("uvw") * 3, "n": 
 UNIFORM = sbn.Kernel(np.full((3, 3), 1 / 3), [GROUP], [KIND])
 
 
-@pytest.mark.parametrize(("method", "concentration"), [("deep", 0.5), ("shallow", [1, 2, 3])])
+@pytest.mark.parametrize(
+    ("method", "concentration"), [("deep", 0.5), ("shallow", [1, 2, 3]), ("lookup", 1)]
+)
 def test_a_constructions_posterior_is_the_dirichlet(method, concentration):
-    options = {"weight": "n", "concentration": concentration, "max_steps": 50, "seed": 0}
+    options = {"weight": "n", "concentration": concentration, "max_steps": 5, "seed": 0}
     result = fit(FRAME, start=sbn.construct(UNIFORM, method), posterior=True, **options)
     table = result.posterior.intervals(0.8)
     cells = COUNTS + concentration
@@ -28,13 +35,20 @@ def test_a_constructions_posterior_is_the_dirichlet(method, concentration):
 
 
 @pytest.mark.parametrize(
-    ("posterior", "guide"), [(True, "AutoMultivariateNormal"), (AutoNormal, "AutoNormal")]
+    ("posterior", "guide"),
+    [
+        (True, "HMC"),
+        (AutoNormal, "AutoNormal"),
+        (AutoGaussian, "AutoGaussianDense"),
+        (AutoLaplaceApproximation, "AutoLaplaceApproximation"),
+    ],
 )
 def test_a_posterior_over_weights_narrows_with_the_counts(posterior, guide):
     frame = pd.DataFrame({"x": [0, 0, 1, 1], "y": [0, 1, 0, 1], "n": [60, 40, 500, 1500]})
     options = {"hidden": [], "weight": "n", "max_steps": 100, "seed": 0}
-    fitted = fit(frame, ["x"], ["y"], posterior=posterior, **options).posterior
-    table = fitted.intervals(frame=frame.iloc[[1, 3]])
+    with pyro.settings.context(module_local_params=True), torch.device("meta"):
+        fitted = fit(frame, ["x"], ["y"], posterior=posterior, **options).posterior
+        table = fitted.intervals(frame=frame.iloc[[1, 3]])
     assert (fitted.guide, list(table.index)) == (guide, [1, 3])
     np.testing.assert_allclose(table["mean"], [0.4, 0.75], atol=0.025)
     low, high = beta([40, 1500], [60, 500]).interval(0.9)
@@ -43,6 +57,47 @@ def test_a_posterior_over_weights_narrows_with_the_counts(posterior, guide):
     assert first != second
     with pytest.raises(ValueError, match="level between 0 and 1"):
         fitted.intervals(90)
+
+
+def test_rows_without_outputs_leave_the_dirichlet_to_svi(monkeypatch):
+    monkeypatch.setattr(variational, "_STEPS", 400)
+    frame = pd.DataFrame({"x1": [0, 0, 1, 1, 1], "y1": [0, 1, 0, 1, None], "n": [8, 2, 30, 50, 9]})
+    start = sbn.construct(sbn.Kernel(np.full((2, 2), 0.5)), "lookup")
+    fitted = fit(frame, start=start, weight="n", posterior=True, max_steps=40, seed=0).posterior
+    table, exact = fitted.intervals(0.8, frame.iloc[[1, 3]]), beta([3, 51], [9, 31])
+    assert len(fitted.losses) == 400
+    np.testing.assert_allclose(exact.cdf(table["lower"]), 0.1, atol=0.048)
+    np.testing.assert_allclose(exact.cdf(table["upper"]), 0.9, atol=0.048)
+
+
+def test_intervals_for_a_real_input_and_a_softmax_are_those_of_statsmodels():
+    rng = np.random.default_rng(0)
+    age = rng.normal(50, 15, 500)
+    kind = (np.outer(age - 50, [0, 0.05, -0.04]) + rng.gumbel(size=(500, 3))).argmax(axis=1)
+    frame = pd.DataFrame({"age": age, "kind": kind})
+    options = {"hidden": [], "weight_scale": 10, "posterior": True, "seed": 0}
+    fitted = fit(frame, ["age"], ["kind"], **options).posterior
+    cases = pd.DataFrame({"age": [30.0, 50, 70], "kind": [0, 1, 2]})
+    table = fitted.intervals(0.9, cases)
+
+    peer = sm.MNLogit(kind, sm.add_constant(age)).fit(disp=0)
+    draws = rng.multivariate_normal(peer.params.T.ravel(), peer.cov_params(), 20_000)
+    logits = draws.reshape(-1, 2, 2) @ sm.add_constant(cases["age"].to_numpy()).T
+    probs = softmax(np.pad(logits, [(0, 0), (1, 0), (0, 0)]), axis=1).diagonal(axis1=1, axis2=2)
+    expected = np.quantile(probs, [0.05, 0.95], axis=0).T
+    np.testing.assert_allclose(table[["lower", "upper"]], expected, atol=0.008)
+    with pytest.raises(ValueError, match="age"):
+        fitted.intervals()
+
+
+def test_intervals_through_hidden_units_are_as_wide_as_the_counts_say():
+    counts = np.array([[50, 120, 30], [400, 100, 300], [20, 20, 60]])
+    frame = FRAME.assign(n=counts.ravel())
+    result = fit(frame, ["group"], ["kind"], weight="n", hidden=[4], posterior=True, seed=0)
+    table = result.posterior.intervals(0.9)
+    rest = counts.sum(axis=1, keepdims=True) - counts
+    low, high = beta(counts.ravel(), rest.ravel()).interval(0.9)
+    np.testing.assert_allclose(table["upper"] - table["lower"], high - low, rtol=0.2)
 
 
 @pytest.mark.parametrize("concentration", [0, [1, 2], np.nan])

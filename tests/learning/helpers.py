@@ -1,0 +1,27 @@
+import numpy as np
+
+import sbn_pgm as sbn
+from sbn_pgm.files.tables import Observations
+from sbn_pgm.learning.losses import DenseLoss, completions
+from sbn_pgm.learning.parameterization import random_weights
+
+
+def observations(inputs, outputs, x, y, counts=None):
+    counts = np.ones(len(y)) if counts is None else np.array(counts, dtype=float)
+    x, y = np.array(x, dtype=float), np.array(y, dtype=np.int64)
+    return Observations(tuple(inputs), tuple(outputs), x, y, counts, 0)
+
+
+def regression(rows=300, features=4):
+    """The loss of logistic regression on correlated features, and its Hessian at given values."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, features)) + 2 * rng.normal(size=(rows, 1))
+    y = x[:, :1] - x[:, 1:2] + rng.logistic(size=(rows, 1)) > 0
+    table = observations([sbn.Real(f"x{i}") for i in range(features)], [sbn.Variable("y")], x, y)
+    own = random_weights(table, [], rng)
+    design = np.c_[(x - x.mean(axis=0)) / x.std(axis=0), np.ones(rows)]
+
+    def hessian(values):
+        return (design.T / (2 + 2 * np.cosh(design @ values))) @ design / rows
+
+    return DenseLoss(own, table, completions(own, table, None)), hessian
