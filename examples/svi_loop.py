@@ -22,9 +22,9 @@ def guide(x, y):
 
 
 svi = SVI(model, guide, pyro.optim.Adam({"lr": 0.1}), TraceEnum_ELBO(max_plate_nesting=1))
-for step in range(301):
+for step in range(201):
     loss = svi.step(x, y) / len(x)
-    if step % 100 == 0:
+    if step % 50 == 0:
         print(f"step {step:3}: {loss:.4f} nats a row")
 
 learned = sbn.infer(from_pyro(model))

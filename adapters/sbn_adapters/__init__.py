@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         write_model,
     )
     from sbn_adapters.pyro import (
+        BayesianNetworkModule,
         DivergenceError,
         FitResult,
         NetworkDistribution,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from sbn_adapters.sklearn import SBNClassifier
 
 __all__ = [
+    "BayesianNetworkModule",
     "DivergenceError",
     "FitResult",
     "LogisticEstimator",
@@ -55,8 +57,8 @@ _HOMES = {
     "check": "Report cross_check",
     "pgmpy": "LogisticEstimator SigmoidCPD SoftmaxCPD elimination_order from_pgmpy "
     "kernel_from_pgmpy read_model to_pgmpy write_model",
-    "pyro": "DivergenceError FitResult NetworkDistribution NetworkModule Posterior fit from_pyro "
-    "to_pyro",
+    "pyro": "BayesianNetworkModule DivergenceError FitResult NetworkDistribution NetworkModule "
+    "Posterior fit from_pyro to_pyro",
     "sklearn": "SBNClassifier",
 }
 

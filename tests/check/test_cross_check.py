@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pgmpy
 import pytest
+import torch
 from hypothesis import given, settings
 
 import sbn_adapters.pgmpy
@@ -116,8 +117,8 @@ def test_chosen_rows_may_repeat_and_have_gaps():
 def test_chosen_rows_are_the_ones_checked(monkeypatch):
     net = random_network([2, 3, 2])
 
-    def altered(net):
-        module = to_pyro(net)
+    def altered(net, **options):
+        module = to_pyro(net, **options)
         module.weights.data[0] += 1e-3  # This weight counts only where x1 = 1.
         return module
 
@@ -132,6 +133,18 @@ def test_small_lookup_networks_are_checked_exactly(d, s):
     assert [(row.status, row.method) for row in report.rows[1:]] == [("agrees", "exact")] * 2
 
 
+def test_a_large_lookup_network_is_checked_by_pyros_samples():
+    report = cross_check(sbn.construct(random_kernel(6, 6), "lookup"), seconds=3)
+    assert statuses(report) == ["reference", "not run", "agrees"]
+    assert [row.method for row in report.rows] == ["exact", None, "sampled"]
+
+
+def test_many_real_inputs():
+    inputs = [sbn.Real(f"feature{i}", mean=i, scale=0.1) for i in range(72)]
+    report = cross_check(random_network([72, 8, 6], scale=0.005, inputs=inputs))
+    assert [(row.status, row.method) for row in report.rows[1:]] == [("agrees", "exact")] * 2
+
+
 def test_pgmpy_set_to_float32():
     before = pgmpy.config.get_dtype()
     pgmpy.config.set_dtype("float32")
@@ -142,12 +155,18 @@ def test_pgmpy_set_to_float32():
         pgmpy.config.set_dtype(before)
 
 
+def test_another_default_device():
+    with torch.device("meta"):
+        assert statuses(cross_check(random_network([2, 3, 2]))) == ["reference", "agrees", "agrees"]
+
+
 @pytest.mark.parametrize("widths", [[4, 64, 64, 2], [2, 3, 300]])
 def test_past_our_exact_engine_samples_are_compared(widths, monkeypatch):
     net = random_network(widths, scale=0.3)
     report = cross_check(net, seconds=3)
     assert statuses(report) == ["reference", "not run", "agrees"]
     assert [row.method for row in report.rows] == ["sampled", None, "sampled"]
+    assert "by samples alone" in repr(report)
 
     def altered(net, **options):
         module = to_pyro(net, **options)

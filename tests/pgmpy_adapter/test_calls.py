@@ -26,7 +26,13 @@ from sbn_adapters.pgmpy import (
     write_model,
 )
 from tests.pgmpy_adapter.helpers import ask, model_of, names
-from tests.reference import enumerate_log_probs, enumerate_probs, networks, random_network
+from tests.reference import (
+    enumerate_log_probs,
+    enumerate_probs,
+    networks,
+    random_kernel,
+    random_network,
+)
 
 INPUTS = [sbn.Variable("age", ["young", "mid", "old"]), sbn.Variable("sex", ["f", "m"])]
 OUTPUTS = [sbn.Variable("vote", ["left", "none", "right"]), sbn.Variable("sure", ["no", "yes"])]
@@ -190,7 +196,7 @@ def test_a_module_is_exported_with_its_current_parameters():
 TWINS = sbn.Network([([[2, 1], [2, 1]], [-1, -1])])
 
 
-@pytest.mark.parametrize("evidence", itertools.permutations([("y1", 1), ("y2", 1), ("x2", 0)]))
+@pytest.mark.parametrize("evidence", [*itertools.permutations([("y1", 1), ("y2", 1), ("x2", 0)])])
 @pytest.mark.parametrize(
     "trip",
     [lambda m: m, lambda m: pickle.loads(pickle.dumps(m.copy())), lambda m: model_of(*m.cpds)],
@@ -238,6 +244,16 @@ def test_predict_on_a_large_export_is_refused_before_it_allocates(call):
     model = to_pgmpy(network("deep")[0]).copy()
     with pytest.raises(sbn.TooLargeError, match="hidden=False"):
         getattr(model, call)(cases())
+
+
+def test_a_query_too_large_for_the_default_order_is_refused_before_it_allocates():
+    net = sbn.construct(random_kernel(3, 4), "shallow")
+    model, asked, evidence = to_pgmpy(net), names(net.outputs), {"x1": 0}
+    with pytest.raises(sbn.TooLargeError, match="elimination_order"):
+        VariableElimination(model).query(asked, evidence)
+    evidence |= {"x2": 1, "x3": 0}
+    row = VariableElimination(model).query(asked, evidence).values.ravel()
+    assert row == pytest.approx(sbn.query(net, asked, evidence).to_numpy(), abs=1e-12)
 
 
 def test_an_intervention_on_a_unit_that_never_fires():

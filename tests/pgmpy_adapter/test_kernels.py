@@ -1,9 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from pgmpy.factors.discrete import TabularCPD
+from pgmpy.models import DiscreteBayesianNetwork
 
 import sbn_pgm as sbn
+from sbn_adapters import LogisticEstimator, to_pyro
 from sbn_adapters.pgmpy import kernel_from_pgmpy, to_pgmpy, write_model
 from tests.pgmpy_adapter.helpers import ask, model_of
 from tests.reference import random_network, seeds
@@ -43,6 +46,29 @@ def test_impossible_inputs_are_pooled_and_reported(tmp_path):
     assert kernel.empty_inputs == (("no", "yes"),)
     assert kernel.probs[:, 1] == pytest.approx([0.4, 0.55, 0.4, 0.8])
     assert kernel.prior == pytest.approx([0.25, 0, 0.375, 0.375])
+
+
+CELLS = {
+    "bins": pd.cut([1, 5, 9], 3),
+    "float32": np.float32([0.1, 0.2, 0.7]),
+    "numbers as text": ["0.0", "1.0", "2.5"],
+    "doubled spaces": ["a  b", "c", "d"],
+    "dates": pd.to_datetime(["2020-01-01", "2020-02-01", "2020-03-01"]),
+}
+
+
+@pytest.mark.parametrize("kind", CELLS)
+def test_the_cells_that_a_model_was_fitted_to_are_its_states(kind):
+    rows = pd.DataFrame({"x": CELLS[kind]}).iloc[[0, 0, 1, 1, 1, 2]].assign(y=[0, 1, 0, 1, 1, 1])
+    # pgmpy's own estimators refuse dates.
+    for estimator in [LogisticEstimator()] + [None] * (kind != "dates"):
+        model = DiscreteBayesianNetwork([("x", "y")]).fit(rows, estimator)
+        positions = np.array([[0, 0, 1, 1, 1, 2], rows["y"]])
+        assert (to_pyro(model).encode(rows).numpy() == positions.T).all()
+        net = sbn.construct(kernel_from_pgmpy(model, ["x"], ["y"]))
+        expected = model.get_cpds("y").values[positions[1], positions[0]]
+        assert np.exp(sbn.log_prob(net, rows)).tolist() == pytest.approx(expected, abs=1e-9)
+        assert (to_pyro(net).encode(rows)[0].numpy().ravel() == positions[0]).all()
 
 
 def test_no_inputs():

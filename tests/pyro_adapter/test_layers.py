@@ -10,7 +10,14 @@ import pytest
 import torch
 from hypothesis import given, settings
 from pyro import poutine
-from pyro.infer import Predictive, ReweightedWakeSleep, Trace_ELBO, TraceGraph_ELBO
+from pyro.infer import (
+    Predictive,
+    ReweightedWakeSleep,
+    Trace_ELBO,
+    TraceEnum_ELBO,
+    TraceGraph_ELBO,
+    infer_discrete,
+)
 from pyro.nn import PyroSample
 
 import sbn_pgm as sbn
@@ -58,7 +65,7 @@ def test_both_forms_have_the_same_density_and_gradients(density):
 
 
 @pytest.mark.parametrize("sites", ["units", "layers"])
-@pytest.mark.parametrize("loss", [Trace_ELBO, TraceGraph_ELBO])
+@pytest.mark.parametrize("loss", [Trace_ELBO, TraceEnum_ELBO, TraceGraph_ELBO])
 def test_the_model_follows_the_batch_of_a_guide(sites, loss):
     net = random_network([2, 1, 1])
     x, y = torch.tensor(states(2)), torch.tensor([[0], [1], [1], [0]])
@@ -136,6 +143,14 @@ def test_a_prior_over_the_weights_with_parallel_draws(sites):
     (weights,) = (value for name, value in draws.items() if name.endswith("weights"))
     y = draws["y1" if sites == "units" else "y"]
     assert (y.view(50, 3) == (weights.view(50, 1) > 0)).all()
+
+
+def test_a_layer_is_never_drawn_from_the_prior_in_place_of_enumeration():
+    module, rows = to_pyro(random_network([1, 2, 1]), "layers"), ([[0], [1]], [[1], [1]])
+    with pytest.raises(NotImplementedError, match="sites='units'"):
+        infer_discrete(module, first_available_dim=-2)(*rows)
+    with pytest.raises(NotImplementedError, match="sites='units'"):
+        TraceEnum_ELBO(max_plate_nesting=1).loss(module, lambda x, y: None, *rows)
 
 
 def test_bad_options_are_refused():

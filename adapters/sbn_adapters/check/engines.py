@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -71,8 +72,6 @@ def cross_check(
     cases = choose_cases(net, rows, rng)
     # p(y|x) does not depend on the prior, and under a uniform one every input is possible.
     check = _Check(net.with_prior(None), cases, None, tolerance, seconds, max_memory, rng)
-
-    import torch  # noqa: F401  Loading it is no part of the engine's time.
 
     start = perf_counter()
     try:
@@ -165,7 +164,6 @@ def _pyro(check: _Check) -> Row:
 
 
 def _pyro_exact(check: _Check) -> Row:
-    from sbn_adapters.pyro import to_pyro
     from sbn_adapters.pyro.checking import Enumeration, pyro_table
 
     x, start = check.cases.x, perf_counter()
@@ -178,16 +176,15 @@ def _pyro_exact(check: _Check) -> Row:
     if enumeration.seconds(len(x)) > check.seconds:
         budget = least + check.seconds * _PARTIAL_SHARE
         x = x[: bisect_right(range(1, len(x)), budget, key=enumeration.seconds)]
-    return check.exact("Pyro", pyro_table(to_pyro(check.net), x, enumeration), start)
+    return check.exact("Pyro", pyro_table(_module(check.net, "units"), x, enumeration), start)
 
 
 def _pyro_sampled(check: _Check) -> Row:
-    from sbn_adapters.pyro import to_pyro
     from sbn_adapters.pyro.checking import pyro_samples, sampling_seconds
 
     net, rng, start = check.net, check.rng, perf_counter()
     rows, samples = _sample_sizes(check, sampling_seconds(net))
-    module, events = to_pyro(net, sites="layers"), Events(net.outputs, rng)
+    module, events = _module(net, "layers"), Events(net.outputs, rng)
     sampler = ForwardSampler(net, rng) if check.probs is None else None
     agrees, difference = True, 0.0
     for row, values in enumerate(check.cases.x[:rows]):
@@ -209,6 +206,16 @@ def _pyro_sampled(check: _Check) -> Row:
     )
     took = perf_counter() - start
     return Row("Pyro", "agrees" if agrees else "differs", "sampled", difference, took, rows, note)
+
+
+def _module(net: Network, sites: Any) -> Any:
+    """The Pyro model on the CPU, whatever the user's default device is."""
+    import torch
+
+    from sbn_adapters.pyro import to_pyro
+
+    with torch.device("cpu"):
+        return to_pyro(net, sites=sites)
 
 
 def _sample_sizes(check: _Check, pyro_seconds: float) -> tuple[int, int]:

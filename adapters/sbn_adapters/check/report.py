@@ -12,7 +12,17 @@ __all__ = ["Report", "Row"]
 
 @dataclass(frozen=True)
 class Row:
-    """One engine's result. `difference` is the largest over the entries of p(y|x) compared."""
+    """One engine's result.
+
+    Attributes:
+        engine: "sbn_pgm", "pgmpy" or "Pyro".
+        status: Ours is the "reference" that the others are held to.
+        method: Whether its probabilities were computed, or counted in samples.
+        difference: The largest from ours in any probability; in a sampled row, mostly noise.
+        seconds: Its time, with the export and without imports.
+        inputs_checked: How many rows of p(y|x) were compared.
+        note: Why it was not run or was sampled, and whether only some inputs were checked.
+    """
 
     engine: str
     status: Literal["reference", "agrees", "differs", "not run"]
@@ -25,7 +35,17 @@ class Row:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """A row for each engine, ours first."""
+    """What `cross_check` returns. It is true if it is `ok`.
+
+    Attributes:
+        rows: A row for each engine, ours first.
+
+    Example:
+        >>> ours, pyro = Row("sbn_pgm", "reference"), Row("Pyro", "differs", "exact", 0.25)
+        >>> report = Report((ours, pyro))
+        >>> report.ok, report.to_frame()["difference"].tolist()
+        (False, [nan, 0.25])
+    """
 
     rows: tuple[Row, ...]
 
@@ -46,7 +66,8 @@ class Report:
 
     def _title(self) -> str:
         if self.ok:
-            return "Cross-check: ok"
+            exact = any((row.status, row.method) == ("agrees", "exact") for row in self.rows)
+            return "Cross-check: ok" if exact else "Cross-check: ok, by samples alone"
         differs = any(row.status == "differs" for row in self.rows)
         return f"Cross-check: not ok, {'engines differ' if differs else 'nothing was compared'}"
 

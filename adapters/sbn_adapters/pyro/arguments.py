@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from pyro.distributions.util import broadcast_shape
 from torch import Tensor
 
 from sbn_pgm.errors import listing
@@ -13,7 +14,12 @@ from sbn_pgm.model import Input, Real, Variable
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.schema import encode, encode_inputs
 
-__all__ = ["Columns", "InputColumns", "PositionColumns", "refuse_jit"]
+__all__ = ["Columns", "InputColumns", "PositionColumns", "broadcast_shapes", "refuse_jit"]
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> torch.Size:
+    """As torch's, whose first call takes a second to import SymPy."""
+    return torch.Size(broadcast_shape(*shapes))
 
 
 def refuse_jit() -> None:

@@ -35,6 +35,10 @@ class BayesianNetworkModule(ScopedModule):
     Latent nodes and missing cells are marked for parallel enumeration, so that `TraceEnum_ELBO`
     with an empty guide is the exact negative log-likelihood.
 
+    Args:
+        model: The pgmpy model, with a CPD for every node.
+        subsample_size: How many rows each run draws, unless the call gives another number.
+
     Attributes:
         nodes: The nodes in the model's order, which is that of the columns of a tensor of data.
         plate_name: The name of the plate of rows: "rows", unless a node has that name.

@@ -2,15 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from pyro import poutine
-from pyro.ops.einsum.torch_log import einsum
 from torch import Tensor
 
 from sbn_adapters.pyro.model import NetworkModule
@@ -32,13 +32,13 @@ _FEWEST_CASES = 32
 """The fewest samples in one run, below which a sparse product is inefficient."""
 
 # Rough times in seconds, which decide how much is checked and never whether it agrees.
-_ENTRY_SECONDS, _SITE_SECONDS = 2.5e-8, 1.6e-3
+_ENTRY_SECONDS, _SITE_SECONDS = 5e-9, 6e-4
 """Enumeration: for an entry of a table, and Pyro's overhead for a site."""
 _UNIT_SECONDS, _CONNECTION_SECONDS, _LAYER_SECONDS = 1e-8, 5e-10, 2e-4
 """Sampling: for a unit and a connection in one sample, and for a layer in one run."""
 
 _Factor = tuple[str, Tensor]
-"""A symbol for each axis, and log probabilities."""
+"""A symbol for each axis, and probabilities."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def pyro_table(module: NetworkModule, x: Floats | Ints, enumeration: Enumeration
     """p(y|x), rows × combinations, by enumerating the sites of a module with one for each unit."""
     with isolated(0), torch.no_grad():
         passes = torch.tensor(x).split(enumeration.rows_per_pass)
-        return torch.cat([_enumerate(module, rows) for rows in passes]).exp().cpu().numpy()
+        return torch.cat([_enumerate(module, rows) for rows in passes]).cpu().numpy()
 
 
 def pyro_samples(module: NetworkModule, x: Floats | Ints, seed: int | None) -> Ints:
@@ -102,10 +102,11 @@ def _cases_per_run(net: Network) -> int:
 
 
 def _enumerate(module: NetworkModule, x: Tensor) -> Tensor:
-    """log p(y|x) for some rows.
+    """p(y|x) for some rows.
 
     These are the steps of `TraceEnum_ELBO`, but that the outputs are kept, and that hidden units
-    are summed out in their own order: the memory is then known beforehand.
+    are summed out in their own order: the memory is then known beforehand. Logarithms are not
+    needed, as no table exceeds 1 and a check compares absolute differences.
     """
     net = module.source
     trace = poutine.trace(poutine.enum(module, first_available_dim=-2)).get_trace(x)
@@ -125,23 +126,36 @@ def _enumerate(module: NetworkModule, x: Tensor) -> Tensor:
         buckets[first].append((dims, table))
 
     for site in sites:
-        put_in_bucket(site["packed"]["log_prob"]._pyro_dims, site["packed"]["log_prob"])
+        logs = site["packed"]["log_prob"]
+        # Working in place halves the memory, but a broadcast view cannot be written to.
+        put_in_bucket(logs._pyro_dims, logs.exp() if 0 in logs.stride() else logs.exp_())
     for symbol, place in hidden.items():
-        dims, table = _product(buckets.pop(place))
-        kept = dims.replace(symbol, "")
-        put_in_bucket(kept, einsum(f"{dims}->{kept}", table))
-    dims, table = _product(buckets.pop(len(hidden)))
+        put_in_bucket(*_sum_product(buckets.pop(place), symbol))
+    dims, table = _sum_product(buckets.pop(len(hidden)))
     row = "".join(trace.plate_to_symbol.values()) if len(x) > 1 else ""
     order = row + "".join(symbols[len(hidden) :])
     return table.permute([dims.index(dim) for dim in order]).reshape(len(x), -1)
 
 
-def _product(factors: Iterable[_Factor]) -> _Factor:
-    (dims, table), *others = sorted(factors, key=lambda factor: factor[1].numel())
-    for other_dims, other in others:
-        joined = "".join(dict.fromkeys(dims + other_dims))
-        dims, table = joined, einsum(f"{dims},{other_dims}->{joined}", table, other)
-    return dims, table
+def _sum_product(factors: Sequence[_Factor], summed: str = "") -> _Factor:
+    """The product of the factors, with the axis `summed` summed out."""
+    # Every table has its axes in one order, so that no product needs a transposed copy.
+    dims = "".join(sorted({dim for own, _ in factors for dim in own}, reverse=True))
+    tables = sorted((_aligned(factor, dims) for factor in factors), key=torch.numel)
+    largest, rest = tables.pop(), reduce(torch.mul, tables, torch.ones(()))
+    if not summed:
+        return dims, largest * rest
+    # Adding the unit's two states at once spares the table that has both.
+    axis = dims.index(summed)
+    first, second = (own.unbind(axis) for own in torch.broadcast_tensors(largest, rest))
+    return dims.replace(summed, ""), (first[0] * second[0]).addcmul_(first[1], second[1])
+
+
+def _aligned(factor: _Factor, dims: str) -> Tensor:
+    """The factor's table with an axis for each of `dims`, of length 1 where it has none."""
+    own, table = factor
+    table = table.permute([own.index(dim) for dim in dims if dim in own])
+    return table[tuple(slice(None) if dim in own else None for dim in dims)]
 
 
 def _dry_run(net: Network) -> tuple[int, int]:

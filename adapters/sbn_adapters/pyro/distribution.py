@@ -9,7 +9,7 @@ import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
 
-from sbn_adapters.pyro.arguments import InputColumns, PositionColumns
+from sbn_adapters.pyro.arguments import InputColumns, PositionColumns, broadcast_shapes
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.completion import complete, count_completions
 from sbn_pgm.inference.exact.planning import MAX_COST, MAX_MEMORY
@@ -72,7 +72,7 @@ class NetworkDistribution(TorchDistribution):
         self.net, self.parameters = net, parameters
         self.x = inputs.checked(x, torch.float64)
         self._outputs = PositionColumns(net.outputs, "y")
-        batch_shape = torch.broadcast_shapes(x.shape[:-1], parameters.shape[:-1])
+        batch_shape = broadcast_shapes(x.shape[:-1], parameters.shape[:-1])
         super().__init__(batch_shape, torch.Size([len(net.outputs)]), validate_args=validate_args)
 
     @property
@@ -117,7 +117,7 @@ class NetworkDistribution(TorchDistribution):
     def expand(self, batch_shape: Any, _instance: Any = None) -> "NetworkDistribution":
         expanded = copy.copy(self)
         expanded.x = self.x.expand(*batch_shape, -1)
-        expanded._batch_shape = torch.broadcast_shapes(self.batch_shape, batch_shape)
+        expanded._batch_shape = broadcast_shapes(self.batch_shape, batch_shape)
         return expanded
 
     def log_prob(self, value: Any) -> Tensor:
@@ -126,7 +126,7 @@ class NetworkDistribution(TorchDistribution):
         if self._validate_args:
             self._outputs.checked(value)
         positions, outside = self._outputs.parse(value)
-        shape = torch.broadcast_shapes(self.batch_shape, value.shape[:-1])
+        shape = broadcast_shapes(self.batch_shape, value.shape[:-1])
         x, y = _flat(self.x, shape), to_numpy(_flat(positions, shape))
         log_probs = self.parameters.new_zeros(len(x))
         # The engine makes some tensors on the default device, which may be another one.

@@ -113,10 +113,25 @@ class LayerSites:
         own_weights = weights.split(self._connections, dim=-1)
         own_biases = biases.split(self.net.widths[1:], dim=-1)
         *hidden, (last, *parameters) = zip(self._layers, own_weights, own_biases, strict=True)
+        kind = _GuidedBernoulli if y is not None and is_enumerating() else Bernoulli
         for name, (layer, *own) in zip(self._hidden, hidden, strict=True):
-            units = Bernoulli(logits=layer.logits(values, *own)).to_event(1)
+            units = kind(logits=layer.logits(values, *own)).to_event(1)
             values = run.sample(name, units).to(biases.dtype)
         run.leaf("y", self._outputs.distribution(last.logits(values, *parameters)), y, event_dim=1)
+
+
+class _GuidedBernoulli(Bernoulli):
+    """A layer that needs its value from a guide or a condition.
+
+    Enumeration passes over a vector site, so `infer_discrete` would draw it from the prior, and
+    `TraceEnum_ELBO` would score that one draw, as if either had summed over the layer.
+    """
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        raise NotImplementedError(
+            "Pyro cannot enumerate a whole layer. Give each hidden layer a site in your guide, or "
+            "use sites='units' or model.distribution(x)."
+        )
 
 
 class _Outputs:

@@ -8,7 +8,7 @@ import torch
 from pyro.nn import PyroParam, pyro_method
 from torch import Tensor
 
-from sbn_adapters.pyro.arguments import InputColumns, PositionColumns
+from sbn_adapters.pyro.arguments import InputColumns, PositionColumns, broadcast_shapes
 from sbn_adapters.pyro.distribution import NetworkDistribution
 from sbn_adapters.pyro.forms import LayerSites, UnitSites
 from sbn_adapters.pyro.scope import ScopedModule
@@ -23,7 +23,12 @@ Sites = Literal["units", "layers"]
 
 
 class NetworkModule(ScopedModule):
-    """A sigmoid belief network as a Pyro model; `to_pyro` makes one, and describes the arguments.
+    """A sigmoid belief network as a Pyro model; `to_pyro` makes one.
+
+    Args:
+        net: The network.
+        sites: "units" for a site for each unit and variable, or "layers" for one for each layer.
+        subsample_size: How many rows each run draws, unless the call gives another number.
 
     Attributes:
         weights: A parameter with an entry per connection, in the order of `net.parameters`.
@@ -92,7 +97,7 @@ class NetworkModule(ScopedModule):
             x: As for `NetworkDistribution`.
         """
         parts = self.weights, self.biases
-        batch = torch.broadcast_shapes(*(part.shape[:-1] for part in parts))
+        batch = broadcast_shapes(*(part.shape[:-1] for part in parts))
         parameters = torch.cat([part.expand(*batch, -1) for part in parts], dim=-1)
         return NetworkDistribution(self.source, x, parameters)
 

@@ -13,7 +13,7 @@ from pyro.poutine.runtime import _PYRO_STACK, get_plates
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from sbn_adapters.pyro.arguments import refuse_jit
+from sbn_adapters.pyro.arguments import broadcast_shapes, refuse_jit
 from sbn_pgm.errors import listing
 from sbn_pgm.model.checks import checked_integer
 from sbn_pgm.model.coding import MISSING, check_table_size
@@ -51,7 +51,7 @@ def is_enumerating() -> bool:
 def check_enumerated(*shapes: Sequence[int]) -> None:
     """Refuse to broadcast enumerated values to a table that would exhaust the memory."""
     check_table_size(
-        torch.broadcast_shapes(*shapes).numel(),
+        broadcast_shapes(*shapes).numel(),
         "One table of Pyro's enumeration",
         "Use subsample_size, a guide for the latent sites or, for a network, its distribution.",
     )
@@ -142,7 +142,7 @@ class Run:
         draws, which add nothing to any loss, and which `Predictive` and `infer_discrete` return.
         """
         if positions is not None and not (seen := positions != MISSING).all():
-            shape = torch.broadcast_shapes(states.batch_shape, _plates_shape() + (1,) * event_dim)
+            shape = broadcast_shapes(states.batch_shape, _plates_shape() + (1,) * event_dim)
             positions = torch.where(seen, positions, states.expand(shape).sample().long())
             states = states.mask(seen)
         return self.sample(name, states.to_event(event_dim), positions, **infer)
