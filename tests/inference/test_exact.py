@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, log_expit, logsumexp
 
 import sbn_pgm as sbn
+from tests.inference.cases import all_rows, enumerate_query
 from tests.reference import (
     enumerate_log_probs,
     enumerate_probs,
@@ -29,27 +30,6 @@ def constructed(draw):
     if draw(st.booleans()):
         return sbn.construct(target, "shallow", eps=eps)
     return sbn.construct(target, "deep", j=draw(st.integers(0, d)), schedule="overlaid", eps=eps)
-
-
-def all_rows(net):
-    variables = net.inputs + net.outputs
-    rows = itertools.product(*(v.states for v in variables))
-    return pd.DataFrame(rows, columns=[v.name for v in variables])
-
-
-def enumerate_query(net, names, evidence):
-    hidden = [name for name in names if name in net.hidden_names]
-    clamps = {name: value for name, value in evidence.items() if name in net.hidden_names}
-    parts = []
-    for values in itertools.product([0, 1], repeat=len(hidden)):
-        asked = dict(zip(hidden, values, strict=True))
-        logs = enumerate_log_probs(net, clamps | asked) + np.log(net.prior)[:, None]
-        parts.append(all_rows(net).assign(log=logs.ravel(), **asked))
-    joint = pd.concat(parts)
-    for name in evidence.keys() - clamps.keys():
-        joint = joint[joint[name] == evidence[name]]
-    joint["p"] = np.exp(joint["log"] - logsumexp(joint["log"]))
-    return joint.groupby(names)["p"].sum()
 
 
 @settings(max_examples=150)
@@ -92,7 +72,9 @@ def test_log_prob_matches_enumeration_and_sums_out_missing_outputs(route, net, s
             np.transpose(np.unravel_index(cells, table.shape)), missing, strict=True
         )
     ]
-    np.testing.assert_allclose(sbn.log_prob(net, frame, route=route), expected, rtol=1e-12, atol=1e-10)
+    np.testing.assert_allclose(
+        sbn.log_prob(net, frame, route=route), expected, rtol=1e-12, atol=1e-10
+    )
 
 
 def test_a_misfire_of_probability_1e_minus_300_is_explained(route):

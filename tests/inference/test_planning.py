@@ -1,10 +1,12 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from scipy.special import expit
 
 import sbn_pgm as sbn
-from tests.reference import random_kernel, random_network
+from tests.reference import random_kernel, random_network, states
 
 
 @pytest.mark.parametrize("widths", [[4, 64, 64, 4], [4, 60, 4], [4, 24, 24, 4], [2, 3000, 9, 2]])
@@ -45,7 +47,10 @@ def test_a_query_is_planned_on_its_ancestors_alone():
     net = random_network([3, 40, 40, 3])
     assert not sbn.plan(net, "y1").fits
     assert sbn.plan(net, "h1_1", {"h1_2": 0}).width == 1
-    assert sbn.query(net, "h1_1", {"h1_2": 0}).sum() == pytest.approx(1)
+    weight, bias = net.layers[0]
+    on = expit(states(3) @ weight.T + bias)
+    expected = np.average(on[:, 0], weights=1 - on[:, 1])
+    assert sbn.query(net, "h1_1", {"h1_2": 0})[1] == pytest.approx(expected, abs=1e-14)
 
 
 def test_sections_are_read_from_the_weights():
@@ -54,11 +59,21 @@ def test_sections_are_read_from_the_weights():
     assert (plan.sections, plan.width) == (8, 4)
 
 
-def test_a_refusal_does_not_load_torch():
+def test_a_route_is_chosen_by_name():
+    net = sbn.construct(random_kernel(2, 2), "shallow")
+    for route in "product", "running sums", "likely states":
+        assert sbn.plan(net, route=route).route == route
+    with pytest.raises(ValueError, match=r"Unknown route.*'likely states'"):
+        sbn.infer(net, route="likely")
+
+
+def test_neither_answers_nor_refusals_load_torch():
     code = """
 import sys, numpy as np, sbn_pgm as sbn
 rng = np.random.default_rng(0)
 net = sbn.Network([(rng.normal(size=(n, m)), np.zeros(n)) for m, n in [(4, 50), (50, 4)]])
+small = sbn.construct([[0.5, 0.5], [0.1, 0.9]])
+sbn.infer(small), sbn.query(small, "x1", {"y1": 1}), sbn.log_prob(small, sbn.sample(small, 3))
 try:
     sbn.infer(net)
 except sbn.TooLargeError:

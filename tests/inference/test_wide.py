@@ -1,6 +1,5 @@
 """Networks too wide to enumerate, against references that use what is known of their shape."""
 
-import itertools
 from collections import defaultdict
 from fractions import Fraction
 
@@ -11,16 +10,8 @@ from scipy.special import expit, log_expit, logsumexp
 from scipy.stats import binom
 
 import sbn_pgm as sbn
+from tests.inference.cases import shuffled
 from tests.reference import enumerate_probs, random_kernel, random_network, states
-
-
-def shuffled(net, seed=0):
-    rng = np.random.default_rng(seed)
-    orders = [np.arange(net.d), *map(rng.permutation, net.widths[1:-1]), np.arange(net.s)]
-    return sbn.Network(
-        (layer.weight[rows][:, columns], layer.bias[rows])
-        for layer, (columns, rows) in zip(net.layers, itertools.pairwise(orders), strict=True)
-    )
 
 
 def one_hidden_layer_logs(net, x):
