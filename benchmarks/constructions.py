@@ -18,7 +18,7 @@ import sbn_pgm as sbn
 
 SIZES = [(3, 3), (4, 2), (4, 4), (6, 4), (3, 7), (8, 4), (8, 8), (10, 8)]
 LOOKUPS = [(8, 8), (10, 8), (10, 10), (11, 11), (21, 1), (0, 22)]
-DEFAULTS = [(6, 4), (4, 10), (2, 12), (9, 9), (8, 12), (12, 8), (16, 4), (19, 1)]
+DEFAULTS = [(6, 4), (4, 10), (2, 12), (9, 9), (8, 12), (16, 4), (18, 2), (19, 1)]
 MAX_INFERRED_BITS = 20
 
 
@@ -36,7 +36,6 @@ def build_and_infer(d: int, s: int, method: str) -> list[str]:
     net, building = timed(sbn.construct, target, method)
     inferring = error = ""
     if d + s <= MAX_INFERRED_BITS:
-        sbn.infer(sbn.construct([0.5, 0.5]))  # Loading torch is not inference.
         kernel, inferring = timed(sbn.infer, net)
         if not (distance := kernel.distance(target)) <= net.error_bound <= 1e-9:
             raise AssertionError(f"The error is {distance}, and its bound {net.error_bound}.")

@@ -1,6 +1,6 @@
 """Time and memory of exact inference as networks grow past what general engines can do.
 
-Each network runs in a fresh process, whose peak includes Python and torch. The last column is the
+Each network runs in a fresh process, whose peak includes Python itself. The last column is the
 largest difference from the same network with the units of each layer shuffled.
 """
 
@@ -14,35 +14,34 @@ from networks import deep, dense, shallow, shuffled
 import sbn_pgm as sbn
 
 CASES = {
-    **{f"deep d={d} s=4 j=0": partial(deep, d, 4, 0) for d in (4, 6, 8)},
-    "deep d=8 s=4 j=0, packed": partial(deep, 8, 4, 0, schedule="packed"),
-    **{f"deep d={d} s=4 j={d // 2}": partial(deep, d, 4, d // 2) for d in (4, 6, 8)},
-    **{f"deep d={d} s=4 j={d}": partial(deep, d, 4, d) for d in (4, 6, 8)},
-    **{f"shallow d={d} s=4": partial(shallow, d, 4) for d in (2, 4, 6)},
+    **{f"deep d=8 s=4 j={j}": partial(deep, 8, 4, j) for j in (0, 4, 8)},
+    "shallow d=6 s=4": partial(shallow, 6, 4),
     **{f"deep d=8 s=4 j={j}, eps 0.01": partial(deep, 8, 4, j, 0.01) for j in (0, 4, 8)},
     "shallow d=6 s=4, eps 0.01": partial(shallow, 6, 4, 0.01),
     **{f"dense 4-{m}-{m}-4": partial(dense, 4, m, m, 4) for m in (12, 14, 16)},
 }
 
 
-def measure(build) -> tuple[float, ...]:
+def measure(build) -> tuple:
     net = build()
-    sbn.infer(dense(1, 1))  # Loading torch is not inference.
+    sbn.infer(dense(1, 1))  # The first call loads the engine.
     before, start = peak_memory(), time.perf_counter()
     probs = sbn.infer(net).probs
     seconds, peak = time.perf_counter() - start, peak_memory()
     difference = np.abs(sbn.infer(shuffled(net)).probs - probs).max()
-    return sum(net.widths[1:-1]), seconds, peak, peak - before, sbn.plan(net).memory, difference
+    plan = sbn.plan(net)
+    return sum(net.widths[1:-1]), plan.route, seconds, peak, peak - before, plan.memory, difference
 
 
 def main() -> None:
     print(f"{machine()}. Deep networks are overlaid and eps is 1e-6 unless stated.\n")
-    print("| Network | hidden units | time | process peak | added | planned | shuffled |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Network | hidden units | route | time | process peak | added | planned | shuffled |")
+    print("|---" * 8 + "|")
     for name, build in CASES.items():
-        units, seconds, *sizes, difference = run_capped(measure, build, seconds=120)
+        units, route, seconds, *sizes, difference = run_capped(measure, build, seconds=120)
         memory = " | ".join(f"{size / 2**20:.0f} MiB" for size in sizes)
-        print(f"| {name} | {units:,} | {seconds:.2f} s | {memory} | {difference:.0e} |", flush=True)
+        cells = name, f"{units:,}", route, f"{seconds:.2f} s", memory, f"{difference:.0e}"
+        print("|", " | ".join(cells), "|", flush=True)
         if not difference < 1e-12:
             raise SystemExit("The shuffled network gave another answer.")
 

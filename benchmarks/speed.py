@@ -1,4 +1,7 @@
-"""The whole of p(y|x), and sampling, against pgmpy and pyAgrum on the same networks."""
+"""The whole of p(y|x), and sampling, against plain NumPy, pgmpy and pyAgrum on the same networks.
+
+Every figure comes from a process of its own, because the libraries' thread pools slow each other.
+"""
 
 import argparse
 import sys
@@ -8,21 +11,23 @@ import numpy as np
 import peers
 from harness import GaveUp, best_time, machine, run_capped
 from networks import deep, dense
+from numpy_peer import numpy_table
 
 import sbn_pgm as sbn
 
-CASES = (
-    ("deep d=3 s=3 j=0", partial(deep, 3, 3, 0), 3),
-    ("deep d=4 s=4 j=0", partial(deep, 4, 4, 0), 60),
-    ("deep d=4 s=4 j=2", partial(deep, 4, 4, 2), 8),
-    ("dense 8-10-10-8", partial(dense, 8, 10, 10, 8), 20),
-    ("dense 8-12-12-8", partial(dense, 8, 12, 12, 8), 8),
-)
+CASES = {
+    "deep d=3 s=3 j=0": partial(deep, 3, 3, 0),
+    "deep d=4 s=4 j=0": partial(deep, 4, 4, 0),
+    "deep d=4 s=4 j=2": partial(deep, 4, 4, 2),
+    "dense 8-10-10-8": partial(dense, 8, 10, 10, 8),
+    "dense 8-12-12-8": partial(dense, 8, 12, 12, 8),
+}
+PEERS = ("NumPy", "pgmpy", "pyAgrum")
+MAX_NUMPY_WIDTH = 13
 SAMPLES = 20_000
 
 
 def our_table(net: sbn.Network) -> tuple[float, np.ndarray]:
-    sbn.infer(dense(1, 1))  # Loading torch is not inference.
     return best_time(lambda: sbn.infer(net).probs)
 
 
@@ -42,57 +47,79 @@ def product_rate(library: str) -> float:
     return 2 * 2048**3 / best_time(lambda: matrix @ matrix)[0]
 
 
-def best_setting(function, settings, net, ours: np.ndarray, seconds: float) -> tuple[float, str]:
-    """The peer's least time over its settings (infinite if none finished), and that as text."""
+def peer_calls(peer: str, net: sbn.Network) -> list[tuple]:
+    """A function and its arguments for each of the peer's settings."""
+    if peer == "pgmpy":
+        return [(peers.pgmpy_table, net, setting) for setting in peers.PGMPY_SETTINGS]
+    if peer == "pyAgrum":
+        return [(peers.pyagrum_table, net, setting) for setting in peers.PYAGRUM_SETTINGS]
+    layers = [(weight.toarray(), bias) for weight, bias in net.layers]
+    return [(numpy_table, layers)] if max(net.widths) <= MAX_NUMPY_WIDTH else []
+
+
+def peer_cell(peer: str, net: sbn.Network, ours: float, expected: np.ndarray, cap: float) -> str:
+    """The peer's least time over its settings, and its ratio to ours; or why none finished."""
     times, reasons = [], set()
-    for setting in settings:
+    for call in peer_calls(peer, net):
         try:
-            time, table = run_capped(function, net, setting, seconds=seconds)
+            time, table = run_capped(*call, seconds=cap)
         except GaveUp as reason:
             reasons.add(str(reason)[:24])
             continue
-        if not np.abs(table - ours).max() < 1e-12:
-            sys.exit(f"{function.__name__} differs from us by {np.abs(table - ours).max():.1e}")
+        if not (difference := np.abs(table - expected).max()) < 1e-12:
+            sys.exit(f"{peer} differs from us by {difference:.1e}")
         times.append(time)
-    return (min(times), f"{min(times):.3g} s") if times else (np.inf, " / ".join(sorted(reasons)))
+    if not times:
+        return " / ".join(sorted(reasons)) or "too wide"
+    return f"{milliseconds(min(times))} ({min(times) / ours:.1f}×)"
 
 
-def verdict(ratio: float, goal: float) -> str:
-    return f"{goal}× {'met' if goal <= ratio < np.inf else 'NOT MET'}"
+def milliseconds(seconds: float) -> str:
+    return f"{1000 * seconds:,.{int(seconds < 0.1)}f} ms"
+
+
+def print_rate(seconds: float) -> None:
+    """Our rate on 8-12-12-8, counting only its two matrix products."""
+    rate = 2 * 2**8 * (2**24 + 2**20) / seconds
+    peaks = {library: run_capped(product_rate, library) for library in ("NumPy", "torch")}
+    listed = " and ".join(f"{peak / 1e9:.0f} in {name}" for name, peak in peaks.items())
+    print(
+        f"\nDense 8-12-12-8 runs at {rate / 1e9:.0f} GFLOP/s. A plain matrix product reaches "
+        f"{listed}, so that is {rate / max(peaks.values()):.0%} of the faster."
+    )
+
+
+def print_sampling(cap: float) -> None:
+    net = deep(4, 4, 0)
+    ours, our_means = run_capped(our_samples, net)
+    theirs, their_means = run_capped(peers.pyagrum_samples, net, SAMPLES, seconds=cap)
+    if np.abs(our_means - their_means).max() > 5 * np.sqrt(0.5 / SAMPLES):
+        sys.exit(f"The samples' means differ: {our_means} against {their_means}")
+    print(
+        f"{SAMPLES:,} samples of deep d=4 s=4 j=0: sbn_pgm {milliseconds(ours)}, "
+        f"pyAgrum {milliseconds(theirs)} ({theirs / ours:.1f}×)."
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=40, help="the cap on each peer's process")
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    options = parser.parse_args()
     print(f"{machine()}. Every finished answer is checked against ours to 1e-12.\n")
-    print("| Network | pgmpy | pyAgrum | sbn_pgm | ratio to the faster | goal |")
-    print("|---|---|---|---|---|---|")
-    for name, build, goal in CASES:
+    print("|", " | ".join(["Network", "sbn_pgm", *options.peers]), "|")
+    print("|---" * (2 + len(options.peers)) + "|")
+    times = {}
+    for name, build in CASES.items():
         net = build()
-        ours, table = run_capped(our_table, net)
-        pgmpy = best_setting(peers.pgmpy_table, peers.PGMPY_SETTINGS, net, table, seconds)
-        pyagrum = best_setting(peers.pyagrum_table, peers.PYAGRUM_SETTINGS, net, table, seconds)
-        ratio = min(pgmpy[0], pyagrum[0]) / ours
-        cells = (name, pgmpy[1], pyagrum[1], f"{ours:.3g} s", f"{ratio:.1f}×", verdict(ratio, goal))
-        print("|", " | ".join(cells), "|", flush=True)
-
-    rate = 2 * 2**8 * (2**24 + 2**20) / ours
-    peak = max(run_capped(product_rate, library) for library in ("numpy", "torch"))
-    print(
-        f"\n{name}: {rate / 1e9:.0f} GFLOP/s, {rate / peak:.2f} of the {peak / 1e9:.0f} GFLOP/s "
-        f"of a plain matrix product; goal {verdict(rate / peak, 0.5)}"
-    )
-
-    net = deep(4, 4, 0)
-    ours, our_means = run_capped(our_samples, net)
-    theirs, their_means = run_capped(peers.pyagrum_samples, net, SAMPLES, seconds=4 * seconds)
-    if np.abs(our_means - their_means).max() > 5 * np.sqrt(0.5 / SAMPLES):
-        sys.exit(f"The samples' means differ: {our_means} against {their_means}")
-    print(
-        f"{SAMPLES:,} samples of deep d=4 s=4 j=0: pyAgrum {theirs:.3g} s, sbn_pgm {ours:.3g} s, "
-        f"{theirs / ours:.1f}×; goal {verdict(theirs / ours, 20)}"
-    )
+        times[name], table = run_capped(our_table, net)
+        cells = [
+            peer_cell(peer, net, times[name], table, options.seconds) for peer in options.peers
+        ]
+        print("|", " | ".join([name, milliseconds(times[name]), *cells]), "|", flush=True)
+    print_rate(times["dense 8-12-12-8"])
+    if "pyAgrum" in options.peers:
+        print_sampling(4 * options.seconds)
 
 
 if __name__ == "__main__":
