@@ -47,6 +47,8 @@ _COPIES_PER_MAP = 5
 """The most copies that one matrix of 2^5 × 2^5 applies together."""
 _COPY_COST = 16
 """Operations for one copy and one value of a message."""
+_GROUPS_PER_SCRATCH = 16
+"""Groups of tables are this much smaller than a scratch array, so as to reuse their memory."""
 _STEP_OBJECT_SIZE = 1024
 """The values that the Python objects of one step are worth, when tables are built in groups."""
 
@@ -215,7 +217,7 @@ class Propagation:
             parents, _, others = self._shapes[slot]
             waiting.append(slot)
             size += (1 << (parents + others)) + (2 << parents) + _STEP_OBJECT_SIZE
-            if size >= self._scratch_size // 4 or count == len(slots):
+            if size >= self._scratch_size // _GROUPS_PER_SCRATCH or count == len(slots):
                 alike = defaultdict(list)
                 for member in waiting:
                     alike[self._shapes[member]].append(member)

@@ -45,8 +45,8 @@ from sbn_pgm.model.arrays import Floats, Ints
 
 __all__ = ["MAX_TABLE_BITS", "Sections", "state_count"]
 
-MAX_TABLE_BITS = 12
-"""A table of 2^12 entries is quicker than the further calls that copies take."""
+MAX_TABLE_BITS = 11
+"""A table of 2^11 entries is quicker than the further calls that copies take."""
 
 _WIDEST = 200
 
