@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import sbn_pgm as sbn
 from sbn_pgm.inference.sampling.chains import Chains, new_streams
 from sbn_pgm.inference.sampling.gibbs import anneal, sweep
 from sbn_pgm.inference.sampling.links import Link
+from sbn_pgm.inference.sampling.threads import in_threads
 from sbn_pgm.model.coding import MISSING
 from tests.reference import log_outputs, networks, random_network, seeds, states
 
@@ -126,12 +128,26 @@ def test_the_result_does_not_depend_on_threads_or_processes():
     assert all(np.array_equal(result, results[0]) for result in results)
 
 
+def test_an_error_in_one_thread_stops_the_other_jobs():
+    started = []
+
+    def job(number):
+        started.append(number)
+        time.sleep(0.001)
+        return 1 / (number - 5)
+
+    assert in_threads(job, [6, 7, 9], threads=2) == [1, 0.5, 0.25]
+    with pytest.raises(ZeroDivisionError):
+        in_threads(job, range(5000), threads=2)
+    assert len(started) < 2500
+
+
 def test_products_on_a_torch_device_give_the_same_chains():
     # Rounding may differ, and a chain that takes one other turn goes its own way.
     assert (swept(device="cpu:0") == swept()).all(axis=1).mean() > 0.95
 
 
-def test_numba_loads_on_first_use_and_needs_no_folder_for_its_cache(tmp_path):
+def test_numba_loads_on_first_use_and_caches_wherever_it_can_write(tmp_path):
     kernels = tmp_path / "sbn_pgm/inference/sampling/kernels"
     ignore = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(sbn.__file__).parent, tmp_path / "sbn_pgm", ignore=ignore)
@@ -141,9 +157,12 @@ def test_numba_loads_on_first_use_and_needs_no_folder_for_its_cache(tmp_path):
         "import sys, numpy, sbn_pgm.inference.sampling.gibbs; assert 'numba' not in sys.modules\n"
         "from sbn_pgm.inference.sampling.kernels.common import uniforms\n"
         "uniforms(numpy.ones(1, 'u8'), out := numpy.zeros(1)); assert 0 < out[0] < 1\n"
-        "assert uniforms.stats.cache_path is None"
+        "print(sum(uniforms.stats.cache_hits.values()))"
     )
-    places = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
-    subprocess.run(
-        [sys.executable, "-c", program], cwd=tmp_path, env=os.environ | places, check=True
-    )
+
+    def cache_hits(home):
+        places = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(home)) | {"NUMBA_CACHE_DIR": ""}
+        command = [sys.executable, "-c", program]
+        return int(subprocess.check_output(command, cwd=tmp_path, env=os.environ | places))
+
+    assert [cache_hits(home) for home in (blocked, tmp_path, tmp_path)] == [0, 0, 1]

@@ -1,7 +1,7 @@
 """Samples from a network, given any of its variables."""
 
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -21,15 +21,25 @@ from sbn_pgm.model.coding import combinations
 from sbn_pgm.model.schema import decode
 from sbn_pgm.progress import progress_bar
 
+if TYPE_CHECKING:
+    from sbn_pgm.inference.exact.engine import Device
+
 __all__ = ["sample"]
 
 _MAX_BYTES = 2**32
+"""The most memory for the result of one call."""
 _SMALL_TABLE = 2**16
 """A posterior table of up to this many cells is the first way to be tried, and else the last."""
 
 
 def sample(
-    net: Network, n: int, given: Given = None, *, seed: Seed = None, hidden: bool = False
+    net: Network,
+    n: int,
+    given: Given = None,
+    *,
+    seed: Seed = None,
+    hidden: bool = False,
+    device: "Device" = None,
 ) -> pd.DataFrame:
     """`n` draws of the inputs and outputs, given any variables, at any width.
 
@@ -44,6 +54,7 @@ def sample(
             other inputs come from the prior, conditioned on all of this.
         seed: Makes the draws repeatable.
         hidden: Whether to add a column for each hidden unit.
+        device: A torch device for the matrix products of Markov chains.
 
     Example:
         >>> net = Network([([[40.0]], [-20.0]), ([[40.0]], [-20.0])])  # Two copies of x1.
@@ -62,7 +73,8 @@ def sample(
         )
     rng, drawn = np.random.default_rng(seed), np.empty((units, n), np.int8)
     if n and (question.hidden or question.outputs):
-        x, y, attrs = _from_posterior(net, question, given, drawn if hidden else None, n, rng)
+        evidence = Evidence.of_question(question, device)
+        x, y, attrs = _from_posterior(net, question, given, evidence, drawn, rng)
     else:
         x, attrs = question.net.compact_prior.sample(n, question.inputs, rng), _exact("forward")
         y = ForwardSampler(question.net, rng).outputs(x, drawn if hidden else None)
@@ -85,12 +97,15 @@ def _from_posterior(
     net: Network,
     question: Question,
     given: Given,
-    hidden: np.ndarray | None,
-    n: int,
+    evidence: Evidence,
+    hidden: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[Ints, Ints, dict[str, Any]]:
-    """The positions of inputs and outputs, and the attrs. Fills `hidden`, units × draws, if any."""
-    evidence, inputs = Evidence.of_question(question), len(question.input_variables)
+    """The positions of inputs and outputs, and the attrs, by the first way that is affordable.
+
+    Fills `hidden`, which is units × draws, and has no rows if the hidden units are not wanted.
+    """
+    n, inputs = hidden.shape[1], len(question.input_variables)
     variables = question.input_variables + net.outputs
     known = question.inputs | {inputs + i: position for i, position in question.outputs.items()}
     free = [place for place in range(len(variables)) if place not in known]
@@ -100,7 +115,7 @@ def _from_posterior(
     asked = [variables[place] for place in free]
 
     def by_table() -> bool:
-        if hidden is None and asked:
+        if asked and not len(hidden):
             with suppress(TooLargeError):
                 names, budget = [v.name for v in asked], exact_budget(evidence, 1000 * n)
                 probs = query(net, names, given, max_cost=budget).to_numpy()
@@ -109,7 +124,7 @@ def _from_posterior(
                 )
                 positions[:, free] = np.transpose(cells)
                 return True
-        return hidden is None and not asked
+        return not (asked or len(hidden))
 
     small = combinations(asked) <= _SMALL_TABLE
     if small and by_table():
@@ -129,7 +144,7 @@ def _from_posterior(
             own, done = slice(done, done + len(states)), done + len(states)
             logits = evidence.forward.output_logits(states["x"], states["hidden"])
             x[own], y[own] = states["x"], net.heads.sample(logits, rng)
-            if hidden is not None:
+            if len(hidden):
                 hidden[:, own] = states["hidden"].T
             bar.update(len(states))
     positions[:, list(known)] = list(known.values())

@@ -30,11 +30,12 @@ __all__ = ["estimate_log_prob", "estimate_query", "exact_budget"]
 
 _DEFAULT_SWEEPS = 1500, 200_000
 """The least and the most for a row."""
-_DEFAULT_WORK = 2e10
-"""Within those limits, the rows share this work, which takes a few seconds."""
+_DEFAULT_WORK = 5e9
+"""Within those limits, the rows share this much `forward_cost`, which takes a few seconds."""
 _BATCH_SWEEPS = 2**21
 """Rows are weighed in batches of this many sweeps, which bounds the memory for their particles."""
 _DRAWS_OF_A_CHAIN = 8
+"""For a query, each annealed chain goes on and is read this many times."""
 
 
 def estimate_log_prob(
@@ -56,7 +57,7 @@ def estimate_log_prob(
 
     Args:
         net: The network.
-        frame: A column for each input and output. Missing cells are summed out.
+        frame: A column for each input and output. Missing cells are treated as in `log_prob`.
         samples: The work for each distinct row, in sweeps over the hidden units. By default it is
             1,500 for a large table, and up to 200,000 where that takes just a few seconds.
         seed: Makes the result repeatable.
@@ -73,11 +74,8 @@ def estimate_log_prob(
     first, numbers = distinct_rows(np.hstack([x, y]))
     evidence = Evidence(net, x[first], y[first], device=device)
     if samples is None:
-        samples = int(
-            np.clip(
-                _DEFAULT_WORK / (4 * evidence.forward_cost * max(1, len(first))), *_DEFAULT_SWEEPS
-            )
-        )
+        affordable = _DEFAULT_WORK / (evidence.forward_cost * max(1, len(first)))
+        samples = int(np.clip(affordable, *_DEFAULT_SWEEPS))
     samples, rng = checked_integer("samples", samples, 2), np.random.default_rng(seed)
     if not (force_sampling and len(x)):
         with suppress(TooLargeError):
@@ -85,7 +83,7 @@ def estimate_log_prob(
             table = _table(log_prob(net, frame, max_cost=budget, device=device), frame.index)
             table.attrs["standard_error_of_mean"] = 0.0
             return table
-    estimates, noise, gains, biases = np.zeros((4, len(first)))
+    estimates, noise, shortfalls, biases, log_biases = np.zeros((5, len(first)))
     effective = np.full(len(first), np.inf)
     # A row without any observed output has probability 1.
     rows, span = np.flatnonzero((y[first] != MISSING).any(axis=1)), max(1, _BATCH_SWEEPS // samples)
@@ -93,19 +91,19 @@ def estimate_log_prob(
         for start in range(0, len(rows), span):
             own = rows[start : start + span]
             weighed = weigh(evidence, own, samples, rng, bar=bar)
-            sample, gains[own], biases[own] = weighed.sample, weighed.gains, weighed.biases
-            estimates[own], noise[own], effective[own] = (
-                sample.estimates,
-                sample.noise,
-                sample.effective,
+            sample, shortfalls[own], biases[own] = (
+                weighed.sample,
+                weighed.shortfalls,
+                weighed.biases,
             )
-    errors = np.hypot(noise, biases)
-    table = _table(
-        np.minimum(estimates, 0)[numbers], frame.index, errors[numbers], effective[numbers]
-    )
+            estimates[own], noise[own] = sample.estimates, sample.noise
+            # The log of a noisy mean is low, by half of that mean's relative variance.
+            effective[own], log_biases[own] = sample.effective, sample.variance / sample.counts / 2
+    estimates, errors = np.minimum(estimates, 0), np.hypot(noise, biases)
+    table = _table(estimates[numbers], frame.index, errors[numbers], effective[numbers])
     shares = np.bincount(numbers) / len(numbers)
-    # A row's gain is mostly noise, but in the mean it shows what longer schedules would still add.
-    bias = max(shares @ gains, shares @ biases, shares @ (np.minimum(noise, 2) * noise) / 2)
+    # The shortfalls are a cautious guess, so it is enough that three standard errors reach them.
+    bias = max(shares @ shortfalls / 3, shares @ biases, shares @ log_biases)
     table.attrs["standard_error_of_mean"] = float(np.hypot(np.linalg.norm(shares * noise), bias))
     return table
 
@@ -188,16 +186,15 @@ def _cell_recorder(question: Question, evidence: Evidence) -> Recorder:
 
 def _shares(sample: WeightedSample, cells: int) -> tuple[Floats, Floats]:
     """Each cell's weighted share of the records, and its standard error over the chains."""
-    records, effective = sample.particles.records, sample.effective[0]
+    records, effective = sample.particles.records, sample.effective[0]  # Chains × draws.
+    # An entry for each pair of a chain and a cell that it visited.
     pairs, counts = np.unique(
         np.arange(len(records))[:, None] * cells + records, return_counts=True
     )
-    weights, own_cells, own_shares = (
-        sample.weights[pairs // cells],
-        pairs % cells,
-        counts / records.shape[1],
-    )
+    chains, own_cells = np.divmod(pairs, cells)
+    weights, own_shares = sample.weights[chains], counts / records.shape[1]
     probs = np.bincount(own_cells, weights * own_shares, cells)
+    probs /= probs.sum()
     # Σ w² (share − p)² over all chains, of which most have no share in a given cell.
     excess = weights**2 * own_shares * (own_shares - 2 * probs[own_cells])
     variance = np.bincount(own_cells, excess, cells) + probs**2 / effective

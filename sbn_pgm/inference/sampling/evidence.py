@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_expit
 
+from sbn_pgm.inference.exact.engine import checked_device
 from sbn_pgm.inference.questions import Question
 from sbn_pgm.inference.sampling.forward import ForwardSampler, fastest_form, hidden_slices
 from sbn_pgm.inference.sampling.inputs import InputMoves, fill_from_prior
@@ -64,7 +65,8 @@ class Evidence:
         hidden: Mapping[int, int] | None = None,
         device: Any = None,
     ) -> None:
-        self.net, self.x, self._device = net, x, device
+        self.net, self.x = net, x
+        self._device = None if device is None else checked_device(device)
         seen = np.flatnonzero((y != MISSING).any(axis=0))
         self._heads, self._y = net.heads.select(seen.tolist()), y[:, seen]
         self._output_units, self._slices = net.heads.units(seen), hidden_slices(net)
@@ -189,7 +191,7 @@ class Evidence:
         ends = np.linspace(0, count, -(-count // max(4, int(span))) + 1).astype(int).tolist()
         seeds = rng.integers(2**63, size=len(ends) - 1)
         jobs = list(zip(map(slice, ends, ends[1:]), map(np.random.default_rng, seeds), strict=True))
-        return list(in_threads(lambda job: work(*job), jobs))
+        return in_threads(lambda job: work(*job), jobs)
 
     def _draw(
         self, rows: Ints, path: Path, steps: int, rng: np.random.Generator

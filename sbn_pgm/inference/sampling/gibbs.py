@@ -134,7 +134,7 @@ def _share_out(job: Callable[[slice], None], rows: int, cost: float, threads: in
     """Call `job` on slices of the rows, in as many threads as their work is worth."""
     threads = threads or int(np.clip(rows * cost // _WORK_OF_A_THREAD, 1, thread_count()))
     span = min(_CHAINS_OF_A_JOB, max(1, -(-rows // threads)))
-    list(in_threads(job, [slice(start, start + span) for start in range(0, rows, span)], threads))
+    in_threads(job, [slice(start, start + span) for start in range(0, rows, span)], threads)
 
 
 def _on_cpu(layers: Layers) -> Layers:

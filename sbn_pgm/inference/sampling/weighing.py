@@ -49,8 +49,9 @@ class Weighed:
     """The result for some rows."""
 
     sample: WeightedSample
-    gains: Floats
-    """How much higher the estimate is than with a shorter schedule; 0 without annealing."""
+    shortfalls: Floats
+    """What longer schedules would still add, judging by a shorter one; 0 without annealing. For one
+    row this is mostly noise, but its mean over rows is not."""
     biases: Floats
     """The nats by which the estimate is seen to fall short, or may; infinite if nothing explains
     the evidence and the chains could not search for more."""
@@ -108,12 +109,6 @@ class _Runner:
     def scout_steps(self) -> int:
         return int(np.clip(self.sweeps // 25, 2, _SCOUT_STEPS))
 
-    @property
-    def max_steps(self) -> float:
-        """The longest schedule of a long run. A larger budget buys both length and chains."""
-        budget = max(_MIN_CHAINS, _MAIN_SHARE * self.sweeps)
-        return budget / max(_MIN_CHAINS, np.sqrt(budget) / 8)
-
     def run(self, rows: Ints, path: Path, steps: int, chains: int) -> WeightedSample:
         chains = int(min(chains, self.max_particles))
         drawn = self.evidence.draw(
@@ -127,18 +122,19 @@ class _Runner:
         fewest, steps = _MIN_CHAINS if path == Path.OUTPUTS else 1, self.scout_steps
         return self.run(rows, path, steps, max(fewest, self.sweeps // (16 * steps)))
 
-    def follow(
-        self, path: Path, scout: WeightedSample, chosen: NDArray[np.bool_]
-    ) -> WeightedSample:
-        """A long run of the `chosen` rows of a scout."""
-        budget, steps = max(_MIN_CHAINS, int(_MAIN_SHARE * self.sweeps)), 1
-        if path.anneals:
-            # The variance of a log weight falls in proportion to the length of the schedule. The
-            # aim is 1/8, or 1/2 for a posterior, which gains more from having many chains.
-            variances = np.where(scout.counts < _MIN_CHAINS, np.inf, scout.variance)[chosen]
-            wanted = self.scout_steps * variances.mean() * (2 if self.recorder else 8)
-            steps = max(1, int(min(max(wanted, self.scout_steps / 4), self.max_steps)))
-        return self.run(scout.rows[chosen], path, steps, budget // steps)
+    @property
+    def long_budget(self) -> int:
+        return max(_MIN_CHAINS, int(_MAIN_SHARE * self.sweeps))
+
+    def long_steps(self, scout: WeightedSample, chosen: NDArray[np.bool_]) -> int:
+        """The schedule's length for a long run of the `chosen` rows of an annealed scout."""
+        # The variance of a log weight falls in proportion to the length of the schedule. The aim is
+        # 1/8, or 1/2 for a posterior, which gains more from having many chains.
+        variances = np.where(scout.counts < _MIN_CHAINS, np.inf, scout.variance)[chosen]
+        wanted = self.scout_steps * variances.mean() * (2 if self.recorder else 8)
+        # A larger budget buys both longer and more chains.
+        longest = self.long_budget / max(_MIN_CHAINS, np.sqrt(self.long_budget) / 8)
+        return max(1, int(min(max(wanted, self.scout_steps / 4), longest)))
 
 
 class _Search:
@@ -151,7 +147,8 @@ class _Search:
         even = cheaper & (forward.effective >= _RELIABLE)
         self.paths: Ints = np.where(even, Path.FORWARD, Path.OUTPUTS)
         """The path of the best long run."""
-        self.best = WeightedSample.merge(self._follow(self.paths, np.ones(len(rows), bool)))
+        particles, self.steps = self._follow(self.paths, np.ones(len(rows), bool))
+        self.best = WeightedSample.merge(particles)
         self.runs = [(np.full(len(rows), path), self.scouts[path]) for path in Path]
         """The paths and samples of the scouts and of all long runs. The path is −1 for a row that
         a long run left out; its particles then stand in from an earlier one."""
@@ -177,13 +174,17 @@ class _Search:
 
     def result(self) -> Weighed:
         """The best run, with what the others add to it and say about it."""
-        best, (gains, biases) = self.best, np.zeros((2, len(self.paths)))
-        rounding = _ROUNDING_NATS * self._runner.max_steps * self._runner.evidence.net.wiring.units
+        best, (shortfalls, biases) = self.best, np.zeros((2, len(self.paths)))
+        # If the bias falls only as the root of a schedule's length, the best run still lacks this
+        # share of what it gained over its scout.
+        share = 1 / np.maximum(np.sqrt(self.steps / self._runner.scout_steps) - 1, 1)
+        rounding = _ROUNDING_NATS * self.steps * self._runner.evidence.net.wiring.units
         for path, scout in zip(Path, self.scouts, strict=True):
             if path.anneals:
-                own, gaps = self.paths == path, best.estimates - scout.estimates
-                gains[own] = gaps[own]
-                biases[own] = (gaps - np.hypot(scout.noise, best.noise)).clip(rounding)[own]
+                own, gains = self.paths == path, best.estimates - scout.estimates
+                beyond_noise = gains - np.hypot(scout.noise, best.noise)
+                shortfalls[own] = (share * gains)[own]
+                biases[own] = np.maximum(share * beyond_noise, rounding)[own]
         sample = self._with_unlike_particles()
         for _, run in self.runs:
             # The mass of a less surprising explanation rests on few particles. Three standard
@@ -191,23 +192,26 @@ class _Search:
             upper = run.log_mass(self._unlike(run, -1)) + 3 * np.minimum(run.noise, MARKOV_NATS)
             hidden = (np.logaddexp(best.estimates, upper) - sample.estimates) / 3
             biases = np.max([biases, hidden, run.lower - sample.estimates], axis=0)
-        return Weighed(sample, gains, np.where(self._unexplained(sample), np.inf, biases.clip(0)))
+        return Weighed(sample, shortfalls, np.where(self._unexplained(sample), np.inf, biases))
 
-    def _follow(self, paths: Ints, chosen: NDArray[np.bool_]) -> list[Particles]:
-        """The particles of a long run of the `chosen` rows, each on its own path."""
-        return [
-            self._runner.follow(path, self.scouts[path], own).particles
-            for path in Path
-            if (own := chosen & (paths == path)).any()
-        ]
+    def _follow(self, paths: Ints, chosen: NDArray[np.bool_]) -> tuple[list[Particles], Ints]:
+        """A long run of the `chosen` rows, each on its own path: the particles, and its steps."""
+        runner, particles, lengths = self._runner, [], np.ones(len(paths), np.int64)
+        for path, scout in zip(Path, self.scouts, strict=True):
+            if (own := chosen & (paths == path)).any():
+                lengths[own] = steps = runner.long_steps(scout, own) if path.anneals else 1
+                run = runner.run(scout.rows[own], path, steps, runner.long_budget // steps)
+                particles.append(run.particles)
+        return particles, lengths
 
     def _run_again(self, paths: Ints, chosen: NDArray[np.bool_]) -> None:
         if not chosen.any():
             return
-        run = WeightedSample.merge([self.best.of_rows(~chosen), *self._follow(paths, chosen)])
+        particles, steps = self._follow(paths, chosen)
+        run = WeightedSample.merge([self.best.of_rows(~chosen), *particles])
         self.runs.append((np.where(chosen, paths, -1), run))
         better = run.lower > self.best.lower
-        self.paths = np.where(better, paths, self.paths)
+        self.paths, self.steps = np.where(better, [paths, steps], [self.paths, self.steps])
         self.best = WeightedSample.merge([self.best.of_rows(~better), run.of_rows(better)])
 
     def _unlike(self, run: WeightedSample, sign: int) -> NDArray[np.bool_]:

@@ -1,0 +1,96 @@
+"""Draws and predictions given some outputs, in networks too wide for exact inference."""
+
+import numba
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import sbn_pgm as sbn
+from benchmarks import families
+from sbn_pgm.inference.questions import Question
+from sbn_pgm.inference.sampling.conditional import by_chains, by_enumeration, by_rejection
+from sbn_pgm.inference.sampling.evidence import Evidence
+from sbn_pgm.model.prior import IndependentPrior, JointPrior, MixedPrior
+from tests.reference import random_network
+
+
+def joined(widths, copies, scale):
+    """A network of independent parts that exact inference cannot take apart, and its first part.
+
+    Inputs and outputs are numbered part after part, so those of the first keep their names.
+    """
+    rng = np.random.default_rng(0)
+    nets = [sbn.Network(families.random_layers(widths, scale, rng)) for _ in range(copies)]
+    cases = [families.solved(net, sbn.sample(net, 1, seed=rng)) for net in nets]
+    whole = families.side_by_side(cases, rng)
+    return whole.net, whole.frame.iloc[0], nets[0]
+
+
+def assert_means_follow(draws, part, names, given, tolerance):
+    exact = [sbn.query(part, name, given)[1] for name in names]
+    np.testing.assert_allclose(draws[names].mean(), exact, atol=tolerance)
+    unconditional = [sbn.query(part, name)[1] for name in names]
+    assert np.abs(np.subtract(exact, unconditional)).max() > 1.5 * tolerance
+
+
+@pytest.mark.parametrize("way", [by_enumeration, by_rejection, by_chains])
+@pytest.mark.parametrize("kind", ["independent", "joint", "mixed"])
+def test_each_way_draws_from_the_posterior(way, kind):
+    inputs = [sbn.Variable("a", range(3)), sbn.Variable("b")]
+    outputs = [sbn.Variable("c", range(3)), sbn.Variable("d")]
+    independent = IndependentPrior(inputs, [[0.2, 0.3, 0.5], [0.7, 0.3]])
+    joint = JointPrior(inputs, np.array([[0, 1], [2, 0]]), np.array([0.6, 0.4]))
+    priors = {"independent": independent, "joint": joint}
+    prior = priors.get(kind) or MixedPrior(independent, joint, 0.5, rows=10)
+    net = random_network([4, 3, 2, 4], inputs=inputs, outputs=outputs, prior=prior)
+    given, rng = {"c": 1, "h2_1": 1}, np.random.default_rng(0)
+    chunks = way(Evidence.of_question(Question(net, (), given)), 10_000, rng)
+    states = np.concatenate(list(chunks[0] if way is by_chains else chunks))
+    cells = np.column_stack([states["x"].astype(int), states["hidden"][:, [0, 4]]])
+    shares = np.bincount(np.ravel_multi_index(cells.T, (3, 2, 2, 2)), minlength=24) / 10_000
+    np.testing.assert_allclose(shares, sbn.query(net, ["a", "b", "h1_1", "h2_2"], given), atol=0.02)
+
+
+def test_forty_open_inputs_and_thirty_two_open_outputs():
+    net, row, part = joined([4, 4, 4], copies=10, scale=2.5)
+    given = row.iloc[40:48].to_dict()
+    draws = sbn.sample(net, 3000, given, seed=0, hidden=True)
+    assert draws.shape == (3000, 120)
+    assert (draws[list(given)] == pd.Series(given)).all(axis=None)
+    assert_means_follow(draws, part, ["x1", "x2", "x3", "x4", "h1_1"], row.iloc[40:44], 0.04)
+
+
+def test_half_of_the_outputs_complete_the_rest_by_chains_that_say_so(monkeypatch):
+    net, row, part = joined([0, 5, 16], copies=12, scale=1.5)
+    given, own = row.iloc[::2], row.iloc[:16:2]
+    draws = sbn.sample(net, 400, given, seed=0, hidden=True)
+    assert (draws.attrs["exact"], draws.attrs["method"]) == (False, "Markov chain")
+    assert draws.attrs["effective_samples"] > 100
+    open_outputs = list(row.index[1:16:2])
+    assert_means_follow(draws, part, open_outputs + list(part.hidden_names), own, 0.1)
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 3)
+    assert draws.equals(sbn.sample(net, 400, given, seed=0, hidden=True))
+
+    predicted = sbn.predict_proba(net, given.to_frame().T, given=list(given.index), seed=0)
+    assert not predicted.attrs["exact"]
+    for name in open_outputs:
+        error = predicted[name, 1].item() - sbn.query(part, name, own)[1]
+        assert abs(error) < 4 * predicted.attrs["standard_error"] < 0.3
+
+
+def test_draws_given_a_needle_show_its_cause():
+    case = families.wide_needle(np.random.default_rng(0), families.needle_of(4, -5))
+    draws = sbn.sample(case.net, 50, case.frame.iloc[0], seed=0, hidden=True)
+    assert draws[["h1_1", "h1_4", "h2_1"]].mean(axis=None) > 0.9
+
+
+def test_a_real_input_must_be_given_and_comes_back():
+    net = sbn.Network([([[2.0]], [0.0]), ([[3.0]], [-1.0])], [sbn.Real("dose")])
+    draws = sbn.sample(net, 20_000, {"dose": -0.5, "y1": 1}, seed=0, hidden=True)
+    assert draws.attrs["exact"]
+    assert (draws["dose"] == -0.5).all()
+    on, off = expit(-1) * expit(2), expit(1) * expit(-1)
+    assert draws["h1_1"].mean() == pytest.approx(on / (on + off), abs=0.015)
+    with pytest.raises(ValueError, match="dose"):
+        sbn.sample(net, 1, {"y1": 1})
