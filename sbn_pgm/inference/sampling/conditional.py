@@ -38,10 +38,12 @@ def by_enumeration(evidence: Evidence, count: int, rng: np.random.Generator) -> 
     x, log_priors = prior.support(columns, given)
 
     def numbered(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The states at these places in the list, and their log-probability with the evidence."""
         rows = np.zeros(len(numbers), np.int64)
         states, (inputs, codes) = evidence.start(rows, rng), np.divmod(numbers, 2 ** len(free))
         states["x"], states["hidden"][:, free] = x[inputs], bit_table(len(free), codes)
-        return states, log_priors[inputs] + evidence.fill(rows, states, evidence.relevant, rng)[0]
+        logs, _ = evidence.fill(rows, states, evidence.relevant, evidence.forward.with_rng(rng))
+        return states, log_priors[inputs] + logs
 
     logs = [numbered(own)[1] for own in _chunked(evidence, np.arange(len(x) << len(free)))]
     probs = softmax(np.concatenate(logs))
@@ -51,6 +53,7 @@ def by_enumeration(evidence: Evidence, count: int, rng: np.random.Generator) -> 
 def by_rejection(evidence: Evidence, count: int, rng: np.random.Generator) -> Chunks | None:
     """Exact draws: forward ones, each kept with the probability that it gives the evidence."""
     affordable = max(5 * _SECOND / evidence.forward_cost, 20 * count)
+    # A pilot run finds the share that would be kept. It is long enough to expect four of them.
     trials = int(np.clip(4 * affordable / count, 64, affordable / 16 + 64))
     pilot = evidence.draw(np.zeros(trials, np.int64), Path.FORWARD, 1, rng)
     rate = np.exp(pilot.log_weights).mean()
@@ -74,11 +77,13 @@ def by_chains(evidence: Evidence, count: int, rng: np.random.Generator) -> tuple
 
     Each draw picks a chain by its weight, and goes on from there with sweeps of its own.
     """
-    a_second = _SECOND / evidence.sweep_cost
-    sweeps = max(2000, int(np.clip(500 * count, min(a_second / 2, 2e5), min(10 * a_second, 2e6))))
+    # There are 500 sweeps for each draw, but they take from about half a second to ten in all.
+    per_second = _SECOND / evidence.sweep_cost
+    fewest, most = min(per_second / 2, 2e5), min(10 * per_second, 2e6)
+    sweeps = max(2000, int(np.clip(500 * count, fewest, most)))
     with progress_bar(sweeps, "Annealing") as bar:
-        most = max(4, _KEPT_BYTES // max(1, evidence.state_type.itemsize))
-        weighed = weigh(evidence, np.arange(1), sweeps, rng, KEEP_STATES, most, bar)
+        particles = max(4, _KEPT_BYTES // max(1, evidence.state_type.itemsize))
+        weighed = weigh(evidence, np.arange(1), sweeps, rng, KEEP_STATES, particles, bar)
     sample = weighed.sample
 
     def chunks() -> Chunks:

@@ -80,6 +80,7 @@ class Evidence:
         self.state_type = np.dtype([("x", "f8", x.shape[1:]), ("hidden", "i1", self._known.shape)])
         """The input values and all hidden units of one draw."""
         self.forward = ForwardSampler(net, None)
+        self._beside_chains = ForwardSampler(net, None, blas=False)
         self.forward_cost = net.wiring.connections / 4 + 150 * net.wiring.units
         """The work of one forward draw, in the units of `Link.cost`."""
 
@@ -158,21 +159,24 @@ class Evidence:
         rows: Ints,
         states: np.ndarray,
         held: NDArray[np.bool_],
-        rng: np.random.Generator,
+        forward: ForwardSampler,
         clip: float = np.inf,
     ) -> tuple[Floats, Floats]:
-        """Draw the hidden units that are not `held`, forward. Return the log-probability of the
-        held ones and the observed outputs, corrected for the `clip`; and the surprises."""
+        """Draw the hidden units of `states` that are not `held`, in place, by `forward` sampling.
+
+        Returns the log-probability of the held units and the observed outputs, corrected for the
+        `clip` of `ForwardSampler.around`, and the surprise of each state.
+        """
         x, hidden = states["x"], states["hidden"]
         logs, surprises = np.zeros(len(rows)), np.zeros(len(rows))
-        for units, agreements in self.forward.with_rng(rng).around(x, hidden, held, clip):
+        for units, agreements in forward.around(x, hidden, held, clip):
             logs += log_expit(agreements[held[units]]).sum(axis=0)
             if clip < np.inf:
                 free = agreements[~held[units]]
                 logs += (log_expit(free) - log_expit(free.clip(-clip, clip))).sum(axis=0)
             surprises = np.maximum(surprises, -agreements[self.relevant[units]].min(0, initial=0))
         if len(self._output_units):
-            logits = self.forward.output_logits(x, hidden)[:, self._output_units]
+            logits = forward.output_logits(x, hidden)[:, self._output_units]
             terms = self._heads.terms(logits) * self._heads.indicators(self._y[rows])
             logs, surprises = logs + terms.sum(axis=1), np.maximum(surprises, -terms.min(axis=1))
         return logs, surprises
@@ -200,25 +204,25 @@ class Evidence:
         states = self.start(rows, rng)
         if not path.anneals:
             clip = max(4.0, np.log(len(self.held) + 1) + 1) if path == Path.CLIPPED else np.inf
-            return states, *self.fill(rows, states, self.held, rng, clip)
+            return states, *self.fill(rows, states, self.held, self.forward.with_rng(rng), clip)
         logs, hidden, free = np.zeros(len(rows)), states["hidden"], self.relevant & ~self.held
+        forward = self._beside_chains.with_rng(rng)
+        # The weights are divided by the probability of the start.
         if path == Path.OUTPUTS:
-            for units, agreements in self.forward.with_rng(rng).around(
-                states["x"], hidden, self.held
-            ):
+            for units, agreements in forward.around(states["x"], hidden, self.held):
                 logs -= log_expit(agreements[free[units]]).sum(axis=0)
         else:
             hidden[:, free] = rng.integers(2, size=(len(rows), free.sum()), dtype=np.int8)
             logs += free.sum() * np.log(2)
         logs += self._run(rows, states, self._ramp.betas(path, steps), rng)
-        return states, logs, self.fill(rows, states, self.relevant, rng)[1]
+        return states, logs, self.fill(rows, states, self.relevant, forward)[1]
 
     def _advance(
         self, rows: Ints, states: np.ndarray, sweeps: int, rng: np.random.Generator
     ) -> None:
         self._run(rows, states, np.ones((sweeps, len(self._layers))), rng)
         if not self.relevant.all():
-            self.fill(rows, states, self.relevant, rng)
+            self.fill(rows, states, self.relevant, self._beside_chains.with_rng(rng))
 
     def _run(
         self, rows: Ints, states: np.ndarray, betas: Floats, rng: np.random.Generator
@@ -227,8 +231,9 @@ class Evidence:
         from sbn_pgm.inference.sampling.chains import Chains, new_streams
 
         x, hidden = states["x"], states["hidden"]
-        (weight, bias), links = self._layers[0], self._links
-        logits = links[0].layout.spread(self.net.encoding.features(x) @ weight.T + bias, np.float64)
+        links, first_units = self._links, [*self._units, self._output_units][0]
+        logits = self._beside_chains.logits(1, self.net.encoding.features(x).T)[first_units]
+        logits = links[0].layout.spread(logits.T, np.float64)
         values, free = [hidden[:, own] for own in self._units], [~self.held[i] for i in self._units]
         chains = Chains(links, logits, values, self._y[rows], new_streams(len(x), rng), free)
         moves = None

@@ -18,17 +18,27 @@ __all__ = ["ForwardSampler", "Seed", "fastest_form", "hidden_slices"]
 Seed = int | np.random.Generator | None
 
 _SURE = 5.0
+"""A unit whose logit is further from 0 than this is nearly sure."""
 _RARE = float(expit(-_SURE))
 
 
 class ForwardSampler:
-    """Forward sampling of one network from one random stream."""
+    """Forward sampling of one network from one random stream.
 
-    def __init__(self, net: Network, seed: Seed) -> None:
+    Args:
+        net: The network.
+        seed: Makes the draws repeatable.
+        blas: Whether dense layers are multiplied by BLAS. That is quicker, but its threads go on
+            spinning after each product, which slows any Markov chains that run beside them.
+    """
+
+    def __init__(self, net: Network, seed: Seed, blas: bool = True) -> None:
         self.net, self.rng = net, np.random.default_rng(seed)
         self.chunk = max(16, 2**16 // max(net.widths))
         """The number of cases that keeps a layer in the cache."""
-        self._layers = [(fastest_form(layer.weight), layer.bias[:, None]) for layer in net.layers]
+        self._layers = [
+            (fastest_form(weight) if blas else weight, bias[:, None]) for weight, bias in net.layers
+        ]
 
     def with_rng(self, rng: np.random.Generator) -> "ForwardSampler":
         """A sampler on the same arrays with another random stream, for another thread."""

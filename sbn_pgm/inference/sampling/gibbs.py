@@ -96,9 +96,18 @@ def anneal(
     device: Any = None,
     threads: int | None = None,
 ) -> tuple[np.ndarray, Floats]:
-    """One run of annealed importance sampling for each row. The arguments are those of `sweep`.
+    """One run of annealed importance sampling for each row, in `steps` sweeps.
 
-    Returns the end states, and log weights whose exponentials have the mean p(y|x).
+    The other arguments are those of `sweep`. Returns the end states, rows × hidden units, and log
+    weights whose exponentials have the mean p(y|x).
+
+    Example:
+        >>> from sbn_pgm import Network
+        >>> net = Network([(np.zeros((1, 0)), [0.0]), ([[4.0]], [-2.0])])  # p(y1 = 1) is 1/2.
+        >>> x, y, rng = np.zeros((5000, 0)), np.ones((5000, 1), int), np.random.default_rng(0)
+        >>> _, log_weights = anneal(net.layers, net.heads, x, y, rng, steps=20)
+        >>> print(np.exp(log_weights).mean().round(1))
+        0.5
     """
     from sbn_pgm.inference.sampling.chains import Chains, new_streams
 
