@@ -1,4 +1,4 @@
-"""`fit` with its default settings on seven tasks, beside baselines measured in the same run.
+"""`fit` with its default settings on eight tasks, beside baselines measured in the same run.
 
     python benchmarks/training.py [DATA_FOLDER] [--task digits] [--seeds 1]
 
@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 from baselines import TunedLogistic, enumeration_step, logistic_loss, renyi, smoothed_loss
 from harness import best_time, machine, run_capped
+from scipy.special import softmax
 from sklearn.datasets import load_digits
 
 import sbn_pgm as sbn
@@ -26,6 +27,11 @@ from sbn_adapters import cross_check, fit
 BATCH_SIZE, PARTICLES = 64, 100
 """What a step of RenyiELBO is timed with."""
 PREDICTED_ROWS = 100_000
+TABLES_PER_SEED = 6
+"""How many tables of each kind the credible intervals are tried on."""
+
+Simulated = tuple[pd.DataFrame, pd.DataFrame, np.ndarray]
+"""Training rows, cases, and each case's true p(y|x)."""
 
 
 class Row(NamedTuple):
@@ -174,6 +180,42 @@ def multilabel(
         yield Row("predict", f"{ours:.3f} s, {theirs / ours:.1f}×", "≥ 5×", theirs >= 5 * ours)
 
 
+def simulated_counts(each: int, rng: np.random.Generator) -> Simulated:
+    """Six groups of `each` observations, whose three states have unrelated probabilities."""
+    probs = rng.dirichlet([2, 2, 2], 6)
+    cells = pd.DataFrame(list(np.ndindex(6, 3)), columns=["x", "y"])
+    rows = cells.loc[cells.index.repeat(rng.multinomial(each, probs).ravel())]
+    return rows, cells, probs.ravel()
+
+
+def simulated_regression(real: bool, rng: np.random.Generator) -> Simulated:
+    """400 rows of a softmax regression on five real or binary inputs, and 30 new cases."""
+    x = rng.normal(size=(430, 5)) if real else rng.choice([-1, 1], (430, 5))
+    logits = x @ rng.normal(0, 0.5, (5, 3))
+    frame = pd.DataFrame(x).assign(y=(logits + rng.gumbel(size=logits.shape)).argmax(axis=1))
+    cases = frame[400:].assign(y=np.arange(30) % 3)
+    return frame[:400], cases, softmax(logits[400:], axis=1)[np.arange(30), cases["y"]]
+
+
+def intervals(seeds: range, folder: Path | None) -> Iterator[Row]:
+    for what, simulate, hidden in [
+        ("counts, 30 a group", partial(simulated_counts, 30), None),
+        ("counts, 1,000 a group", partial(simulated_counts, 1000), None),
+        ("binary inputs", partial(simulated_regression, False), None),
+        ("real inputs", partial(simulated_regression, True), None),
+        ("real inputs, hidden []", partial(simulated_regression, True), []),
+    ]:
+        shares = []
+        for seed in range(TABLES_PER_SEED * len(seeds)):
+            rows, cases, truth = simulate(np.random.default_rng(seed))
+            options = {"hidden": hidden, "posterior": True, "seed": seed, "progress": False}
+            result = fit(rows, list(rows.columns[:-1]), ["y"], **options)
+            table = result.posterior.intervals(0.9, cases)
+            shares.append(((table["lower"] <= truth) & (truth <= table["upper"])).mean())
+        mean, error = np.mean(shares), np.std(shares, ddof=1) / len(shares) ** 0.5
+        yield Row(what, f"{mean:.1%} ± {error:.1%}", "85–95%", bool(0.85 <= mean <= 0.95))
+
+
 TASKS: dict[str, tuple[str, Callable[[range, Path | None], Iterator[Row]]]] = {
     "coal-miners": ("Coal miners, from the construction for a uniform target", coal_miners),
     "dirichlet": ("3-6-6-3, 5,000 rows from a Dirichlet(1) kernel", dirichlet),
@@ -182,6 +224,7 @@ TASKS: dict[str, tuple[str, Callable[[range, Path | None], Iterator[Row]]]] = {
     "emotions": ("Emotions; test nats a row", partial(multilabel, "emotions", 6, 2.30)),
     "scene": ("Scene; test nats a row", partial(multilabel, "scene", 6, 1.00)),
     "yeast": ("Yeast; test nats a row", partial(multilabel, "yeast", 14, 4.05)),
+    "intervals": ("How often 90% credible intervals hold the true p(y|x)", intervals),
 }
 
 

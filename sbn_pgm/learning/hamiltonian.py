@@ -14,7 +14,7 @@ from sbn_pgm.learning.losses import Loss
 from sbn_pgm.learning.regularization import WeightPrior
 from sbn_pgm.model.arrays import Floats
 
-__all__ = ["WARM_UP", "hamiltonian_draws", "leaps"]
+__all__ = ["WARM_UP", "hamiltonian_draws"]
 
 WARM_UP = 200
 """Draws that are discarded, while the chain leaves the mode and the step size adapts."""
@@ -23,12 +23,7 @@ _LENGTH = 2.0
 """The mean length of a trajectory, in posterior standard deviations, if the leaps allow."""
 _SECONDS_PER_DRAW = 0.02
 _FEWEST_LEAPS, _MOST_LEAPS = 8, 24
-
-
-def leaps(loss: Loss) -> int:
-    """The mean number of gradients that a draw can afford; 0 if too few for the chain to mix."""
-    affordable = int(_SECONDS_PER_DRAW / loss.seconds)
-    return min(affordable, _MOST_LEAPS) if affordable >= _FEWEST_LEAPS else 0
+"""Limits on the mean number of gradients for a draw. With fewer the chain would not mix."""
 
 
 def hamiltonian_draws(
@@ -41,6 +36,7 @@ def hamiltonian_draws(
 ) -> tuple[Floats, Floats]:
     """`count` draws × values from a chain that starts at `values`, and its penalised losses."""
     rows, curvature = loss.rows.counts.sum(), Curvature(loss)
+    leaps = int(np.clip(_SECONDS_PER_DRAW / loss.seconds, _FEWEST_LEAPS, _MOST_LEAPS))
 
     def energy(point: Floats) -> tuple[float, Floats]:
         (value, gradient), (penalty, pull) = loss(point), prior.penalty(point)
@@ -57,7 +53,7 @@ def hamiltonian_draws(
         # The whitening is for the loss a row, so a step of the chain is shorter by √rows.
         step = size * rng.uniform(0.5, 1.2) / math.sqrt(rows)
         with np.errstate(all="ignore"):
-            for leap in range(rng.integers(1, 2 * min(leaps(loss), math.ceil(_LENGTH / size)))):
+            for leap in range(rng.integers(1, 2 * min(leaps, math.ceil(_LENGTH / size)))):
                 momentum = momentum - step * whitening.gradient(force) / (1 if leap else 2)
                 point = point + step * whitening.step(momentum)
                 proposed, force = energy(point)

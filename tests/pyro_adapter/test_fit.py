@@ -82,7 +82,7 @@ def test_a_saved_construction_trains_only_its_sharing_logits(method, tmp_path):
     start = sbn.construct(UNIFORM, method)
     first = fit(MINERS, start=start, weight="Freq", max_steps=5)
     sbn.save(first.network, tmp_path / "net.sbn")
-    result = fit(MINERS, start=sbn.load(tmp_path / "net.sbn"), weight="Freq")
+    result = fit(MINERS, start=sbn.load(tmp_path / "net.sbn"), weight="Freq", max_steps=250)
     net = result.network
     assert result.trained_parameters == 2**4 * (2**2 - 1)
     assert sbn.infer(net).distance(TABLE) < 1e-3

@@ -39,12 +39,14 @@ def test_no_hidden_layer_and_no_prior_is_logistic_regression(states, model):
     frame, features = survey(states)
     inputs = ["age", "age²", "income", "region"]
     result = fit(frame, inputs, ["vote"], hidden=[], weight_scale=np.inf)
-    peer = model(frame["vote"], features).fit(disp=0)
+    peer = model(frame["vote"], features / features.max()).fit(disp=0)
     probs = sbn.predict_proba(result.network, frame[inputs]).to_numpy()
     np.testing.assert_allclose(probs[:, 1] if states == 2 else probs, peer.predict(), atol=1e-5)
     slopes = result.network.layers[0].weight.toarray()[:, :3]
     slopes = slopes[0] if states == 2 else (slopes[1:] - slopes[0]).T
-    np.testing.assert_allclose(slopes, peer.params.loc[inputs[:3]], rtol=1e-3)
+    np.testing.assert_allclose(
+        slopes, (peer.params.T / features.max()).T.loc[inputs[:3]], rtol=1e-3
+    )
     assert result.stopped == "converged"
 
 

@@ -43,7 +43,8 @@ def test_a_constructions_posterior_is_the_dirichlet(method, concentration):
         (AutoLaplaceApproximation, "AutoLaplaceApproximation"),
     ],
 )
-def test_a_posterior_over_weights_narrows_with_the_counts(posterior, guide):
+def test_a_posterior_over_weights_narrows_with_the_counts(posterior, guide, monkeypatch):
+    monkeypatch.setattr(variational, "_STEPS", 500)
     frame = pd.DataFrame({"x": [0, 0, 1, 1], "y": [0, 1, 0, 1], "n": [60, 40, 500, 1500]})
     options = {"hidden": [], "weight": "n", "max_steps": 100, "seed": 0}
     with pyro.settings.context(module_local_params=True), torch.device("meta"):

@@ -9,13 +9,14 @@ import pyro.distributions as dist
 import torch
 from numpy.typing import ArrayLike
 from pyro.infer import SVI, Trace_ELBO
-from pyro.infer.autoguide import AutoLaplaceApproximation, AutoNormal, init_to_value
+from pyro.infer.autoguide import AutoGaussian, AutoLaplaceApproximation, AutoNormal, init_to_value
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from sbn_adapters.pyro.trainer import adam, set_rate, with_gradient
 from sbn_pgm.constructions.sharing import Sharing
 from sbn_pgm.files.tables import Observations
-from sbn_pgm.learning.hamiltonian import WARM_UP, hamiltonian_draws, leaps
+from sbn_pgm.learning.hamiltonian import WARM_UP, hamiltonian_draws
 from sbn_pgm.learning.losses import Loss
 from sbn_pgm.learning.parameterization import Affine, Parameterization
 from sbn_pgm.learning.problem import Problem, Run
@@ -137,7 +138,7 @@ def approximate(
             problem, run, DirichletPrior(own.sharing, cells, problem.device), family
         )
     weights = WeightPrior.proper(own, count, run.weight_scales)
-    if family is None and isinstance(loss, Loss) and leaps(loss):
+    if family is None and isinstance(loss, Loss):
         with progress_bar(WARM_UP + _DRAWS, "Posterior", problem.progress) as bar:
             return *hamiltonian_draws(loss, weights, run.values, _DRAWS, rng, bar.update), "HMC"
     scales = (count * weights.precisions) ** -0.5
@@ -191,6 +192,8 @@ def _variational(
     else:
         guide = family(model, init_loc_fn=_at(start))
         name = type(guide).__name__
+        if isinstance(guide, AutoGaussian):
+            guide = _DoubleZeros().around(guide)
     is_laplace = isinstance(guide, AutoLaplaceApproximation)
     if is_laplace and not (isinstance(estimator, Loss) and len(start) <= _MAX_HESSIAN):
         raise ValueError(
@@ -244,6 +247,24 @@ class _PathDirichlet(dist.Dirichlet):
 
     def log_prob(self, value: Tensor) -> Tensor:
         return dist.Dirichlet(self.concentration.detach()).log_prob(value)
+
+
+class _DoubleZeros(TorchFunctionMode):
+    """Makes `torch.zeros` float64, which AutoGaussian forgets to ask for.
+
+    Unlike torch's default dtype, a mode holds in this thread alone.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        defaults = {"dtype": torch.float64} if func is torch.zeros else {}
+        return func(*args, **defaults | (kwargs or {}))
+
+    def around(self, guide: Guide) -> Guide:
+        def wrapped() -> dict[str, Tensor]:
+            with self:
+                return guide()
+
+        return wrapped
 
 
 def _at(start: Tensor) -> Any:
