@@ -28,7 +28,7 @@ def clinic(winter, effects, biases):
 
 
 truth = clinic(0.4, effects=[2.0, 4.0, 2.5, 3.0, 2.0], biases=[-2.0, -2.5, -1.0, -2.0, -0.5])
-patients = truth.simulate(3000, seed=0, show_progress=False)  # without flu
+patients = truth.simulate(3000, seed=0, show_progress=False)[["season", *SYMPTOMS]]
 patients = patients.mask(np.random.default_rng(0).random(patients.shape) < 0.1)
 
 # Nothing in the data says which state of the cause is "yes". The start does: it raises symptoms.
@@ -41,9 +41,9 @@ def guide(data):
 
 
 svi = SVI(model, guide, pyro.optim.Adam({"lr": 0.1}), TraceEnum_ELBO(max_plate_nesting=1))
-for step in range(101):
+for step in range(151):
     loss = svi.step(data) / len(data)
-    if step % 25 == 0:
+    if step % 50 == 0:
         print(f"step {step:3}: {loss:.4f} nats a patient")
 
 fitted, evidence = to_pgmpy(model), {"season": "winter", "fever": "yes", "cough": "no"}

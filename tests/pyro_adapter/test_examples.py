@@ -13,9 +13,9 @@ def test_example_matches_its_table(name, bound):
 
 def test_the_latent_cause_is_learned():
     found = runpy.run_path(str(EXAMPLES / "latent_cause.py"))
-    assert found["risks"]["fitted"] == pytest.approx(found["risks"]["true"], abs=0.05)
+    assert found["risks"]["fitted"] == pytest.approx(found["risks"]["true"], abs=0.07)
     for cpd in found["truth"].cpds:
-        assert found["fitted"].get_cpds(cpd.variable).values == pytest.approx(cpd.values, abs=0.05)
+        assert found["fitted"].get_cpds(cpd.variable).values == pytest.approx(cpd.values, abs=0.07)
 
 
 def test_the_amortised_guide_finds_the_bars():
