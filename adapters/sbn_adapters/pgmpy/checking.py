@@ -7,6 +7,7 @@ import numpy as np
 from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
 
+from sbn_adapters.pgmpy.drafts import check_nodes
 from sbn_adapters.pgmpy.nodes import Nodes
 from sbn_adapters.pgmpy.ordering import Skeleton, overhead_seconds
 from sbn_adapters.pgmpy.units import UnitNodes
@@ -23,7 +24,7 @@ _QUICK_EXPORT = 2_500
 
 def check_budget(net: Network, seconds: float, max_memory: float) -> None:
     """Refuse a large network whose p(y|x) pgmpy could not compute, without exporting it."""
-    units = net.wiring.units - net.d
+    check_nodes(units := net.wiring.units - net.d)
     # The export and the planning take about twice as long as the query.
     if (least := 3 * overhead_seconds(units)) > seconds:
         raise TooLargeError(

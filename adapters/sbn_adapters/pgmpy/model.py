@@ -7,7 +7,6 @@ from typing import Any
 import networkx as nx
 import numpy as np
 import pandas as pd
-from opt_einsum import contract_path
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.inference import CausalInference, VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
@@ -15,13 +14,11 @@ from pgmpy.sampling import GibbsSampling
 
 from sbn_adapters.pgmpy.callers import locals_of
 from sbn_adapters.pgmpy.factors import QueryCPD
+from sbn_adapters.pgmpy.ordering import check_default_order
 from sbn_adapters.pgmpy.tables import MAX_ENTRIES, one_hot, plain_cpd, values_of
 from sbn_pgm.errors import TooLargeError
 
 __all__ = ["Model"]
-
-_MAX_QUERY_ENTRIES = 2**28
-"""The largest table of a query in pgmpy's default order: 2 GiB."""
 
 
 class Model(DiscreteBayesianNetwork):
@@ -150,30 +147,8 @@ class _QueryModel(Model):
             value = [QueryCPD.of(cpd, self.kept) for cpd in value]
             query = locals_of(VariableElimination.query, depth=2)
             if query and query["elimination_order"] == "greedy":
-                _check_default_order(value, query["variables"], query["evidence"])
+                check_default_order(value, query["variables"], query["evidence"])
         super().__setattr__(name, value)
-
-
-def _check_default_order(
-    cpds: list[TabularCPD], variables: list[Any], evidence: Mapping[Any, Any]
-) -> None:
-    """Plan the contraction that pgmpy is about to run, and refuse it if it would not fit."""
-    sizes = {cpd.variable: int(cpd.variable_card) for cpd in cpds if cpd.variable not in evidence}
-    if math.prod(sizes.values()) <= _MAX_QUERY_ENTRIES:
-        return
-    axes = {cpd.variable: number for number, cpd in enumerate(cpds)}
-    operands: list[Any] = []
-    for cpd in cpds:
-        if scope := [node for node in cpd.variables if node in sizes]:
-            operands += [np.broadcast_to(0.0, [sizes[n] for n in scope]), [axes[n] for n in scope]]
-    plan = contract_path(*operands, [axes[node] for node in variables], optimize="greedy")[1]
-    if plan.largest_intermediate > _MAX_QUERY_ENTRIES:
-        raise TooLargeError(
-            f"In its default order pgmpy would build a table of "
-            f"2^{math.log2(plan.largest_intermediate):.0f} entries; the limit is "
-            f"2^{math.log2(_MAX_QUERY_ENTRIES):.0f}. Pass the query elimination_order(model), "
-            "or for a network use to_pgmpy(net, hidden=False) or sbn.query."
-        )
 
 
 def _numbered(cpd: TabularCPD) -> TabularCPD:

@@ -9,6 +9,9 @@ from functools import cached_property
 from typing import Any
 
 import networkx as nx
+import numpy as np
+from opt_einsum import contract_path
+from pgmpy.factors.discrete import TabularCPD
 from pgmpy.inference import VariableElimination
 
 from sbn_adapters.pgmpy.nodes import Node, Nodes
@@ -16,18 +19,42 @@ from sbn_adapters.pgmpy.tables import values_of
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model.arrays import Floats
 
-__all__ = ["Elimination", "Skeleton", "overhead_seconds"]
+__all__ = ["Elimination", "Skeleton", "check_default_order", "overhead_seconds"]
 
 # Measured on one core: the seconds for each entry of each operand, and for each node.
 _ENTRY_SECONDS, _NODE_SECONDS = 4e-9, 4e-4
 # How many copies pgmpy holds at once of the model's tables, and of the product in one step.
 _SETUP_COPIES, _STEP_COPIES = 2, 3
 _HOPELESS = 2**60
+_MAX_QUERY_ENTRIES = 2**28
+"""The largest table of a query in pgmpy's default order: 2 GiB."""
 
 
 def overhead_seconds(nodes: int) -> float:
     """What a query takes on a model of that many nodes, however small their tables are."""
     return nodes * _NODE_SECONDS
+
+
+def check_default_order(
+    cpds: list[TabularCPD], variables: list[Any], evidence: Mapping[Any, Any]
+) -> None:
+    """Plan the contraction that pgmpy is about to run, and refuse it if it would not fit."""
+    sizes = {cpd.variable: int(cpd.variable_card) for cpd in cpds if cpd.variable not in evidence}
+    if math.prod(sizes.values()) <= _MAX_QUERY_ENTRIES:
+        return
+    axes = {cpd.variable: number for number, cpd in enumerate(cpds)}
+    operands: list[Any] = []
+    for cpd in cpds:
+        if scope := [node for node in cpd.variables if node in sizes]:
+            operands += [np.broadcast_to(0.0, [sizes[n] for n in scope]), [axes[n] for n in scope]]
+    plan = contract_path(*operands, [axes[node] for node in variables], optimize="greedy")[1]
+    if plan.largest_intermediate > _MAX_QUERY_ENTRIES:
+        raise TooLargeError(
+            f"In its default order pgmpy would build a table of "
+            f"2^{math.log2(plan.largest_intermediate):.0f} entries; the limit is "
+            f"2^{math.log2(_MAX_QUERY_ENTRIES):.0f}. Pass the query elimination_order(model), "
+            "or for a network use to_pgmpy(net, hidden=False) or sbn.query."
+        )
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,9 @@ class BayesianNetworkModule(ScopedModule):
             raise ValueError("Expected a model with at least one node, got an empty one.")
         self._names = site_names(self.nodes)
         self.plate_name = unused_name("rows", self._names)
-        self.cpds = PyroModule[torch.nn.ModuleList](cpd_module(graph.cpds[n]) for n in self.nodes)
+        parts = [cpd_module(graph.cpds[node]) for node in self.nodes]
+        module_list: Any = PyroModule[torch.nn.ModuleList]
+        self.cpds = module_list(parts)
         variables = [
             Variable(name, map(as_state, graph.states[node]))
             for node, name in zip(self.nodes, self._names, strict=True)

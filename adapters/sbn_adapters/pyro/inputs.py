@@ -106,7 +106,7 @@ class _ChainRule:
             self.independent, self.listed, share = IndependentPrior(prior.variables), prior, 1.0
         else:
             self.independent, self.listed, share = prior.independent, prior.listed, prior.share
-        listed = [] if self.listed is None else share * self.listed.probs
+        listed = np.empty(0) if self.listed is None else share * self.listed.probs
         self.log_weights = given.new_tensor(np.r_[1 - share, listed]).log()
         """[..., components], the independent component first."""
         for column, values in enumerate(given.unbind(-1)):

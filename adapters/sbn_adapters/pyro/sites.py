@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, cast
 
 import pyro
 import pyro.distributions as dist
 import torch
 from pyro.poutine.enum_messenger import EnumMessenger
 from pyro.poutine.messenger import Messenger
-from pyro.poutine.runtime import _PYRO_STACK, get_plates
+from pyro.poutine.runtime import _PYRO_STACK, InferDict, get_plates
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
@@ -130,7 +130,8 @@ class Run:
         self, name: str, states: Any, observed: Tensor | None = None, **infer: Any
     ) -> Tensor:
         """A sample statement, with `infer` as its options for inference."""
-        self.values[name] = pyro.sample(self.prefix + name, states, obs=observed, infer=infer)
+        options = cast(InferDict, infer)
+        self.values[name] = pyro.sample(self.prefix + name, states, obs=observed, infer=options)
         return self.values[name]
 
     def leaf(
