@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from pyro.optim import PyroOptim
 
-from sbn_adapters.pyro.particles import predicted_seconds, train_sampled
+from sbn_adapters.pyro.chains import predicted_seconds, train_sampled
 from sbn_adapters.pyro.posterior import Posterior
 from sbn_adapters.pyro.result import FitResult
 from sbn_adapters.pyro.state import isolated

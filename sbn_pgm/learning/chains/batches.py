@@ -1,0 +1,111 @@
+"""Rows as minibatches of tensors, and the log-probability of a batch with its hidden units."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, softplus
+
+from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.heads import OutputHeads
+
+__all__ = [
+    "Layers",
+    "Outputs",
+    "Shares",
+    "log_bernoulli",
+    "log_joint",
+    "sent",
+    "shares",
+    "shuffled",
+]
+
+Layers = Sequence[tuple[Tensor, Tensor]]
+"""The weight (units × parents) and the bias of each layer, the output layer last."""
+
+
+class Shares(NamedTuple):
+    """Rows cut into parts of similar weight, so that a large count does not rest on one chain."""
+
+    rows: Ints
+    """The row of each part."""
+    weights: Floats
+    """The weight of each part; their mean is 1."""
+
+
+def shares(counts: Floats, parts: int) -> Shares:
+    """Cut the rows so that no part has more than 1 / `parts` of the total count.
+
+    Example:
+        >>> shares(np.array([1.0, 5.0]), 3).rows
+        array([0, 1, 1, 1])
+    """
+    # The slack keeps rounding from cutting each of many equal rows in two.
+    cuts = np.ceil(counts / counts.sum() * parts - 1e-9).astype(np.int64).clip(1)
+    rows = np.repeat(np.arange(len(counts)), cuts)
+    return Shares(rows, (counts / cuts)[rows] * (len(rows) / counts.sum()))
+
+
+def shuffled(count: int, batch_size: int, rng: np.random.Generator) -> Iterator[Ints]:
+    """Batches of at most `batch_size` numbers below `count`, for ever; each once in an epoch."""
+    while True:
+        yield from np.array_split(rng.permutation(count), -(-count // batch_size))
+
+
+def sent(array: np.ndarray, like: Tensor) -> Tensor:
+    """`array` with the dtype and device of `like`, without waiting for that device."""
+    return torch.from_numpy(array).to(like.device, non_blocking=True).to(like.dtype)
+
+
+class Outputs:
+    """The observed outputs of a batch, `y` (rows × outputs), with the dtype and device of `like`."""
+
+    def __init__(self, heads: OutputHeads, y: Ints, like: Tensor) -> None:
+        self.y, self._heads = y, heads
+        self._is_binary = bool((heads.widths == 1).all())
+        self.seen: Tensor | None = None
+        """Which entries of `values` are observed; None for all."""
+        if self._is_binary:
+            values, seen = y == 1, y != MISSING
+        else:
+            sizes = np.array([variable.size for variable in heads.variables])
+            owners = np.repeat(np.arange(len(sizes)), sizes)
+            states = np.arange(len(owners)) - (sizes.cumsum() - sizes)[owners]
+            values, seen = y[:, owners] == states, y[:, owners] != MISSING
+            self._indicators = sent(heads.indicators(y), like)
+        self.values = sent(values, like)
+        """Rows × columns of 0 and 1: the outputs if all are binary, and else one-hot."""
+        if not seen.all():
+            self.seen = sent(seen, like)
+
+    def log_prob(self, logits: Tensor) -> Tensor:
+        """log p(y | logits), [..., rows], from logits [..., rows, units]."""
+        if self._is_binary:
+            # This does a third of the work of the heads, which score both states of every unit.
+            return log_bernoulli(logits, self.values, self.seen)
+        return (self._heads.terms(logits) * self._indicators).sum(-1)
+
+
+def log_bernoulli(logits: Tensor, units: Tensor, seen: Tensor | None = None) -> Tensor:
+    """log p(units | logits), summed over the last axis, where `seen` is 1."""
+    logs = units * logits - softplus(logits)
+    return (logs if seen is None else logs * seen).sum(-1)
+
+
+def log_joint(
+    layers: Layers, features: Tensor, hidden: Tensor, probs: Tensor, outputs: Outputs
+) -> Tensor:
+    """log p(h, y | x) for each row; `hidden` and `probs` are rows × all hidden units.
+
+    A unit's own term is linear in its value, so that term takes its posterior probability in
+    `probs` instead. The mean stays the same, and the gradient is less noisy.
+    """
+    parents, logs, start = features, features.new_zeros(len(features)), 0
+    for weight, bias in layers[:-1]:
+        own = slice(start, start := start + len(bias))
+        logs = logs + log_bernoulli(linear(parents, weight, bias), probs[:, own])
+        parents = hidden[:, own]
+    return logs + outputs.log_prob(linear(parents, *layers[-1]))

@@ -1,0 +1,126 @@
+"""The default settings of training by chains. They follow from sizes, and never from a clock."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from sbn_pgm.learning.chains.rows import most_completions
+from sbn_pgm.learning.losses import completions
+from sbn_pgm.learning.problem import Problem
+from sbn_pgm.model.arrays import distinct_rows
+
+__all__ = ["Schedule", "default_schedule"]
+
+_BATCH_SIZE = 100
+_SMALL_TABLE = 256
+"""Fewer distinct rows than this share this many chains, and every step moves them all."""
+_FEW_OUTPUT_BITS = 16
+"""Outputs of up to this many bits say so little that forward draws often explain them."""
+_MANY_INPUTS, _DROPOUT = 100, 0.1
+"""So many inputs, as in an image, repeat each other, and a fit should not lean on a few."""
+_LOGIT_SCALE = 10.0
+"""The prior's standard deviation for the length of a unit's weights from hidden units."""
+_WARM_UP, _WARM_UP_RATE = 0.2, 0.5
+"""The share of a deep network's steps that come before the chains, and of the rate in them."""
+_RATE, _SHARED_RATE = 0.1, 0.25
+"""In units of the parameterization. Shared draws have less noise, so they can go faster."""
+_MIN_STEPS, _STEPS_PER_ROOT_ROW = 2000, 150
+_SHARED_STEPS, _MAX_SHARED_ENTRIES = 1500, 2**21
+_MAX_SECONDS = 480
+"""By default a run is cut to the steps that are predicted to take this long."""
+
+# What `seconds` is predicted from: a step, a chain in it, and an entry in a table of shared draws.
+_SECONDS_PER_STEP = 1.2e-3
+_SECONDS_PER_CONNECTION, _SECONDS_PER_UNIT = 3e-10, 3e-8
+_SECONDS_PER_ENTRY = 1e-8
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The settings of one run."""
+
+    steps: int
+    shared_draws: int
+    """If not 0, the steps use `SharedDraws` with so many for each input, in place of chains."""
+    warm_up: int
+    """How many steps of a `WarmUp` come first."""
+    recognises: bool
+    """Whether those draw the hidden units from the outputs, because the inputs are few."""
+    parts: int
+    """A row with more than 1 / `parts` of the total count is cut into parts."""
+    batch_size: int
+    """The parts in a step."""
+    particles: int
+    """The chains of each part."""
+    sweeps: int
+    """The Gibbs sweeps of each chain in a step."""
+    jumps: bool
+    """Whether each step also proposes a fresh forward draw to every chain."""
+    rate: float
+    """Adam's highest learning rate."""
+    weight_scales: tuple[float, ...]
+    """The standard deviation of the prior on each layer's weights."""
+    dropout: float
+    """The share of features that a step replaces by their means."""
+    seconds: float
+    """The predicted time on one core."""
+
+    def rate_at(self, step: int) -> float:
+        """The rate is level for the first half of each phase, and then falls to 0."""
+        if step >= self.warm_up:
+            return self.rate * min(1, 2 * (self.steps - step) / (self.steps - self.warm_up))
+        return self.rate * _WARM_UP_RATE * min(1, 2 * (1 - step / self.warm_up))
+
+
+def default_schedule(problem: Problem) -> Schedule:
+    """The user's settings, and for the others what suits the numbers of rows, units and outputs."""
+    own, distinct = problem.parameterization, len(problem.rows.counts)
+    widths, particles = own.wiring.widths, problem.particles or 1
+    bits = sum(math.log2(variable.size) for variable in own.outputs)
+    parts = max(distinct, _SMALL_TABLE)
+    batch_size = problem.batch_size or (2 * parts if distinct <= _SMALL_TABLE else _BATCH_SIZE)
+    draws, step_seconds = _shared_draws(problem, bits)
+    if draws:
+        steps = problem.max_steps or _SHARED_STEPS
+    else:
+        connections = sum(m * n for m, n in pairwise(widths))
+        chain_seconds = _SECONDS_PER_CONNECTION * connections + _SECONDS_PER_UNIT * sum(widths[1:])
+        step_seconds = _SECONDS_PER_STEP + min(batch_size, parts) * particles * chain_seconds
+        wanted = min(_STEPS_PER_ROOT_ROW * math.sqrt(distinct), _MAX_SECONDS / step_seconds)
+        steps = problem.max_steps or int(max(wanted, _MIN_STEPS))
+
+    warms_up = own.is_random and len(widths) > 3 and bits > _FEW_OUTPUT_BITS
+    scales = (2.2 / own.feature_norm, *(_LOGIT_SCALE / np.sqrt(widths[1:-1])).tolist())
+    has_many_inputs = problem.weight_scale is None and len(own.inputs) >= _MANY_INPUTS
+    return Schedule(
+        steps=steps,
+        shared_draws=draws,
+        warm_up=int(_WARM_UP * steps) if warms_up else 0,
+        recognises=2 * widths[0] < widths[-1],
+        parts=parts,
+        batch_size=batch_size,
+        particles=1 if draws else particles,
+        sweeps=3,
+        jumps=bits <= _FEW_OUTPUT_BITS or own.sharing is not None,
+        rate=(_SHARED_RATE if draws else _RATE) * own.unit,
+        weight_scales=(problem.weight_scale,) * len(scales) if problem.weight_scale else scales,
+        dropout=_DROPOUT if has_many_inputs and len(widths) > 2 and not draws else 0.0,
+        seconds=steps * step_seconds,
+    )
+
+
+def _shared_draws(problem: Problem, bits: float) -> tuple[int, float]:
+    """The draws for each input and the seconds of a step; zeros if the table is not for them."""
+    own = problem.parameterization
+    if bits > _FEW_OUTPUT_BITS / 2 or problem.batch_size or own.sharing:
+        return 0, 0
+    filled = completions(own, problem.rows, problem.input_prior, most_completions(problem.rows))
+    patterns = len(distinct_rows(problem.rows.y)[0])
+    entries = len(distinct_rows(filled.x)[0]) * (sum(own.wiring.widths[1:]) + patterns)
+    # The bias of the estimate is about in proportion to patterns / draws.
+    draws = problem.particles or max(4 * patterns, int(np.clip(2**17 / entries, 128, 512)))
+    if draws * entries > _MAX_SHARED_ENTRIES:
+        return 0, 0
+    return draws, _SECONDS_PER_STEP + _SECONDS_PER_ENTRY * draws * entries
