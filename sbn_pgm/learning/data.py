@@ -5,16 +5,27 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sbn_pgm.errors import DataWarning, listing
 from sbn_pgm.files.ranks import row_ranks
 from sbn_pgm.files.tables import Observations, read_observations
 from sbn_pgm.model import Input, Kernel, Name, Network, Real
 from sbn_pgm.model.arrays import Floats, distinct_rows
-from sbn_pgm.model.coding import MISSING, all_positions, combinations
+from sbn_pgm.model.coding import MISSING, all_positions, combinations, flat_index
 from sbn_pgm.model.schema import find_name
+from sbn_pgm.model.variable import discrete
 
-__all__ = ["degrees_of_freedom", "entropy", "hold_out", "moments", "tally", "training_rows"]
+__all__ = [
+    "cell_counts",
+    "degrees_of_freedom",
+    "entropy",
+    "has_gaps",
+    "hold_out",
+    "moments",
+    "tally",
+    "training_rows",
+]
 
 
 def training_rows(
@@ -132,6 +143,20 @@ def moments(column: Floats, counts: Floats) -> tuple[float, float]:
     mean = np.average(values / size, weights=weights)
     variance = np.average((values / size - mean) ** 2, weights=weights)
     return float(mean * size), float(np.sqrt(variance) * size)
+
+
+def cell_counts(rows: Observations) -> Floats:
+    """Input combinations × output combinations: the counts of the rows that have no gaps."""
+    inputs, whole = discrete(rows.inputs), ~has_gaps(rows)
+    cells = np.zeros((combinations(inputs), combinations(rows.outputs)))
+    x, y = rows.x[whole].astype(np.int64), rows.y[whole]
+    np.add.at(cells, (flat_index(inputs, x), flat_index(rows.outputs, y)), rows.counts[whole])
+    return cells
+
+
+def has_gaps(rows: Observations) -> NDArray[np.bool_]:
+    """For each row, whether an input or an output is missing."""
+    return np.isnan(rows.x).any(axis=1) | (rows.y == MISSING).any(axis=1)
 
 
 def degrees_of_freedom(rows: Observations) -> int:

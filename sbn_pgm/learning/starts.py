@@ -1,4 +1,4 @@
-"""Values that dense layers start from.
+"""Values that training starts from.
 
 They do not depend on the order in which a variable lists its states, so neither does the fit.
 """
@@ -9,14 +9,17 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from sbn_pgm.constructions.margins import log_odds
+from sbn_pgm.constructions.sharing import Sharing
 from sbn_pgm.files.tables import Observations
+from sbn_pgm.learning.data import cell_counts
 from sbn_pgm.model import Input, Variable
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.heads import OutputHeads
 from sbn_pgm.model.units import UnitLayout
 
-__all__ = ["aligned_start", "random_start", "weight_sizes"]
+__all__ = ["aligned_start", "counted_start", "random_start", "weight_sizes"]
 
 _UNUSED = 1e-9
 """Shrinks weights that should start at 0. A network drops the connections of weight exactly 0, and
@@ -25,6 +28,8 @@ _ALIGNED_WEIGHT = 3.0
 """The weight from a hidden unit to the output that it is aligned with."""
 _ALIGNED_NOISE = 0.3
 """What is left of the random weights in an aligned start."""
+_NEVER_SEEN = 30.0
+"""The size of a sharing logit whose rows all went one way."""
 
 
 def weight_sizes(parents: int) -> float:
@@ -79,6 +84,16 @@ def aligned_start(rows: Observations, widths: Sequence[int], start: Floats) -> F
         column[:] = _ALIGNED_NOISE * column + _ALIGNED_WEIGHT * (slopes[places] * signs).clip(-1, 1)
         centred -= np.outer(centred[:, pivot], slopes)
     return values
+
+
+def counted_start(rows: Observations, sharing: Sharing) -> Floats:
+    """The logits of a construction for the counts of the complete rows.
+
+    Without gaps or a leak these have the greatest likelihood. One that no row reaches is kept.
+    """
+    moved, kept = sharing.masses(cell_counts(rows))
+    logits = np.nan_to_num(log_odds(moved, kept), posinf=_NEVER_SEEN, neginf=-_NEVER_SEEN)
+    return np.where(moved + kept > 0, logits.clip(-sharing.margin, sharing.margin), sharing.logits)
 
 
 def _by_name(variables: Sequence[Input]) -> tuple[Ints, Floats]:

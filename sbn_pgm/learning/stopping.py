@@ -87,12 +87,11 @@ class Stalls:
 
     def are_enough(self, step: int) -> bool:
         """Whether to stop after `step` steps. None of the first `grace` can stall."""
-        if step % _PATIENCE:
-            return False
         # Progress is judged against what is left to gain, so a table that the network can match
         # is matched closely, and a hopeless last digit is not chased.
         score = self._history.best_score
         left = score - self._history.floor
-        self.count += step > self._grace and self._earlier - score < 1e-3 * left + _LEAST_GAIN
-        self._earlier = score
+        if step % _PATIENCE == 0:
+            self.count += step > self._grace and self._earlier - score < 1e-3 * left + _LEAST_GAIN
+            self._earlier = score
         return left < _MATCHED or self.count == self._enough

@@ -80,9 +80,9 @@ def test_every_step_is_one_of_svi(hidden, options, monkeypatch):
 @pytest.mark.parametrize("method", ["deep", "shallow", "lookup"])
 def test_a_saved_construction_trains_only_its_sharing_logits(method, tmp_path):
     start = sbn.construct(UNIFORM, method)
-    first = fit(MINERS, start=start, weight="Freq", max_steps=5)
+    first = fit(MINERS, start=start, weight="Freq", max_steps=5, optimizer=SGD({"lr": 1}))
     sbn.save(first.network, tmp_path / "net.sbn")
-    result = fit(MINERS, start=sbn.load(tmp_path / "net.sbn"), weight="Freq", max_steps=250)
+    result = fit(MINERS, start=sbn.load(tmp_path / "net.sbn"), weight="Freq")
     net = result.network
     assert result.trained_parameters == 2**4 * (2**2 - 1)
     assert sbn.infer(net).distance(TABLE) < 1e-3
@@ -91,9 +91,19 @@ def test_a_saved_construction_trains_only_its_sharing_logits(method, tmp_path):
     np.testing.assert_allclose(net.prior, TABLE.prior)
 
 
-def test_a_construction_leaves_a_deterministic_start():
+def test_a_construction_takes_complete_rows_at_once_and_keeps_what_they_do_not_reach():
     target = random_kernel(1, 2)
-    result = fit(target, start=sbn.construct(sbn.Kernel(np.eye(4)[:2])))
+    frame = pd.DataFrame({"x1": 0, "y1": [0, 0, 0, 1], "y2": [0, 0, 1, 1]})
+    result = fit(frame, start=sbn.construct(target, "lookup"))
+    expected = [[0.5, 0.25, 0, 0.25], target.probs[1]]
+    np.testing.assert_allclose(sbn.infer(result.network).probs, expected, atol=1e-9)
+    assert len(result.losses) < 5
+
+
+def test_a_construction_leaves_a_deterministic_start():
+    target, adam = random_kernel(1, 2), pyro.optim.ClippedAdam({"lr": 0.5, "lrd": 0.995})
+    start = sbn.construct(sbn.Kernel(np.eye(4)[:2]))
+    result = fit(target, start=start, optimizer=adam, max_steps=300)
     assert sbn.infer(result.network).distance(target) < 1e-3
 
 

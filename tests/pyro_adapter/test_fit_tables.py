@@ -11,7 +11,7 @@ import sbn_pgm as sbn
 from sbn_adapters import fit
 
 
-def survey(states, rows=600):
+def survey(states, rows=1000):
     rng = np.random.default_rng(states)
     frame = pd.DataFrame(
         {

@@ -16,7 +16,7 @@ from sbn_pgm.learning.losses import Loss, completions, exact_loss, final_loss
 from sbn_pgm.learning.optimizers import Adam, QuasiNewton, solve_convex
 from sbn_pgm.learning.problem import Problem, Run
 from sbn_pgm.learning.regularization import WeightPrior
-from sbn_pgm.learning.starts import aligned_start, random_start
+from sbn_pgm.learning.starts import aligned_start, counted_start, random_start
 from sbn_pgm.learning.stopping import History, Stalls
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.progress import progress_bar
@@ -128,9 +128,13 @@ class Trainer:
     def _start(self) -> Floats:
         own = self._own
         if own.sharing:
+            values = own.start
+            if self._optimizer is None and self._problem.held_out is None:
+                self._record(values, self._loss.value(values))
+                values = counted_start(self._problem.rows, own.sharing)
             # From a logit of −700, which stands for a zero, small steps would never arrive.
-            pulled = self._loss(own.start)[1] * np.sign(own.start) > 1e-10
-            return np.where(pulled, own.start.clip(-_SATURATED, _SATURATED), own.start)
+            pulled = self._loss(values)[1] * np.sign(values) > 1e-10
+            return np.where(pulled, values.clip(-_SATURATED, _SATURATED), values)
         if own.is_random and self._has_hidden and self._has_prior:
             return aligned_start(self._problem.rows, own.wiring.widths, own.start)
         return own.start

@@ -16,13 +16,14 @@ from torch.overrides import TorchFunctionMode
 from sbn_adapters.pyro.trainer import adam, set_rate, with_gradient
 from sbn_pgm.constructions.sharing import Sharing
 from sbn_pgm.files.tables import Observations
+from sbn_pgm.learning.data import cell_counts, has_gaps
 from sbn_pgm.learning.hamiltonian import WARM_UP, hamiltonian_draws
 from sbn_pgm.learning.losses import Loss
 from sbn_pgm.learning.parameterization import Affine, Parameterization
 from sbn_pgm.learning.problem import Problem, Run
 from sbn_pgm.learning.regularization import WeightPrior
 from sbn_pgm.model.arrays import Floats, finite
-from sbn_pgm.model.coding import MISSING, check_table_size, combinations, flat_index
+from sbn_pgm.model.coding import check_table_size, combinations
 from sbn_pgm.model.variable import discrete
 from sbn_pgm.progress import progress_bar
 
@@ -133,7 +134,11 @@ def approximate(
     if own.sharing:
         cells = _concentrations(own, concentration)
         if family is None and _is_conjugate(own.sharing, problem.rows):
-            return _conjugate(own.sharing, cells, problem.rows, rng), np.empty(0), "Beta"
+            return (
+                _conjugate(own.sharing, cells + cell_counts(problem.rows), rng),
+                np.empty(0),
+                "Beta",
+            )
         return _variational(
             problem, run, DirichletPrior(own.sharing, cells, problem.device), family
         )
@@ -147,16 +152,12 @@ def approximate(
 
 def _is_conjugate(sharing: Sharing, rows: Observations) -> bool:
     """Whether the likelihood is that of a table of counts: no gaps, and no leak to speak of."""
-    is_whole = not (np.isnan(rows.x).any() or (rows.y == MISSING).any())
-    return is_whole and sharing.max_weight is None and sharing.margin >= _TIGHT_MARGIN
+    is_tight = sharing.max_weight is None and sharing.margin >= _TIGHT_MARGIN
+    return is_tight and not has_gaps(rows).any()
 
 
-def _conjugate(
-    sharing: Sharing, cells: Floats, rows: Observations, rng: np.random.Generator
-) -> Floats:
-    """Draws × logits from the Dirichlet posterior, for the prior's concentration in `cells`."""
-    cells, x = cells.copy(), flat_index(discrete(rows.inputs), rows.x.astype(np.int64))
-    np.add.at(cells, (x, flat_index(rows.outputs, rows.y)), rows.counts)
+def _conjugate(sharing: Sharing, cells: Floats, rng: np.random.Generator) -> Floats:
+    """Draws × logits, for a Dirichlet distribution on each row of `cells`."""
     masses = np.stack(sharing.masses(cells))
     is_open = masses.all(axis=0)
     draws = np.tile(np.where(masses[0], sharing.margin, -sharing.margin), (_DRAWS, 1))
