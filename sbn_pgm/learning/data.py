@@ -67,7 +67,8 @@ def tally(rows: Observations) -> Observations:
     chosen = np.empty(ranks.max() + 1, dtype=np.int64)
     chosen[ranks] = kept
     x = rows.x[chosen].astype(np.float64, copy=False)
-    return replace(rows, x=x, y=rows.y[chosen], counts=np.bincount(ranks, rows.counts[kept]))
+    counts = np.bincount(ranks, rows.counts[kept]).astype(np.float64, copy=False)
+    return replace(rows, x=x, y=rows.y[chosen], counts=counts)
 
 
 def _agreed(asked: Any, known: tuple[Input, ...], what: str) -> tuple[Input, ...]:

@@ -58,7 +58,7 @@ def hamiltonian_draws(
                 point = point + step * whitening.step(momentum)
                 proposed, force = energy(point)
             momentum = momentum - step * whitening.gradient(force) / 2
-            gain = before - proposed - momentum @ momentum / 2
+            gain = float(before - proposed - momentum @ momentum / 2)
         chance = math.exp(min(gain, 0)) if math.isfinite(gain) else 0.0
         if rng.random() < chance:
             values, potential, gradient = point, proposed, force

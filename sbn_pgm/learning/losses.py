@@ -207,7 +207,8 @@ class DenseLoss(Loss):
         terms = self._heads.terms(logits[-1])
         last = np.matmul(self._indicators, terms.T, out=self._last_message)
         peaks = last.max(axis=1, keepdims=True)
-        messages, transitions = [np.exp(np.subtract(last, peaks, out=last), out=last)], []
+        messages = [np.exp(np.subtract(last, peaks, out=last), out=last)]
+        transitions: list[Floats] = []
         for own, states in zip(logits[-2:0:-1], self._states[:0:-1], strict=True):
             all_off = log_sigmoid(-own).sum(axis=1, keepdims=True)
             transitions.insert(0, np.exp(own @ states.T + all_off))

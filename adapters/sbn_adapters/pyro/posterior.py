@@ -79,12 +79,13 @@ class Posterior:
             "Pass a frame with fewer rows: those that you want intervals for.",
         )
         if frame is None:
-            x, y = np.hsplit(all_positions(variables), [len(net.inputs)])
+            positions, y = np.hsplit(all_positions(variables), [len(net.inputs)])
+            x = positions.astype(np.float64)
         else:
             x, y = observed_rows(net, frame)
         probs = np.empty((len(self.draws), len(x)))
         if len(x):
-            rows = Observations(net.inputs, net.outputs, x.astype(float), y, np.ones(len(x)), 0)
+            rows = Observations(net.inputs, net.outputs, x, y, np.ones(len(x)), 0)
             loss = exact_loss(own, rows, completions(own, rows, self._prior, _COMPLETIONS))
             with progress_bar(len(probs), "Intervals") as bar:
                 for row, values in zip(probs, self.draws, strict=True):

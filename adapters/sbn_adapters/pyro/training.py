@@ -126,9 +126,8 @@ def fit(
     if isinstance(data, Kernel):
         input_prior = data.compact_prior
     else:
-        input_prior = estimate_prior(
-            rows.inputs, rows.x, rows.counts, start and start.compact_prior
-        )
+        earlier = None if start is None else start.compact_prior
+        input_prior = estimate_prior(rows.inputs, rows.x, rows.counts, earlier)
     if isinstance(held_out, numbers.Real):
         rows, held = hold_out(rows, float(held_out), rng)
     elif held_out is not None:
