@@ -19,8 +19,8 @@ __all__ = ["Adam", "QuasiNewton", "descend", "solve_convex"]
 
 _MOMENTUM, _SQUARES_MEMORY = 0.9, 0.99
 """Adam's β₁ and β₂. The second is short, so that it keeps its pace as the gradients shrink."""
-_PAIRS = 20
-"""The number of earlier steps from which L-BFGS learns the curvature."""
+_FEWEST_PAIRS, _MOST_PAIRS, _PAIR_VALUES = 8, 60, 2**20
+"""L-BFGS learns the curvature from as many earlier steps as hold about that many values."""
 _LEAST_CURVATURE = 1e-6
 """Keeps a direction in which the loss is flat from getting endless steps."""
 _LONGEST_STEP = 10.0
@@ -67,7 +67,8 @@ class QuasiNewton:
         """Once set, calls return the lowest point found."""
         self._whitening = Whitening(curvature, prior.precisions + _LEAST_CURVATURE)
         self._tolerance = tolerance
-        self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=_PAIRS)
+        pairs = min(max(_PAIR_VALUES // len(prior.precisions), _FEWEST_PAIRS), _MOST_PAIRS)
+        self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=pairs)
         """A step, the change in the gradient over it, and the product of the two."""
         self._points: Generator[Floats, tuple[float, Floats]] | None = None
 

@@ -173,7 +173,7 @@ class Trainer:
         if not self._finishes:
             return
         # Without a prior, saturated units have no curvature, and would be sent to huge weights.
-        curvature, tolerance = (self._curvature, 1e-7) if self._has_prior else (None, 1e-12)
+        curvature, tolerance = (self._curvature, 1e-7) if self._has_prior else (None, 1e-14)
         if curvature is not None:
             curvature.measure(values)
         self._descend(values, QuasiNewton(curvature, self._prior, tolerance), self._max_steps)
