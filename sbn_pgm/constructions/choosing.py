@@ -11,13 +11,15 @@ __all__ = ["MAX_PARAMETERS", "choose_shape"]
 MAX_PARAMETERS = 2**24
 """The most non-zero weights and biases of a constructed network."""
 _MAX_TUNED_SUMS = 2**24
-_ENOUGH_SECONDS = 60.0
+_ENOUGH_SECONDS = 70.0
 """Shapes that are inferred within this time count as equally quick. The promise is two minutes,
-which leaves room for a machine half as fast as the one on which these figures were measured."""
-_SECONDS_PER_BLOCK_LAYER = 7e-5
+which leaves room for a slower machine than the one on which these figures were measured."""
+_SECONDS_PER_BLOCK_LAYER = 6e-5
 """For the Python calls of one layer of one block, in the planner's trial and in the run."""
-_SECONDS_PER_UNIT_STATE = 1.5e-9
+_SECONDS_PER_UNIT_STATE = 1.4e-9
 """For the logit of one unit in one likely state."""
+_ENTRY_UNIT_STATES = 22
+"""Finding the state in which one input enters one block takes as long as this many logits."""
 
 
 def choose_shape(
@@ -68,7 +70,7 @@ def _inference_seconds(shape: Shape) -> float:
     blocks = 2 ** (shape.j or 0)
     block_width = shape.width // blocks
     in_blocks = 2 ** (shape.d + shape.s) * shape.depth * block_width
-    into_blocks = 2**shape.d * blocks * (block_width + 8)
+    into_blocks = 2**shape.d * blocks * (block_width + _ENTRY_UNIT_STATES)
     return _SECONDS_PER_BLOCK_LAYER * blocks * shape.depth + _SECONDS_PER_UNIT_STATE * (
         in_blocks + into_blocks
     )
