@@ -83,7 +83,7 @@ def against_longer_runs(net: sbn.Network, frame: pd.DataFrame, seed: int) -> boo
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1000, help="the first seed")
+    parser.add_argument("--seed", type=int, default=5000, help="the first seed")
     parser.add_argument("--networks", type=int, default=50, help="in each family")
     parser.add_argument("--network", help="a saved network")
     parser.add_argument("--table", help="a CSV file with its inputs and outputs")

@@ -78,6 +78,13 @@ def test_needles_are_found(causes, bias):
     assert posterior["estimate"][1] > 0.9
 
 
+def test_one_lucky_draw_does_not_outweigh_the_chains():
+    # With this seed a clipped forward draw hits all four causes, which is 7 nats too lucky.
+    net, frame, exact, _ = families.needle_of(4, -5)
+    result = sbn.estimate_log_prob(net, frame, seed=1000, force_sampling=True)
+    assert result["estimate"].item() == pytest.approx(exact.item(), abs=0.3)
+
+
 def test_a_rare_cause_counts_beside_a_leak_even_with_the_least_work():
     cases = [
         families.wide_needle(np.random.default_rng(seed), families.needle_of(13, -1.2))

@@ -13,6 +13,9 @@ __all__ = ["MARKOV_NATS", "Particles", "WeightedSample"]
 MARKOV_NATS = 2.5
 """However unsure an estimate is, it is seldom more than this too high: by Markov's inequality, it
 is d nats too high with a probability below e^−d."""
+_MANY_PARTICLES = 32
+_LUCKY_NATS = 10.0
+"""An estimate is this much too high less than once in 20,000 runs."""
 
 
 class Particles(NamedTuple):
@@ -95,6 +98,20 @@ class WeightedSample:
     def lower(self) -> Floats:
         """A value that the truth is unlikely to be below."""
         return self.estimates - np.minimum(2 * self.noise, MARKOV_NATS)
+
+    @property
+    def luck(self) -> Floats:
+        """The nats to take off an estimate before choosing between it and another.
+
+        Where one particle outweighs very many, a run whose particles agree is the better guide even
+        if it is lower. Among a few particles, such a lead is usual.
+        """
+        most = np.where(self.counts < _MANY_PARTICLES, MARKOV_NATS, _LUCKY_NATS)
+        return np.minimum(2 * self.noise, most)
+
+    def beats(self, other: "WeightedSample") -> NDArray[np.bool_]:
+        """For each row, whether this estimate is the higher one once luck is allowed for."""
+        return self.estimates - self.luck > other.estimates - other.luck
 
     @property
     def variance(self) -> Floats:

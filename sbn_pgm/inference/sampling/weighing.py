@@ -7,7 +7,7 @@ too high. So the paths check each other:
 1. A short run, a *scout*, goes down each path.
 2. The main run takes forward draws if their weights are even enough, and else anneals the outputs.
 3. A row gets another long run if a scout's estimate is credibly higher, or if the main run explains
-   the evidence only by a leak. The higher of the two runs is kept.
+   the evidence only by a leak. The better of the two runs is kept.
 4. Explanations that only the other runs found are added to it.
 5. What the other runs suggest that it still lacks is reported as its bias.
 """
@@ -156,10 +156,13 @@ class _Search:
 
     def follow_higher_scouts(self) -> None:
         """Run a row again on another path whose scout is credibly higher."""
-        lowers = np.array(
-            [np.where(self.paths == path, -np.inf, self.scouts[path].lower) for path in Path]
+        estimates = np.array([scout.estimates for scout in self.scouts])
+        higher = np.array(
+            [(own.lower > self.best.lower) | own.beats(self.best) for own in self.scouts]
         )
-        self._run_again(lowers.argmax(axis=0), lowers.max(axis=0) > self.best.lower)
+        higher[self.paths, np.arange(len(self.paths))] = False
+        paths = _surest(np.where(higher, estimates, -np.inf), self.scouts)
+        self._run_again(paths, higher.any(axis=0))
 
     def look_past_leaks(self) -> None:
         """Run a row again if a scout explained it with less surprise, or if none searched well.
@@ -169,7 +172,7 @@ class _Search:
         """
         masses = np.array([scout.log_mass(self._unlike(scout, -1)) for scout in self.scouts])
         found = masses.max(axis=0) > -np.inf
-        paths = np.where(found, masses.argmax(axis=0), Path.TOGETHER)
+        paths = np.where(found, _surest(masses, self.scouts), Path.TOGETHER)
         self._run_again(paths, found | self._unexplained(self.best))
 
     def result(self) -> Weighed:
@@ -210,7 +213,7 @@ class _Search:
         particles, steps = self._follow(paths, chosen)
         run = WeightedSample.merge([self.best.of_rows(~chosen), *particles])
         self.runs.append((np.where(chosen, paths, -1), run))
-        better = run.lower > self.best.lower
+        better = run.beats(self.best)
         self.paths, self.steps = np.where(better, [paths, steps], [self.paths, self.steps])
         self.best = WeightedSample.merge([self.best.of_rows(~better), run.of_rows(better)])
 
@@ -245,8 +248,12 @@ class _Search:
             masks = [self._unlike(run, sign) for run in runs]
             masses = np.array([run.log_mass(mask) for run, mask in zip(runs, masks, strict=True)])
             matters = masses.max(axis=0) > best.estimates + np.log(np.minimum(best.noise, 1) / 10)
-            # The largest of several noisy masses would be too high, so the surest is taken.
-            source = (masses - [np.minimum(2 * run.noise, MARKOV_NATS) for run in runs]).argmax(0)
+            source = _surest(masses, runs)
             for number, (run, mask) in enumerate(zip(runs, masks, strict=True)):
                 parts.append(run.particles.take(mask & run.spread(matters & (source == number))))
         return WeightedSample.merge(parts)
+
+
+def _surest(log_masses: Floats, runs: list[WeightedSample]) -> Ints:
+    """For each row, the run with the most mass, runs × rows, once luck is allowed for."""
+    return (log_masses - [run.luck for run in runs]).argmax(axis=0)
