@@ -186,6 +186,14 @@ def test_inputs_with_more_likely_states_than_the_trial_still_get_their_answer():
     np.testing.assert_allclose(sbn.infer(net, **limits).probs, expected, rtol=0, atol=1e-12)
 
 
+def test_a_limit_just_above_the_plans_cost_is_enough():
+    target = random_kernel(2, 10)
+    net = sbn.construct(target)
+    plan = sbn.plan(net)
+    assert plan.route == ROUTE
+    assert sbn.infer(net, max_cost=2 * plan.cost).distance(target) <= net.error_bound
+
+
 @pytest.mark.parametrize("size", [{"eps": 0.01}, {"tolerance": 1e-6}])
 def test_soft_weights_on_a_wide_construction_are_refused_by_the_plan(size):
     net = sbn.construct(random_kernel(8, 8), "lookup", **size)

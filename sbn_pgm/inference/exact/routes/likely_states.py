@@ -25,6 +25,7 @@ from sbn_pgm.inference.exact.job import (
     ELEMENTWISE,
     EMITTED_VALUE,
     LOG_SLACK,
+    MAX_COST,
     SLOT_OVERHEAD,
     Job,
 )
@@ -70,7 +71,8 @@ _MAX_SPARSE_MASSES = 2**18
 _LOG_FLOOR = -4.0
 """A branch is dropped when its mass is below the job's slack times e to this power."""
 _FIRST_TRIAL_SHARE = 1 / 400
-"""The share of `max_cost` that the planner's trial may take, so that a refusal is quick."""
+"""The share of `max_cost`, or of its default if that is more, that the planner's trial may take.
+By default that is under a second, so that a refusal is quick."""
 _LATER_TRIAL_SHARE = 1 / 20
 """The same share when rare evidence makes a run that is under way plan again."""
 _RIVAL_SHARE = 1 / 8
@@ -129,7 +131,8 @@ class LikelyStates:
             if 2 * _overhead(job) > rival_cost or _is_soft(job, job.parameters):
                 return None
             share = _FIRST_TRIAL_SHARE if job.log_slack == LOG_SLACK else _LATER_TRIAL_SHARE
-            trial_budget = min(share * job.max_cost, _RIVAL_SHARE * rival_cost)
+            quick = share * max(job.max_cost, MAX_COST)
+            trial_budget = min(quick, job.max_cost, _RIVAL_SHARE * rival_cost)
             budget = min(job.max_cost, 2 * rival_cost)
         if 8 * sections.step_starts[-1] > job.max_memory / 2:  # The trial itself needs these.
             return None
