@@ -20,10 +20,14 @@ _FEW_OUTPUT_BITS = 16
 """Outputs of up to this many bits say so little that forward draws often explain them."""
 _MANY_INPUTS, _DROPOUT = 100, 0.1
 """So many inputs, as in an image, repeat each other, and a fit should not lean on a few."""
-_LOGIT_SCALE = 10.0
-"""The prior's standard deviation for the length of a unit's weights from hidden units."""
-_WARM_UP, _WARM_UP_RATE = 0.2, 0.5
-"""The share of a deep network's steps that come before the chains, and of the rate in them."""
+_FIRST_SCALE = 2.2
+"""Under the prior, the standard deviation of a first-layer logit over the rows."""
+_LATER_SCALE = 15.0
+"""That of a later weight is this over the root of the number of units in its two layers."""
+_WARM_UP = 0.2
+"""The share of a deep network's steps that come before the chains."""
+_RECOGNITION_RATE = 1 / 3
+"""The share of the rate at which a recognition network trains, whose gradients are noisier."""
 _RATE, _SHARED_RATE = 0.1, 0.25
 """In units of the parameterization. Shared draws have less noise, so they can go faster."""
 _MIN_STEPS, _STEPS_PER_ROOT_ROW = 2000, 150
@@ -71,7 +75,8 @@ class Schedule:
         """The rate is level for the first half of each phase, and then falls to 0."""
         if step >= self.warm_up:
             return self.rate * min(1, 2 * (self.steps - step) / (self.steps - self.warm_up))
-        return self.rate * _WARM_UP_RATE * min(1, 2 * (1 - step / self.warm_up))
+        share = _RECOGNITION_RATE if self.recognises else 1
+        return self.rate * share * min(1, 2 * (1 - step / self.warm_up))
 
 
 def default_schedule(problem: Problem) -> Schedule:
@@ -92,7 +97,8 @@ def default_schedule(problem: Problem) -> Schedule:
         steps = problem.max_steps or int(max(wanted, _MIN_STEPS))
 
     warms_up = own.is_random and len(widths) > 3 and bits > _FEW_OUTPUT_BITS
-    scales = (2.2 / own.feature_norm, *(_LOGIT_SCALE / np.sqrt(widths[1:-1])).tolist())
+    later = (_LATER_SCALE / math.sqrt(m + n) for m, n in pairwise(widths[1:]))
+    scales = _FIRST_SCALE / own.feature_norm, *later
     has_many_inputs = problem.weight_scale is None and len(own.inputs) >= _MANY_INPUTS
     return Schedule(
         steps=steps,

@@ -10,8 +10,8 @@ from sbn_pgm.learning.chains.rows import TensorRows
 
 __all__ = ["Scorer"]
 
-_STEPS = 60
-"""The length of an annealing run."""
+_SHORTEST, _LONGEST = 30, 200
+"""Within these limits, an annealing run has three steps for each output."""
 _UNIT_RUNS, _FEWEST, _MOST = 2**17, 512, 8192
 """The rows share `_UNIT_RUNS` / units runs evenly, but no fewer and no more than these."""
 
@@ -39,11 +39,12 @@ class Scorer:
         rows = np.repeat(rows, runs // len(rows))
         self._features = table.features(table.draw_completions(rows, rng))
         self._y, self._heads = table.outputs(rows).y, table.heads
+        self._steps = int(np.clip(3 * len(table.heads.variables), _SHORTEST, _LONGEST))
         self._seed = rng.integers(2**63)
 
     @torch.no_grad()
     def __call__(self, layers: Layers) -> float:
         rng = np.random.default_rng(self._seed)
-        _, logs = anneal(layers, self._heads, self._features, self._y, rng, steps=_STEPS)
+        _, logs = anneal(layers, self._heads, self._features, self._y, rng, steps=self._steps)
         logs = logs.reshape(len(self._shares), -1)
         return float((np.log(logs.shape[1]) - logsumexp(logs, axis=1)) @ self._shares)
