@@ -1,11 +1,14 @@
 """`fit` by persistent chains, against enumeration and against the exact estimator."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pyro
 import pytest
 import torch
 from pyro.optim import SGD, PyroOptim
+from scipy.special import expit
 
 import sbn_pgm as sbn
 from sbn_adapters import DivergenceError, fit
@@ -77,11 +80,12 @@ def test_the_mean_gradient_is_the_exact_one(hidden, options, steps):
 def test_a_wide_layer_matches_a_table_of_large_counts():
     result = fit(MINERS, *NAMES, weight="Freq", hidden=[32], seed=0)
     assert result.estimator == "sampled"
-    # Four standard errors of these draws are 0.002.
-    rows = [sbn.sample(result.network, 500_000, {"Age": age}, seed=0) for age in ("20-24", "60-64")]
-    for own, row in zip(rows, TABLE.probs[[0, -1]], strict=True):
-        drawn = sbn.read_table(own, [], TABLE.outputs).probs[0]
-        assert np.abs(drawn - row).sum() / 2 < 0.01
+    (weight, bias), (last_weight, last_bias) = result.network.layers
+    noise = np.random.default_rng(0).random((100_000, 32))  # The standard error is under 0.001.
+    for logits, row in zip(weight.toarray().T + bias, TABLE.probs, strict=True):
+        on = expit((noise < expit(logits)) @ last_weight.toarray().T + last_bias)
+        first, second = np.stack([1 - on, on]).transpose(2, 0, 1)
+        assert np.abs((first @ second.T).ravel() / len(on) - row).sum() / 2 < 0.01
 
 
 @pytest.mark.parametrize("width", [18, 20])
@@ -109,6 +113,26 @@ def test_many_dependent_outputs_are_learnt_without_inputs(hidden):
     result = sampled(frame, [], source.outputs, hidden=hidden, max_steps=700)
     assert exact_loss(result.network, unseen) < exact_loss(source, unseen) + 0.4
     assert result.losses[-50:].mean() > exact_loss(result.network, frame)
+
+
+def test_a_deep_network_learns_outputs_that_follow_many_inputs():
+    source = random_network([16, 3, 20], scale=3)
+    frame, unseen = sbn.sample(source, 2000, seed=0), sbn.sample(source, 500, seed=1)
+    result = sampled(frame, source.inputs, source.outputs, hidden=[8, 8], max_steps=700)
+    assert exact_loss(result.network, unseen) < exact_loss(source, unseen) + 0.3
+
+
+def test_the_chains_keep_a_bit_for_each_unit():
+    def peak(particles):
+        tracemalloc.start()
+        try:
+            fit_miners(hidden=[256], batch_size=1, particles=particles, max_steps=1)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(1)  # Loads the kernels.
+    assert peak(1001) - peak(1) < 1000 * 256 * 256 / 3  # There are at least 256 parts.
 
 
 def test_row_order_and_repeats_do_not_matter_but_the_seed_does():

@@ -20,6 +20,7 @@ from sbn_pgm.learning.chains.schedule import default_schedule
 from sbn_pgm.learning.chains.scoring import Scorer
 from sbn_pgm.learning.chains.warmup import FromInputs, FromOutputs, WarmUp
 from sbn_pgm.learning.problem import DivergenceError, Problem, Run
+from sbn_pgm.learning.starts import aligned_start
 from sbn_pgm.progress import progress_bar
 
 __all__ = ["predicted_seconds", "train_sampled"]
@@ -68,18 +69,21 @@ class _ChainTrainer:
         self._shared = schedule.shared_draws and SharedDraws(self._table, schedule.shared_draws)
         self._optimizer, self._sets_rate = optimizer or adam(0.0, memory=0.99), optimizer is None
 
+        start = own.start
+        if schedule.aligns:
+            start = aligned_start(problem.rows, own.wiring.widths, start)
         precisions = np.zeros(len(own.start))
         layers = own.wiring.layer_of(own.wiring.parents[: own.weights])
         precisions[: own.weights] = np.array(schedule.weight_scales)[layers] ** -2.0
         self._values, self._centre, self._precisions = (
             torch.tensor(array, dtype=view.dtype, device=view.device)
-            for array in (own.start, own.centre, precisions / problem.rows.counts.sum())
+            for array in (start, own.centre, precisions / problem.rows.counts.sum())
         )
         self._values.requires_grad_()
 
         self._losses: list[float] = []
         self._held_out_losses: dict[int, float] = {}
-        self._best, self._best_step = own.start, 0
+        self._best, self._best_step = start, 0
         self._judge = None
         if problem.held_out is not None:
             self._judge = Scorer(TensorRows(view, problem.held_out, problem.input_prior), rng)
@@ -91,9 +95,13 @@ class _ChainTrainer:
             stopped = "interrupted"
             self._keep_if_best()
         best = self._view.of_values(self._centre.new_tensor(self._best))
+        try:
+            loss = Scorer(self._table, self._rng)(best)
+        except KeyboardInterrupt:
+            stopped, loss = "interrupted", float(np.mean(self._losses[-100:] or np.nan))
         return Run(
             values=self._best,
-            loss=Scorer(self._table, self._rng)(best),
+            loss=loss,
             losses=self._losses,
             held_out_losses=self._held_out_losses,
             stopped=stopped,

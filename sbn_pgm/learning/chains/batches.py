@@ -61,7 +61,7 @@ def sent(array: np.ndarray, like: Tensor) -> Tensor:
 
 
 class Outputs:
-    """The observed outputs of a batch, `y` (rows × outputs), with the dtype and device of `like`."""
+    """The outputs `y` of a batch, rows × outputs, with the dtype and device of `like`."""
 
     def __init__(self, heads: OutputHeads, y: Ints, like: Tensor) -> None:
         self.y, self._heads = y, heads

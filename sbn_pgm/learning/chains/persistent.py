@@ -132,7 +132,7 @@ class Chains:
         completions[accepted], states[accepted] = proposed[accepted], drawn[accepted]
 
     def _refill(self, layers: Layers, batch: Batch, completions: Ints, states: np.ndarray) -> None:
-        """A Metropolis step to another completion of the inputs, given the layer that reads them."""
+        """A Metropolis step to another completion of the inputs, given the first layer."""
         proposed = self._table.draw_completions(batch.rows, self._rng)
         features = torch.stack([self._table.features(own) for own in (proposed, completions)])
         logits = linear(features, *layers[0])

@@ -23,7 +23,8 @@ _MANY_INPUTS, _DROPOUT = 100, 0.1
 _FIRST_SCALE = 2.2
 """Under the prior, the standard deviation of a first-layer logit over the rows."""
 _LATER_SCALE = 15.0
-"""That of a later weight is this over the root of the number of units in its two layers."""
+"""That of a later weight is this over the root of the number of units in its two layers.
+With few outputs it is twice that, as single units must then pass on more."""
 _WARM_UP = 0.2
 """The share of a deep network's steps that come before the chains."""
 _RECOGNITION_RATE = 1 / 3
@@ -31,7 +32,9 @@ _RECOGNITION_RATE = 1 / 3
 _RATE, _SHARED_RATE = 0.1, 0.25
 """In units of the parameterization. Shared draws have less noise, so they can go faster."""
 _MIN_STEPS, _STEPS_PER_ROOT_ROW = 2000, 150
-_SHARED_STEPS, _MAX_SHARED_ENTRIES = 1500, 2**21
+_FEWEST_DRAWS, _MOST_DRAWS = 128, 512
+_USUAL_ENTRIES, _MAX_ENTRIES = 2**17, 2**21
+"""The size of a step with shared draws: inputs × draws × (units + distinct outputs)."""
 _MAX_SECONDS = 480
 """By default a run is cut to the steps that are predicted to take this long."""
 
@@ -48,6 +51,8 @@ class Schedule:
     steps: int
     shared_draws: int
     """If not 0, the steps use `SharedDraws` with so many for each input, in place of chains."""
+    aligns: bool
+    """Whether to begin at `aligned_start`."""
     warm_up: int
     """How many steps of a `WarmUp` come first."""
     recognises: bool
@@ -84,11 +89,12 @@ def default_schedule(problem: Problem) -> Schedule:
     own, distinct = problem.parameterization, len(problem.rows.counts)
     widths, particles = own.wiring.widths, problem.particles or 1
     bits = sum(math.log2(variable.size) for variable in own.outputs)
+    has_few_outputs = bits <= _FEW_OUTPUT_BITS
     parts = max(distinct, _SMALL_TABLE)
     batch_size = problem.batch_size or (2 * parts if distinct <= _SMALL_TABLE else _BATCH_SIZE)
     draws, step_seconds = _shared_draws(problem, bits)
     if draws:
-        steps = problem.max_steps or _SHARED_STEPS
+        steps = problem.max_steps or _MIN_STEPS
     else:
         connections = sum(m * n for m, n in pairwise(widths))
         chain_seconds = _SECONDS_PER_CONNECTION * connections + _SECONDS_PER_UNIT * sum(widths[1:])
@@ -96,23 +102,27 @@ def default_schedule(problem: Problem) -> Schedule:
         wanted = min(_STEPS_PER_ROOT_ROW * math.sqrt(distinct), _MAX_SECONDS / step_seconds)
         steps = problem.max_steps or int(max(wanted, _MIN_STEPS))
 
-    warms_up = own.is_random and len(widths) > 3 and bits > _FEW_OUTPUT_BITS
-    later = (_LATER_SCALE / math.sqrt(m + n) for m, n in pairwise(widths[1:]))
+    warms_up = own.is_random and len(widths) > 3 and not has_few_outputs
+    size = _LATER_SCALE * (2 if has_few_outputs else 1)
+    later = (size / math.sqrt(m + n) for m, n in pairwise(widths[1:]))
     scales = _FIRST_SCALE / own.feature_norm, *later
-    has_many_inputs = problem.weight_scale is None and len(own.inputs) >= _MANY_INPUTS
+    if problem.weight_scale is not None:
+        scales = (problem.weight_scale,) * len(scales)
+    drops = problem.weight_scale is None and len(own.inputs) >= _MANY_INPUTS and len(widths) > 2
     return Schedule(
         steps=steps,
         shared_draws=draws,
+        aligns=own.is_random and len(widths) > 2 and has_few_outputs and scales[0] < math.inf,
         warm_up=int(_WARM_UP * steps) if warms_up else 0,
         recognises=2 * widths[0] < widths[-1],
         parts=parts,
         batch_size=batch_size,
         particles=1 if draws else particles,
         sweeps=3,
-        jumps=bits <= _FEW_OUTPUT_BITS or own.sharing is not None,
+        jumps=has_few_outputs or own.sharing is not None,
         rate=(_SHARED_RATE if draws else _RATE) * own.unit,
-        weight_scales=(problem.weight_scale,) * len(scales) if problem.weight_scale else scales,
-        dropout=_DROPOUT if has_many_inputs and len(widths) > 2 and not draws else 0.0,
+        weight_scales=scales,
+        dropout=_DROPOUT if drops and not has_few_outputs else 0.0,
         seconds=steps * step_seconds,
     )
 
@@ -126,7 +136,9 @@ def _shared_draws(problem: Problem, bits: float) -> tuple[int, float]:
     patterns = len(distinct_rows(problem.rows.y)[0])
     entries = len(distinct_rows(filled.x)[0]) * (sum(own.wiring.widths[1:]) + patterns)
     # The bias of the estimate is about in proportion to patterns / draws.
-    draws = problem.particles or max(4 * patterns, int(np.clip(2**17 / entries, 128, 512)))
-    if draws * entries > _MAX_SHARED_ENTRIES:
+    usual = np.clip(_USUAL_ENTRIES // entries, _FEWEST_DRAWS, _MOST_DRAWS)
+    draws = max(int(usual), 4 * patterns, problem.particles or 0)
+    # Under a prior the table is a noisy sample, and matching it closely is not worth a wait.
+    if draws * entries > (_MAX_ENTRIES if problem.weight_scale == math.inf else 2 * _USUAL_ENTRIES):
         return 0, 0
     return draws, _SECONDS_PER_STEP + _SECONDS_PER_ENTRY * draws * entries
