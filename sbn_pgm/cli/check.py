@@ -64,7 +64,8 @@ def print_report(report: Report) -> None:
             screen.say(f"{row.engine}: {row.note}", "dim")
     statuses = [row.status for row in report.rows]
     if report.ok:
-        screen.say(f"OK: {1 + statuses.count('agrees')} engines agree.", "bold green")
+        how = "" if report.exact else ", by samples alone"
+        screen.say(f"OK: {1 + statuses.count('agrees')} engines agree{how}.", "bold green")
     else:
         reason = "the engines differ" if "differs" in statuses else "no other engine could run"
         screen.say(f"FAILED: {reason}.", "bold red")

@@ -6,7 +6,7 @@ The *state axis* lists the states of the first output, then those of the second,
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
@@ -17,7 +17,7 @@ from sbn_pgm.model import Variable
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING, all_positions
 
-__all__ = ["LOG_ZERO", "Mixture", "TableMixture", "normalised", "state_indicators"]
+__all__ = ["LOG_ZERO", "Mixture", "TableMixture", "log_evidence", "normalised", "state_indicators"]
 
 _SEARCH_VALUES = 2**22
 """The most values in one array of the search for the most probable combination."""
@@ -41,29 +41,25 @@ def state_indicators(outputs: Sequence[Variable], y: Ints) -> NDArray[np.bool_]:
     return y.repeat(sizes, axis=1) == np.concatenate([np.arange(size) for size in sizes])
 
 
+def log_evidence(outputs: Sequence[Variable], log_probs: Floats, given: Ints) -> Floats:
+    """log p(given | component), rows × components, from the fields of a `Mixture`."""
+    indicators = state_indicators(outputs, given).astype(np.float64)
+    return _row_products(indicators, np.maximum(log_probs, LOG_ZERO).mT)
+
+
 @dataclass(frozen=True, eq=False)
 class Mixture:
     """For each row, weights over components, and each component's output distributions."""
 
     outputs: tuple[Variable, ...]
-    log_weights: Floats
-    """Rows × components, up to a constant for each row. They include the evidence in `given`."""
+    weights: Floats
+    """Rows × components. Each row sums to 1, and includes the evidence in `given`."""
     log_probs: Floats
     """Rows × components × state axis, or with a single row if all rows share their components."""
     given: Ints
     """Rows × outputs: the positions that are conditioned on, else `MISSING`."""
     drawn: bool = False
     """Whether the components are random draws, so that every answer is an estimate."""
-
-    @cached_property
-    def weights(self) -> Floats:
-        """Rows × components; each row sums to 1."""
-        return normalised(self.log_weights)
-
-    def log_evidence(self) -> Floats:
-        """log p(given | component), rows × components."""
-        indicators = state_indicators(self.outputs, self.given).astype(np.float64)
-        return _row_products(indicators, np.maximum(self.log_probs, LOG_ZERO).mT)
 
     def marginals(self) -> tuple[Floats, Floats]:
         """Each output's probabilities and their standard errors, both rows × state axis."""
@@ -100,8 +96,9 @@ class Mixture:
             pending = np.concatenate(unproven)
         errors = np.zeros(len(best))
         if self.drawn:
-            free = replace(self, given=np.where(self.given == MISSING, best, MISSING))
-            errors = self._average(np.exp(free.log_evidence())[..., None])[1][:, 0]
+            predicted = np.where(self.given == MISSING, best, MISSING)
+            logs = log_evidence(self.outputs, self.log_probs, predicted)
+            errors = self._average(np.exp(logs)[..., None])[1][:, 0]
         return best, errors, not len(pending)
 
     @cached_property
@@ -128,7 +125,8 @@ class Mixture:
         tops = np.maximum.reduceat(self.log_probs, [own.start for own in self._slices], axis=-1)
         ratios = np.exp(self.log_probs - tops.repeat([v.size for v in self.outputs], axis=-1))
         free = (self.given == MISSING).astype(np.float64)
-        return ratios, normalised(self.log_weights + _row_products(free, tops.mT))
+        with np.errstate(divide="ignore"):
+            return ratios, normalised(np.log(self.weights) + _row_products(free, tops.mT))
 
     def _search(
         self, rows: Ints, beam: int, ratios: Floats, peaks: Floats, best: Ints, values: Floats
@@ -177,7 +175,7 @@ class TableMixture(Mixture):
 
     def mode(self) -> tuple[Ints, Floats, bool]:
         sizes = [variable.size for variable in self.outputs]
-        best = np.transpose(np.unravel_index(self.log_weights.argmax(axis=1), sizes))
+        best = np.transpose(np.unravel_index(self.weights.argmax(axis=1), sizes))
         return best, np.zeros(len(best)), True
 
 

@@ -1,7 +1,7 @@
 """From rows of input values to mixtures over the outputs: exactly where that fits, else drawn."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,8 +11,8 @@ from scipy.special import logsumexp
 from sbn_pgm.inference.completion import Completions, complete, count_completions
 from sbn_pgm.inference.exact.planning import Plan
 from sbn_pgm.inference.exact.rows import log_prob_of_values
-from sbn_pgm.inference.exact.tables import log_table, plan_table
-from sbn_pgm.inference.mixtures import LOG_ZERO, Mixture, TableMixture
+from sbn_pgm.inference.exact.tables import log_table, plan_table, prob_table
+from sbn_pgm.inference.mixtures import LOG_ZERO, Mixture, TableMixture, log_evidence, normalised
 from sbn_pgm.inference.sampling.posterior import draw_output_logits
 from sbn_pgm.model import Network, Variable
 from sbn_pgm.model.arrays import Floats, Ints
@@ -92,13 +92,17 @@ class Predictor:
         # Rows with equally many completions go together, so that their arrays are rectangular.
         for count in np.unique(counts[exact]).tolist():
             for rows in _split(np.flatnonzero(exact & (counts == count)), count * size):
-                filled = complete(net.encoding, net.compact_prior, x[rows])
+                # Without gaps in any row a batch is a run of rows, and needs no copy.
+                own = slice(rows[0], rows[-1] + 1) if np.ptp(rows) < len(rows) else rows
+                filled = complete(net.encoding, net.compact_prior, x[own])
                 yield rows, (self._completed if self._direct else self._summed)(filled, given[rows])
         per_row = self.samples * (self._columns + max(net.widths))
         for rows in _split(np.flatnonzero(~exact), per_row):
-            logits, logs = draw_output_logits(net, x[rows], given[rows], self.samples, self.rng)
+            logits, logs = draw_output_logits(
+                net, x[rows], given[rows], self.samples, self.rng, self.device
+            )
             log_probs = net.heads.state_log_probs(logits)
-            yield rows, Mixture(net.outputs, logs, log_probs, given[rows], drawn=True)
+            yield rows, Mixture(net.outputs, normalised(logs), log_probs, given[rows], drawn=True)
 
     def _planned(self, source: Network, rows: int) -> _Source | None:
         components = combinations(source.outputs)
@@ -122,14 +126,14 @@ class Predictor:
         """The mixture whose weights the engine computes."""
         assert self._source is not None
         source, outputs = self._source.net, range(len(self._source.net.outputs))
-        logs = filled.average(
-            log_table(source, self._source.plan, filled.x, outputs, device=self.device)
-        )
         kind = TableMixture if source is self.net else Mixture
-        mixture = kind(self.net.outputs, logs, self._components, given)
-        if (given == MISSING).all():
-            return mixture
-        evidence = mixture.log_evidence()
+        arguments = source, self._source.plan, filled.x, outputs
+        if len(filled.x) == len(given) and (given == MISSING).all():
+            # With nothing to weigh the table by, taking logs and undoing them would waste time.
+            table = prob_table(*arguments, device=self.device)
+            return kind(self.net.outputs, table, self._components, given)
+        logs = filled.average(log_table(*arguments, device=self.device))
+        evidence = log_evidence(self.net.outputs, self._components, given)
         logs = logs + evidence
         # The table is accurate in absolute terms. That is too little for a row whose evidence
         # points to unlikely components, so those weights are computed again, each in its own right.
@@ -143,7 +147,7 @@ class Predictor:
                 source, filled.x[cases], y, device=self.device, **self._limits
             )
             logs[doubtful] = (filled.average(table) + evidence)[doubtful]
-        return replace(mixture, log_weights=logs)
+        return kind(self.net.outputs, normalised(logs), self._components, given)
 
     def _completed(self, filled: Completions, given: Ints) -> Mixture:
         """The mixture of a network without hidden layers."""
@@ -153,8 +157,9 @@ class Predictor:
         logits = np.zeros((*logs.shape, net.s))
         logs[filled.rows, ranks] = filled.log_weights
         logits[filled.rows, ranks] = net.encoding.features(filled.x) @ weight.toarray().T + bias
-        mixture = Mixture(net.outputs, logs, net.heads.state_log_probs(logits), given)
-        return replace(mixture, log_weights=logs + mixture.log_evidence())
+        log_probs = net.heads.state_log_probs(logits)
+        weights = normalised(logs + log_evidence(net.outputs, log_probs, given))
+        return Mixture(net.outputs, weights, log_probs, given)
 
 
 def _without_outputs(net: Network) -> Network:

@@ -56,8 +56,8 @@ class InputEncoding(UnitLayout):
             features[..., own] = self._states(features[..., own], own)
         if not self._reals:
             return features if x is values else constant(features, x)
-        missing = np.isnan(values)[..., self.is_real]
-        if missing.any():
+        if (missing := np.isnan(values)).any():
+            missing = missing[..., self.is_real]
             means = self._means(missing.reshape(-1, len(self._reals)).any(axis=0))
             features[..., self._real_units] = np.where(missing, means, values[..., self.is_real])
         if x is values:

@@ -78,7 +78,9 @@ def test_the_search_finds_the_mode_of_any_mixture(seed):
     rng, outputs = np.random.default_rng(seed), [sbn.Variable(i, range(3)) for i in range(6)]
     probs = rng.dirichlet(np.ones(3), (4, 9, 6))
     given_ = np.where(rng.random((4, 6)) < 0.2, 1, MISSING)
-    mixture = Mixture(outputs, rng.normal(size=(4, 9)), np.log(probs).reshape(4, 9, 18), given_)
+    mixture = Mixture(
+        outputs, rng.dirichlet(np.ones(9), 4), np.log(probs).reshape(4, 9, 18), given_
+    )
     best, _, proven = mixture.mode()
     assert proven
     assert best.tolist() == all_positions(outputs)[mixture.joint()[0].argmax(axis=1)].tolist()

@@ -21,7 +21,10 @@ def quick(**options):
     return SBNClassifier(**{"hidden": (3,), "weight_scale": 3, "max_steps": 60} | options)
 
 
-@parametrize_with_checks([quick(random_state=0)])
+EXCUSED = {"check_classifier_multioutput": "predict gives the likeliest set of labels"}
+
+
+@parametrize_with_checks([SBNClassifier(random_state=0)], expected_failed_checks=lambda _: EXCUSED)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
@@ -45,6 +48,13 @@ def test_each_kind_of_target_has_scikit_learns_shapes(y, shapes):
     right = (predicted == np.asarray(y)).reshape(120, -1).all(axis=1)
     assert model.score(X, y) == pytest.approx(right.mean())
     assert right.mean() > 0.6
+
+
+def test_predict_gives_the_likeliest_set_of_labels():
+    labels = np.repeat(np.eye(3, dtype=int), [48, 36, 36], axis=0)
+    model = SBNClassifier(random_state=0).fit(np.zeros((120, 1)), labels)
+    assert model.predict_proba([[0]]).round().tolist() == [[0, 0, 0]]
+    assert model.predict([[0]]).tolist() == [[1, 0, 0]]
 
 
 def test_log_prob_is_scikit_learns_log_loss():

@@ -55,6 +55,11 @@ class Report:
         statuses = {row.status for row in self.rows}
         return "agrees" in statuses and "differs" not in statuses
 
+    @property
+    def exact(self) -> bool:
+        """Whether an outside engine agrees by computing, and not only by sampling."""
+        return any((row.status, row.method) == ("agrees", "exact") for row in self.rows)
+
     def __bool__(self) -> bool:
         # Otherwise `assert cross_check(net)` could never fail.
         return self.ok
@@ -66,8 +71,7 @@ class Report:
 
     def _title(self) -> str:
         if self.ok:
-            exact = any((row.status, row.method) == ("agrees", "exact") for row in self.rows)
-            return "Cross-check: ok" if exact else "Cross-check: ok, by samples alone"
+            return "Cross-check: ok" if self.exact else "Cross-check: ok, by samples alone"
         differs = any(row.status == "differs" for row in self.rows)
         return f"Cross-check: not ok, {'engines differ' if differs else 'nothing was compared'}"
 
