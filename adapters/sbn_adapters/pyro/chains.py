@@ -1,6 +1,10 @@
-"""Training a wide network by SVI, with persistent Gibbs chains as the guide."""
+"""Training a wide network by SVI, with persistent Gibbs chains as the guide.
+
+A deep network's first steps, and all steps on a small table, draw their hidden units in other ways.
+"""
 
 import math
+from typing import cast
 
 import numpy as np
 import pyro
@@ -136,7 +140,7 @@ class _ChainTrainer:
     def _step(self, svi: SVI, rate: float) -> None:
         if self._sets_rate:
             # Pyro makes a parameter's optimiser in its first step, from these arguments.
-            self._optimizer.pt_optim_args["lr"] = rate
+            cast(dict[str, float], self._optimizer.pt_optim_args)["lr"] = rate
             set_rate(self._optimizer, rate)
         take_step(svi, self._optimizer)
         self._check_progress()

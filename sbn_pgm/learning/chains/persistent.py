@@ -108,7 +108,8 @@ class Chains:
         self._states[batch.chains] = np.packbits(states, axis=1)
         self._completions[batch.chains] = completions
         # The clip keeps 0 × log 0 at 0.
-        entropy = -sum((p * np.log(p.clip(1e-30))).sum(axis=1) for p in (probs, 1 - probs))
+        both = np.hstack([probs, 1 - probs])
+        entropy = -(both * np.log(both.clip(1e-30))).sum(axis=1)
         return Draw(features, *(sent(array, features) for array in (states, probs, entropy)))
 
     def annealed(self, layers: Layers, features: Tensor, outputs: Outputs) -> np.ndarray:
