@@ -6,7 +6,7 @@ READY := .venv/installed
 # A folder with the public data sets that docs/benchmarks.md lists.
 DATA ?=
 
-.PHONY: demo test lint notebooks wheel bench bench-training
+.PHONY: demo test lint notebooks wheel bench bench-training bench-wide
 
 demo: $(PACKAGE)
 	@$(BIN)/sbn-pgm demo
@@ -31,11 +31,19 @@ wheel: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/reach.py
+	$(BIN)/python benchmarks/constructions.py
+	$(BIN)/python benchmarks/gibbs.py
+	$(BIN)/python benchmarks/estimates.py
+	$(BIN)/python benchmarks/pyro_steps.py
 	$(BIN)/python benchmarks/wide_export.py
+	$(BIN)/python benchmarks/breadth.py
 
 bench-training: $(READY)
 	$(BIN)/python benchmarks/training.py $(DATA)
 	$(BIN)/python benchmarks/logistic_cpds.py $(DATA)
+
+bench-wide: $(READY)
+	$(BIN)/python benchmarks/wide_training.py $(DATA)
 
 $(READY): $(PACKAGE)
 	$(BIN)/pip install --quiet --requirement requirements.txt

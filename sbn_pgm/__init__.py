@@ -1,6 +1,6 @@
-"""Sigmoid belief networks: constructions with guarantees, and exact inference.
+"""Sigmoid belief networks: constructions with guarantees, exact inference and prediction.
 
-Importing the package loads neither torch nor matplotlib; each comes with its first use.
+Importing the package loads neither torch, numba nor matplotlib; each comes with its first use.
 """
 
 from importlib import import_module
@@ -34,7 +34,7 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DataWarning",
     "EstimateWarning",
