@@ -7,7 +7,7 @@
 | Planning | sections, job, planning |
 | Running a plan to the promised accuracy | engine, evaluation, progress |
 | The routes, each with its cost terms | routes/ |
-| Following every state of a section | chains, propagation |
+| Following every state of a section | all_states, propagation |
 | Following the likely states | particles |
 | Adding up the output logits | logit_sums, outputs |
 | Probabilities, plain or in logs | arithmetic |

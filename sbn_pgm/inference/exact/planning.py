@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.exact.chains import Chains
+from sbn_pgm.inference.exact.all_states import AllStates
 from sbn_pgm.inference.exact.evaluation import Route
 from sbn_pgm.inference.exact.job import ADVICE, LOG_SLACK, MAX_COST, MAX_MEMORY, Job
 from sbn_pgm.inference.exact.routes.likely_states import LikelyStates
@@ -83,8 +83,8 @@ class Plan:
 
 def make_plan(job: Job) -> Plan:
     """The best plan for a table. A route that takes a trial to price is tried if it may win."""
-    chains, wanted = Chains(job), job.tuning.route
-    plans = [Plan.of(job, Product(chains))]
+    all_states, wanted = AllStates(job), job.tuning.route
+    plans = [Plan.of(job, Product(all_states))]
 
     def cost_to_beat() -> float:
         return min((plan.cost / job.repeats for plan in plans if plan.fits), default=math.inf)
@@ -95,17 +95,17 @@ def make_plan(job: Job) -> Plan:
         plans.append(Plan.of(job, likely))
 
     feeding = len(job.sections.feeding)
-    may_win = wanted is None and chains.cost + STEP_OVERHEAD * feeding < cost_to_beat()
+    may_win = wanted is None and all_states.cost + STEP_OVERHEAD * feeding < cost_to_beat()
     can_merge = (
-        job.parameters is not None and not job.softmax and feeding > 1 and chains.is_feasible
+        job.parameters is not None and not job.softmax and feeding > 1 and all_states.is_feasible
     )
     if can_merge and (may_win or wanted in (RunningSums.name, Spectrum.name)):
-        counter = SumCounter(chains, job.parameters)
+        counter = SumCounter(all_states, job.parameters)
         if (counts := counter.counts(counter.readout)) is not None:
-            plans.append(Plan.of(job, RunningSums(chains, counts)))
+            plans.append(Plan.of(job, RunningSums(all_states, counts)))
         # A spectrum cannot vouch for tiny probabilities, so it is the last resort.
         is_needed = wanted == Spectrum.name or cost_to_beat() == math.inf
-        if is_needed and job.log_slack == LOG_SLACK and (last := Spectrum.planned(chains, counter)):
+        if is_needed and job.log_slack == LOG_SLACK and (last := Spectrum.planned(all_states, counter)):
             plans.append(Plan.of(job, last))
     return best_plan(plans)
 

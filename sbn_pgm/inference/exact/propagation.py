@@ -108,9 +108,9 @@ class Propagation:
         The sections share this function so that their small tables are built together.
         """
         starts, direction = self.sections.starts.tolist(), 1 if forward else -1
-        chains = [range(starts[i] + 1, starts[i + 1])[::direction] for i in chosen]
-        steps = self._steps([slot for chain in chains for slot in chain], forward)
-        pending = iter(chains)
+        runs = [range(starts[i] + 1, starts[i + 1])[::direction] for i in chosen]
+        steps = self._steps([slot for run in runs for slot in run], forward)
+        pending = iter(runs)
 
         def carry(message: Array) -> Array:
             move = self._forward if forward else self._backward

@@ -2,7 +2,7 @@
 
 Given x, the hidden units that matter to a question fall into connected *sections*, which are
 independent of one another. The units of one section in one layer form a *slot*, so a section is a
-chain of slots. A unit with a single parent can be treated as a *copy* (at most one per parent),
+sequence of slots. A unit with a single parent can be treated as a *copy* (at most one per parent),
 whatever its weights, because it acts on one axis of a table alone.
 
 A slot's states are numbered in two orders of its units. In *child order* its copies come first. In

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from sbn_pgm.inference.exact.chains import Chains, Combining, ExitMasses, joint_emissions
+from sbn_pgm.inference.exact.all_states import AllStates, Combining, ExitMasses, joint_emissions
 from sbn_pgm.inference.exact.evaluation import Evaluation, Table, stacked
 from sbn_pgm.inference.exact.job import ELEMENTWISE, EMITTED_VALUE, LARGEST_MESSAGE
 from sbn_pgm.inference.exact.sections import state_count
@@ -23,21 +23,21 @@ _KEPT_SHARE = 1 / 4
 
 
 class Product:
-    """The route for the job of `chains`."""
+    """The route for the job of `all_states`."""
 
     name = "product"
 
-    def __init__(self, chains: Chains) -> None:
-        self._chains, job = chains, chains.job
+    def __init__(self, all_states: AllStates) -> None:
+        self._all_states, job = all_states, all_states.job
         rows, columns = job.shape
         states = float(state_count(job.sections.exit_starts[-1]))
-        emitted = chains.emission_size(states)
+        emitted = all_states.emission_size(states)
         self._keeps_emissions = states * columns <= _KEPT_SHARE * job.max_message_size
-        mixed_states = 0.0 if chains.starts_at_outputs else states
+        mixed_states = 0.0 if all_states.starts_at_outputs else states
         mixing = mixed_states * (2 * columns + _JOINT_MASS)
-        is_emitted_once = self._keeps_emissions or chains.starts_at_outputs
+        is_emitted_once = self._keeps_emissions or all_states.starts_at_outputs
         emissions = 1 if is_emitted_once else 1 + rows * states / LARGEST_MESSAGE
-        self.estimate, self._batch = chains.estimate(
+        self.estimate, self._batch = all_states.estimate(
             Combining(
                 row_cost=mixing,
                 row_size=mixed_states + len(job.sections.outputs),
@@ -50,18 +50,18 @@ class Product:
 
     def run(self, evaluation: Evaluation, x: Array) -> Table:
         """See `Route.run`."""
-        is_mixed = len(evaluation.sections.feeding) and not self._chains.starts_at_outputs
+        is_mixed = len(evaluation.sections.feeding) and not self._all_states.starts_at_outputs
         kept = list(joint_emissions(evaluation)) if is_mixed and self._keeps_emissions else None
         return stacked(
             self._table(evaluation, masses, kept or joint_emissions(evaluation))
-            for masses in self._chains.run(evaluation, x, self._batch)
+            for masses in self._all_states.run(evaluation, x, self._batch)
         )
 
     def _table(
         self, evaluation: Evaluation, masses: ExitMasses, emissions: Iterable[Array]
     ) -> Table:
         arithmetic, readout, x = evaluation.arithmetic, evaluation.readout, masses.x
-        if self._chains.starts_at_outputs:
+        if self._all_states.starts_at_outputs:
             values = masses.feeding[0].T
         elif masses.feeding:
             values = evaluation.mix(emissions, arithmetic.outer(masses.feeding))

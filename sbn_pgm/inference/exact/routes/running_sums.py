@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.exact.arithmetic import Arithmetic, Log
-from sbn_pgm.inference.exact.chains import Chains, Combining, ExitMasses
+from sbn_pgm.inference.exact.all_states import AllStates, Combining, ExitMasses
 from sbn_pgm.inference.exact.evaluation import Evaluation, Table, Tick, stacked
 from sbn_pgm.inference.exact.job import ADVICE, ELEMENTWISE, EMITTED_VALUE, SLOT_OVERHEAD, Job
 from sbn_pgm.inference.exact.logit_sums import LogitSums, Sums
@@ -46,21 +46,21 @@ _MAX_PROBE_COST = 5e9
 
 
 class RunningSums:
-    """The route for the job of `chains`, with about `counts[i]` sums after step i.
+    """The route for the job of `all_states`, with about `counts[i]` sums after step i.
 
     A sum takes `values_per_mass` values for each input.
     """
 
     name = "running sums"
 
-    def __init__(self, chains: Chains, counts: Floats, values_per_mass: int = 1) -> None:
-        self._chains, sections, (rows, columns) = chains, chains.job.sections, chains.job.shape
+    def __init__(self, all_states: AllStates, counts: Floats, values_per_mass: int = 1) -> None:
+        self._all_states, sections, (rows, columns) = all_states, all_states.job.sections, all_states.job.shape
         outputs, most_sums = len(sections.outputs), float(counts.max())
-        pairs = float(counts.sum() * chains.exit_states[sections.feeding].mean())
+        pairs = float(counts.sum() * all_states.exit_states[sections.feeding].mean())
         moving = _MOVED_MASS * pairs * values_per_mass
         adding = _ADDED_LOGIT * pairs * outputs + STEP_OVERHEAD * len(counts)
-        emitted = chains.emission_size(counts[-1])
-        self.estimate, self._batch = chains.estimate(
+        emitted = all_states.emission_size(counts[-1])
+        self.estimate, self._batch = all_states.estimate(
             Combining(
                 row_cost=moving + 2 * counts[-1] * columns,
                 row_size=most_sums * values_per_mass + outputs,
@@ -73,7 +73,7 @@ class RunningSums:
 
     def run(self, evaluation: Evaluation, x: Array) -> Table:
         """See `Route.run`."""
-        batches = self._chains.run(evaluation, x, self._batch)
+        batches = self._all_states.run(evaluation, x, self._batch)
         return stacked(self._table(evaluation, masses) for masses in batches)
 
     def _table(self, evaluation: Evaluation, exits: ExitMasses) -> Table:
@@ -226,8 +226,8 @@ def _share_little(mass: Array, arithmetic: Arithmetic, log_slack: float) -> bool
 class SumCounter:
     """Counts running sums for the planner: by a bound where that is small, else by one trial."""
 
-    def __init__(self, chains: Chains, parameters: Floats) -> None:
-        self._job, self._chains, sections = chains.job, chains, chains.job.sections
+    def __init__(self, all_states: AllStates, parameters: Floats) -> None:
+        self._job, self._all_states, sections = all_states.job, all_states, all_states.job.sections
         no_columns = Grid(OutputHeads([], softmax=False))
         self._evaluation = Evaluation(self._job, parameters, Log(), no_columns, {}, float)
         self.readout: Floats = self._evaluation.readout
@@ -255,8 +255,8 @@ class SumCounter:
     @cached_property
     def log_masses(self) -> list[Floats]:
         """A column for each feeding section's outcomes, for one input; none if that takes long."""
-        sections, chains = self._job.sections, self._chains
-        cost = chains.column_costs.sum() + chains.setup_costs.sum()
+        sections, all_states = self._job.sections, self._all_states
+        cost = all_states.column_costs.sum() + all_states.setup_costs.sum()
         if cost > _MAX_PROBE_COST and not self._is_shallow:
             return []
         propagation = Propagation(self._evaluation)

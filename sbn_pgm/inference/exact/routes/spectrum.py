@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from sbn_pgm.inference.exact.arithmetic import Linear, Log
-from sbn_pgm.inference.exact.chains import Chains
+from sbn_pgm.inference.exact.all_states import AllStates
 from sbn_pgm.inference.exact.evaluation import Evaluation, Tick
 from sbn_pgm.inference.exact.job import LOG_SLACK, Job
 from sbn_pgm.inference.exact.logit_sums import LogitSums, on_lattice
@@ -38,20 +38,20 @@ class Spectrum(RunningSums):
 
     name = "spectrum"
 
-    def __init__(self, chains: Chains, counts: Floats, output: int, frequencies: int) -> None:
-        super().__init__(chains, counts, values_per_mass=2 * frequencies)
+    def __init__(self, all_states: AllStates, counts: Floats, output: int, frequencies: int) -> None:
+        super().__init__(all_states, counts, values_per_mass=2 * frequencies)
         self._output = output
 
     @classmethod
-    def planned(cls, chains: Chains, counter: SumCounter) -> "Spectrum | None":
+    def planned(cls, all_states: AllStates, counter: SumCounter) -> "Spectrum | None":
         """The route, if exactly one output has weights that are not multiples of one number."""
         irregular = np.flatnonzero(~on_lattice(counter.readout)).tolist()
         if len(irregular) != 1 or not counter.log_masses:
             return None
-        starts = chains.job.sections.exit_starts
+        starts = all_states.job.sections.exit_starts
         quadrature = _Quadrature(counter.readout, starts, irregular[0], counter.log_masses)
         counts = counter.counts(quadrature.other_outputs)
-        return None if counts is None else cls(chains, counts, irregular[0], quadrature.count)
+        return None if counts is None else cls(all_states, counts, irregular[0], quadrature.count)
 
     def _logit_masses(
         self, evaluation: Evaluation, masses: Sequence[Array], tick: Tick

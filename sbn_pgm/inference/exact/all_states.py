@@ -17,7 +17,7 @@ from sbn_pgm.inference.exact.propagation import Propagation, step_cost
 from sbn_pgm.inference.exact.sections import state_count
 from sbn_pgm.model.backend import Array, concatenate, constant, full
 
-__all__ = ["Chains", "Combining", "ExitMasses", "joint_emissions"]
+__all__ = ["AllStates", "Combining", "ExitMasses", "joint_emissions"]
 
 _TABLE_ENTRY = 3 * ELEMENTWISE
 """Operations to build one entry of a step's table."""
@@ -56,7 +56,7 @@ class ExitMasses(NamedTuple):
     """The probability of the hidden evidence in the other sections, if any, for each input."""
 
 
-class Chains:
+class AllStates:
     """The job's sections, each propagated in the direction that carries fewer columns.
 
     Forward, a section carries a column for each input. Backward, it carries one for each state of
