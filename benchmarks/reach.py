@@ -1,7 +1,8 @@
 """Time and memory of exact inference as networks grow past what general engines can do.
 
 Each network runs in a fresh process, whose peak includes Python itself. The last column is the
-largest difference from the same network with the units of each layer shuffled.
+largest difference from the same network with the units of each layer shuffled. Times are CPU
+time, over all threads.
 """
 
 import time
@@ -25,9 +26,9 @@ CASES = {
 def measure(build) -> tuple:
     net = build()
     sbn.infer(dense(1, 1))  # The first call loads the engine.
-    before, start = peak_memory(), time.perf_counter()
+    before, start = peak_memory(), time.process_time()
     probs = sbn.infer(net).probs
-    seconds, peak = time.perf_counter() - start, peak_memory()
+    seconds, peak = time.process_time() - start, peak_memory()
     difference = np.abs(sbn.infer(shuffled(net)).probs - probs).max()
     plan = sbn.plan(net)
     return sum(net.widths[1:-1]), plan.route, seconds, peak, peak - before, plan.memory, difference

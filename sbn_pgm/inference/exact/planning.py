@@ -105,7 +105,11 @@ def make_plan(job: Job) -> Plan:
             plans.append(Plan.of(job, RunningSums(all_states, counts)))
         # A spectrum cannot vouch for tiny probabilities, so it is the last resort.
         is_needed = wanted == Spectrum.name or cost_to_beat() == math.inf
-        if is_needed and job.log_slack == LOG_SLACK and (last := Spectrum.planned(all_states, counter)):
+        if (
+            is_needed
+            and job.log_slack == LOG_SLACK
+            and (last := Spectrum.planned(all_states, counter))
+        ):
             plans.append(Plan.of(job, last))
     return best_plan(plans)
 

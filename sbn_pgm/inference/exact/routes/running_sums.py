@@ -13,8 +13,8 @@ import numpy as np
 from scipy.special import expit
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.exact.arithmetic import Arithmetic, Log
 from sbn_pgm.inference.exact.all_states import AllStates, Combining, ExitMasses
+from sbn_pgm.inference.exact.arithmetic import Arithmetic, Log
 from sbn_pgm.inference.exact.evaluation import Evaluation, Table, Tick, stacked
 from sbn_pgm.inference.exact.job import ADVICE, ELEMENTWISE, EMITTED_VALUE, SLOT_OVERHEAD, Job
 from sbn_pgm.inference.exact.logit_sums import LogitSums, Sums
@@ -54,7 +54,11 @@ class RunningSums:
     name = "running sums"
 
     def __init__(self, all_states: AllStates, counts: Floats, values_per_mass: int = 1) -> None:
-        self._all_states, sections, (rows, columns) = all_states, all_states.job.sections, all_states.job.shape
+        self._all_states, sections, (rows, columns) = (
+            all_states,
+            all_states.job.sections,
+            all_states.job.shape,
+        )
         outputs, most_sums = len(sections.outputs), float(counts.max())
         pairs = float(counts.sum() * all_states.exit_states[sections.feeding].mean())
         moving = _MOVED_MASS * pairs * values_per_mass

@@ -11,8 +11,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from sbn_pgm.inference.exact.arithmetic import Linear, Log
 from sbn_pgm.inference.exact.all_states import AllStates
+from sbn_pgm.inference.exact.arithmetic import Linear, Log
 from sbn_pgm.inference.exact.evaluation import Evaluation, Tick
 from sbn_pgm.inference.exact.job import LOG_SLACK, Job
 from sbn_pgm.inference.exact.logit_sums import LogitSums, on_lattice
@@ -38,7 +38,9 @@ class Spectrum(RunningSums):
 
     name = "spectrum"
 
-    def __init__(self, all_states: AllStates, counts: Floats, output: int, frequencies: int) -> None:
+    def __init__(
+        self, all_states: AllStates, counts: Floats, output: int, frequencies: int
+    ) -> None:
         super().__init__(all_states, counts, values_per_mass=2 * frequencies)
         self._output = output
 
