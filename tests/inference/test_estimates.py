@@ -108,6 +108,15 @@ def test_the_error_of_the_mean_includes_the_bias_that_rows_share():
     assert -3 * reported < error < -0.5
 
 
+def test_a_stray_output_leaves_the_errors_finite():
+    first, (weight, bias) = random_network([0, 100, 300], scale=0.5).layers
+    frame = sbn.sample(sbn.Network([first, (weight, bias)]), 20, seed=0).assign(y1=1)
+    net = sbn.Network([first, (weight, np.r_[-35, bias[1:]])])
+    result = sbn.estimate_log_prob(net, frame, samples=200, seed=0)
+    assert 20 < result["standard_error"].max() < 100
+    assert result.attrs["standard_error_of_mean"] < 35
+
+
 def test_cheap_answers_are_exact():
     net = sbn.construct(random_kernel(4, 4))
     frame = sbn.sample(net, 20, seed=0)

@@ -103,6 +103,8 @@ def estimate_log_prob(
     table = _table(estimates[numbers], frame.index, errors[numbers], effective[numbers])
     shares = np.bincount(numbers) / len(numbers)
     # The shortfalls are a cautious guess, so it is enough that three standard errors reach them.
+    # However doubtful a row is, its truth is at most 0.
+    biases = np.minimum(biases, -estimates)
     bias = max(shares @ shortfalls / 3, shares @ biases, shares @ log_biases)
     table.attrs["standard_error_of_mean"] = float(np.hypot(np.linalg.norm(shares * noise), bias))
     return table

@@ -13,14 +13,15 @@ from typing import TypeVar
 
 __all__ = ["in_threads", "thread_count"]
 
-_Job, _Result = TypeVar("_Job"), TypeVar("_Result")
+_Job = TypeVar("_Job")
+_Result = TypeVar("_Result")
 
 
 def thread_count() -> int:
     """The cores that this process may use, or `NUMBA_NUM_THREADS`, which joblib sets in workers."""
     import numba
 
-    return int(numba.config.NUMBA_NUM_THREADS)
+    return int(vars(numba.config)["NUMBA_NUM_THREADS"])  # It is set at run time.
 
 
 def in_threads(
@@ -30,7 +31,8 @@ def in_threads(
 
     The calling thread takes jobs too, so a busy machine never leaves it waiting for a start.
     """
-    waiting, results = deque(range(len(jobs))), {}
+    waiting = deque(range(len(jobs)))
+    results: dict[int, _Result] = {}
 
     def work() -> None:
         try:

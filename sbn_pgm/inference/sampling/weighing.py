@@ -195,7 +195,11 @@ class _Search:
             upper = run.log_mass(self._unlike(run, -1)) + 3 * np.minimum(run.noise, MARKOV_NATS)
             hidden = (np.logaddexp(best.estimates, upper) - sample.estimates) / 3
             biases = np.max([biases, hidden, run.lower - sample.estimates], axis=0)
-        return Weighed(sample, shortfalls, np.where(self._unexplained(sample), np.inf, biases))
+        # A leak that is a small part of the estimate, such as a stray pixel, can hide about its own
+        # nats. Where it is most of the estimate, the runs have said nothing of the truth.
+        leaks = sample.surprises[0]
+        doubts = np.where(2 * leaks < -sample.estimates, np.maximum(leaks, biases), np.inf)
+        return Weighed(sample, shortfalls, np.where(self._unexplained(sample), doubts, biases))
 
     def _follow(self, paths: Ints, chosen: NDArray[np.bool_]) -> tuple[list[Particles], Ints]:
         """A long run of the `chosen` rows, each on its own path: the particles, and its steps."""

@@ -16,7 +16,7 @@ _BITS_OF_ROOT_HALF = int(np.sqrt(0.5).view(np.int64))
 
 def compiled(function: Callable[..., Any]) -> Any:
     """`function` in machine code that releases the GIL, and that is cached on disk if possible."""
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:  # Neither the package's folder nor the user's cache is writeable.
@@ -72,7 +72,7 @@ def _uniform(state: Any) -> tuple[Any, float]:
 
 
 @register_jitable(_nrt=False, error_model="numpy")
-def draw_thresholds(streams: Any, chain: int, out: Any, row: int) -> None:
+def draw_thresholds(streams: Any, chain: int, out: Any, row: Any) -> None:
     """Fill `out[row]` with logistic noise, which is below z with probability σ(z)."""
     state = streams[chain]
     for column in range(out.shape[1]):

@@ -128,7 +128,7 @@ def add_products(out: Any, left: Any, right: Any, rows: Any, factors: Any) -> No
 
 @register_jitable(_nrt=False)
 def _add_rows(
-    out: Any, chain: int, matrix: Any, rows: Any, factors: Any, slot: int, count: int
+    out: Any, chain: int, matrix: Any, rows: Any, factors: Any, slot: Any, count: Any
 ) -> None:
     """Add to `out[chain]` the first `count` of the `rows[slot]` of `matrix`, times `factors`."""
     for column in range(0, matrix.shape[1] if count else 0, 2 * LANES):
@@ -195,7 +195,7 @@ def sweep_dense(step: Step, tables: DenseTables, pulls: np.ndarray, scratch: Scr
 
 
 @register_jitable(forceinline=True, _nrt=False)
-def _product(masses: Any, off: int, value: int, growth: Any, unit: int, blocks: Any) -> Any:
+def _product(masses: Any, off: int, value: Any, growth: Any, unit: int, blocks: Any) -> Any:
     """The product over the children for a unit with this `value`, as mantissas and exponents."""
     kept, grown = off + value, off + 1 - value
     left, right, exponents = fill(1), fill(1), fill(0)
@@ -228,7 +228,7 @@ def _moved(mass: Any, growth: Any, value: int) -> Any:
 
 
 @register_jitable(forceinline=True, _nrt=False)
-def _grow(masses: Any, off: int, value: int, growth: Any, unit: int, blocks: Any) -> None:
+def _grow(masses: Any, off: int, value: Any, growth: Any, unit: int, blocks: Any) -> None:
     """Change the masses for the flip of a unit that had this `value`."""
     for column in range(0, blocks[0], LANES):
         grown = load(masses, off + 1 - value, column) * load(growth, unit, column)

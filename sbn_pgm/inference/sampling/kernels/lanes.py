@@ -10,10 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.extending import (
-    intrinsic,
     lower_builtin,
     models,
     register_jitable,
@@ -34,6 +33,9 @@ __all__ = [
     "single",
     "store",
 ]
+
+intrinsic: Any = extending.intrinsic
+"""Callers leave out an intrinsic's first argument, which numba's own annotations do not know."""
 
 LANES = 16
 _LOG2_E = math.log2(math.e)
