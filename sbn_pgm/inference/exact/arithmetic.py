@@ -33,7 +33,7 @@ def state_logits(weights: Array, start: int, stop: int) -> Array:
     """
     # A lowest bit that is always 1 multiplies the bias.
     codes = np.arange(2 * start + 1, 2 * stop + 1, 2)
-    bits: Floats = (codes >> np.arange(weights.shape[-1] - 1, -1, -1)[:, None]) & 1
+    bits = (codes >> np.arange(weights.shape[-1] - 1, -1, -1)[:, None]) & 1
     rows = weights.reshape(-1, weights.shape[-1])
     return (rows @ constant(bits, weights)).reshape(*weights.shape[:-1], stop - start)
 

@@ -9,6 +9,9 @@ multiplication and the addition of one term in a matrix product.
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
+
+from numpy.typing import NDArray
 
 from sbn_pgm.errors import unknown
 from sbn_pgm.inference.exact.sections import MAX_TABLE_BITS, Sections
@@ -72,7 +75,7 @@ _MESSAGES_IN_MEMORY = 16
 _LARGEST_COUNT = 2**200
 
 
-def evenly_spaced(x: Floats) -> Floats:
+def evenly_spaced(x: NDArray[Any]) -> NDArray[Any]:
     """At most `EXAMPLES` rows of `x`, from all over it."""
     return x[:: max(1, -(-len(x) // EXAMPLES))].copy()
 

@@ -96,10 +96,9 @@ def make_plan(job: Job) -> Plan:
 
     feeding = len(job.sections.feeding)
     may_win = wanted is None and all_states.cost + STEP_OVERHEAD * feeding < cost_to_beat()
-    can_merge = (
-        job.parameters is not None and not job.softmax and feeding > 1 and all_states.is_feasible
-    )
-    if can_merge and (may_win or wanted in (RunningSums.name, Spectrum.name)):
+    can_merge = not job.softmax and feeding > 1 and all_states.is_feasible
+    is_wanted = may_win or wanted in (RunningSums.name, Spectrum.name)
+    if job.parameters is not None and can_merge and is_wanted:
         counter = SumCounter(all_states, job.parameters)
         if (counts := counter.counts(counter.readout)) is not None:
             plans.append(Plan.of(job, RunningSums(all_states, counts)))
