@@ -16,7 +16,14 @@ from sbn_pgm.model import Name, Network
 from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.checks import check_network, checked_integer
 from sbn_pgm.model.coding import MISSING, check_table_size, combinations
-from sbn_pgm.model.schema import decode, encode, encode_inputs, find_name, state_index
+from sbn_pgm.model.schema import (
+    decode,
+    encode,
+    encode_inputs,
+    find_columns,
+    find_name,
+    state_index,
+)
 from sbn_pgm.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -161,7 +168,9 @@ def _fill(
 ) -> dict[str, Any]:
     """Write each row's answer into `values`, a chunk at a time, and say how exact they are."""
     net, attrs = predictor.net, dict[str, Any](exact=True)
-    places = _given_places(net, given)
+    places, outputs = _given_places(net, given), [variable.name for variable in net.outputs]
+    needed = [variable.name for variable in net.inputs] + [outputs[place] for place in places]
+    find_columns(list(rows.columns), needed, outputs)
     span = max(1, _CHUNK_CELLS // (net.d + len(net.outputs)))
     with progress_bar(len(rows), "Predicting") as bar:
         for start in range(0, max(1, len(rows)), span):

@@ -40,7 +40,9 @@ TOTAL = re.compile(
 """Labels that a row of totals may have. They may just as well be states."""
 
 _VERSION = re.compile(r"[0-9]+(\.(0|[1-9][0-9]*))?")
-_MIDNIGHT = re.compile(r"(?<=\d{4}-\d\d-\d\d)[ t]00:00(:00(\.0+)?)?$")
+_MIDNIGHT = re.compile(r"((?<=\d{4}-\d\d-\d\d)|(?<=\d days))[ t]00:00(:00(\.0+)?)?$")
+_ROUNDING = 1e-14
+"""A spreadsheet keeps 15 digits of a fraction, and so changes it by less than this share."""
 _PADDING = " \0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
 # No plus sign and no leading zero: "+1" and "007" are labels.
 _NUMBER = re.compile(r"-?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -167,11 +169,21 @@ class Spellings:
         numbers = set(readings(text).values())
         # A float32 that was widened on its way here, as by `to_dict`, has gained digits.
         numbers |= {float(str(np.float32(n))) for n in numbers if _is_float32(n)}
-        return _only([self._exact[n] for n in numbers if n in self._exact])
+        same = [self._exact[n] for n in numbers if n in self._exact]
+        return _only(same or self._rounded_to(numbers))
+
+    def _rounded_to(self, numbers: Collection[float]) -> list[int]:
+        return [
+            position
+            for state, position in self._exact.items()
+            if isinstance(state, float)
+            and any(math.isclose(state, n, rel_tol=_ROUNDING) for n in numbers)
+        ]
 
 
 def _is_float32(value: float) -> bool:
-    return not value.is_integer() and abs(value) < 2**24 and float(np.float32(value)) == value
+    fraction = not value.is_integer() and abs(value) < 2**24
+    return fraction and math.isclose(np.float32(value), value, rel_tol=_ROUNDING)
 
 
 def _keys(text: str) -> list[tuple[str, Hashable]]:

@@ -53,13 +53,17 @@ def encode_rows(
     if not isinstance(frame, pd.DataFrame):
         raise ValueError(f"Expected a DataFrame, got a {type(frame).__name__}.")
     labels = list(frame.columns)
-    found = _matches(labels, [variable.name for variable in (*inputs, *outputs)])
+    names = [variable.name for variable in (*inputs, *outputs)]
+    found = _matches(labels, names)
     present = [i for i, places in enumerate(found[len(inputs) :]) if places]
     spare = len({i for places in found for i in places}) < len(labels)
     for i, variable in enumerate(outputs):
         # An absent column is summed out, so one under another name must not pass for absent.
-        if not found[len(inputs) + i] and (spare or not present):
+        if i not in present and find_name(frame.index.names, variable.name):
+            raise ValueError(f"Expected {variable.name!r} as a column, got it in the index.")
+        if i not in present and (spare or not present):
             raise unknown("column", variable.name, labels)
+    find_columns(labels, names[: len(inputs)], names)
     y = np.full((len(frame), len(outputs)), MISSING, order="F")
     y[:, present] = encode([outputs[i] for i in present], frame)
     return encode_inputs(inputs, frame), y
@@ -95,9 +99,11 @@ def find_name(names: Sequence[object], name: object) -> list[int]:
     return _matches(names, [name])[0]
 
 
-def find_columns(labels: Sequence[object], wanted: Sequence[object]) -> list[int]:
-    """The one place in `labels` of each wanted name."""
-    found = _matches(labels, wanted)
+def find_columns(
+    labels: Sequence[object], wanted: Sequence[object], others: Sequence[object] = ()
+) -> list[int]:
+    """The one place in `labels` of each wanted name, without taking the column of `others`."""
+    found = _matches(labels, [*wanted, *others])[: len(wanted)]
     for name, places in zip(wanted, found, strict=True):
         if not places:
             raise unknown("column", name, (label for label in labels if label != ""))
@@ -141,9 +147,12 @@ def _labels(variable: Variable) -> pd.Index:
 def _matches(names: Sequence[object], wanted: Sequence[object]) -> list[list[int]]:
     exact: dict[object, list[int]] = {}
     folded: dict[str, list[int]] = {}
+    claimed = set(wanted)
     for i, name in enumerate(names):
         exact.setdefault(name, []).append(i)
-        folded.setdefault(fold(name), []).append(i)
+        # Where both t and T are wanted, the column t must not stand in for an absent T.
+        if name not in claimed:
+            folded.setdefault(fold(name), []).append(i)
     return [exact.get(name) or folded.get(fold(name), []) for name in wanted]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from sbn_pgm.errors import listing, unknown
-from sbn_pgm.model.cells import Spellings, fold, is_missing
+from sbn_pgm.model.cells import Spellings, as_state, fold, is_missing
 from sbn_pgm.model.column import Column
 
 __all__ = [
@@ -121,7 +121,9 @@ class Real:
 
     def value(self, cell: Any) -> float:
         """The finite number in `cell`, or NaN if it is missing."""
-        if isinstance(cell, SupportsFloat) and not isinstance(cell, str):
+        # NumPy's dates and complex numbers convert to floats too, but are not what was meant.
+        unreal = str | complex | np.complexfloating | np.datetime64 | np.timedelta64
+        if isinstance(cell, SupportsFloat) and not isinstance(cell, unreal):
             with suppress(TypeError):
                 if not math.isinf(value := float(cell)):
                     return value
@@ -129,7 +131,7 @@ class Real:
             return float(Column(self.name, pd.Series([cell])).numbers()[0])
         except ValueError:
             raise ValueError(
-                f"Expected a finite number for {self.name!r}, got {_plain(cell)!r}."
+                f"Expected a finite number for {self.name!r}, got {as_state(cell)!r}."
             ) from None
 
 

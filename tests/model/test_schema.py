@@ -77,3 +77,44 @@ def test_an_output_under_another_name_does_not_pass_for_absent():
 )
 def test_the_value_of_a_real_cell(cell, value):
     np.testing.assert_equal(Real("x").value(cell), value)
+
+
+@pytest.mark.parametrize("cell", [np.datetime64(1, "ns"), np.timedelta64(1), np.complex128(1j)])
+def test_dates_and_complex_numbers_are_not_real(cell):
+    with pytest.raises(ValueError, match="Expected a finite number for 'x'"):
+        Real("x").value(cell)
+
+
+@pytest.mark.parametrize(
+    ("states", "cell"),
+    [
+        ([0.1, 0.1 + 0.2], 0.3),
+        ([0.1, 1 / 3], "0,333333333333333"),
+        ([0.1, 0.2], "0.200000002980232"),
+        (["0 days 00:00:00", "1 days 00:00:00"], "1 days"),
+    ],
+)
+def test_a_state_is_known_after_another_program_has_shortened_it(states, cell):
+    variable = sbn.Variable("x", states)
+    assert variable.index(cell) == 1
+    with pytest.raises(ValueError, match="Unknown state"):
+        variable.index(0.3333)
+
+
+def test_an_output_in_the_index_does_not_pass_for_absent():
+    frame = pd.DataFrame({"a": [1], "b": [0]}).set_index("b")
+    with pytest.raises(ValueError, match="'b' as a column, got it in the index"):
+        encode_rows([], [sbn.Variable("a"), sbn.Variable("b")], frame)
+
+
+def test_one_variables_column_does_not_stand_in_for_another_in_a_different_case():
+    inputs, outputs = [Real("t"), Real("T"), sbn.Variable("a")], map(sbn.Variable, "Ab")
+    net = sbn.Network([(np.ones((2, 3)), [0, 0])], inputs, outputs)
+    frame = pd.DataFrame({"t": [0.5], "T": 2.0, "a": 1, "A": 0, "b": 1})
+    for call in (sbn.predict, sbn.log_prob):
+        for name in "Ta":
+            with pytest.raises(ValueError, match=f"Unknown column: got '{name}'"):
+                call(net, frame.drop(columns=name))
+    with pytest.raises(ValueError, match="Unknown column: got 'A'"):
+        sbn.predict(net, frame.drop(columns="A"), given="A")
+    assert sbn.log_prob(net, frame.drop(columns="A")) == pytest.approx(-np.log1p(np.exp(-3.5)))
