@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -90,3 +92,14 @@ def test_pipelines_searches_and_parallel_folds():
     assert cross_val_predict(pipeline, X, LABELS, cv=2, method="predict_proba").shape == (120, 3)
     parallel = cross_val_score(pipeline, X, LABELS, cv=2, n_jobs=2)
     np.testing.assert_allclose(parallel, cross_val_score(pipeline, X, LABELS, cv=2))
+
+
+@pytest.mark.parametrize("kind", [float, Decimal, str])
+def test_numbers_that_are_stored_as_objects_are_real(kind):
+    frame = pd.DataFrame({"a": [np.nan, *X[1:, 0]], "b": np.nan})
+    objects = pd.DataFrame({"a": [pd.NA, *map(kind, X[1:, 0].tolist())], "b": None}, dtype=object)
+    plain, other = (
+        quick(hidden=(), random_state=0).fit(own, LABELS[:, 0]).predict_proba(own)
+        for own in (frame, objects)
+    )
+    np.testing.assert_allclose(other, plain)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
+from pandas.api.types import infer_dtype, is_numeric_dtype
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.files.states import find_states
+from sbn_pgm.files.states import find_states, looks_real
 from sbn_pgm.model import Input, Real
 from sbn_pgm.model.column import Column
 
@@ -61,7 +61,7 @@ def input_variables(frame: pd.DataFrame) -> list[Input]:
     """
     variables: list[Input] = []
     for name, values in frame.infer_objects().items():
-        if is_numeric_dtype(values):
+        if is_numeric_dtype(values) or _holds_numbers(name, values):
             variables.append(Real(name))
         else:
             ordered = isinstance(values.dtype, pd.CategoricalDtype)
@@ -76,3 +76,11 @@ def input_variables(frame: pd.DataFrame) -> list[Input]:
                 )
             )
     return variables
+
+
+def _holds_numbers(name: Any, values: pd.Series) -> bool:
+    """Whether a column of another type has only numbers and gaps, or text that `fit` calls real."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return False
+    kinds = "floating", "integer", "mixed-integer-float", "decimal", "empty"
+    return infer_dtype(values.dropna()) in kinds or looks_real(Column(name, values))
