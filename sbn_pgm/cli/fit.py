@@ -1,7 +1,7 @@
 """`sbn-pgm fit`: from a table to a trained network."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import BadParameter, Exit, Option
 
@@ -28,9 +28,9 @@ from sbn_pgm.cli.options import (
 )
 from sbn_pgm.cli.plot import check_picture, save_picture
 from sbn_pgm.files import load, save
-from sbn_pgm.files.sources import read_chunks
+from sbn_pgm.files.counts import numbers_rows, refuse_unnamed_counts
+from sbn_pgm.files.sources import read_chunks, read_columns
 from sbn_pgm.model.cells import number
-from sbn_pgm.model.schema import find_columns
 
 __all__ = ["fit"]
 
@@ -53,7 +53,7 @@ def fit(
     sheet: Sheet = None,
     encoding: Encoding = "utf-8",
     hidden: Annotated[
-        str | None, panel_option("Training", "LIST", "Hidden widths, as in 16,16; by default 8.")
+        str | None, panel_option("Training", "LIST", "Hidden widths, as in 16,16; 0 for none.")
     ] = None,
     start: Annotated[
         Path | None, panel_option("Training", "FILE", "Or: a saved network to go on from.")
@@ -91,12 +91,12 @@ def fit(
             raise BadParameter("expected different files for --curve and --out.")
     if all_inputs and (inputs or start):
         raise BadParameter("--all-inputs goes with neither --inputs nor --start.")
-    names = split(inputs)
+    names, counts = split(inputs), weight_column(weight, no_weight)
     if all_inputs:
-        used = split(outputs) + ([weight] if weight else [])
-        names = _other_columns(source, used, not no_header, sheet, encoding)
+        names = _all_inputs(source, split(outputs), counts, not no_header, sheet, encoding)
     given, modelled = columns(names, split(outputs), states, split(real))
     widths = None if hidden is None else whole_numbers(hidden, "--hidden")
+    widths = [] if widths == [0] else widths
     first = None if start is None else load(start)
     from sbn_adapters import pyro
 
@@ -107,7 +107,7 @@ def fit(
         hidden=widths,
         start=first,
         free_weights=free_weights,
-        weight=weight_column(weight, no_weight),
+        weight=counts,
         held_out=held,
         estimator=estimator,
         max_steps=max_steps,
@@ -130,11 +130,22 @@ def fit(
     raise Exit(130 if result.stopped == "interrupted" else 0)
 
 
-def _other_columns(
-    source: Path, used: list[str], header: bool, sheet: str | None, encoding: str
+def _all_inputs(
+    source: Path,
+    outputs: list[str],
+    weight: str | Literal[False] | None,
+    header: bool,
+    sheet: str | None,
+    encoding: str,
 ) -> list[str]:
-    """The named columns of the table, but for those that are `used`."""
-    chunks = read_chunks(source, used, header=header, sheet=sheet, encoding=encoding, rows=100)
-    labels = [str(label) for label in next(chunks).columns]
-    taken = find_columns(labels, used)
-    return [label for place, label in enumerate(labels) if label and place not in taken]
+    """The named columns of the table, but for the outputs, the counts and row numbers."""
+    used = [*outputs, weight] if weight else outputs
+    chunks = read_chunks(source, used, header=header, sheet=sheet, encoding=encoding, rows=256)
+    table = read_columns(next(chunks), used)
+    if weight is None:
+        refuse_unnamed_counts([], table.columns, table.unused)
+    # In a table that is sorted by an output, the row number would give that output away.
+    numbering = [column.name for column in table.unused if column.name and numbers_rows(column)]
+    for name in numbering:
+        screen.note(f"Column {name!r} numbers the rows, so it is not an input.")
+    return [column.name for column in table.unused if column.name not in ("", *numbering)]

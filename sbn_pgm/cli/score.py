@@ -9,16 +9,28 @@ import pandas as pd
 
 from sbn_pgm import inference
 from sbn_pgm.cli import screen
-from sbn_pgm.cli.options import Encoding, Json, NoHeader, Saved, Seed, Sheet, Table, Weight
+from sbn_pgm.cli.options import (
+    Encoding,
+    Json,
+    NoHeader,
+    NoWeight,
+    Saved,
+    Seed,
+    Sheet,
+    Table,
+    Weight,
+    weight_column,
+)
 from sbn_pgm.cli.predict import note_estimates, table_chunks
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.files import load
-from sbn_pgm.files.counts import row_counts
+from sbn_pgm.files.counts import refuse_unnamed_counts, row_counts
+from sbn_pgm.files.sources import read_columns
 from sbn_pgm.inference.questions import observed_rows
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.coding import MISSING
-from sbn_pgm.model.schema import encode
+from sbn_pgm.model.schema import encode, find_name
 
 __all__ = ["score"]
 
@@ -27,6 +39,7 @@ def score(
     path: Saved,
     table: Table,
     weight: Weight = None,
+    no_weight: NoWeight = False,
     no_header: NoHeader = False,
     sheet: Sheet = None,
     encoding: Encoding = "utf-8",
@@ -37,10 +50,13 @@ def score(
 
     Example: sbn-pgm score votes.sbn held-out.csv
     """
-    net = load(path)
+    net, counts = load(path), weight_column(weight, no_weight)
     tally = _Tally(net, np.random.default_rng(seed))
-    for chunk in table_chunks(net, table, [weight] if weight else [], no_header, sheet, encoding):
-        tally.add(chunk, np.nan_to_num(row_counts(chunk, weight)))
+    chunks = table_chunks(net, table, [weight] if weight else [], no_header, sheet, encoding)
+    for number, chunk in enumerate(chunks):
+        tally.add(chunk, np.nan_to_num(row_counts(chunk, counts)))
+        if counts is None and number == 0:
+            _refuse_frequency_table(net, chunk)
     if not tally.rows:
         raise ValueError(f"Expected rows with an output to score in {table.name}, got none.")
     names = [variable.name for variable in net.outputs]
@@ -69,6 +85,15 @@ def score(
     )
     screen.say()
     screen.table(["output", "accuracy"], zip(names, _shown(accuracy), strict=True))
+
+
+def _refuse_frequency_table(net: Network, chunk: pd.DataFrame) -> None:
+    """Without its counts, such a table would score the rarest combination like the commonest."""
+    inputs = [variable.name for variable in net.inputs]
+    others = [label for label in chunk.columns if label not in inputs]
+    outputs = [variable.name for variable in net.outputs if find_name(others, variable.name)]
+    table = read_columns(chunk, inputs + outputs)
+    refuse_unnamed_counts(table.columns[: len(inputs)], table.columns[len(inputs) :], table.unused)
 
 
 class _Tally:

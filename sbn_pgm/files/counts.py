@@ -18,13 +18,13 @@ from sbn_pgm.model.cells import fold
 from sbn_pgm.model.column import Column
 from sbn_pgm.model.schema import find_columns
 
-__all__ = ["Weight", "read_counts", "refuse_unnamed_counts", "row_counts"]
+__all__ = ["Weight", "numbers_rows", "read_counts", "refuse_unnamed_counts", "row_counts"]
 
 Weight = Name | Literal[False] | None
 """The column of counts; False if the user says that there is none."""
 
 _COUNT_NAMES = {"freq", "frequency", "count", "counts"}
-_ID_NAME = re.compile(r"(.*[ _.])?(id|index)|unnamed: 0|")
+_ID_NAME = re.compile(r"(.*[ _.])?(id|index)|rownames|unnamed: 0|")
 _TELLING_REPEATS = 7
 """Where this many pairs of equal rows are expected, none occurs one time in a thousand."""
 _MOST_FACTORS = 24
@@ -75,6 +75,14 @@ def refuse_unnamed_counts(
     if fold(name := suspects[0].name) in _COUNT_NAMES:
         message = f"Each row counts once. If {name!r} holds counts, name it as the weight."
         warnings.warn(message, DataWarning, stacklevel=4)
+
+
+def numbers_rows(column: Column) -> bool:
+    """Whether the column is called id or the like, and rises from row to row."""
+    if not _ID_NAME.fullmatch(fold(column.name)):
+        return False
+    numbers = column.loose_numbers()
+    return bool(np.isfinite(numbers).all() and (np.diff(numbers) > 0).all() and len(numbers) > 2)
 
 
 def _may_be_counts(column: Column) -> bool:

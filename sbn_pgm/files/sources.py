@@ -90,10 +90,10 @@ def read_chunks(
 def read_columns(
     source: FilePath | pd.DataFrame,
     wanted: Sequence[Name],
-    maybe_real: Collection[Name],
-    header: Header,
-    sheet: str | None,
-    encoding: str,
+    maybe_real: Collection[Name] = (),
+    header: Header = True,
+    sheet: str | None = None,
+    encoding: str = "utf-8",
 ) -> Table:
     """The columns called `wanted`. Those in `maybe_real` are kept as numbers if they look real."""
     if isinstance(source, pd.DataFrame):

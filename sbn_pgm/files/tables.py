@@ -125,6 +125,11 @@ def read_observations(
     inputs, outputs = _as_list(inputs), _as_list(outputs)
     if not outputs:
         raise ValueError("Expected the name of at least one output column, got none.")
+    if weight is True or not isinstance(weight, Name | np.integer | None):
+        raise ValueError(
+            f"Expected the name of a column as weight, got a {type(weight).__name__}. "
+            "Add the counts to the table as a column."
+        )
     asked = inputs + outputs
     for item in asked if complete else outputs:
         if isinstance(item, Real):
@@ -212,7 +217,7 @@ def _observations(
 def _as_list(columns: Columns | None) -> list[Name | Input]:
     if isinstance(columns, set | frozenset):
         raise ValueError("Expected a list of columns, got a set, which has no order.")
-    if isinstance(columns, Name | Input):
+    if isinstance(columns, Name | np.integer | Input):
         return [columns]
     return [] if columns is None else list(columns)
 

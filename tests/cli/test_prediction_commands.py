@@ -87,3 +87,25 @@ def test_show_and_query_with_a_real_input(run):
     np.testing.assert_allclose([row["probability"] for row in rows], expected)
     run("query net.sbn -g size=L", status=1)
     assert "'price'" in run.err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "score miners.sbn counts.csv",
+        "fit counts.csv --all-inputs --outputs Wheeze --real n --hidden 0 --max-steps 3",
+    ],
+)
+def test_a_frequency_table_is_refused_until_its_counts_are_settled(run, line):
+    sbn.datasets.coal_miners().rename(columns={"Freq": "n"}).to_csv("counts.csv", index=False)
+    run(line, status=1)
+    assert "'n' may hold counts" in " ".join(run.err.split())
+    run(f"{line} --no-weight")
+
+
+def test_all_inputs_leaves_out_row_numbers(run):
+    table = FRAME.rename(columns={"price": "price index"}).sort_values("sold", ignore_index=True)
+    table.to_csv("t.csv", index_label="rownames")
+    record = run("fit t.csv --outputs sold,vote --all-inputs --hidden 0 --max-steps 3 --json")
+    assert [own["name"] for own in record["inputs"]] == ["size", "price index"]
+    assert (record["widths"], "'rownames'" in run.err) == ([4, 4], True)

@@ -317,3 +317,9 @@ def test_a_long_file_takes_a_few_bytes_a_cell(read):
     tracemalloc.stop()
     assert kernel.prior.tolist() == [0.5, 0.5]
     assert peak < 50_000 * 150
+
+
+@pytest.mark.parametrize("weight", [MINERS["Freq"], MINERS["Freq"].to_numpy(), True])
+def test_a_weight_that_is_not_a_name_is_refused(weight):
+    with pytest.raises(ValueError, match="name of a column as weight"):
+        sbn.read_table(MINERS, ["Age"], ["Wheeze"], weight=weight)
