@@ -195,8 +195,8 @@ def _shares(sample: WeightedSample, cells: int) -> tuple[Floats, Floats]:
     )
     chains, own_cells = np.divmod(pairs, cells)
     weights, own_shares = sample.weights[chains], counts / records.shape[1]
-    probs = np.bincount(own_cells, weights * own_shares, cells)
-    probs /= probs.sum()
+    masses = np.bincount(own_cells, weights * own_shares, cells).astype(np.float64)
+    probs = masses / masses.sum()
     # Σ w² (share − p)² over all chains, of which most have no share in a given cell.
     excess = weights**2 * own_shares * (own_shares - 2 * probs[own_cells])
     variance = np.bincount(own_cells, excess, cells) + probs**2 / effective

@@ -162,7 +162,7 @@ class _Search:
         )
         higher[self.paths, np.arange(len(self.paths))] = False
         paths = _surest(np.where(higher, estimates, -np.inf), self.scouts)
-        self._run_again(paths, higher.any(axis=0))
+        self._run_again(paths, np.logical_or.reduce(higher))
 
     def look_past_leaks(self) -> None:
         """Run a row again if a scout explained it with less surprise, or if none searched well.
