@@ -10,7 +10,7 @@ from sbn_pgm.files.tables import Observations
 from sbn_pgm.learning.losses import DenseLoss
 from sbn_pgm.model import Real
 from sbn_pgm.model.arrays import distinct_rows
-from sbn_pgm.model.coding import combinations
+from sbn_pgm.model.coding import MISSING, combinations
 from sbn_pgm.model.encodings import InputEncoding
 from sbn_pgm.model.heads import OutputHeads
 from sbn_pgm.model.variable import discrete
@@ -53,9 +53,11 @@ def should_match(rows: Observations) -> bool:
         return False
     inputs = combinations(discrete(rows.inputs))
     cells = inputs * combinations(rows.outputs)
-    if _COUNT_PER_CELL * cells <= float(rows.counts.sum()):
+    # A row says no more about p(y|x) than the share of its outputs that it has.
+    observed = (rows.y != MISSING).mean(axis=1)
+    if _COUNT_PER_CELL * cells <= float(rows.counts @ observed):
         return True
-    complete = rows.x[~np.isnan(rows.x).any(axis=1)]
+    complete = rows.x[~np.isnan(rows.x).any(axis=1) & (observed > 0)]
     return cells <= _TRUTH_TABLE and len(distinct_rows(complete)[0]) == inputs
 
 

@@ -134,3 +134,10 @@ def test_hidden_units_learn_what_labels_share():
         for o in ({"seed": 0}, {"hidden": []})
     )
     assert joint > apart + 0.9
+
+
+def test_rows_without_an_output_do_not_make_a_few_others_certain():
+    frame = pd.DataFrame({"x": np.arange(400) % 10, "z": np.arange(400) // 10 % 2})
+    frame["y"] = pd.Series([0, 1, 1, 0, 1, 0])
+    net = fit(frame, ["x", "z"], ["y"], hidden=[], seed=0).network
+    assert sbn.infer(net).probs.min() > 0.1
