@@ -31,6 +31,7 @@ _FEW = 16
 
 _DECIMAL_COMMA = re.compile(r"-?(0|[1-9][0-9.]*),[0-9]+(e[-+]?[0-9]+)?")
 _DECORATED = re.compile(r"[-($€£ ]*[0-9][0-9.,]* ?[-)%$€£]?")
+_AMOUNT = re.compile(r"-?([$€£] ?-?[0-9][0-9.,]*|[0-9][0-9.,]* ?[%$€£])")
 _CODE = re.compile(r"0[0-9]+")
 _ERROR = re.compile(r"#(DIV/0!|NAME\?|NUM!|REF!|VALUE!|SPILL!)")
 _DITTO = re.compile(r"""-?["“”„〃″]-?|''|ditto""", re.IGNORECASE)
@@ -86,6 +87,8 @@ def find_states(
     state_of = _numbers(column, seen, ordered) or _words(column.name, seen, ordered)
     states = list(dict.fromkeys(state_of.values()))
     if not ordered:
+        if len(states) > _FEW and few_are_states:
+            _refuse_amounts(column.name, states)
         if len(states) > _FEW or not few_are_states:
             _refuse_measurements(column.name, states, seen.total() if repeats else 0)
         states.sort(key=_natural)
@@ -173,6 +176,15 @@ def _natural(text: State) -> tuple:
         side = bool(match["above"]) - bool(match["below"])
         return 0, float(match["start"].replace(",", "")), side, parts, text
     return 1, 0, 0, parts, text
+
+
+def _refuse_amounts(name: Name, states: list) -> None:
+    """Refuse an input that would be real but for its signs. As states, amounts have no order."""
+    if all(_AMOUNT.fullmatch(str(state)) for state in states):
+        raise ValueError(
+            f"Column {name!r} has {len(states):,} different amounts. For a real input, write them "
+            f"plainly, unlike {min(states)!r}. Otherwise {GIVE_STATES}."
+        )
 
 
 def _refuse_measurements(name: Name, states: list, rows: int) -> None:

@@ -96,6 +96,9 @@ def _count_sums(
     wild = {c: blank[c] | labelled.get(c, False) for c in columns}
     for label, marked in labelled.items():
         alone = marked & np.all([blank[c] for c in columns if c is not label], axis=0)
+        # A respondent who answered Both, as others did, may have left the other questions open.
+        also_state = np.isin(label.codes, label.codes[marked & ~alone])
+        alone &= ~also_state | (counts > counts.sum() / 8)
         if len(columns) > 1 and alone.any():
             yield label, alone
     has_label = np.any([np.zeros(len(counts), dtype=bool), *labelled.values()], axis=0)

@@ -119,3 +119,21 @@ def test_a_balanced_design_is_no_table_of_totals():
     frame["height"] = 170 + np.random.default_rng(0).random(80)
     assert read_observations(frame, ["arm", "height"], ["y"]).counts.sum() == 80
     assert read_observations(frame, ["arm"], ["y"], weight="n").counts.sum() == 80
+
+
+def test_a_weighted_row_with_a_label_and_gaps_is_a_total_only_if_it_counts_like_one():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"hand": ["Left", "Right", "Both"] * 20, "y": [0, 1, 1, None] * 15})
+    frame["w"] = rng.uniform(0.5, 2, 60)
+    assert read_observations(frame, ["hand"], ["y"], weight="w").inputs[0].size == 3
+    frame.loc[60] = "Both", None, frame.w.sum()
+    with pytest.raises(ValueError, match="on row 60 looks like a row of totals"):
+        read_observations(frame, ["hand"], ["y"], weight="w")
+
+
+@pytest.mark.parametrize("form", ["{}%", "{},5 %", "${}.50", "{} €"])
+def test_many_amounts_do_not_become_the_states_of_an_input(form):
+    frame = pd.DataFrame({"x": [form.format(i % 20) for i in range(60)], "y": [0, 1, 1] * 20})
+    with pytest.raises(ValueError, match="'x' has 20 different amounts"):
+        read_observations(frame, ["x"], ["y"])
+    assert read_observations(frame[:16], ["x"], ["y"]).inputs[0].size == 16
