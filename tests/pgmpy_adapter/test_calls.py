@@ -169,9 +169,24 @@ def test_gibbs_sampling_with_states_that_are_numbers():
     assert np.array([kernel[(place,)] for place in range(3)]) == pytest.approx(enumerate_probs(net))
 
 
-def test_a_causal_query_that_would_drop_its_evidence_is_refused():
-    with pytest.raises(ValueError, match=r"wrongly.*model\.do"):
-        CausalInference(network("deep")[1]).query(["vote"], {"sex": "f"}, {"sure": "no"})
+@pytest.mark.parametrize("hidden", [True, False])
+def test_an_intervention_with_evidence_on_its_effects(hidden):
+    net = random_network([3, 3, 2], prior=np.random.default_rng(0).dirichlet(np.ones(8)))
+    prior, rows = net.prior.reshape(2, 2, 2), enumerate_probs(net).reshape([2] * 5)
+    # After do(x3 = 1) the other inputs keep their joint distribution.
+    joint = np.einsum("ab,aby->y", prior.sum(axis=2), rows[:, :, 1, 0])
+    query = CausalInference(to_pgmpy(net, hidden=hidden)).query
+    assert query(["y2"], {"x3": 1}, {"y1": 0}).values == pytest.approx(joint / joint.sum())
+    # The intervention is over, so a query without adjustment is a plain conditional.
+    seen = sbn.query(net, "y2", {"x3": 1}).to_numpy()
+    assert query(["y2"], {"x3": 1}, adjustment_set=set()).values == pytest.approx(seen)
+
+
+def test_a_causal_query_by_belief_propagation_is_right_or_refused():
+    query = CausalInference(network("deep")[1]).query
+    assert query(["vote"], {"sex": "f"}, inference_algo="bp") == query(["vote"], {"sex": "f"})
+    with pytest.raises(ValueError, match=r"wrongly.*inference_algo"):
+        query(["vote"], {"sex": "f"}, {"sure": "no"}, inference_algo="bp")
 
 
 @pytest.mark.parametrize("hidden", [True, False])

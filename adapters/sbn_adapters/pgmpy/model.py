@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 from pgmpy.factors.discrete import TabularCPD
-from pgmpy.inference import CausalInference, VariableElimination
+from pgmpy.inference import CausalInference, Inference, VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
 from pgmpy.sampling import GibbsSampling
 
@@ -19,6 +19,9 @@ from sbn_adapters.pgmpy.tables import MAX_ENTRIES, one_hot, plain_cpd, values_of
 from sbn_pgm.errors import TooLargeError
 
 __all__ = ["Model"]
+
+_TO_CUT = "_nodes_to_cut_off"
+"""Where a `CausalInference` holds the `do` nodes of its query, until it has made its engine."""
 
 
 class Model(DiscreteBayesianNetwork):
@@ -86,20 +89,32 @@ class Model(DiscreteBayesianNetwork):
     def predecessors(self, node: Any) -> Iterator[Any]:
         """As in pgmpy, whose `CausalInference.query` adjusts for these parents of each `do` node.
 
-        It would average over a parent that is in `do` itself, and drop any other evidence.
+        It would average over a parent that is in `do` itself, drop any other evidence, and stop at
+        a latent one. So it gets no parents, and `check_model` cuts their edges for its engine.
         """
         query = locals_of(CausalInference.query, depth=2)
         if query is None:
             return super().predecessors(node)
+        if query["inference_algo"] is VariableElimination:
+            vars(query["self"])[_TO_CUT] = list(query["do"])
+            return iter(())
+        # `BeliefPropagation` keeps to the model that it was given, so it has to adjust.
         do, evidence = set(query["do"]), set(query["evidence"])
         adjusted = {parent for own in do for parent in self.pred[own]} - do
         effects = set().union(*(nx.descendants(self, own) for own in do))
         if adjusted and (evidence - adjusted or adjusted & effects):
             raise ValueError(
-                "pgmpy's CausalInference would answer this query wrongly. Ask "
-                "VariableElimination(model.do(list(do))), with `do` added to the evidence."
+                "pgmpy's CausalInference would answer this query wrongly by belief propagation. "
+                "Leave out inference_algo."
             )
         return iter(adjusted)
+
+    def check_model(self) -> bool:
+        """As in pgmpy. An engine made for a causal query gets the model after the intervention."""
+        making, query = locals_of(Inference.__init__, 2), locals_of(CausalInference.query, 3)
+        if making and query and (do := vars(query["self"]).pop(_TO_CUT, None)):
+            making["self"].model = self.do(do)
+        return super().check_model()
 
     def predict(self, data: pd.DataFrame, algo: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in pgmpy, but a table that is too large is refused before it is allocated."""
