@@ -1,5 +1,6 @@
 """The rows that `fit` learns from: distinct, sorted and counted."""
 
+import math
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -26,6 +27,9 @@ __all__ = [
     "tally",
     "training_rows",
 ]
+
+_ROUNDING = 1e-15
+"""Values that differ by this share, as 0.1 + 0.2 and 0.3 do, are one value."""
 
 
 def training_rows(
@@ -137,7 +141,7 @@ def moments(column: Floats, counts: Floats) -> tuple[float, float]:
     """The mean and standard deviation of the values that are not NaN."""
     seen = ~np.isnan(column)
     values, weights = column[seen], counts[seen]
-    if not len(values) or values.min() == values.max():
+    if not len(values) or math.isclose(values.min(), values.max(), rel_tol=_ROUNDING):
         return float(values[0]) if len(values) else 0.0, 0.0
     # Squares of very large or very small numbers would leave the range of float64.
     size = np.abs(values).max()

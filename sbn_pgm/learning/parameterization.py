@@ -17,7 +17,7 @@ from sbn_pgm.files.tables import Observations
 from sbn_pgm.inference.likelihood import Likelihood
 from sbn_pgm.learning.data import moments
 from sbn_pgm.learning.starts import random_start, weight_sizes
-from sbn_pgm.model import Input, Network, Prior, Variable, Wiring
+from sbn_pgm.model import Input, Network, Prior, Real, Variable, Wiring
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.encodings import InputEncoding
 from sbn_pgm.model.heads import OutputHeads
@@ -32,6 +32,9 @@ __all__ = [
 ]
 
 _MAX_CONNECTIONS = 2**22
+_MUTING = 1e12
+"""Divides the weights of a real input that was constant. Only the optimiser's jitter sets them, and
+a new row's value may be any number of units away."""
 
 
 class Standardization(NamedTuple):
@@ -168,6 +171,7 @@ def random_weights(
             "Use fewer or narrower hidden layers."
         )
     wiring, features = Wiring.dense(widths), _standardization(encoding, rows)
+    features.scales[_constant_reals(encoding, features)] *= _MUTING
     return Parameterization(
         wiring,
         rows.inputs,
@@ -241,6 +245,17 @@ def _standardization(encoding: InputEncoding, rows: Observations) -> Standardiza
             means[own], scales[own] = mean, deviation or max(abs(mean), variable.scale)
             variances[own] = deviation > 0
     return Standardization(means, scales, variances)
+
+
+def _constant_reals(encoding: InputEncoding, features: Standardization) -> list[int]:
+    """The features of real inputs that are the same in every row, also where they are missing."""
+    return [
+        own.start
+        for variable, own in zip(encoding.variables, encoding.slices, strict=True)
+        if isinstance(variable, Real)
+        and not features.variances[own.start]
+        and np.isclose(variable.mean or 0, features.means[own.start], atol=0)
+    ]
 
 
 def _of_parents(wiring: Wiring, features: Standardization) -> tuple[Floats, Floats]:

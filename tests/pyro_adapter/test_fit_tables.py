@@ -141,3 +141,12 @@ def test_rows_without_an_output_do_not_make_a_few_others_certain():
     frame["y"] = pd.Series([0, 1, 1, 0, 1, 0])
     net = fit(frame, ["x", "z"], ["y"], hidden=[], seed=0).network
     assert sbn.infer(net).probs.min() > 0.1
+
+
+@pytest.mark.parametrize("hidden", [[], [2]])
+@pytest.mark.parametrize("values", [[0.0, 0.0], [0.3, 0.1 + 0.2]])
+def test_a_real_input_that_was_constant_has_no_effect(hidden, values):
+    frame = survey(2, 100)[0].assign(gain=values * 50)
+    net = fit(frame, ["age", sbn.Real("gain")], ["vote"], hidden=hidden, seed=0).network
+    before, after = (sbn.predict_proba(net, frame.assign(gain=gain)) for gain in (0.3, 1e6))
+    np.testing.assert_allclose(after, before, atol=1e-6)
