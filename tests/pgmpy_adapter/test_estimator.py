@@ -47,9 +47,10 @@ def test_it_learns_the_weights_under_the_columns_own_values():
     assert late.get_value(late=True) == pytest.approx(expit(1.5), abs=0.02)
 
 
-@pytest.mark.parametrize("keep_tables", [False, True])
-def test_weights_are_counts_and_the_order_of_rows_is_nothing(keep_tables):
+@pytest.mark.parametrize(("keep_tables", "gaps"), [(False, 0), (True, 0), (False, 30)])
+def test_weights_are_counts_and_the_order_of_rows_is_nothing(keep_tables, gaps):
     rows = commutes(300)
+    rows["ride"] = rows["ride"].mask(rows.index < gaps, "?")
     table = rows.value_counts().reset_index()
     # A row of weight 0 is no observation.
     table.loc[len(table)] = [1, 1, "car", False, 0]
@@ -67,6 +68,18 @@ def test_rows_with_gaps_still_count(gap):
     # Every row lacks one cell, so that none would be left if such rows were dropped.
     lacking = np.random.default_rng(1).integers(4, size=len(rows))[:, None] == np.arange(4)
     assert_near_the_truth(fitted(rows.mask(lacking, gap)), 0.04)
+
+
+@pytest.mark.parametrize("keep_tables", [False, True])
+def test_gaps_that_depend_on_other_cells_bias_nothing(keep_tables):
+    rows, chance = commutes(30_000), np.random.default_rng(1).random((2, 30_000))
+    # Those who were on time are seldom asked why, so the filled cells overstate rain and cars.
+    asked = rows["late"].to_numpy() | (chance < 0.3)
+    rows = rows.assign(rain=rows["rain"].where(asked[0]), ride=rows["ride"].where(asked[1]))
+    assert rows["rain"].mean() > 0.36
+    model = fitted(rows, keep_tables=keep_tables)
+    assert model.get_cpds("rain").values[1] == pytest.approx(0.3, abs=0.015)
+    assert_near_the_truth(model, 0.04)
 
 
 def test_declared_states_keep_their_order_and_some_probability():

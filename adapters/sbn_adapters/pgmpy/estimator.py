@@ -10,7 +10,8 @@ from pgmpy.base import DAG
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.parameter_estimator.base import DiscreteParameterEstimator
 
-from sbn_adapters.pgmpy.cpd import SigmoidCPD, SoftmaxCPD, check_entries
+from sbn_adapters.pgmpy.cpd import SigmoidCPD, SoftmaxCPD, check_entries, has_weights
+from sbn_adapters.pgmpy.gaps import Gaps
 from sbn_adapters.pgmpy.smoothed_tables import fewest_rows, smoothed_table, table_loss
 from sbn_adapters.pgmpy.tables import States, plain_cpd
 from sbn_pgm.errors import listing
@@ -28,6 +29,8 @@ from sbn_pgm.model.schema import find_columns, positions_of
 __all__ = ["LogisticEstimator"]
 
 _FOLDS = 10
+_ROUNDS, _SWEEPS = 15, 2
+"""The rounds of EM if cells are missing, and the Gibbs sweeps over them in each."""
 _FEW_ROWS, _MARGIN_NATS = 10, 4.0
 """Cross-validation hardly tests a combination of parents with so few rows, and that is where
 weights may be confidently wrong. They must then beat the table by this much over all rows."""
@@ -38,8 +41,8 @@ class LogisticEstimator(DiscreteParameterEstimator):
 
     A table has a free distribution for each combination of parents, and these have a weight for
     each parent's state, so they need far fewer rows. Each node's regularisation is chosen from the
-    data. Nodes without parents get smoothed tables. A missing parent is summed out, and a row in
-    which the node itself is missing still counts for the others.
+    data. Nodes without parents get smoothed tables. Missing cells are inferred from the rest of
+    their rows, by Monte Carlo EM with a fixed seed.
 
     Args:
         state_names: The states of some or all nodes, in order. They may include states that are
@@ -92,25 +95,46 @@ class LogisticEstimator(DiscreteParameterEstimator):
         families = [{name: states[name] for name in (node, *model.pred[node])} for node in model]
         for family in families:
             check_entries({name: len(own) for name, own in family.items()})
-        self.parameters_ = [self._cpd(own, _rows(own, positions, counts)) for own in families]
+        cpds = [_cpd(own, _rows(own, positions, counts), self.keep_tables) for own in families]
+        self.parameters_ = _refitted(cpds, families, Gaps(model, positions, counts))
         self.state_names_ = states
         return self
 
-    def _cpd(self, family: States, rows: Observations) -> TabularCPD:
-        node, *parents = family
-        if not parents or len(family[node]) == 1 or not len(rows.counts):
-            return plain_cpd(family, smoothed_table(rows))
-        # A table learns only from the rows without a gap, so the two are compared on those.
-        folds = _folds(rows.counts) * ~np.isnan(rows.x).any(axis=1) if self.keep_tables else None
-        fitted = fit_logistic(rows, folds=folds)
-        if folds is not None and _table_wins(rows, folds, fitted.cross_validated_loss):
-            return plain_cpd(family, smoothed_table(rows))
-        weights = {}
-        for parent, own in zip(parents, InputEncoding(rows.inputs, True).slices, strict=True):
-            weights[parent] = _parent_weight(fitted.weight[:, own].T)
-        if len(family[node]) > 2:
-            return SoftmaxCPD(node, weights, fitted.bias, family)
-        return SigmoidCPD(node, {p: w[..., 0] for p, w in weights.items()}, fitted.bias[0], family)
+
+def _refitted(cpds: list[TabularCPD], families: list[States], gaps: Gaps) -> list[TabularCPD]:
+    """The CPDs after Monte Carlo EM: draw the missing cells, fit to the result, and repeat.
+
+    Each CPD stays of its kind, since draws from it would only vote for that kind.
+    """
+    cpds = list(cpds)
+    for _ in range(_ROUNDS if gaps.open else 0):
+        for _ in range(_SWEEPS):
+            gaps.sweep(cpds)
+        for place, family in enumerate(families):
+            if any(name in gaps.open for name in family):
+                rows = _rows(family, gaps.positions, gaps.counts)
+                logistic = has_weights(cpds[place])
+                cpds[place] = (
+                    _cpd(family, rows) if logistic else plain_cpd(family, smoothed_table(rows))
+                )
+    return cpds
+
+
+def _cpd(family: States, rows: Observations, keep_tables: bool = False) -> TabularCPD:
+    node, *parents = family
+    if not parents or len(family[node]) == 1 or not len(rows.counts):
+        return plain_cpd(family, smoothed_table(rows))
+    # A table learns only from the rows without a gap, so the two are compared on those.
+    folds = _folds(rows.counts) * ~np.isnan(rows.x).any(axis=1) if keep_tables else None
+    fitted = fit_logistic(rows, folds=folds)
+    if folds is not None and _table_wins(rows, folds, fitted.cross_validated_loss):
+        return plain_cpd(family, smoothed_table(rows))
+    weights = {}
+    for parent, own in zip(parents, InputEncoding(rows.inputs, True).slices, strict=True):
+        weights[parent] = _parent_weight(fitted.weight[:, own].T)
+    if len(family[node]) > 2:
+        return SoftmaxCPD(node, weights, fitted.bias, family)
+    return SigmoidCPD(node, {p: w[..., 0] for p, w in weights.items()}, fitted.bias[0], family)
 
 
 def _table_wins(rows: Observations, folds: Floats, logistic_loss: float | None) -> bool:
