@@ -60,12 +60,14 @@ def predict(
     net, rng, names = load(path), np.random.default_rng(seed), split(given)
     attrs: list[dict[str, Any]] = []
     counts: list[int] = []
+    # The columns of predict_proba would not do: pandas takes one output's 1 for another's True.
+    labels = [f"p({own.name}={state})" for own in net.outputs for state in own.states]
 
     def extended(chunk: pd.DataFrame) -> pd.DataFrame:
         results = [inference.predict(net, chunk, given=names, seed=rng)]
         if proba:
             results.append(inference.predict_proba(net, chunk, given=names, seed=rng))
-            results[1].columns = [f"p({name}={state})" for name, state in results[1].columns]
+            results[1].columns = labels
         attrs.extend(result.attrs for result in results)
         counts.append(len(chunk))
         return pd.concat([chunk, *(_renamed(own, chunk.columns) for own in results)], axis=1)

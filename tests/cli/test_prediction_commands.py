@@ -109,3 +109,10 @@ def test_all_inputs_leaves_out_row_numbers(run):
     record = run("fit t.csv --outputs sold,vote --all-inputs --hidden 0 --max-steps 3 --json")
     assert [own["name"] for own in record["inputs"]] == ["size", "price index"]
     assert (record["widths"], "'rownames'" in run.err) == ([4, 4], True)
+
+
+def test_probabilities_are_labelled_with_each_outputs_own_states(run):
+    outputs = [sbn.Variable("a", [False, True]), sbn.Variable("b", [0, 1])]
+    sbn.save(sbn.Network([([[1], [2]], [0, 0])], [sbn.Real("price")], outputs), "two.sbn")
+    header = run("predict two.sbn rows.csv --proba").splitlines()[0]
+    assert header.endswith("p(a=False),p(a=True),p(b=0),p(b=1)")
