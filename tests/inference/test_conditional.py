@@ -1,5 +1,6 @@
 """Draws and predictions given some outputs, in networks too wide for exact inference."""
 
+import hypothesis
 import numba
 import numpy as np
 import pandas as pd
@@ -12,7 +13,8 @@ from sbn_pgm.inference.questions import Question
 from sbn_pgm.inference.sampling.conditional import by_chains, by_enumeration, by_rejection
 from sbn_pgm.inference.sampling.evidence import Evidence
 from sbn_pgm.model.prior import IndependentPrior, JointPrior, MixedPrior
-from tests.reference import random_network
+from tests.inference.cases import enumerate_query
+from tests.reference import networks, random_network, seeds
 
 
 def joined(widths, copies, scale):
@@ -94,3 +96,30 @@ def test_a_real_input_must_be_given_and_comes_back():
     assert draws["h1_1"].mean() == pytest.approx(on / (on + off), abs=0.015)
     with pytest.raises(ValueError, match="dose"):
         sbn.sample(net, 1, {"y1": 1})
+
+
+@hypothesis.given(networks(scales=(1, 8, 60), categorical=True), seeds)
+def test_listing_the_layers_is_exact_for_any_evidence(net, seed):
+    rng, last = np.random.default_rng(seed), net.outputs[-1]
+    given = {name: int(rng.integers(2)) for name in net.hidden_names if rng.random() < 0.2}
+    given[last.name] = last.states[-1]
+    draws = sbn.sample(net, 4000, given, seed=0, hidden=True)
+    assert draws.attrs["exact"]
+    asked = [name for name in rng.permutation(draws.columns).tolist() if name not in given][:2]
+    if asked:
+        exact = enumerate_query(net, asked, given)
+        counts = draws[asked].value_counts()
+        shares = [counts.get(cell if len(asked) > 1 else (cell,), 0) / 4000 for cell in exact.index]
+        np.testing.assert_allclose(shares, exact, atol=0.035)
+
+
+def test_hidden_units_behind_a_very_rare_output_of_a_construction():
+    target = np.random.default_rng(0).dirichlet(np.ones(16), 16)
+    target[:, -1] *= 1e-30
+    net = sbn.construct(target / target.sum(axis=1, keepdims=True))
+    given = {variable.name: 1 for variable in net.outputs}
+    draws = sbn.sample(net, 4000, given, seed=0, hidden=True)
+    assert draws.attrs == {"exact": True, "method": "enumeration"}
+    names = ["x1", *net.hidden_names[::9]]
+    exact = [sbn.query(net, name, given)[1] for name in names]
+    np.testing.assert_allclose(draws[names].mean(), exact, atol=0.03)

@@ -7,12 +7,11 @@ they would take too long.
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import softmax
 
+from sbn_pgm.inference.sampling.enumeration import LayerLists
 from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence
 from sbn_pgm.inference.sampling.schedules import Path
 from sbn_pgm.inference.sampling.weighing import weigh
-from sbn_pgm.model.coding import bit_table
 from sbn_pgm.progress import progress_bar
 
 __all__ = ["by_chains", "by_enumeration", "by_rejection"]
@@ -28,26 +27,12 @@ _KEPT_BYTES = 2**28
 
 
 def by_enumeration(evidence: Evidence, count: int, rng: np.random.Generator) -> Chunks | None:
-    """Exact draws from a list of all states of the open inputs and the relevant hidden units."""
-    prior, free = evidence.net.compact_prior, np.flatnonzero(evidence.relevant & ~evidence.held)
-    given = {i: int(cell) for i, cell in enumerate(evidence.x[0]) if not np.isnan(cell)}
-    columns = range(len(prior.variables))
-    total = prior.support_size(columns, given) * 2 ** len(free)
-    if total > 2 * _SECOND / evidence.forward_cost:
+    """Exact draws from lists of the states of the open inputs and of each hidden layer."""
+    lists = LayerLists(evidence)
+    if lists.cost > 2 * _SECOND:
         return None
-    x, log_priors = prior.support(columns, given)
-
-    def numbered(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The states at these places in the list, and their log-probability with the evidence."""
-        rows = np.zeros(len(numbers), np.int64)
-        states, (inputs, codes) = evidence.start(rows, rng), np.divmod(numbers, 2 ** len(free))
-        states["x"], states["hidden"][:, free] = x[inputs], bit_table(len(free), codes)
-        logs, _ = evidence.fill(rows, states, evidence.relevant, evidence.forward.with_rng(rng))
-        return states, log_priors[inputs] + logs
-
-    logs = [numbered(own)[1] for own in _chunked(evidence, np.arange(len(x) << len(free)))]
-    probs = softmax(np.concatenate(logs))
-    return (numbered(own)[0] for own in _chunked(evidence, rng.choice(len(probs), count, p=probs)))
+    lists.filter()
+    return (lists.draw(len(own), rng) for own in _chunked(evidence, np.arange(count)))
 
 
 def by_rejection(evidence: Evidence, count: int, rng: np.random.Generator) -> Chunks | None:

@@ -65,19 +65,20 @@ class Evidence:
         hidden: Mapping[int, int] | None = None,
         device: Any = None,
     ) -> None:
-        self.net, self.x = net, x
+        self.net, self.x, self.y = net, x, y
         self._device = None if device is None else checked_device(device)
         seen = np.flatnonzero((y != MISSING).any(axis=0))
         self._heads, self._y = net.heads.select(seen.tolist()), y[:, seen]
         self._output_units, self._slices = net.heads.units(seen), hidden_slices(net)
-        self._known = np.full(sum(net.widths[1:-1]), MISSING, np.int8)
+        self.known = np.full(sum(net.widths[1:-1]), MISSING, np.int8)
+        """For each hidden unit, its value if it is observed."""
         for unit, value in (hidden or {}).items():
-            self._known[unit - net.d] = value
-        self.held = self._known != MISSING
+            self.known[unit - net.d] = value
+        self.held = self.known != MISSING
         """For each hidden unit, whether it is observed."""
         self.is_empty = not (len(seen) or self.held.any())
         """Whether nothing but inputs is known, so that forward draws are exact."""
-        self.state_type = np.dtype([("x", "f8", x.shape[1:]), ("hidden", "i1", self._known.shape)])
+        self.state_type = np.dtype([("x", "f8", x.shape[1:]), ("hidden", "i1", self.known.shape)])
         """The input values and all hidden units of one draw."""
         self.forward = ForwardSampler(net, None)
         self._beside_chains = ForwardSampler(net, None, blas=False)
@@ -151,7 +152,7 @@ class Evidence:
     def start(self, rows: Ints, rng: np.random.Generator) -> np.ndarray:
         """States with the given values, and with their open inputs drawn from the prior."""
         states = np.empty(len(rows), self.state_type)
-        states["x"], states["hidden"] = fill_from_prior(self.net, self.x, rows, rng), self._known
+        states["x"], states["hidden"] = fill_from_prior(self.net, self.x, rows, rng), self.known
         return states
 
     def fill(
