@@ -1,6 +1,6 @@
 """Learning a logistic CPD for every node of a user's own graph."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -101,7 +101,7 @@ class LogisticEstimator(DiscreteParameterEstimator):
         return self
 
 
-def _refitted(cpds: list[TabularCPD], families: list[States], gaps: Gaps) -> list[TabularCPD]:
+def _refitted(cpds: list[TabularCPD], families: Sequence[States], gaps: Gaps) -> list[TabularCPD]:
     """The CPDs after Monte Carlo EM: draw the missing cells, fit to the result, and repeat.
 
     Each CPD stays of its kind, since draws from it would only vote for that kind.

@@ -39,7 +39,8 @@ class Gaps:
 
     def __init__(self, graph: DAG, positions: Mapping[Hashable, Ints], counts: Floats) -> None:
         self._graph, self._rng = graph, np.random.default_rng(0)
-        order, matters = list(nx.topological_sort(graph)), {}
+        order = list(nx.topological_sort(graph))
+        matters: dict[Hashable, np.ndarray] = {}
         for node in reversed(order):
             below = [matters[child] for child in graph.succ[node]]
             matters[node] = np.any([positions[node] != MISSING, *below], axis=0) & (counts > 0)
