@@ -154,6 +154,18 @@ def test_without_hidden_units_the_joint_distribution_is_the_same(net):
     assert np.abs(joint.ravel() - (net.prior[:, None] * enumerate_probs(net)).ravel()).max() < 1e-13
 
 
+@pytest.mark.parametrize(("method", "size"), [("shallow", 8), ("lookup", 32), ("deep", 32)])
+def test_without_hidden_units_rare_evidence_gets_the_targets_posterior(method, size):
+    table, half = np.random.default_rng(0).dirichlet(np.ones(size), size), size // 2
+    table[:, half:] *= np.repeat([1e-40, 9e-40], half)[:, None]
+    table[:, -1] = 0
+    table /= table.sum(axis=1, keepdims=True)
+    model = to_pgmpy(sbn.construct(table, method), hidden=False)
+    expected = table[half:, half:].sum() / table[:, half:].sum()
+    assert VariableElimination(model).query(["x1"], {"y1": 1}).values[1] == pytest.approx(expected)
+    assert not model.cpds[-1].get_values()[1, half - 1 :: half].any()
+
+
 def test_inputs_are_roots_if_independent_and_keep_their_rows_if_ruled_out():
     net = random_network([2, 2, 1], prior=np.outer([0.1, 0.9], [0.3, 0.7]).ravel())
     assert set(to_pgmpy(net, hidden=False).edges) == {("x1", "y1"), ("x2", "y1")}

@@ -6,18 +6,24 @@ whatever the weights are, which pgmpy's `BeliefPropagation` needs.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
 
 from sbn_adapters.pgmpy.drafts import Draft, table_draft
-from sbn_pgm.inference import infer
+from sbn_pgm.errors import TooLargeError
+from sbn_pgm.inference import infer, log_prob, plan
 from sbn_pgm.model import IndependentPrior, Network, Prior, Variable
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.coding import combinations
 from sbn_pgm.model.prior import MixedPrior
+from sbn_pgm.model.schema import decode
 
 __all__ = ["visible_drafts"]
+
+_RARE = 1e-7
+"""Above this, the absolute error of `infer` is small in relative terms too."""
 
 
 def visible_drafts(net: Network, inputs: tuple[Variable, ...]) -> list[Draft]:
@@ -28,7 +34,23 @@ def visible_drafts(net: Network, inputs: tuple[Variable, ...]) -> list[Draft]:
         drafts = [table_draft({v.name: v.states}, np.array, marginal) for v, marginal in pairs]
     else:
         drafts = _chain_rule((), inputs, cache(prior.dense))
-    return drafts + _chain_rule(inputs, net.outputs, cache(lambda: infer(net).probs))
+    return drafts + _chain_rule(inputs, net.outputs, cache(lambda: _output_probs(net, inputs)))
+
+
+def _output_probs(net: Network, inputs: tuple[Variable, ...]) -> Floats:
+    """p(y|x), with tiny entries right in relative terms: posteriors of rare evidence need that."""
+    probs = infer(net).probs.copy()
+    rare = probs < _RARE
+    if net.construction is not None and (support := net.construction.support) is not None:
+        # A default construction stands for its target, so its leak is to explain no evidence.
+        probs, rare = probs * support, rare & support
+    # The other routes leave out a little mass, which may be more than a whole entry.
+    if rare.any() and plan(net).route != "product":
+        variables = inputs + net.outputs
+        cells = np.unravel_index(np.flatnonzero(rare), [variable.size for variable in variables])
+        with suppress(TooLargeError):  # Absolute accuracy is then the best that can be had.
+            probs[rare] = np.exp(log_prob(net, decode(variables, np.transpose(cells))))
+    return probs
 
 
 def _is_independent(prior: Prior) -> bool:
