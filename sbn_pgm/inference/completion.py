@@ -68,8 +68,8 @@ def complete(
     missing = np.isnan(x[:, columns])
     if not missing.any():
         return Completions(x, np.arange(len(x)), np.zeros(len(x)), False)
-    counts = count_completions(encoding, prior, x)
-    too_many, counts = counts > most, np.minimum(counts, most).astype(np.int64)
+    ways = count_completions(encoding, prior, x)
+    too_many, counts = ways > most, np.minimum(ways, most).astype(np.int64)
     rows, starts = np.repeat(np.arange(len(x)), counts), np.cumsum(counts) - counts
     observed = np.nan_to_num(x[:, columns]).astype(np.int64)
 

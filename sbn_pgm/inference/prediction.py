@@ -87,8 +87,13 @@ def predict_proba(
         )
     values = np.empty((len(rows), len(columns)))
     predictor = _predictor(net, rows, joint, samples, seed, max_memory, max_cost, device)
-    method = "joint" if joint else "marginals"
-    attrs = _fill(values, predictor, rows, given, lambda own: (*getattr(own, method)(), True))
+    attrs = _fill(
+        values,
+        predictor,
+        rows,
+        given,
+        lambda own: (*(own.joint() if joint else own.marginals()), True),
+    )
     return _labelled(pd.DataFrame(values, columns=columns, copy=False), rows, attrs)
 
 

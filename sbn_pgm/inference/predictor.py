@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import logsumexp
@@ -66,7 +66,7 @@ class Predictor:
         device: "Device",
     ) -> None:
         self.net, self.samples, self.rng, self.device = net, samples, rng, device
-        self._limits = {"max_memory": max_memory, "max_cost": max_cost}
+        self._limits: dict[str, Any] = {"max_memory": max_memory, "max_cost": max_cost}
         self._states = sum(variable.size for variable in net.outputs)
         self._columns = self._states + (combinations(net.outputs) if joint else 0)
         self._direct, self._source = len(net.widths) == 2, None

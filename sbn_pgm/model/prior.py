@@ -160,7 +160,8 @@ class JointPrior(Frozen):
     def marginals(self) -> tuple[Floats, ...]:
         """The probabilities of each input's states."""
         pairs = zip(self.variables, self.positions.T, strict=True)
-        return tuple(np.bincount(column, self.probs, variable.size) for variable, column in pairs)
+        sums = (np.bincount(column, self.probs, variable.size) for variable, column in pairs)
+        return tuple(own.astype(np.float64) for own in sums)
 
     def log_prob(self, positions: Ints) -> Floats:
         """As `IndependentPrior.log_prob`."""

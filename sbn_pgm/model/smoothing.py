@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
+from sbn_pgm.model.coding import combinations
 from sbn_pgm.model.prior import IndependentPrior, JointPrior, MixedPrior, Prior
 from sbn_pgm.model.variable import Input, Variable, discrete
 
@@ -16,6 +17,8 @@ __all__ = ["estimate_prior"]
 
 _UNSEEN_COUNT = 0.5
 """What a state that never occurred counts for."""
+_SURVEY_ROWS = 32
+"""Fewer combinations than this are a table of shares, even if most others never occur."""
 _EVIDENCE = 5.0
 """The nats by which the listed combinations must beat independence; less is taken for chance."""
 
@@ -35,8 +38,8 @@ def estimate_prior(
     if not variables:
         return IndependentPrior(variables)
     x = x[:, [isinstance(variable, Variable) for variable in inputs]]
-    tallies = [
-        np.bincount(column[seen].astype(np.int64), counts[seen], variable.size)
+    tallies: list[Floats] = [
+        np.bincount(column[seen].astype(np.int64), counts[seen], variable.size).astype(np.float64)
         for variable, column, seen in zip(variables, x.T, ~np.isnan(x.T), strict=True)
     ]
     whole, total = ~np.isnan(x).any(axis=1), float(counts.sum())
@@ -53,8 +56,12 @@ def estimate_prior(
     if len(variables) == 1 or not len(weights):
         return MixedPrior(independent, None, 0.0, total)
     first, numbers = distinct_rows(positions)
-    positions, weights = positions[first], np.bincount(numbers, weights)
-    share = _listed_share(weights / one, independent.log_prob(positions))
+    positions, weights = positions[first], np.bincount(numbers, weights).astype(np.float64)
+    repeats = weights / one
+    if _SURVEY_ROWS <= len(weights) < combinations(variables) // 2 and (counts % 1).any():
+        # These are a survey's weights, under which a heavy row is still a single observation.
+        repeats = np.maximum(1, np.floor(weights / np.quantile(counts, 0.95) + 1e-9))
+    share = _listed_share(repeats, independent.log_prob(positions))
     listed = JointPrior(variables, positions, weights / weights.sum()) if share else None
     return MixedPrior(independent, listed, share, total)
 

@@ -62,3 +62,18 @@ def test_kernels_are_compared_by_name_and_state():
     for other in sbn.Variable("d"), sbn.Variable("c", ["up", "down"]):
         with pytest.raises(ValueError, match="'c'"):
             kernel.distance(sbn.Kernel(kernel.probs, [a, b], [other]))
+
+
+@pytest.mark.parametrize("scale", [1, 1 / 300, 1500])
+def test_a_surveys_weights_are_not_taken_for_repeats(scale):
+    rng = np.random.default_rng(0)
+    coins = [sbn.Variable(f"x{i}") for i in range(12)]
+    x, weights = rng.integers(0, 2, (300, 12)), scale * rng.lognormal(0, 0.4, 300)
+
+    def chance_of_the_seen_state(rows):
+        prior = estimate_prior(coins, rows.astype(float), weights)
+        seen, flipped = (prior.log_prob(own) for own in (rows, rows ^ np.eye(12, dtype=int)[0]))
+        return np.mean(1 / (1 + np.exp(flipped - seen)))
+
+    assert chance_of_the_seen_state(x) < 0.6
+    assert chance_of_the_seen_state(np.tile(x[:, :3], 4)) > 0.9

@@ -83,7 +83,9 @@ class Targets:
 
 
 def _names(y: Any, count: int, taken: Sequence[Name]) -> list[str]:
-    names = list(y.columns) if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]
+    names: list[Any] = (
+        list(y.columns) if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]
+    )
     if len(set(names)) < count or not all(isinstance(name, str) and name for name in names):
         names = ["y"] if count == 1 else [f"y{number}" for number in range(1, count + 1)]
     while set(names) & set(taken):
