@@ -296,8 +296,11 @@ def exact_loss(
     return DenseLoss(parameterization, rows, filled)
 
 
-def final_loss(loss: Loss, prior: Prior, values: Floats, device: torch.device) -> float:
-    """The loss at `values`, with far more completions than each step of training can afford."""
+def final_loss(
+    loss: Loss, prior: Prior, values: Floats, device: torch.device
+) -> tuple[float, bool]:
+    """The loss at `values`, with far more completions than each step of training can afford, and
+    whether those were all of them."""
     if loss.filled.drawn:
         own, rows = loss.parameterization, loss.rows
         extra = len(loss.filled.x) * min(_FINAL_SECONDS / loss.seconds, 2**10)
@@ -305,4 +308,4 @@ def final_loss(loss: Loss, prior: Prior, values: Floats, device: torch.device) -
         with suppress(TooLargeError):
             filled = completions(own, rows, prior, max(int(extra), len(loss.filled.x)))
             loss = exact_loss(own, rows, filled, device)
-    return loss.value(values)
+    return loss.value(values), not loss.filled.drawn

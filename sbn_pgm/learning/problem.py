@@ -65,3 +65,4 @@ class Run:
     """The standard deviation of the prior on the weights of each layer."""
     estimator: Estimator | Loss
     """What a posterior is fitted with."""
+    loss_is_exact: bool = False

@@ -12,7 +12,7 @@ from matplotlib.text import Annotation
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference import infer, predict_proba
 from sbn_pgm.inference.questions import Given
-from sbn_pgm.model import Kernel, Network, Variable, display
+from sbn_pgm.model import Kernel, Name, Network, State, Variable, display
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.coding import combinations, flat_index
 from sbn_pgm.model.schema import encode, find_name
@@ -206,7 +206,8 @@ def _pair(
     """Both as tables in the target's order. An input that only one of them has must be given."""
     sources = _checked(target), _checked(result)
     known = [[variable.name for variable in source.inputs] for source in sources]
-    kernels, fixed = [], {}
+    kernels = []
+    fixed: dict[Name, State] = {}
     for source, own, other in zip(sources, known, known[::-1], strict=True):
         mine = {
             name: value

@@ -59,7 +59,7 @@ def test_the_final_loss_lists_the_gaps_that_training_draws():
     loss = DenseLoss(own, rows, completions(own, rows, None, extra=8))
     exact = -np.log(enumerate_probs(net)[:, 1].mean())
     assert loss.value(own.start) != pytest.approx(exact)
-    assert final_loss(loss, net.compact_prior, own.start, None) == pytest.approx(exact)
+    assert final_loss(loss, net.compact_prior, own.start, None) == (pytest.approx(exact), True)
 
 
 def test_other_counts_give_the_loss_of_those_rows():

@@ -150,3 +150,12 @@ def test_a_real_input_that_was_constant_has_no_effect(hidden, values):
     net = fit(frame, ["age", sbn.Real("gain")], ["vote"], hidden=hidden, seed=0).network
     before, after = (sbn.predict_proba(net, frame.assign(gain=gain)) for gain in (0.3, 1e6))
     np.testing.assert_allclose(after, before, atol=1e-6)
+
+
+@pytest.mark.parametrize("gaps", [2, 30])
+def test_a_loss_that_rests_on_drawn_inputs_is_not_called_exact(gaps):
+    frame = pd.DataFrame(np.random.default_rng(0).integers(2, size=(50, 32)), dtype=float)
+    frame.iloc[0, :gaps] = np.nan
+    result = fit(frame, list(range(31)), [31], hidden=[], seed=0)
+    assert (result.estimator, result.loss_is_exact) == ("exact", gaps == 2)
+    assert ("about" in repr(result)) != result.loss_is_exact

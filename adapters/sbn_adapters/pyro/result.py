@@ -18,9 +18,11 @@ class FitResult:
     network: Network
     """The best network of the run. Its prior is the data's input frequencies, smoothed."""
     loss: float
-    """Its −log p(y|x) on the training rows, in nats a row; under "sampled", an estimate."""
+    """Its −log p(y|x) on the training rows, in nats a row."""
+    loss_is_exact: bool
+    """False under "sampled", and where rows have too many missing inputs to list every filling."""
     losses: Floats
-    """The same before each step; under "sampled", on that step's minibatch."""
+    """The loss before each step; under "sampled", on that step's minibatch."""
     held_out_losses: pd.Series
     """The same on the held-out rows, indexed by the number of steps taken; empty without any."""
     estimator: str
@@ -48,7 +50,7 @@ class FitResult:
             "trained parameters": f"{self.trained_parameters:,}",
             "steps": f"{len(self.losses):,} ({self.stopped})",
         }
-        style = "{:.4f}" if self.estimator == "exact" else "about {:.2f}"
+        style = "{:.4f}" if self.loss_is_exact else "about {:.2f}"
         facts["loss"] = style.format(self.loss)
         if self.best_step in self.held_out_losses:
             facts["held-out loss"] = style.format(self.held_out_losses[self.best_step])

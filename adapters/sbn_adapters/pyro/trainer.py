@@ -99,9 +99,11 @@ class Trainer:
                 stopped = "interrupted"
         # The last loss comes after the last step, unless another step was under way.
         steps = max(1, len(history.losses) - (stopped != "interrupted"))
+        loss, is_exact = final_loss(self._loss, problem.input_prior, history.best, problem.device)
         return Run(
             values=history.best,
-            loss=final_loss(self._loss, problem.input_prior, history.best, problem.device),
+            loss=loss,
+            loss_is_exact=is_exact,
             losses=history.losses[:steps],
             held_out_losses=history.held_out_losses,
             stopped=stopped,

@@ -164,6 +164,7 @@ def fit(
     return FitResult(
         network=own.network(run.values, input_prior),
         loss=run.loss,
+        loss_is_exact=run.loss_is_exact,
         losses=np.array(run.losses),
         held_out_losses=pd.Series(run.held_out_losses, dtype=float).rename_axis("step"),
         estimator="exact" if loss else "sampled",
