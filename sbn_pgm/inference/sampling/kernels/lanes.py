@@ -1,7 +1,7 @@
 """A numba type for sixteen floats that are computed on at once, as one SIMD vector.
 
 The compiler vectorises simple loops by itself, but not a product that is renormalised as it grows.
-These are plain LLVM vectors, which become AVX-512, AVX, NEON or scalar code as the processor allows.
+These are plain LLVM vectors, which become AVX-512, AVX, NEON or scalar code to suit the processor.
 """
 
 import math
