@@ -86,7 +86,7 @@ class Mixture:
         best, values = np.zeros_like(self.given), np.zeros(len(self.given))
         pending, (ratios, peaks) = np.arange(len(best)), self._relative_to_modes()
         per_candidate = ratios.shape[1] * max(v.size for v in self.outputs) + len(self.outputs)
-        # Draws give an estimate anyway, so the last round, which is mostly proof, is left out.
+        # Among draws, the widest search is slow and mostly finds combinations that were lucky.
         for beam in _BEAMS[:-1] if self.drawn else _BEAMS:
             # Many components or outputs leave room for a narrow beam only.
             beam = max(1, min(beam, 4 * _SEARCH_VALUES // (ratios[0].size + per_candidate)))
