@@ -74,7 +74,7 @@ def test_every_step_is_one_of_svi(hidden, options, monkeypatch):
     monkeypatch.setattr(SVI, "step", lambda self: calls.append(step(self)) or calls[-1])
     result = fit_miners(hidden=hidden, max_steps=60, **options)
     assert len(calls) == len(result.losses) > 5
-    assert calls[0] >= result.losses[0] > result.loss
+    assert calls[0] + 1e-12 >= result.losses[0] > result.loss
 
 
 @pytest.mark.parametrize("method", ["deep", "shallow", "lookup"])

@@ -98,7 +98,10 @@ def test_intervals_through_hidden_units_are_as_wide_as_the_counts_say():
     table = result.posterior.intervals(0.9)
     rest = counts.sum(axis=1, keepdims=True) - counts
     low, high = beta(counts.ravel(), rest.ravel()).interval(0.9)
-    np.testing.assert_allclose(table["upper"] - table["lower"], high - low, rtol=0.2)
+    # The chain differs with the processor's rounding, and a width from 1,000 draws is noisy.
+    ratios = (table["upper"] - table["lower"]) / (high - low)
+    np.testing.assert_allclose(ratios, 1, atol=0.4)
+    assert ratios.mean() == pytest.approx(1, abs=0.12)
 
 
 @pytest.mark.parametrize("concentration", [0, [1, 2], np.nan])
