@@ -136,7 +136,7 @@ def digits(seeds: range, folder: Path | None) -> Iterator[Row]:
     yield Row("hand-tuned RenyiELBO, one seed", "{:.2f} ± {:.3f}".format(*tuned))
     runs = [timed_fit(train, *sides, hidden=[64, 64], seed=seed) for seed in seeds]
     losses, errors = zip(*(score(run.network) for run in runs), strict=True)
-    yield at_most("fit, hidden [64, 64]", list(losses), 8.0, ".2f")
+    yield at_most("fit, hidden [64, 64]", list(losses), 7.66, ".2f")
     yield Row("its Monte Carlo standard error", f"{max(errors):.3f}")
     _, peer = renyi(train, 32, [64, 64], batch_size=BATCH_SIZE, particles=PARTICLES, steps=200)
     yield from speed(f"RenyiELBO, {BATCH_SIZE} × {PARTICLES} particles", peer, runs, 2)
