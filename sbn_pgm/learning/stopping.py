@@ -10,17 +10,26 @@ from sbn_pgm.learning.problem import DivergenceError
 from sbn_pgm.learning.regularization import WeightPrior
 from sbn_pgm.model.arrays import Floats
 
-__all__ = ["History", "Stalls"]
+__all__ = ["BAD_STEPS", "History", "Stalls", "divergence"]
 
 _HELD_OUT_INTERVAL = 10
 """Steps between scores on the held-out rows."""
-_BAD_STEPS = 20
+BAD_STEPS = 20
 """This many losses in a row far above the first are a divergence."""
 _PATIENCE = 100
 """Steps in which the score must improve."""
 _LEAST_GAIN = 1e-9
 _MATCHED = 1e-11
 """A score this close to the empirical table's, in nats a row, ends the run."""
+
+
+def divergence(step: int, first: float, latest: float, finite: bool) -> DivergenceError:
+    """The error for a run whose loss has risen or whose parameters are no longer `finite`."""
+    rise = f"the loss went from {first:.4g} to {latest:.4g} nats a row"
+    sign = rise if finite else "a parameter is no longer finite"
+    return DivergenceError(
+        f"Training diverged by step {step}: {sign}. Pass an optimizer with a lower learning rate."
+    )
 
 
 class History:
@@ -64,18 +73,12 @@ class History:
 
     def _check(self, values: Floats, last: bool) -> None:
         first, latest = self.losses[0], self.losses[-1]
-        recent = self.losses[max(1, len(self.losses) - _BAD_STEPS) :]
-        long_enough = len(recent) == _BAD_STEPS or (last and recent)
-        if not np.isfinite(values).all():
-            sign = "a parameter is no longer finite"
-        elif not math.isfinite(latest) or (long_enough and min(recent) > 2 * first + self._outputs):
-            sign = f"the loss went from {first:.4g} to {latest:.4g} nats a row"
-        else:
-            return
-        raise DivergenceError(
-            f"Training diverged by step {len(self.losses) - 1}: {sign}. "
-            "Pass an optimizer with a lower learning rate."
-        )
+        recent = self.losses[max(1, len(self.losses) - BAD_STEPS) :]
+        long_enough = len(recent) == BAD_STEPS or (last and recent)
+        has_risen = long_enough and min(recent) > 2 * first + self._outputs
+        finite = bool(np.isfinite(values).all())
+        if has_risen or not (finite and math.isfinite(latest)):
+            raise divergence(len(self.losses) - 1, first, latest, finite)
 
 
 class Stalls:

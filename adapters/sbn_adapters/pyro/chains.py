@@ -23,8 +23,9 @@ from sbn_pgm.learning.chains.rows import LayerView, TensorRows
 from sbn_pgm.learning.chains.schedule import default_schedule
 from sbn_pgm.learning.chains.scoring import Scorer
 from sbn_pgm.learning.chains.warmup import FromInputs, FromOutputs, WarmUp
-from sbn_pgm.learning.problem import DivergenceError, Problem, Run
+from sbn_pgm.learning.problem import Problem, Run
 from sbn_pgm.learning.starts import aligned_start
+from sbn_pgm.learning.stopping import BAD_STEPS, divergence
 from sbn_pgm.progress import progress_bar
 
 __all__ = ["predicted_seconds", "train_sampled"]
@@ -33,8 +34,6 @@ _CHECKS = 20
 """Held-out rows are scored this often in a full run, and also after 16, 32, 64, … early steps."""
 _PATIENCE = 5
 """This many scores in a row that are worse than the best begin the end of the run."""
-_BAD_STEPS = 20
-"""This many losses in a row far above the first are a divergence."""
 
 
 def predicted_seconds(problem: Problem) -> float:
@@ -213,18 +212,11 @@ class _ChainTrainer:
 
     def _check_progress(self) -> None:
         first, last = self._losses[0], self._losses[-1]
-        span = min(_BAD_STEPS, max(1, self._schedule.steps - 1))
+        span = min(BAD_STEPS, max(1, self._schedule.steps - 1))
         bad = 2 * abs(first) + sum(self._problem.parameterization.wiring.widths[1:])
-        if not math.isfinite(last + self._values.detach().sum().item()):
-            sign = "a parameter is no longer finite"
-        elif min(self._losses[-span:]) > bad:
-            sign = f"the loss went from {first:.4g} to {last:.4g} nats a row"
-        else:
-            return
-        raise DivergenceError(
-            f"Training diverged by step {len(self._losses)}: {sign}. "
-            "Pass an optimizer with a lower learning rate."
-        )
+        finite = math.isfinite(last + self._values.detach().sum().item())
+        if not finite or min(self._losses[-span:]) > bad:
+            raise divergence(len(self._losses), first, last, finite)
 
 
 def _means(layers: Layers, batch: Batch, draw: Draw) -> tuple[Tensor, Tensor]:

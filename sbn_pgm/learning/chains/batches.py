@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, softplus
 
+from sbn_pgm.inference.mixtures import state_indicators
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.heads import OutputHeads
@@ -71,10 +72,8 @@ class Outputs:
         if self._is_binary:
             values, seen = y == 1, y != MISSING
         else:
-            sizes = np.array([variable.size for variable in heads.variables])
-            owners = np.repeat(np.arange(len(sizes)), sizes)
-            states = np.arange(len(owners)) - (sizes.cumsum() - sizes)[owners]
-            values, seen = y[:, owners] == states, y[:, owners] != MISSING
+            values = state_indicators(heads.variables, y)
+            seen = (y != MISSING).repeat([variable.size for variable in heads.variables], axis=1)
             self._indicators = sent(heads.indicators(y), like)
         self.values = sent(values, like)
         """Rows × columns of 0 and 1: the outputs if all are binary, and else one-hot."""
