@@ -24,11 +24,10 @@ def with_record(net: Network, error_bound: float | None = None, **fields: Any) -
     ):
         return net
     return Network.from_parameters(
-        net.wiring,
+        net.graph,
         net.parameters,
-        net.inputs,
-        net.outputs,
         net.compact_prior,
+        causal=net.causal,
         error_bound=net.error_bound if error_bound is None else error_bound,
         construction=replace(net.construction, **fields),
     )

@@ -103,10 +103,8 @@ class Sharing(Frozen):
         if values.shape != self.logits.shape:
             raise ValueError(f"Expected {len(self.logits)} logits, got shape {values.shape}.")
         return Network.from_parameters(
-            self.wiring,
+            self._net.graph.with_wiring(self.wiring),
             self.parameters(values),
-            self._net.inputs,
-            self._net.outputs,
             self._net.compact_prior,
             construction=replace(self._record, logits=values),
         )

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sbn_pgm.constructions.margins import Margins
-from sbn_pgm.model import Construction, Kernel, Network, Wiring
+from sbn_pgm.model import Construction, Graph, Kernel, Network, Wiring
 from sbn_pgm.model.arrays import Floats, Ints
 
 __all__ = ["Assembly", "LogitUnits", "Slopes", "connection_index"]
@@ -45,10 +45,10 @@ class Assembly:
 
     def network(self, target: Kernel, error_bound: float, record: Construction) -> Network:
         """The finished network, with the variables and the prior of `target`."""
+        wiring, parameters = self.flatten()
         return Network.from_parameters(
-            *self.flatten(),
-            target.inputs,
-            target.outputs,
+            Graph(wiring, target.inputs, target.outputs, one_hot=False, softmax=False),
+            parameters,
             target.compact_prior,
             error_bound=error_bound,
             construction=record,

@@ -16,6 +16,7 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.files.atomic import FilePath, write_atomically
 from sbn_pgm.model import (
     Construction,
+    Graph,
     IndependentPrior,
     Input,
     JointPrior,
@@ -30,7 +31,7 @@ from sbn_pgm.model.variable import discrete
 
 __all__ = ["VERSION", "load", "save"]
 
-VERSION = 2
+VERSION = 3
 _FORMAT = "sbn-pgm network"
 _RECORD = "network.json"
 _DIGEST = 64
@@ -106,7 +107,7 @@ def load(path: FilePath) -> Network:
         raise ValueError(damaged)
     if size > _MAX_BYTES:
         raise TooLargeError(f"{path.name} unpacks to {size:,} bytes; the limit is {_MAX_BYTES:,}.")
-    # Version 2 only added to version 1, so one reader serves both.
+    # Each version only added to the one before, so one reader serves them all.
     if version not in range(1, VERSION + 1) or record.get("format") != _FORMAT:
         raise ValueError(f"{path.name} is not a saved network.")
     try:
@@ -149,12 +150,17 @@ def _take_apart(net: Network) -> tuple[dict[str, Any], Arrays]:
             arrays[f"construction/{field.name}"] = value
         else:
             scalars[field.name] = value.item() if isinstance(value, np.generic) else value
+    hidden = net.graph.named_hidden
     record = {
         "format": _FORMAT,
         "version": VERSION,
         "widths": net.widths,
         "inputs": [dataclasses.asdict(variable) for variable in net.inputs],
         "outputs": [dataclasses.asdict(variable) for variable in net.outputs],
+        "hidden": hidden and [dataclasses.asdict(variable) for variable in hidden],
+        "one_hot": net.encoding.one_hot,
+        "softmax": net.heads.softmax,
+        "causal": net.causal,
         "prior": _PRIORS[type(prior)],
         "mixture": mixture,
         "error_bound": net.error_bound,
@@ -190,12 +196,19 @@ def _put_together(record: dict[str, Any], arrays: Arrays) -> Network:
             if name.startswith("construction/")
         }
         construction = Construction(**record["construction"], **fields)
+    wiring = Wiring(record["widths"], arrays["children"], arrays["parents"])
+    if record["version"] < 3:
+        # The widths told the encoding then. Nothing told who had chosen the edges.
+        graph, causal = Graph.of_wiring(wiring, inputs, outputs), False
+    else:
+        hidden = record["hidden"] and [Variable(**fields) for fields in record["hidden"]]
+        coding = {"one_hot": record["one_hot"], "softmax": record["softmax"]}
+        graph, causal = Graph(wiring, inputs, outputs, hidden, **coding), record["causal"]
     return Network.from_parameters(
-        Wiring(record["widths"], arrays["children"], arrays["parents"]),
+        graph,
         arrays["parameters"],
-        inputs,
-        outputs,
         prior,
+        causal=causal,
         error_bound=record["error_bound"],
         construction=construction,
     )

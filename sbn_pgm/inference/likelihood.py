@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sbn_pgm.inference.exact.choice import cheaper, plan_of
+from sbn_pgm.inference.exact.elimination import Elimination, Findings
 from sbn_pgm.inference.exact.engine import Device, log_probs
 from sbn_pgm.inference.exact.evaluation import Tick
 from sbn_pgm.inference.exact.job import (
@@ -18,14 +20,13 @@ from sbn_pgm.inference.exact.job import (
     evenly_spaced,
 )
 from sbn_pgm.inference.exact.outputs import Listed
-from sbn_pgm.inference.exact.planning import Plan, best_plan, make_plan
+from sbn_pgm.inference.exact.planning import LayeredPlan, best_plan, make_plan
 from sbn_pgm.inference.exact.routes.tilting import Tilting
 from sbn_pgm.inference.exact.sections import Sections
-from sbn_pgm.model import Input, Variable, Wiring
+from sbn_pgm.model import Graph, Input, Variable, Wiring
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.backend import Array, concatenate, full, namespace, shared, take
 from sbn_pgm.model.coding import MISSING
-from sbn_pgm.model.encodings import InputEncoding
 from sbn_pgm.model.heads import OutputHeads
 
 __all__ = ["Likelihood"]
@@ -52,7 +53,8 @@ class Likelihood:
     """log p(y|x) for fixed rows. Planning happens once, here, and may raise `TooLargeError`.
 
     Args:
-        wiring: The network's connections.
+        wiring: The network's connections or, if it has hidden variables of over two states or is
+            not layered, its `graph`.
         inputs: Its input variables.
         outputs: Its output variables.
         x: Input values, rows × inputs, without a missing discrete input.
@@ -82,7 +84,7 @@ class Likelihood:
 
     def __init__(
         self,
-        wiring: Wiring,
+        wiring: Wiring | Graph,
         inputs: Sequence[Input],
         outputs: Sequence[Variable],
         x: Floats | Ints,
@@ -96,55 +98,55 @@ class Likelihood:
         device: Device = None,
         route: RouteChoice = None,
     ) -> None:
-        seen, tuning = np.flatnonzero((y != MISSING).any(axis=0)), Tuning.of(route)
-        all_heads = OutputHeads.of_width(outputs, wiring.widths[-1])
-        heads, y = all_heads.select(seen.tolist()), y[:, seen]
-        self._encoding = encoding = InputEncoding.of_width(inputs, wiring.widths[0])
-        self._device = device
+        graph = wiring if isinstance(wiring, Graph) else Graph.of_wiring(wiring, inputs, outputs)
+        self._graph, self._device, self._pieces = graph, device, list[_Piece]()
+        gradients = input_gradients or trainable is None or bool(trainable.any())
         # Equal rows share their work, unless each needs a gradient of its own.
-        inputs_differ = input_gradients or (encoding.is_real.any() and _mostly_distinct(x))
-        distinct = numbers = np.arange(len(x))
-        if not inputs_differ:
-            distinct, numbers = distinct_rows(np.hstack([x, y]))
-        output_units = wiring.starts[-2] + all_heads.units(seen)
-        job = Job(
-            Sections(wiring, output_units, max_table_bits=tuning.max_table_bits),
-            rows=max(1, len(distinct)),
-            columns=1,
-            parameters=start if _has_fixed_outputs(wiring, trainable) else None,
-            softmax=heads.softmax,
-            gradients=input_gradients or trainable is None or bool(trainable.any()),
-            max_memory=max_memory,
-            max_cost=max_cost,
-            tuning=tuning,
+        inputs_differ = input_gradients or (
+            bool(graph.encoding.is_real.any()) and _mostly_distinct(x)
         )
-        if not input_gradients:
-            trial_inputs = x[evenly_spaced(distinct)]
-            job = replace(job, examples=lambda: encoding.features(trial_inputs))
+        distinct = numbers = np.arange(len(x))
+        if not inputs_differ and (graph.is_layered or not _mostly_distinct(x, y)):
+            distinct, numbers = distinct_rows(np.hstack([x, y]))
 
-        plans, pieces = [], []
-        if len(seen) and Tilting.applies(job, heads, start):
-            plans.append(Plan.of(job, Tilting(job, heads, y[distinct])))
-        is_settled = any(plan.fits and plan.cost < _NOT_WORTH_PLANNING for plan in plans)
-        if not is_settled or tuning.route is not None:
-            input_numbers = np.arange(len(x)) if inputs_differ else distinct_rows(x[distinct])[1]
-            pieces = _pieces(distinct, input_numbers, heads, y, max_memory) if len(seen) else []
-            rows = max((len(piece.inputs) for piece in pieces), default=1)
-            columns = max((piece.columns.count for piece in pieces if piece.columns), default=1)
-            plans.append(
-                make_plan(replace(job, rows=rows, columns=columns, repeats=len(pieces) or 1))
+        def by_layers() -> LayeredPlan:
+            seen, tuning = np.flatnonzero((y != MISSING).any(axis=0)), Tuning.of(route)
+            heads, trial_inputs = graph.heads.select(seen.tolist()), x[evenly_spaced(distinct)]
+            output_units = graph.wiring.starts[-2] + graph.heads.units(seen)
+            job = Job(
+                Sections(graph.wiring, output_units, max_table_bits=tuning.max_table_bits),
+                rows=max(1, len(distinct)),
+                columns=1,
+                parameters=start if _has_fixed_outputs(graph.wiring, trainable) else None,
+                softmax=heads.softmax,
+                examples=None if input_gradients else lambda: graph.encoding.features(trial_inputs),
+                gradients=gradients,
+                max_memory=max_memory,
+                max_cost=max_cost,
+                tuning=tuning,
             )
-        self.plan = best_plan(plans).check()
+            plan, self._pieces = _plan_pieces(
+                job, heads, x, y[:, seen], distinct, inputs_differ, start
+            )
+            return plan
+
+        def by_elimination() -> Elimination:
+            findings = Findings.of_rows(graph, _rows(x, distinct), _rows(y, distinct))
+            return Elimination(
+                graph, findings, gradients=gradients, max_memory=max_memory, max_cost=max_cost
+            )
+
+        self._way = cheaper(graph, route, by_layers, by_elimination)
+        self.plan = plan_of(self._way).check()
         """What one call takes, without its backward pass."""
-        if isinstance(self.plan.method, Tilting):
-            pieces = [_Piece(rows=(order := distinct[self.plan.method.order]), inputs=order)]
-        self._pieces = pieces
-        self._features = [encoding.features(_rows(x, piece.inputs)) for piece in pieces]
-        places = np.zeros(len(x), dtype=np.int64)
-        if pieces:
-            places[np.concatenate([piece.rows for piece in pieces])] = np.arange(len(distinct))
-        self._places = places[distinct[numbers]]
-        """For each row, where its value stands among those of the pieces."""
+        self._places = numbers
+        """For each row, where its value stands among those that are computed."""
+        if isinstance(self._way, LayeredPlan):
+            self._features = [graph.encoding.features(_rows(x, p.inputs)) for p in self._pieces]
+            places = np.zeros(len(x), dtype=np.int64)
+            if self._pieces:
+                places[np.concatenate([p.rows for p in self._pieces])] = np.arange(len(distinct))
+            self._places = places[distinct[numbers]]
 
     def __call__(self, parameters: Array, tick: Tick = float, x: Array | None = None) -> Array:
         """One value a row, in the library and on the device of the parameters.
@@ -154,7 +156,7 @@ class Likelihood:
             tick: Is told the operations done, for a progress bar.
             x: With `input_gradients`, the input values as a tensor.
         """
-        size, method = self.plan.job.sections.wiring.size, self.plan.method
+        size, way = self._graph.wiring.size, self._way
         if parameters.shape != (size,) or parameters.dtype != namespace(parameters).float64:
             raise ValueError(
                 f"Expected {size} float64 parameters, "
@@ -162,23 +164,49 @@ class Likelihood:
             )
         if self._device is not None and not isinstance(parameters, np.ndarray):
             parameters = parameters.to(self._device)
+        if isinstance(way, Elimination):
+            return take(way.run(parameters, tick, x=x).log_probs, self._places)
         if not self._pieces:
             # Nothing is observed. The empty sum gives the zeros a gradient, which is zero too.
             return full(self._places.shape, 0.0, parameters) + parameters[:0].sum()
         values = []
         for piece, features in zip(self._pieces, self._features, strict=True):
-            own = features if x is None else self._encoding.features(take(x, piece.inputs))
+            own = features if x is None else self._graph.encoding.features(take(x, piece.inputs))
             own = shared(own, parameters)
-            if isinstance(method, Tilting):
-                values.append(method.log_probs(parameters, own, tick))
+            if isinstance(way.method, Tilting):
+                values.append(way.method.log_probs(parameters, own, tick))
             else:
                 assert piece.columns is not None
                 values.append(
-                    log_probs(
-                        self.plan, parameters, own, piece.columns, cells=piece.cells, tick=tick
-                    )
+                    log_probs(way, parameters, own, piece.columns, cells=piece.cells, tick=tick)
                 )
         return take(concatenate(values), self._places)
+
+
+def _plan_pieces(
+    job: Job,
+    heads: OutputHeads,
+    x: Floats | Ints,
+    y: Ints,
+    distinct: Ints,
+    inputs_differ: bool,
+    start: Floats | None,
+) -> tuple[LayeredPlan, list[_Piece]]:
+    """The best route through the layers for the `distinct` rows, and the pieces that it takes."""
+    plans, pieces, is_observed = [], [], bool(heads.variables)
+    if is_observed and Tilting.applies(job, heads, start):
+        plans.append(LayeredPlan.of(job, Tilting(job, heads, y[distinct])))
+    is_settled = any(plan.fits and plan.cost < _NOT_WORTH_PLANNING for plan in plans)
+    if not is_settled or job.tuning.route is not None:
+        input_numbers = np.arange(len(x)) if inputs_differ else distinct_rows(x[distinct])[1]
+        pieces = _pieces(distinct, input_numbers, heads, y, job.max_memory) if is_observed else []
+        rows = max((len(piece.inputs) for piece in pieces), default=1)
+        columns = max((piece.columns.count for piece in pieces if piece.columns), default=1)
+        plans.append(make_plan(replace(job, rows=rows, columns=columns, repeats=len(pieces) or 1)))
+    plan = best_plan(plans)
+    if isinstance(plan.method, Tilting):
+        pieces = [_Piece(rows=(order := distinct[plan.method.order]), inputs=order)]
+    return plan, pieces
 
 
 def _pieces(
@@ -209,14 +237,15 @@ def _pieces(
     return pieces
 
 
-def _rows(x: Floats | Ints, rows: Ints) -> Floats | Ints:
+def _rows(x: NDArray[Any], rows: Ints) -> NDArray[Any]:
     """`x[rows]`, without a copy if that is all of `x`."""
     return x if np.array_equal(rows, np.arange(len(x))) else x[rows]
 
 
-def _mostly_distinct(x: Floats | Ints) -> bool:
+def _mostly_distinct(*sides: Floats | Ints) -> bool:
     """Whether so few of the first rows repeat that it is not worth looking for all that do."""
-    checksums = np.nan_to_num(x[:1024]) @ np.sqrt(np.arange(x.shape[1]) + np.pi)
+    x = np.hstack([side[:1024] for side in sides])
+    checksums = np.nan_to_num(x) @ np.sqrt(np.arange(x.shape[1]) + np.pi)
     return len(np.unique(checksums)) > 0.9 * len(checksums)
 
 

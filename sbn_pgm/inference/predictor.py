@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from sbn_pgm.inference.completion import Completions, complete, count_completions
-from sbn_pgm.inference.exact.planning import Plan
+from sbn_pgm.inference.exact.planning import LayeredPlan
 from sbn_pgm.inference.exact.rows import log_prob_of_values
 from sbn_pgm.inference.exact.tables import log_table, plan_table, prob_table
 from sbn_pgm.inference.mixtures import LOG_ZERO, Mixture, TableMixture, log_evidence, normalised
@@ -40,7 +40,7 @@ class _Source:
     """A network whose table of outputs gives the weights of the components."""
 
     net: Network
-    plan: Plan
+    plan: LayeredPlan
     cost: float
     """Operations a row."""
 

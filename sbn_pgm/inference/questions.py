@@ -1,5 +1,7 @@
 """Users' questions in the engine's terms: names to units, states to positions, rows to tables."""
 
+import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,63 +9,98 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sbn_pgm.errors import listing, unknown
-from sbn_pgm.model import Input, Name, Network, Real, Variable
-from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.errors import listing
+from sbn_pgm.model import Graph, Input, Name, Network, Real
+from sbn_pgm.model.arrays import Floats, Ints, finite
 from sbn_pgm.model.checks import check_network
 from sbn_pgm.model.coding import MISSING, check_table_size, combinations
-from sbn_pgm.model.schema import cell_value, encode_rows, find_name
+from sbn_pgm.model.schema import cell_value, encode_rows
 
-__all__ = ["Given", "Question", "observed_rows"]
+__all__ = ["Given", "Likelihoods", "Question", "observed_rows"]
 
 Given = Mapping[Name, object] | None
+Likelihoods = Mapping[Name, Any] | None
 
 
 class Question:
-    """The variables asked for and those given, sorted into inputs, hidden units and outputs.
+    """What is asked, observed and set, as nodes of a network that has the rest built in.
 
-    `inputs` and `outputs` map a variable's place, and `hidden` a unit's number, to the position of
-    its given state, or to `MISSING` if it is asked for. Each is sorted by its keys. Places and
-    numbers are those of `net`, in which the real inputs are fixed at their values in `reals`.
-    A value in `given` that is missing, such as NaN, is not evidence.
+    In `net` the real inputs are fixed at their values in `reals`, inputs that were set are gone,
+    and other nodes that were set have no parents and count as observed. A value in `given` or `do`
+    that is missing, such as NaN, says nothing.
+
+    `inputs` and `outputs` map a variable's place, and `hidden` the number of its first unit, to the
+    position of its observed state, or to `MISSING` if it is asked for. Each is sorted by its keys.
     """
 
-    def __init__(self, net: Network, variables: Name | Iterable[Name], given: Given) -> None:
+    def __init__(
+        self,
+        net: Network,
+        variables: Name | Iterable[Name],
+        given: Given,
+        likelihood: Likelihoods = None,
+        do: Given = None,
+    ) -> None:
         check_network(net)
         several = isinstance(variables, Iterable) and not isinstance(variables, str)
         names: list[Any] = list(variables) if several else [variables]  # type: ignore[arg-type]
-        if not isinstance(given, Mapping | pd.Series | None):
-            raise ValueError(f"Expected given as a dict of name: state, got {given!r}.")
-        values = _observed(net, {} if given is None else dict(given))
-        self.reals: dict[Name, float] = {}
-        for name in list(values):
-            if isinstance(variable := _locate(net, name)[2], Real):
-                if variable.name in self.reals:
-                    raise ValueError(f"Expected each variable once, got {name!r} twice.")
-                self.reals[variable.name] = values.pop(name)
-        for name in names:
-            if isinstance(_locate(net, name)[2], Real):
-                raise ValueError(f"{name!r} is a real input, which can be given but not asked for.")
-        net = net.fix_inputs(self.reals)
+        graph = net.graph
+        asked = [graph.node(name) for name in names]
+        seen, settings = _cells(graph, "given", given), _cells(graph, "do", do)
+        soft = _likelihoods(graph, likelihood)
+        _check_roles(graph, asked, [node for node, _ in seen + settings], [n for n, _ in soft])
+        _check_interventions(net, [node for node, _ in settings])
+
+        self.reals: dict[Name, float] = {
+            graph.inputs[node].name: value
+            for node, value in seen
+            if isinstance(graph.variable(node), Real)
+        }
+        self.settings: dict[Name, object] = {
+            graph.inputs[node].name: _cell(graph.inputs[node], value)
+            for node, value in settings
+            if node < graph.first_hidden
+        }
+        """The inputs that were set, with their states or numbers."""
+        if cut := [node for node, _ in settings if node >= graph.first_hidden]:
+            net = net.without_parents(cut)
+        net = net.fix_inputs(self.settings, intervene=True).fix_inputs(self.reals)
         self.input_variables = net.discrete_inputs("Name each in given: they have no prior.")
-        given = {name: int(position) for name, position in values.items()}
-        sides: tuple[dict[int, int], ...] = ({}, {}, {})
-        located: dict[Name, Any] = {name: _locate(net, name) for name in [*names, *given]}
-        places = Counter(located[name][:2] for name in [*names, *given])
-        if twice := [name for name in located if places[located[name][:2]] > 1]:
-            raise ValueError(
-                f"Expected each variable once, asked for or given, got {listing(twice)} twice."
-            )
-        for name, (side, key, _) in sorted(located.items(), key=lambda item: item[1][:2]):
-            sides[side][key] = given.get(name, MISSING)
-        self.inputs, self.hidden, self.outputs = sides
+        gone = sorted(graph.node(name) for name in self.reals | self.settings)
+
+        def renumbered(node: int) -> int:
+            return node - bisect_left(gone, node)
+
+        self.nodes: list[int] = [*map(renumbered, asked)]
+        """The nodes asked for, in the user's order."""
+        self.variables: list[Any] = [*map(net.graph.variable, self.nodes)]
+        self.observed: dict[int, int] = {
+            renumbered(node): int(value) for node, value in seen + settings if node not in gone
+        }
+        self.likelihoods: dict[int, Floats] = {renumbered(node): weights for node, weights in soft}
+        """For each node with soft evidence, a weight for each state; the largest is 1."""
         # With every input given, p(y|x) needs no prior, even one that rules this x out.
-        every_input = len(self.given(self.inputs)) == len(net.inputs)
-        self.net = net.with_prior(None) if every_input else net
-        self.variables: list[Variable] = [located[name][2] for name in names]
-        """The variables asked for, in the user's order."""
-        self._sorted = sorted(range(len(names)), key=lambda i: located[names[i]][:2])
+        every_input = all(node in self.observed for node in range(len(net.inputs)))
+        self.net = net.with_prior(None) if every_input and net.inputs else net
+        named = self.observed | dict.fromkeys(self.nodes, MISSING)
+        self.inputs, self.hidden, self.outputs = self._by_side(named)
         check_table_size(combinations(self.variables), "The answer", "Ask for fewer variables.")
+
+    def sides(self) -> list[tuple[dict[int, int], dict[int, Floats]]]:
+        """`inputs`, `hidden` and `outputs`, each with its likelihoods under the same keys."""
+        named = self.inputs, self.hidden, self.outputs
+        return list(zip(named, self._by_side(self.likelihoods), strict=True))
+
+    def _by_side(self, by_node: Mapping[int, Any]) -> list[dict[int, Any]]:
+        graph, sides = self.net.graph, list[dict[int, Any]]([{}, {}, {}])
+        for node in sorted(by_node):
+            if node < graph.first_hidden:
+                sides[0][node] = by_node[node]
+            elif node < graph.first_output:
+                sides[1][graph.units(node).start] = by_node[node]
+            else:
+                sides[2][node - graph.first_output] = by_node[node]
+        return sides
 
     @staticmethod
     def asked(side: Mapping[int, int]) -> list[int]:
@@ -78,8 +115,9 @@ class Question:
     def in_users_order(self, table: np.ndarray) -> np.ndarray:
         """A flat table over the variables in the user's order, from one over inputs, hidden units
         and outputs."""
-        shaped = table.reshape([self.variables[i].size for i in self._sorted])
-        return shaped.transpose(np.argsort(self._sorted)).ravel()
+        order = np.argsort(self.nodes)
+        shaped = table.reshape([self.variables[i].size for i in order])
+        return shaped.transpose(np.argsort(order)).ravel()
 
 
 def observed_rows(net: Network, frame: pd.DataFrame) -> tuple[Floats, Ints]:
@@ -88,19 +126,70 @@ def observed_rows(net: Network, frame: pd.DataFrame) -> tuple[Floats, Ints]:
     return encode_rows(net.inputs, net.outputs, frame)
 
 
-def _observed(net: Network, given: Mapping[Name, object]) -> dict[Name, float]:
-    """The position or number of each cell in `given` that is not missing."""
-    values = {name: cell_value(_locate(net, name)[2], cell) for name, cell in given.items()}
-    return {name: value for name, value in values.items() if not np.isnan(value)}
+def _cells(graph: Graph, argument: str, cells: Given) -> list[tuple[int, float]]:
+    """The node and the position or number of each cell that is not missing."""
+    if not isinstance(cells, Mapping | pd.Series | None):
+        raise ValueError(f"Expected {argument} as a dict of name: state, got {cells!r}.")
+    pairs = [(graph.node(name), cell) for name, cell in ({} if cells is None else cells).items()]
+    values = [(node, cell_value(graph.variable(node), cell)) for node, cell in pairs]
+    return [(node, value) for node, value in values if not math.isnan(value)]
 
 
-def _locate(net: Network, name: Name) -> tuple[int, int, Input]:
-    """The side (0 for inputs, 1 hidden, 2 outputs), the place or unit, and the variable."""
-    if (unit := net.hidden_unit(name)) is not None:
-        return 1, unit, Variable(name)
-    variables = net.inputs + net.outputs
-    names = [variable.name for variable in variables]
-    if len(found := find_name(names, name)) != 1:
-        raise unknown("variable", name, [*names, *net.hidden_names])
-    place, inputs = found[0], len(net.inputs)
-    return (0, place, variables[place]) if place < inputs else (2, place - inputs, variables[place])
+def _cell(variable: Input, value: float) -> object:
+    return value if isinstance(variable, Real) else variable.states[int(value)]
+
+
+def _likelihoods(graph: Graph, likelihood: Likelihoods) -> list[tuple[int, Floats]]:
+    """The node of each piece of soft evidence, and its weights, scaled to a peak of 1."""
+    if not isinstance(likelihood, Mapping | None):
+        raise ValueError(f"Expected likelihood as a dict of name: weights, got {likelihood!r}.")
+    found = []
+    for name, numbers in (likelihood or {}).items():
+        node = graph.node(name)
+        if isinstance(variable := graph.variable(node), Real):
+            raise ValueError(f"{name!r} is a real input, which can be given but has no states.")
+        order: Any = range(variable.size)
+        if isinstance(numbers, Mapping | pd.Series):
+            order = [variable.index(state) for state in numbers.keys()]  # noqa: SIM118
+            numbers = [number for _, number in numbers.items()]
+        weights = finite(numbers, f"weights in the likelihood of {name!r}")
+        if weights.shape != (variable.size,) or sorted(order) != [*range(variable.size)]:
+            raise ValueError(
+                f"Expected a likelihood for each state of {name!r} ({listing(variable.states)}), "
+                f"got {weights.size} number(s)."
+            )
+        if (weights < 0).any() or not weights.any():
+            raise ValueError(
+                f"Expected a likelihood of {name!r} that is 0 or more, and not 0 for every state, "
+                f"got {weights.tolist()}."
+            )
+        found.append((node, weights[np.argsort(order)] / weights.max()))
+    return found
+
+
+def _check_roles(graph: Graph, asked: list[int], fixed: list[int], soft: list[int]) -> None:
+    """Refuse a node with two roles. Only soft evidence goes together with being asked for."""
+    for node in asked:
+        if isinstance(variable := graph.variable(node), Real):
+            raise ValueError(
+                f"{variable.name!r} is a real input, which can be given but not asked for."
+            )
+    for nodes in asked + fixed, soft + fixed:
+        if twice := [graph.variable(n).name for n, count in Counter(nodes).items() if count > 1]:
+            raise ValueError(
+                f"Expected each variable once, asked for, given or set, got {listing(twice)} twice."
+            )
+
+
+def _check_interventions(net: Network, nodes: list[int]) -> None:
+    """Refuse to set a node whose parents are not its causes."""
+    graph = net.graph
+    for node in nodes:
+        # The hidden units of a construction are ours, even where its outputs' edges are the user's.
+        is_ours = not net.causal or (net.construction is not None and node < graph.first_output)
+        if node >= graph.first_hidden and is_ours:
+            raise ValueError(
+                f"Cannot set {graph.variable(node).name!r} by do: the edges into it were not given "
+                "as causes, so only inputs can be set. Use construct_from_pgmpy on a Bayesian "
+                "network, fit(graph=) on your own edges, or Network.from_graph."
+            )

@@ -17,7 +17,7 @@ from sbn_pgm.files.tables import Observations
 from sbn_pgm.inference.likelihood import Likelihood
 from sbn_pgm.learning.data import moments
 from sbn_pgm.learning.starts import random_start, weight_sizes
-from sbn_pgm.model import Input, Network, Prior, Real, Variable, Wiring
+from sbn_pgm.model import Graph, Input, Network, Prior, Real, Variable, Wiring
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.encodings import InputEncoding
 from sbn_pgm.model.heads import OutputHeads
@@ -136,7 +136,8 @@ class Parameterization:
         if self.sharing is not None:
             return self.sharing.network(values).with_prior(prior)
         parameters = self.parameters(values)
-        return Network.from_parameters(self.wiring, parameters, self.inputs, self.outputs, prior)
+        graph = Graph.of_wiring(self.wiring, self.inputs, self.outputs)
+        return Network.from_parameters(graph, parameters, prior)
 
 
 class Affine:

@@ -1,6 +1,7 @@
 """Immutable values: variables, kernels, priors and networks."""
 
 from sbn_pgm.model.construction import Construction
+from sbn_pgm.model.graph import Graph
 from sbn_pgm.model.kernel import Kernel
 from sbn_pgm.model.network import Layer, Network
 from sbn_pgm.model.prior import IndependentPrior, JointPrior, MixedPrior, Prior
@@ -9,6 +10,7 @@ from sbn_pgm.model.wiring import Wiring
 
 __all__ = [
     "Construction",
+    "Graph",
     "IndependentPrior",
     "Input",
     "JointPrior",

@@ -29,6 +29,7 @@ __all__ = [
     "replaced_at",
     "shared",
     "split",
+    "sum_log_sigmoid",
     "take",
     "to_numpy",
 ]
@@ -79,6 +80,17 @@ def log_sigmoid(logits: Array) -> Array:
     if isinstance(logits, np.ndarray):
         return np.minimum(logits, 0) - np.log1p(np.exp(-np.abs(logits)))
     return namespace(logits).nn.functional.logsigmoid(logits)
+
+
+def sum_log_sigmoid(logits: Array) -> Array:
+    """Σ log σ(logits) over the last axis. It may overwrite `logits`."""
+    if not isinstance(logits, np.ndarray) or logits.shape[-1] > _LARGEST_EXPONENT:
+        return log_sigmoid(logits).sum(-1)
+    # Each factor of the product lies between 1 and 2, so one logarithm serves for all terms.
+    linear = np.minimum(logits, 0).sum(axis=-1)
+    np.exp(np.negative(np.abs(logits, out=logits), out=logits), out=logits)
+    logits += 1
+    return linear - np.log(logits.prod(axis=-1))
 
 
 def off_and_on(logits: Array) -> Array:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sbn_pgm.model.arrays import Floats
-from sbn_pgm.model.backend import Array, constant, to_numpy
+from sbn_pgm.model.backend import Array, constant, namespace, to_numpy
 from sbn_pgm.model.units import UnitLayout, has_unit_per_state
 from sbn_pgm.model.variable import Input, Real
 
@@ -37,6 +37,9 @@ class InputEncoding(UnitLayout):
         """For each input, whether it is real."""
         self._reals = [variable for variable in variables if isinstance(variable, Real)]
         self._real_units = np.flatnonzero(self.is_real[self.owners])
+        squashes = [variable.squash for variable in self._reals]
+        self._squashed_units = self._real_units.compress([s is not None for s in squashes])
+        self._centres, self._radii = np.reshape([s for s in squashes if s is not None], (-1, 2)).T
 
     @classmethod
     def of_width(cls, variables: Sequence[Input], width: int) -> "InputEncoding":
@@ -61,10 +64,20 @@ class InputEncoding(UnitLayout):
             means = self._means(missing.reshape(-1, len(self._reals)).any(axis=0))
             features[..., self._real_units] = np.where(missing, means, values[..., self.is_real])
         if x is values:
-            return features
+            return self._squashed(features)
         result, given = constant(features, x), x[..., np.flatnonzero(self.is_real)]
         result[..., self._real_units] = given.where(~given.isnan(), result[..., self._real_units])
-        return result
+        return self._squashed(result)
+
+    def _squashed(self, features: Array) -> Array:
+        """`features`, in which those of the inputs with a `Real.squash` have been squashed."""
+        if len(self._squashed_units):
+            centres, radii = constant(self._centres, features), constant(self._radii, features)
+            offsets = features[..., self._squashed_units] - centres
+            # The square of a huge offset would overflow, which `hypot` avoids.
+            shares = offsets / namespace(features).hypot(offsets, radii)
+            features[..., self._squashed_units] = centres + radii * shares
+        return features
 
     def _states(self, positions: Floats, own: slice) -> Floats:
         """The features of one discrete input, from its positions repeated for each of them."""

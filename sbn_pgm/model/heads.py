@@ -11,7 +11,14 @@ import numpy as np
 from scipy.special import expit
 
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.backend import Array, concatenate, constant, log_sigmoid, logsumexp
+from sbn_pgm.model.backend import (
+    Array,
+    concatenate,
+    constant,
+    log_sigmoid,
+    logsumexp,
+    sum_log_sigmoid,
+)
 from sbn_pgm.model.coding import MISSING, bit_table, from_bits
 from sbn_pgm.model.units import UnitLayout, has_unit_per_state
 from sbn_pgm.model.variable import Variable
@@ -32,6 +39,8 @@ class BinaryCodeHead:
 
     def log_probs(self, logits: Array) -> Array:
         """log p(each state), [..., states], from the logits of the head's units, [..., units]."""
+        if self.variable.size == 2:
+            return log_sigmoid(concatenate([-logits, logits]))
         bits, last = constant(bit_table(self.variable.bits).T, logits), self.variable.size - 1
         codes = log_sigmoid(logits) @ bits + log_sigmoid(-logits) @ (1 - bits)
         return concatenate([codes[..., :last], logsumexp(codes[..., last:])])
@@ -112,7 +121,13 @@ class OutputHeads(UnitLayout):
 
     def log_prob(self, logits: Array, y: Ints) -> Array:
         """log p(y | logits) case by case; the leading axes of the two broadcast."""
-        return (self.terms(logits) * constant(self.indicators(y), logits)).sum(-1)
+        if self.joint_heads or (self.widths != 1).any():
+            return (self.terms(logits) * constant(self.indicators(y), logits)).sum(-1)
+        # With two states for every output, only the observed one needs its logarithm.
+        agreements = logits * constant(2 * y - 1, logits)
+        if y.min(initial=0) == MISSING:
+            agreements = agreements + constant(np.where(y == MISSING, np.inf, 0), logits)
+        return sum_log_sigmoid(agreements)
 
     def state_log_probs(self, logits: Floats) -> Floats:
         """log p of each state of the first output, then of the second, and so on: [..., states]."""

@@ -1,8 +1,8 @@
-"""A layered network of binary sigmoid units."""
+"""A sigmoid belief network: a graph of logistic units, with its weights and its prior."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,27 +15,15 @@ from sbn_pgm.model import display
 from sbn_pgm.model.arrays import Floats, Frozen, finite, read_only
 from sbn_pgm.model.construction import Construction
 from sbn_pgm.model.encodings import InputEncoding
+from sbn_pgm.model.graph import Graph
 from sbn_pgm.model.heads import OutputHeads
+from sbn_pgm.model.named_weights import from_named_weights, to_named_weights
 from sbn_pgm.model.prior import Prior, as_prior
 from sbn_pgm.model.schema import cell_value, find_name, to_states
-from sbn_pgm.model.variable import (
-    Input,
-    Name,
-    Real,
-    State,
-    Variable,
-    checked_variables,
-    discrete,
-    unnamed,
-)
+from sbn_pgm.model.variable import Input, Name, Real, State, Variable, discrete
 from sbn_pgm.model.wiring import Wiring
 
-__all__ = ["Layer", "Network", "hidden_name"]
-
-
-def hidden_name(layer: int, number: int) -> str:
-    """The name of a hidden unit; both arguments count from 1."""
-    return f"h{layer}_{number}"
+__all__ = ["Layer", "Network"]
 
 
 class Layer(Frozen):
@@ -63,11 +51,11 @@ class Layer(Frozen):
 
 
 class Network(Frozen):
-    """A sigmoid belief network, from a (weight, bias) pair per layer, the output layer last.
+    """A sigmoid belief network. This call makes a layered one; `from_graph` makes any other.
 
     Args:
-        layers: The pairs. A weight matrix is units × parents, dense or sparse; only its non-zero
-            entries are kept.
+        layers: A (weight, bias) pair per layer, the output layer last. A weight matrix is
+            units × parents, dense or sparse; only its non-zero entries are kept.
         inputs: The variables that the first layer reads, by default binary ones called x1, ….
             Those of over two states take a binary code or, if the layer is that wide, are one-hot.
         outputs: The variables of the last layer, by default y1, …. Those of over two states take a
@@ -80,14 +68,13 @@ class Network(Frozen):
         ((1, 2, 1), ('h1_1', 'h1_2'))
     """
 
-    wiring: Wiring
+    graph: Graph
+    """The variables, their units and the connections: all but the numbers."""
     parameters: Floats
     """The non-zero weights and then the biases, in the order of `wiring`."""
-    inputs: tuple[Input, ...]
-    outputs: tuple[Variable, ...]
-    encoding: InputEncoding
-    heads: OutputHeads
     compact_prior: Prior
+    causal: bool
+    """Whether the user gave the edges, so that they may be read as causes by `do`."""
     error_bound: float | None
     """No row of p(y|x) is further than this from the target's; None unless constructed."""
     construction: Construction | None
@@ -99,23 +86,62 @@ class Network(Frozen):
         outputs: Iterable[Variable] | None = None,
         prior: Prior | ArrayLike | None = None,
     ) -> None:
-        network = self.from_parameters(*_flatten(layers), inputs, outputs, prior)
-        self._set(**vars(network))
+        wiring, parameters = _flatten(layers)
+        graph = Graph.of_wiring(wiring, inputs, outputs)
+        self._set(**vars(self.from_parameters(graph, parameters, prior, causal=True)))
+
+    @classmethod
+    def from_graph(
+        cls,
+        weights: Mapping[Name, Mapping[Name, ArrayLike]],
+        biases: Mapping[Name, ArrayLike] | None = None,
+        inputs: Iterable[Input | Name] = (),
+        outputs: Iterable[Variable | Name] | None = None,
+        *,
+        hidden: Iterable[Variable | Name] = (),
+        prior: Prior | ArrayLike | None = None,
+    ) -> "Network":
+        """The network on any acyclic graph, from named weights.
+
+        A node of two states takes its second with probability σ(bias + Σ weights). One of more
+        states is a softmax, whose bias and weights have a last axis over its own states.
+
+        Args:
+            weights: For each node, the weight of each parent. A real parent has one weight. A
+                discrete parent has one for each state or, if binary, one for its second state.
+            biases: The bias of each node, by default 0.
+            inputs: The variables that the network is conditioned on. A bare name is binary.
+            outputs: The variables that it models, by default all nodes that are not in `hidden`.
+            hidden: Hidden variables, with their states. Any other node that has weights or a
+                bias, and is not among the `outputs`, is hidden too.
+            prior: p(x) over the discrete inputs, by default uniform.
+
+        Example:
+            >>> net = Network.from_graph(
+            ...     weights={"flu": {"age": 0.02}, "fever": {"flu": 3.0}, "test": {"fever": 1.5}},
+            ...     biases={"flu": -3.0, "fever": -1.0},
+            ...     inputs=[Real("age")],
+            ...     outputs=["fever", "test"],
+            ... )
+            >>> net.widths, net.hidden_names
+            ((1, 1, 2), ('flu',))
+        """
+        graph, parameters = from_named_weights(weights, biases, inputs, outputs, hidden)
+        return cls.from_parameters(graph, parameters, prior, causal=True)
 
     @classmethod
     def from_parameters(
         cls,
-        wiring: Wiring,
+        graph: Graph,
         parameters: ArrayLike,
-        inputs: Iterable[Input] | None = None,
-        outputs: Iterable[Variable] | None = None,
         prior: Prior | ArrayLike | None = None,
         *,
+        causal: bool = False,
         error_bound: float | None = None,
         construction: Construction | None = None,
     ) -> "Network":
-        """The network with `parameters` on `wiring`, less the connections of weight 0."""
-        values = finite(parameters, "weights and biases")
+        """The network with `parameters` on `graph`, less the connections of weight 0."""
+        values, wiring = finite(parameters, "weights and biases"), graph.wiring
         if values.shape != (wiring.size,):
             raise ValueError(f"Expected {wiring.size} parameters, got shape {values.shape}.")
         with np.errstate(over="ignore"):
@@ -128,24 +154,16 @@ class Network(Frozen):
         used = values[: wiring.connections] != 0
         if not used.all():
             values = np.concatenate([values[: len(used)][used], values[len(used) :]])
-            wiring = Wiring(wiring.widths, wiring.children[used], wiring.parents[used])
-        inputs, outputs = checked_variables(
-            unnamed("x", wiring.widths[0]) if inputs is None else inputs,
-            unnamed("y", wiring.widths[-1]) if outputs is None else outputs,
-        )
+            graph = graph.with_wiring(wiring.subset(used))
         network = cls.__new__(cls)
         network._set(
-            wiring=wiring,
+            graph=graph,
             parameters=values,
-            inputs=inputs,
-            outputs=outputs,
-            encoding=InputEncoding.of_width(inputs, wiring.widths[0]),
-            heads=OutputHeads.of_width(outputs, wiring.widths[-1]),
-            compact_prior=as_prior(prior, discrete(inputs)),
+            compact_prior=as_prior(prior, discrete(graph.inputs)),
+            causal=bool(causal),
             error_bound=None if error_bound is None else float(error_bound),
             construction=construction,
         )
-        network._check_variables()
         return network
 
     def with_prior(self, prior: Prior | ArrayLike | None) -> "Network":
@@ -154,11 +172,13 @@ class Network(Frozen):
         network._set(**vars(self) | {"compact_prior": as_prior(prior, discrete(self.inputs))})
         return network
 
-    def fix_inputs(self, given: Mapping[Name, object]) -> "Network":
-        """The network of the other inputs, with the `given` values folded into its first biases.
+    def fix_inputs(self, given: Mapping[Name, object], *, intervene: bool = False) -> "Network":
+        """The network of the other inputs, with the `given` values folded into its biases.
 
         Args:
             given: A state or a number for each input to fix. One that is missing stays open.
+            intervene: Whether the values were set rather than seen, so that they say nothing of
+                the other inputs. Otherwise the prior is conditioned on them.
 
         Example:
             >>> net = Network([([[2.0, 0.5]], [-1.0])], [Variable("sex"), Real("age")])
@@ -173,15 +193,44 @@ class Network(Frozen):
             x[found[0]] = cell_value(self.inputs[found[0]], cell)
         if not (fixed := ~np.isnan(x)).any():
             return self
-        units, (weight, bias) = fixed[self.encoding.owners], self.layers[0]
-        features = self.encoding.features(np.nan_to_num(x)) * units
-        first = weight[:, np.flatnonzero(~units)], bias + weight @ features
+        wiring, is_fixed = self.wiring, np.zeros(self.wiring.units, dtype=bool)
+        is_fixed[: self.d] = fixed[self.encoding.owners]
+        values = np.zeros(wiring.units)
+        values[is_fixed] = self.encoding.features(np.nan_to_num(x))[is_fixed[: self.d]]
+        biases = self.biases + (self.weights @ values)[self.d :]
+        kept, numbers = ~is_fixed[wiring.parents], np.cumsum(~is_fixed) - 1
+        widths = self.d - int(is_fixed.sum()), *self.widths[1:]
+        rest = Wiring(widths, numbers[wiring.children[kept]], numbers[wiring.parents[kept]])
         states = x[~self.encoding.is_real].tolist()
         known = {column: int(state) for column, state in enumerate(states) if not np.isnan(state)}
-        others = [variable for variable, own in zip(self.inputs, fixed, strict=True) if not own]
+        others = list(compress(self.inputs, ~fixed))
         # With every discrete input fixed there is nothing left for the prior to rule out.
-        prior = self.compact_prior.conditioned(known) if discrete(others) else None
-        return Network([first, *self.layers[1:]], others, self.outputs, prior)
+        restricted = self.compact_prior.without if intervene else self.compact_prior.conditioned
+        prior = restricted(known) if discrete(others) else None
+        parameters = np.concatenate([self.parameters[: wiring.connections][kept], biases])
+        graph = self.graph.with_wiring(rest, others)
+        return Network.from_parameters(graph, parameters, prior, causal=self.causal)
+
+    def without_parents(self, nodes: Sequence[int]) -> "Network":
+        """The network in which these nodes have no parents and no bias, as `do` leaves them."""
+        wiring, units, parameters = self.wiring, self.graph.units_of(nodes), self.parameters.copy()
+        parameters[np.flatnonzero(np.isin(wiring.children, units))] = 0
+        parameters[wiring.bias_index(units)] = 0
+        return Network.from_parameters(self.graph, parameters, self.compact_prior, causal=True)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each weight and bias: child, child_state, parent, parent_state and weight.
+
+        The weight adds to the logit of the child's state when the parent is in its state. A bias
+        has no parent, a real parent has no state, and the units of a binary code are "bit 1", ….
+
+        Example:
+            >>> Network.from_graph({"wet": {"rain": 3.0}}, {"wet": -1.0}, ["rain"]).to_frame()
+              child child_state parent parent_state  weight
+            0   wet           1   None         None    -1.0
+            1   wet           1   rain            1     3.0
+        """
+        return to_named_weights(self.graph, self.parameters)
 
     def discrete_inputs(self, remedy: str) -> tuple[Variable, ...]:
         """The inputs, for a job that needs all to be discrete; else an error with the `remedy`."""
@@ -190,8 +239,53 @@ class Network(Frozen):
         return discrete(self.inputs)
 
     @property
+    def inputs(self) -> tuple[Input, ...]:
+        """The variables that the network is conditioned on."""
+        return self.graph.inputs
+
+    @property
+    def hidden(self) -> tuple[Variable, ...]:
+        """The hidden variables. One of over two states has a unit for each."""
+        return self.graph.hidden
+
+    @property
+    def outputs(self) -> tuple[Variable, ...]:
+        """The variables that the network models."""
+        return self.graph.outputs
+
+    @property
+    def wiring(self) -> Wiring:
+        """The connections between the units."""
+        return self.graph.wiring
+
+    @property
+    def encoding(self) -> InputEncoding:
+        """How the inputs become features."""
+        return self.graph.encoding
+
+    @property
+    def heads(self) -> OutputHeads:
+        """How the logits of the output units become distributions."""
+        return self.graph.heads
+
+    @property
+    def is_layered(self) -> bool:
+        """Whether the network has `layers`."""
+        return self.graph.is_layered
+
+    @property
+    def weights(self) -> sparse.csr_array:
+        """Children × parents, over all units as `wiring` numbers them."""
+        return self.wiring.matrix(self.parameters)
+
+    @property
+    def biases(self) -> Floats:
+        """The bias of each unit that is not an input."""
+        return self.parameters[self.wiring.connections :]
+
+    @property
     def widths(self) -> tuple[int, ...]:
-        """The number of units in the input, each hidden and the output layer."""
+        """The number of units in each layer or, without layers, of inputs, hidden and outputs."""
         return self.wiring.widths
 
     @property
@@ -211,28 +305,28 @@ class Network(Frozen):
 
     @cached_property
     def layers(self) -> tuple[Layer, ...]:
-        """The hidden layers and the output layer."""
+        """The hidden layers and the output layer, of a network that is layered."""
+        if not self.is_layered:
+            raise ValueError(
+                "Expected layers of binary units that each feed the next, but this network is "
+                "another graph. to_frame() lists its weights."
+            )
         wiring, layers = self.wiring, []
         offsets = np.searchsorted(wiring.children, np.arange(wiring.units + 1))
-        biases = self.parameters[wiring.connections :]
         for before, start, stop in np.lib.stride_tricks.sliding_window_view(wiring.starts, 3):
-            own = slice(offsets[start], offsets[stop])
+            span = slice(offsets[start], offsets[stop])
             rows = offsets[start : stop + 1] - offsets[start]
             weight = sparse.csr_array(
-                (self.parameters[own], wiring.parents[own] - before, rows),
+                (self.parameters[span], wiring.parents[span] - before, rows),
                 shape=(stop - start, start - before),
             )
-            layers.append(Layer(weight, biases[start - self.d : stop - self.d]))
+            layers.append(Layer(weight, self.biases[start - self.d : stop - self.d]))
         return tuple(layers)
 
     @property
-    def hidden_names(self) -> tuple[str, ...]:
-        """The names of the hidden units, layer by layer."""
-        return tuple(
-            hidden_name(layer, number)
-            for layer, width in enumerate(self.widths[1:-1], start=1)
-            for number in range(1, width + 1)
-        )
+    def hidden_names(self) -> tuple[Name, ...]:
+        """The names of the hidden variables. Unless given, unit i of layer l is h{l}_{i}."""
+        return self.graph.hidden_names
 
     @property
     def empty_inputs(self) -> tuple[tuple[State, ...], ...]:
@@ -241,18 +335,10 @@ class Network(Frozen):
             return ()
         return tuple(to_states(discrete(self.inputs), self.construction.empty_inputs))
 
-    def hidden_unit(self, name: Name) -> int | None:
-        """The number in `wiring` of the hidden unit called `name`, if there is one."""
-        if match := re.fullmatch(r"h([1-9][0-9]*)_([1-9][0-9]*)", str(name)):
-            layer, number = map(int, match.groups())
-            if layer < len(self.widths) - 1 and number <= self.widths[layer]:
-                return int(self.wiring.starts[layer]) + number - 1
-        return None
-
     def summary(self) -> dict[str, str]:
         """What a reader wants to know first, as text."""
         facts = {
-            "shape": display.shape(self.widths),
+            "shape": display.shape(self.widths) if self.is_layered else self._graph_shape(),
             "hidden units": f"{sum(self.widths[1:-1]):,}",
             "connections": f"{self.wiring.connections:,}",
             "largest parameter": f"{np.abs(self.parameters).max():.4g}",
@@ -265,22 +351,15 @@ class Network(Frozen):
             facts["inputs without data"] = f"{len(self.empty_inputs):,}"
         return facts
 
-    def _check_variables(self) -> None:
-        for variable in self.inputs + self.outputs:
-            if self.hidden_unit(variable.name) is not None:
-                raise ValueError(
-                    f"{variable.name!r} is the name of a hidden unit; rename the variable."
-                )
-
-    def _means(self) -> list[float | None]:
-        return [variable.mean for variable in self.inputs if isinstance(variable, Real)]
+    def _graph_shape(self) -> str:
+        sides = {"input": self.inputs, "hidden": self.hidden_names, "output": self.outputs}
+        counts = ", ".join(f"{len(nodes):,} {side}" for side, nodes in sides.items())
+        return f"a graph of {counts} nodes"
 
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Network)
-            and (self.inputs, self.outputs) == (other.inputs, other.outputs)
-            and self._means() == other._means()
-            and self.wiring == other.wiring
+            and self.graph == other.graph
             and np.array_equal(self.parameters, other.parameters)
             and self.compact_prior == other.compact_prior
         )

@@ -4,8 +4,8 @@ A *column* is an input's place among the discrete inputs, and `given` maps colum
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,7 +15,27 @@ from sbn_pgm.model.arrays import Floats, Frozen, Ints, distinct_rows, distributi
 from sbn_pgm.model.coding import all_positions, check_table_size, combinations, flat_index
 from sbn_pgm.model.variable import Variable
 
-__all__ = ["IndependentPrior", "JointPrior", "MixedPrior", "Prior", "as_prior", "impossible"]
+__all__ = [
+    "SELECTOR",
+    "ConditionalTable",
+    "IndependentPrior",
+    "JointPrior",
+    "MixedPrior",
+    "Prior",
+    "as_prior",
+    "impossible",
+]
+
+SELECTOR = -1
+"""In `tables`, the column of one more variable, which says what part of the prior a row is from."""
+
+
+class ConditionalTable(NamedTuple):
+    """The distribution of one variable given its parents."""
+
+    parents: tuple[int, ...]
+    log_probs: Floats
+    """An axis for each parent, and a last one for the variable."""
 
 
 class IndependentPrior(Frozen):
@@ -64,8 +84,17 @@ class IndependentPrior(Frozen):
     def conditioned(self, given: Mapping[int, int]) -> "IndependentPrior":
         """The prior of the other inputs, given these."""
         self._check_possible(given)
-        variables, marginals = _without(self.variables, given), _without(self.marginals, given)
-        return IndependentPrior(variables, marginals)
+        return self.without(given)
+
+    def without(self, columns: Collection[int]) -> "IndependentPrior":
+        """The prior of the other inputs, with these summed out."""
+        return IndependentPrior(
+            *(_without(side, columns) for side in (self.variables, self.marginals))
+        )
+
+    def tables(self) -> dict[int, ConditionalTable]:
+        """The prior as a Bayesian network: a table for each column, after those of its parents."""
+        return {column: _table((), probs) for column, probs in enumerate(self.marginals)}
 
     def support_size(self, columns: Sequence[int], given: Mapping[int, int]) -> int:
         """The most rows that `support` would make."""
@@ -176,6 +205,20 @@ class JointPrior(Frozen):
         others = np.delete(positions, list(given), axis=1)
         return JointPrior(_without(self.variables, given), others, probs / probs.sum())
 
+    def without(self, columns: Collection[int]) -> "JointPrior":
+        """As `IndependentPrior.without`."""
+        others = np.delete(self.positions, list(columns), axis=1)
+        first, numbers = distinct_rows(others)
+        probs = np.bincount(numbers, self.probs)
+        return JointPrior(_without(self.variables, columns), others[first], probs)
+
+    def tables(self) -> dict[int, ConditionalTable]:
+        """As `IndependentPrior.tables`."""
+        return {SELECTOR: _table((), self.probs)} | {
+            column: _table((SELECTOR,), np.eye(variable.size)[self.positions[:, column]])
+            for column, variable in enumerate(self.variables)
+        }
+
     def mass(self, given: Mapping[int, int]) -> float:
         """p(given)."""
         return float(self.probs[self._agree(given)].sum())
@@ -271,6 +314,22 @@ class MixedPrior(Frozen):
         listed = self.listed.conditioned(given) if self.listed and share else None
         return MixedPrior(self.independent.conditioned(given), listed, share, self.rows)
 
+    def without(self, columns: Collection[int]) -> "MixedPrior":
+        """As `IndependentPrior.without`."""
+        listed = self.listed and self.listed.without(columns)
+        return MixedPrior(self.independent.without(columns), listed, self.share, self.rows)
+
+    def tables(self) -> dict[int, ConditionalTable]:
+        """As `IndependentPrior.tables`."""
+        if self.listed is None:
+            return self.independent.tables()
+        shares = np.append(self.share * self.listed.probs, 1 - self.share)
+        pairs = zip(self.listed.positions.T, self.independent.marginals, strict=True)
+        return {SELECTOR: _table((), shares)} | {
+            column: _table((SELECTOR,), np.vstack([np.eye(len(probs))[positions], probs]))
+            for column, (positions, probs) in enumerate(pairs)
+        }
+
     def support_size(self, columns: Sequence[int], given: Mapping[int, int]) -> int:
         """The number of rows that `support` would make."""
         return self.independent.support_size(columns, given)
@@ -339,7 +398,7 @@ def _check_dense(variables: Sequence[Variable]) -> None:
     check_table_size(combinations(variables), "The prior as a vector", "Use compact_prior.")
 
 
-def impossible(variables: Sequence[Variable], given: Mapping[int, int]) -> ValueError:
+def impossible(variables: Sequence[Any], given: Mapping[int, int]) -> ValueError:
     """The error for inputs that the prior rules out."""
     states = (f"{variables[i].name} = {variables[i].states[given[i]]!r}" for i in given)
     return ValueError(
@@ -348,5 +407,10 @@ def impossible(variables: Sequence[Variable], given: Mapping[int, int]) -> Value
     )
 
 
-def _without(items: Sequence[Any], given: Mapping[int, int]) -> list[Any]:
+def _table(parents: tuple[int, ...], probs: Floats) -> ConditionalTable:
+    with np.errstate(divide="ignore"):
+        return ConditionalTable(parents, np.log(probs))
+
+
+def _without(items: Sequence[Any], given: Collection[int]) -> list[Any]:
     return [item for column, item in enumerate(items) if column not in given]

@@ -101,6 +101,9 @@ class Real:
         name: The name of its column.
         mean: What stands in for a missing value. `fit` sets it to the mean of the training rows.
         scale: Their standard deviation. With `mean` it says which values are typical.
+        squash: A centre c and a radius r. The network then reads a value v as
+            c + (v − c) / √(1 + (v − c)² / r²), which is nearly v around c and stays within c ± r,
+            so that one wild value cannot decide a prediction.
 
     Example:
         >>> Real("income").value("31000")
@@ -110,6 +113,7 @@ class Real:
     name: Name
     mean: float | None = field(default=None, compare=False, repr=False)
     scale: float = field(default=1.0, compare=False, repr=False)
+    squash: tuple[float, float] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", _checked_name(self.name))
@@ -118,6 +122,14 @@ class Real:
                 f"Expected a finite mean and a positive scale for {self.name!r}, "
                 f"got {self.mean} and {self.scale}."
             )
+        if self.squash is not None:
+            centre, radius = map(float, self.squash)
+            if not (math.isfinite(centre) and 0 < radius < math.inf):
+                raise ValueError(
+                    f"Expected a finite centre and a positive radius to squash {self.name!r}, "
+                    f"got {centre} and {radius}."
+                )
+            object.__setattr__(self, "squash", (centre, radius))
 
     def value(self, cell: Any) -> float:
         """The finite number in `cell`, or NaN if it is missing."""

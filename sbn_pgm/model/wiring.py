@@ -1,10 +1,13 @@
 """Which unit feeds which, apart from the weights."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 
 from sbn_pgm.model.arrays import Frozen, Ints
 
@@ -12,11 +15,15 @@ __all__ = ["Wiring"]
 
 
 class Wiring(Frozen):
-    """The connections of a layered network.
+    """The connections between a network's units.
 
-    Units are numbered through the whole network, inputs first; layer l has the units
-    `starts[l]` up to `starts[l + 1]`. Connection e runs from unit `parents[e]` to `children[e]`
-    in the next layer. Connections are sorted by child, then parent.
+    Units are numbered through the whole network: the inputs, the hidden units, and last the
+    outputs. `widths` cuts them into layers, and layer l has the units `starts[l]` up to
+    `starts[l + 1]`. Connection e runs from unit `parents[e]` to `children[e]`. Connections are
+    sorted by child, then parent.
+
+    A connection may end in any unit that is not an input, so the numbers are no topological
+    order: a hidden unit may follow an output. `Graph` finds an order, and refuses a cycle.
 
     A vector of *parameters* for a wiring holds a weight per connection, then a bias per unit that
     is not an input.
@@ -26,6 +33,8 @@ class Wiring(Frozen):
     starts: Ints
     children: Ints
     parents: Ints
+    is_layered: bool
+    """Whether every connection runs from one layer to the next."""
 
     def __init__(self, widths: Iterable[int], children: ArrayLike, parents: ArrayLike) -> None:
         widths = tuple(map(int, widths))
@@ -38,12 +47,12 @@ class Wiring(Frozen):
             )
         self._set(widths=widths, starts=np.cumsum((0, *widths)), children=children, parents=parents)
         if (
-            (parents < 0).any()
-            or (children >= self.units).any()
-            or (self.layer_of(children) != self.layer_of(parents) + 1).any()
+            ((parents < 0) | (parents >= self.units)).any()
+            or ((children < widths[0]) | (children >= self.units)).any()
             or (np.diff(children * self.units + parents) <= 0).any()
         ):
-            raise ValueError("Expected distinct, sorted connections between adjacent layers.")
+            raise ValueError("Expected distinct, sorted connections to units that are no inputs.")
+        self._set(is_layered=bool((self.layer_of(children) == self.layer_of(parents) + 1).all()))
 
     @classmethod
     def dense(cls, widths: Iterable[int]) -> "Wiring":
@@ -78,6 +87,29 @@ class Wiring(Frozen):
     def bias_index(self, units: Ints) -> Ints:
         """Where the biases of `units` stand in a vector of parameters."""
         return units + (self.connections - self.widths[0])
+
+    def places(self, children: Ints, parents: Ints) -> Ints:
+        """Children × parents: where each weight stands in a vector of parameters. For two units
+        that are not connected it is `size`, the place of a 0 appended to that vector."""
+        wanted = children[:, None] * self.units + parents
+        found = self._keys.searchsorted(wanted)
+        return np.where(self._keys[found] == wanted, found, self.size)
+
+    @cached_property
+    def _keys(self) -> Ints:
+        """A number for each connection, ascending, and a last one that no search can pass."""
+        return np.append(self.children * self.units + self.parents, self.units**2)
+
+    def subset(self, kept: NDArray[np.bool_]) -> "Wiring":
+        """The same units with only the `kept` connections."""
+        return Wiring(self.widths, self.children[kept], self.parents[kept])
+
+    def matrix(self, values: NDArray[Any]) -> sparse.csr_array:
+        """Children × parents, over all units, from a vector that starts with a value for each
+        connection."""
+        offsets = np.searchsorted(self.children, np.arange(self.units + 1))
+        parts = values[: self.connections].copy(), self.parents.copy(), offsets
+        return sparse.csr_array(parts, shape=(self.units, self.units))
 
     def __eq__(self, other: object) -> bool:
         return (

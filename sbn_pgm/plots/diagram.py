@@ -99,7 +99,7 @@ def network(net: Network, *, ax: Axes | None = None) -> Axes:
     _name_variables(ax, net, layout, -1, pitch[-1], sizes[-1])
     has_room = stride >= 30 and pitch[1:-1].min(initial=np.inf) >= 21
     if has_room and sum(net.widths[1:-1]) <= _MAX_NAMED:
-        for unit, name in enumerate(net.hidden_names, start=net.d):
+        for unit, name in enumerate(map(str, net.hidden_names), start=net.d):
             label_above(ax, name, (layout.x[unit], layout.y[unit]), 7, _SMALLEST_FONT)
 
     pad = 0.1 + 0.012 * np.ptp(layout.x)

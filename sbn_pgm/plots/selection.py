@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,6 @@ from sbn_pgm.model.schema import cell_value, decode, find_name
 __all__ = ["Cases", "Outputs", "as_dict", "select_cases", "select_outputs"]
 
 Outputs = Name | Iterable[Name] | None
-_Source = TypeVar("_Source", Kernel, Network)
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ def select_cases(inputs: Sequence[Input], given: Given) -> Cases:
     return Cases(tuple(varied), fixed)
 
 
-def select_outputs(source: _Source, outputs: Outputs) -> _Source:
+def select_outputs(source: Kernel | Network, outputs: Outputs) -> Any:
     """The same distribution over `outputs` alone, which keep the order that `source` has."""
     if outputs is None:
         return source

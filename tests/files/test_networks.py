@@ -114,8 +114,8 @@ def test_an_edited_archive_is_noticed(path):
 
 
 def test_a_newer_file_asks_for_an_upgrade(path):
-    repack(path, "network.json", with_fields(version=3), sign=False)
-    with pytest.raises(ValueError, match=r"newer format version 3.*Upgrade"):
+    repack(path, "network.json", with_fields(version=4), sign=False)
+    with pytest.raises(ValueError, match=r"newer format version 4.*Upgrade"):
         sbn.load(path)
 
 

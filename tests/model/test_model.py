@@ -46,7 +46,7 @@ LAYER = (np.ones((1, 1)), [0.0])
         (lambda: sbn.Network([(sparse.csr_array([[np.inf]]), [0])]), "finite weights in layer 1"),
         (lambda: sbn.Network([LAYER], outputs=[LEVEL]), "take 1 bits, got 2"),
         (lambda: sbn.Network([LAYER, LAYER], inputs=[sbn.Variable("h1_1")]), "hidden unit"),
-        (lambda: Wiring([1, 1, 1], [2], [0]), "adjacent layers"),
+        (lambda: Wiring([1, 1, 1], [0], [2]), "no inputs"),
         (lambda: sbn.JointPrior([LEVEL], [[0], [0]], [0.5, 0.5]), "repeats"),
         (lambda: sbn.IndependentPrior([LEVEL], [[0.5, 0.5]]), "shapes"),
     ],

@@ -114,7 +114,7 @@ def _enumerate(module: NetworkModule, x: Tensor) -> Tensor:
     trace.compute_log_prob()
     trace.pack_tensors()
     outputs = [str(variable.name) for variable in net.outputs if variable.size > 1]
-    sites: list[Any] = [trace.nodes[name] for name in (*net.hidden_names, *outputs)]
+    sites: list[Any] = [trace.nodes[str(name)] for name in (*net.hidden_names, *outputs)]
     symbols = [site["infer"]["_enumerate_symbol"] for site in sites]
     hidden = {symbol: place for place, symbol in enumerate(symbols[: -len(outputs)])}
 

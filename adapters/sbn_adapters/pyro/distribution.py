@@ -210,7 +210,7 @@ class NetworkDistribution(TorchDistribution):
     def _network(self, parameters: Tensor) -> Network:
         net = self.net
         return Network.from_parameters(
-            net.wiring, to_numpy(parameters), net.inputs, net.outputs, net.compact_prior
+            net.graph, to_numpy(parameters), net.compact_prior, causal=net.causal
         )
 
     def _events(self, positions: Ints, shape: tuple[int, ...]) -> Tensor:

@@ -27,8 +27,8 @@ from sbn_adapters.pyro.sites import (
 from sbn_pgm.model import Network, Variable
 from sbn_pgm.model.arrays import Ints
 from sbn_pgm.model.coding import bit_table
+from sbn_pgm.model.graph import hidden_name
 from sbn_pgm.model.heads import OutputHeads
-from sbn_pgm.model.network import hidden_name
 
 __all__ = ["LayerSites", "UnitSites"]
 

@@ -122,9 +122,7 @@ class NetworkModule(ScopedModule):
         parameters = torch.cat([self.weights, self.biases]).detach().cpu().numpy()
         if np.array_equal(parameters, net.parameters):
             return net
-        return Network.from_parameters(
-            net.wiring, parameters, net.inputs, net.outputs, net.compact_prior
-        )
+        return Network.from_parameters(net.graph, parameters, net.compact_prior, causal=net.causal)
 
     def extra_repr(self) -> str:
         return repr(self.source)

@@ -4,9 +4,10 @@
 |---|---|
 | The public calls | calls |
 | A call in the engine's terms | tables (`infer`), posteriors (`query`), rows (`log_prob`) |
-| Planning | sections, job, planning |
+| Planning | choice, sections, job, planning |
+| Any graph, by variable elimination | elimination/ |
 | Running a plan to the promised accuracy | engine, evaluation, progress |
-| The routes, each with its cost terms | routes/ |
+| The routes through layers, each with its cost terms | routes/ |
 | Following every state of a section | all_states, propagation |
 | Following the likely states | particles |
 | Adding up the output logits | logit_sums, outputs |

@@ -4,21 +4,26 @@ The answers are computed in NumPy. Only a call that names a `device` loads torch
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
-from sbn_pgm.inference.exact.engine import Device
+from sbn_pgm.inference.exact.choice import cheaper, eliminating, plan_of
+from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
+from sbn_pgm.inference.exact.engine import Device, on_device
 from sbn_pgm.inference.exact.job import (
     ADVICE,
     MAX_COST,
     MAX_MEMORY,
     RouteChoice,
 )
-from sbn_pgm.inference.exact.planning import Plan
+from sbn_pgm.inference.exact.planning import LayeredPlan, Plan
 from sbn_pgm.inference.exact.posteriors import plan_query, posterior
+from sbn_pgm.inference.exact.progress import progress
 from sbn_pgm.inference.exact.rows import log_prob_of_frame
 from sbn_pgm.inference.exact.tables import plan_table, prob_table
-from sbn_pgm.inference.questions import Given, Question
+from sbn_pgm.inference.questions import Given, Likelihoods, Question
 from sbn_pgm.inference.support import check_question
 from sbn_pgm.model import Kernel, Name, Network
 from sbn_pgm.model.arrays import Floats
@@ -60,8 +65,13 @@ def infer(
     inputs = net.discrete_inputs(_FIX_REALS)
     entries = combinations(inputs) * combinations(net.outputs)
     check_table_size(entries, "p(y|x)", f"log_prob and query compute parts of it. {ADVICE}")
-    checked = plan(net, max_memory=max_memory, max_cost=max_cost, route=route).check()
-    table = prob_table(net, checked, all_positions(inputs), range(len(net.outputs)), device)
+    way = _plan_infer(net, max_memory, max_cost, route)
+    checked = plan_of(way).check()
+    if isinstance(way, LayeredPlan):
+        table = prob_table(net, way, all_positions(inputs), range(len(net.outputs)), device)
+    else:
+        with progress(checked) as tick:
+            table = way.run(on_device(net.parameters, device), tick).values
     # Normalising cancels the drift that thousands of layers of rounding have in common.
     table /= table.sum(axis=1, keepdims=True)
     return Kernel(table, inputs, net.outputs, net.compact_prior)
@@ -72,6 +82,8 @@ def query(
     variables: Name | Iterable[Name],
     given: Given = None,
     *,
+    likelihood: Likelihoods = None,
+    do: Given = None,
     max_memory: float = MAX_MEMORY,
     max_cost: float = MAX_COST,
     device: Device = None,
@@ -86,6 +98,10 @@ def query(
         net: The network.
         variables: The names of the inputs, hidden units and outputs to ask for.
         given: A state for each observed variable, and a number for each real input.
+        likelihood: Soft evidence: for a variable, how probable what was seen is under each of its
+            states, as a list in their order or a dict by state. Only the ratios matter.
+        do: Interventions: states that are set rather than seen, and so say nothing of their
+            causes. Inputs can always be set, and other nodes where the user gave the edges.
         max_memory: As for `infer`.
         max_cost: As for `infer`.
         device: As for `infer`.
@@ -96,12 +112,11 @@ def query(
         >>> query(net, "x1", given={"y1": 1}).round(2).to_dict()
         {0: 0.21, 1: 0.79}
     """
-    question = Question(net, variables, given)
+    question = Question(net, variables, given, likelihood, do)
     if not question.variables:
         raise ValueError("Expected at least one variable to ask for, got none.")
     check_question(question)
-    checked = plan_query(question, max_memory, max_cost, route).check()
-    probs = posterior(question, checked, device)
+    probs = posterior(question, plan_query(question, max_memory, max_cost, route), device)
     return pd.Series(probs, state_index(question.variables), name="probability")
 
 
@@ -141,6 +156,8 @@ def plan(
     variables: Name | Iterable[Name] | None = None,
     given: Given = None,
     *,
+    likelihood: Likelihoods = None,
+    do: Given = None,
     max_memory: float = MAX_MEMORY,
     max_cost: float = MAX_COST,
     route: RouteChoice = None,
@@ -151,6 +168,8 @@ def plan(
         net: The network.
         variables: As for `query`.
         given: As for `query`.
+        likelihood: As for `query`.
+        do: As for `query`.
         max_memory: The bytes within which the plan `fits`.
         max_cost: The operations within which it `fits`.
         route: As for `infer`.
@@ -161,8 +180,32 @@ def plan(
         ('product', True, False)
     """
     check_network(net)
-    if variables is not None or given is not None:
-        question = Question(net, () if variables is None else variables, given)
-        return plan_query(question, max_memory, max_cost, route)
-    rows, outputs = combinations(net.discrete_inputs(_FIX_REALS)), range(len(net.outputs))
-    return plan_table(net, rows, outputs, max_memory=max_memory, max_cost=max_cost, route=route)
+    if all(part is None for part in (variables, given, likelihood, do)):
+        return plan_of(_plan_infer(net, max_memory, max_cost, route))
+    question = Question(net, () if variables is None else variables, given, likelihood, do)
+    return plan_of(plan_query(question, max_memory, max_cost, route))
+
+
+def _plan_infer(
+    net: Network, max_memory: float, max_cost: float, route: RouteChoice
+) -> LayeredPlan | Elimination:
+    inputs, graph = net.discrete_inputs(_FIX_REALS), net.graph
+    rows, limits = combinations(inputs), {"max_memory": max_memory, "max_cost": max_cost}
+
+    def by_elimination() -> Elimination:
+        # Too many rows to list are priced by one of them, beside the memory that all would take.
+        is_listed = 8 * rows * len(inputs) <= max_memory
+        x = all_positions(inputs) if is_listed else np.zeros((1, len(inputs)))
+        findings = Findings(np.arange(len(inputs)), x.astype(np.float64))
+        outputs = range(graph.first_output, graph.node_count)
+        way = eliminating(net, findings, outputs, Goal.JOINT, **limits)
+        if not is_listed:
+            count = float(min(rows, 2**200))
+            way.plan = replace(way.plan, cost=way.plan.cost * count, memory=8 * count * len(inputs))
+        return way
+
+    def by_layers() -> LayeredPlan:
+        outputs = range(len(net.outputs))
+        return plan_table(net, rows, outputs, max_memory=max_memory, max_cost=max_cost, route=route)
+
+    return cheaper(graph, route, by_layers, by_elimination)

@@ -16,7 +16,7 @@ from sbn_pgm.inference.exact.arithmetic import LOG_UNDERFLOW, Arithmetic, Linear
 from sbn_pgm.inference.exact.evaluation import Evaluation, Table, Tick
 from sbn_pgm.inference.exact.job import ADVICE, evenly_spaced
 from sbn_pgm.inference.exact.outputs import Columns, Grid
-from sbn_pgm.inference.exact.planning import Plan, make_plan
+from sbn_pgm.inference.exact.planning import LayeredPlan, make_plan
 from sbn_pgm.inference.exact.routes.likely_states import LikelyStates
 from sbn_pgm.inference.exact.routes.spectrum import Spectrum
 from sbn_pgm.inference.exact.routes.tilting import Tilting
@@ -58,7 +58,9 @@ def on_device(parameters: Floats, device: Device) -> Array:
     return torch.tensor(parameters, dtype=torch.float64, device=checked_device(device))
 
 
-def probs(plan: Plan, parameters: Array, x: Floats, columns: Grid, tick: Tick = float) -> Array:
+def probs(
+    plan: LayeredPlan, parameters: Array, x: Floats, columns: Grid, tick: Tick = float
+) -> Array:
     """p(column | x), inputs × columns, with a small absolute error. `x` is inputs × features."""
     while True:
         table, plan = _one_pass(
@@ -70,7 +72,7 @@ def probs(plan: Plan, parameters: Array, x: Floats, columns: Grid, tick: Tick = 
 
 
 def log_probs(
-    plan: Plan,
+    plan: LayeredPlan,
     parameters: Array,
     x: Array,
     columns: Columns,
@@ -142,14 +144,14 @@ def log_probs(
 
 
 def _one_pass(
-    plan: Plan,
+    plan: LayeredPlan,
     parameters: Array,
     arithmetic: Arithmetic,
     x: Array,
     columns: Columns,
     clamps: Mapping[int, int],
     tick: Tick,
-) -> tuple[Table, Plan]:
+) -> tuple[Table, LayeredPlan]:
     """The table, and the plan that made it. That is another one if `plan` had to give up."""
     assert not isinstance(plan.method, Tilting)
     evaluation = Evaluation(plan.job, parameters, arithmetic, columns, clamps, tick)
@@ -176,7 +178,7 @@ def _totals(logs: Array, log_prior: Floats | None, log_evidence: float) -> Float
     return np.maximum(totals, log_evidence - np.log(len(totals)) - log_prior)
 
 
-def _finer(plan: Plan, x: Floats, excess: float) -> Plan:
+def _finer(plan: LayeredPlan, x: Floats, excess: float) -> LayeredPlan:
     """A plan for the features `x`, whose errors under `plan` were e^excess times too large."""
     job = plan.job
     # An answer below the slack may be far too small itself, so the slack falls by stages.

@@ -21,6 +21,7 @@ __all__ = [
     "ADVICE",
     "CELL",
     "ELEMENTWISE",
+    "ELIMINATION",
     "EMITTED_VALUE",
     "EXAMPLES",
     "EXPONENTIAL",
@@ -33,6 +34,7 @@ __all__ = [
     "Job",
     "RouteChoice",
     "Tuning",
+    "check_limits",
     "evenly_spaced",
 ]
 
@@ -42,7 +44,8 @@ ADVICE = (
     "For a Monte Carlo estimate with its standard error, at any width, "
     "use estimate_query or estimate_log_prob."
 )
-ROUTES = ("product", "running sums", "spectrum", "likely states", "tilting")
+ELIMINATION = "elimination"
+ROUTES = ("product", "running sums", "spectrum", "likely states", "tilting", ELIMINATION)
 
 LOG_SLACK = -37.0
 """The log of the probability that a first pass aims to leave out at most: 9e-17."""
@@ -73,6 +76,15 @@ LARGEST_MESSAGE = 2**24
 """Larger arrays of masses than this are no quicker, whatever the memory allows."""
 _MESSAGES_IN_MEMORY = 16
 _LARGEST_COUNT = 2**200
+
+
+def check_limits(max_memory: float, max_cost: float) -> None:
+    """Refuse limits that are not positive numbers."""
+    if not all(isinstance(limit, Real) and limit > 0 for limit in (max_memory, max_cost)):
+        raise ValueError(
+            f"Expected a positive max_memory (bytes) and max_cost (operations), "
+            f"got {max_memory!r} and {max_cost!r}."
+        )
 
 
 def evenly_spaced(x: NDArray[Any]) -> NDArray[Any]:
@@ -131,12 +143,7 @@ class Job:
     """The log of the probability that the route may leave out. Rare evidence lowers it."""
 
     def __post_init__(self) -> None:
-        limits = self.max_memory, self.max_cost
-        if not all(isinstance(limit, Real) and limit > 0 for limit in limits):
-            raise ValueError(
-                f"Expected a positive max_memory (bytes) and max_cost (operations), "
-                f"got {self.max_memory!r} and {self.max_cost!r}."
-            )
+        check_limits(self.max_memory, self.max_cost)
 
     @property
     def shape(self) -> tuple[float, float]:

@@ -1,11 +1,11 @@
 """The output states that make the columns of a table, and their probability given the logits."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from sbn_pgm.inference.exact.arithmetic import Arithmetic, Log
-from sbn_pgm.model.arrays import Ints
+from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.backend import Array, concatenate, constant, log_sigmoid
 from sbn_pgm.model.coding import MISSING, bit_table, combinations
 from sbn_pgm.model.heads import BinaryCodeHead, Head, OutputHeads
@@ -72,27 +72,44 @@ class _LargeCode:
 
 
 class Grid:
-    """Every combination of the outputs' states. One with a position in `fixed` has only that."""
+    """Every combination of the outputs' states. One with a position in `fixed` has only that.
 
-    def __init__(self, heads: OutputHeads, fixed: Sequence[int] | None = None) -> None:
+    `likelihoods` weighs the states of some outputs, by at most 1. Those of them that are `summed`
+    make no columns.
+    """
+
+    def __init__(
+        self,
+        heads: OutputHeads,
+        fixed: Sequence[int] | None = None,
+        likelihoods: Mapping[int, Floats] | None = None,
+        summed: Collection[int] = (),
+    ) -> None:
         positions = [MISSING] * len(heads.variables) if fixed is None else fixed
-        self._heads = heads
+        self._heads, self._summed = heads, summed
         self._free = [place for place, position in enumerate(positions) if position == MISSING]
-        self.count = combinations([heads.variables[place] for place in self._free])
-        self.is_exhaustive = len(self._free) == len(positions)
-        self._fixed = None if self.is_exhaustive else Listed(heads, np.array([positions]))
+        self.count = combinations([heads.variables[i] for i in self._free if i not in summed])
+        with np.errstate(divide="ignore"):
+            self._log_weights = {i: np.log(weights) for i, weights in (likelihoods or {}).items()}
+        is_free = len(self._free) == len(positions)
+        self.is_exhaustive = is_free and not likelihoods
+        self._fixed = None if is_free else Listed(heads, np.array([positions]))
 
     def probs(self, logits: Array, arithmetic: Arithmetic) -> Array:
         """As `Listed.probs`."""
-        if self._fixed is None and not self._heads.joint_heads:
+        if self.is_exhaustive and not self._heads.joint_heads:
             return arithmetic.joint(logits)
         factors = [] if self._fixed is None else [self._fixed.probs(logits, arithmetic)]
         for place in self._free:
-            head, own = self._heads.heads[place], logits[self._heads.slices[place]]
+            head, units = self._heads.heads[place], logits[self._heads.slices[place]]
             if head.factorises:
-                factors.append(arithmetic.joint(own))
+                factor = arithmetic.joint(units)
             else:
-                factors.append(arithmetic.from_log(head.log_probs(own.T).T))
+                factor = arithmetic.from_log(head.log_probs(units.T).T)
+            if place in self._log_weights:
+                weights = arithmetic.from_log(constant(self._log_weights[place], logits))
+                factor = arithmetic.mul(factor, weights[:, None])
+            factors.append(arithmetic.sum(factor, 0)[None] if place in self._summed else factor)
         return arithmetic.outer(factors)
 
 

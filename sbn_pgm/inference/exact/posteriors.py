@@ -1,32 +1,80 @@
-"""The posterior for a question: a table over the inputs that matter, weighted by their prior."""
+"""The posterior for a question: by elimination, or by a table over the inputs that matter."""
 
 import math
+import sys
 from collections.abc import Mapping
 from itertools import product
 
 import numpy as np
 
+from sbn_pgm.inference.exact.choice import cheaper, eliminating, plan_of
+from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
 from sbn_pgm.inference.exact.engine import Device, log_probs, on_device
 from sbn_pgm.inference.exact.evaluation import Tick
 from sbn_pgm.inference.exact.job import Job, RouteChoice, Tuning
 from sbn_pgm.inference.exact.outputs import Grid
-from sbn_pgm.inference.exact.planning import Plan, make_plan
+from sbn_pgm.inference.exact.planning import LayeredPlan, make_plan
 from sbn_pgm.inference.exact.progress import progress
 from sbn_pgm.inference.exact.sections import Sections
 from sbn_pgm.inference.exact.tables import example_inputs, needed_sections
 from sbn_pgm.inference.questions import Question
 from sbn_pgm.model.arrays import Floats
-from sbn_pgm.model.backend import logsumexp, to_numpy
-from sbn_pgm.model.coding import combinations, flat_index
+from sbn_pgm.model.backend import Array, logsumexp, to_numpy
+from sbn_pgm.model.coding import MISSING, combinations, flat_index
 
 __all__ = ["plan_query", "posterior"]
 
+_NO_STATE_LEFT = (
+    "The evidence is impossible: the prior gives probability 0 to every state that the likelihood "
+    "allows."
+)
 
-def plan_query(question: Question, max_memory: float, max_cost: float, route: RouteChoice) -> Plan:
-    """The plan of `posterior`, whether or not it fits the limits."""
+
+def plan_query(
+    question: Question, max_memory: float, max_cost: float, route: RouteChoice
+) -> LayeredPlan | Elimination:
+    """The way to `posterior`, whether or not it fits the limits."""
+    net = question.net
+
+    def by_elimination() -> Elimination:
+        nodes, values = np.array([[*question.observed], [*question.observed.values()]])
+        findings = Findings(
+            nodes.astype(np.int64), values[None].astype(float), question.likelihoods
+        )
+        return eliminating(
+            net, findings, question.nodes, Goal.JOINT, max_memory=max_memory, max_cost=max_cost
+        )
+
+    return cheaper(
+        net.graph,
+        route,
+        lambda: _plan_layers(question, max_memory, max_cost, route),
+        by_elimination,
+    )
+
+
+def posterior(question: Question, way: LayeredPlan | Elimination, device: Device) -> Floats:
+    """A probability for each combination of the asked variables, in the user's order."""
+    parameters = on_device(question.net.parameters, device)
+    with progress(plan_of(way).check()) as tick:
+        if isinstance(way, LayeredPlan):
+            return _through_layers(question, way, parameters, tick)
+        log_probs, probs = way.run(parameters, tick)
+    if np.isneginf(to_numpy(log_probs)[0]):
+        raise ValueError(_NO_STATE_LEFT)
+    return probs[0]
+
+
+def _plan_layers(
+    question: Question, max_memory: float, max_cost: float, route: RouteChoice
+) -> LayeredPlan:
     net, tuning = question.net, Tuning.of(route)
-    sections = needed_sections(net, list(question.outputs), list(question.hidden), tuning)
-    given, asked_units = question.given(question.inputs), question.asked(question.hidden)
+    _, units, outputs = (sorted({*side, *soft}) for side, soft in question.sides())
+    sections = needed_sections(net, outputs, units, tuning)
+    given, open_units = (
+        question.given(question.inputs),
+        len(units) - len(question.given(question.hidden)),
+    )
     rows = net.compact_prior.support_size(_needed_inputs(question, sections), given)
     job = Job(
         sections,
@@ -35,7 +83,7 @@ def plan_query(question: Question, max_memory: float, max_cost: float, route: Ro
         net.parameters,
         softmax=net.heads.softmax,
         examples=example_inputs(net, rows, given),
-        repeats=1 + 2 ** len(asked_units) if asked_units else 1,
+        repeats=1 + 2 ** min(open_units, 200) if open_units else 1,
         max_memory=max_memory,
         max_cost=max_cost,
         tuning=tuning,
@@ -43,19 +91,34 @@ def plan_query(question: Question, max_memory: float, max_cost: float, route: Ro
     return make_plan(job)
 
 
-def posterior(question: Question, checked: Plan, device: Device) -> Floats:
-    """A probability for each combination of the asked variables, in the user's order."""
+def _through_layers(
+    question: Question, checked: LayeredPlan, parameters: Array, tick: Tick
+) -> Floats:
     net = question.net
+    (_, soft_inputs), (_, soft_units), (_, soft_outputs) = question.sides()
     needed = _needed_inputs(question, checked.job.sections)
     x, log_prior = net.compact_prior.support(needed, question.given(question.inputs))
+    with np.errstate(divide="ignore"):
+        for place, weights in soft_inputs.items():
+            log_prior = log_prior + np.log(weights)[x[:, place]]
+    x, log_prior = x[log_prior > -np.inf], log_prior[log_prior > -np.inf]
+    if not len(x):
+        raise ValueError(_NO_STATE_LEFT)
     asked_inputs = [question.input_variables[place] for place in question.asked(question.inputs)]
     rows = flat_index(asked_inputs, x[:, question.asked(question.inputs)])
-    features, parameters = net.encoding.features(x), on_device(net.parameters, device)
-    grid = Grid(net.heads.select(list(question.outputs)), [*question.outputs.values()])
+    places = sorted({*question.outputs, *soft_outputs})
+    grid = Grid(
+        net.heads.select(places),
+        [question.outputs.get(place, MISSING) for place in places],
+        {places.index(place): weights for place, weights in soft_outputs.items()},
+        [places.index(place) for place in soft_outputs if place not in question.outputs],
+    )
     asked_units, observed_units = question.asked(question.hidden), question.given(question.hidden)
+    open_units = asked_units + [unit for unit in soft_units if unit not in asked_units]
+    features = net.encoding.features(x)
 
-    def log_joint(clamps: Mapping[int, int], log_evidence: float, tick: Tick) -> Floats:
-        """log p(x, asked outputs, given outputs, clamps), inputs × columns."""
+    def log_joint(clamps: Mapping[int, int], log_evidence: float) -> Floats:
+        """log p(x, asked outputs, evidence on inputs and outputs, clamps), inputs × columns."""
         table = log_probs(
             checked,
             parameters,
@@ -68,21 +131,29 @@ def posterior(question: Question, checked: Plan, device: Device) -> Floats:
         )
         return to_numpy(table) + log_prior[:, None]
 
+    # Errors are judged against the whole evidence. With a likelihood on a hidden unit that is not
+    # known in advance, so each run must then be accurate by itself.
+    log_evidence = -math.inf
+    if open_units and not soft_units:
+        log_evidence = float(logsumexp(log_joint(observed_units, -math.inf).ravel())[0])
     # Its axes are the states of the asked inputs, hidden units and outputs.
     joint = np.zeros((combinations(asked_inputs), 2 ** len(asked_units), grid.count))
-    with progress(checked) as tick:
-        logs = log_joint(observed_units, -math.inf, tick)
-        log_evidence = float(logsumexp(logs.ravel())[0])
-        # Each state of the asked hidden units is a run of its own, with them as further evidence.
-        for case, values in enumerate(product((0, 1), repeat=len(asked_units))):
-            if values:
-                clamps = observed_units | dict(zip(asked_units, values, strict=True))
-                logs = log_joint(clamps, log_evidence, tick)
-            np.add.at(joint[:, case], rows, np.exp(logs - log_evidence))
+    # The table is scaled to its peak so far, which starts finite because a run may be all −∞.
+    log_scale = -sys.float_info.max
+    # Each state of the open hidden units is a run of its own, with them as further evidence.
+    for case, values in enumerate(product((0, 1), repeat=len(open_units))):
+        clamps = dict(zip(open_units, values, strict=True))
+        weights = np.array([soft_units[unit][clamps[unit]] for unit in soft_units])
+        if weights.all():
+            logs = log_joint(observed_units | clamps, log_evidence) + np.log(weights).sum()
+            if (peak := logs.max()) > log_scale:
+                joint, log_scale = joint * math.exp(log_scale - peak), peak
+            cells = joint[:, case >> len(open_units) - len(asked_units)]
+            np.add.at(cells, rows, np.exp(logs - log_scale))
     return question.in_users_order(joint / joint.sum())
 
 
 def _needed_inputs(question: Question, sections: Sections) -> list[int]:
     """The places of the inputs that the question names or its sections read."""
-    net = question.net
-    return sorted({*net.encoding.owners[sections.needed[: net.d]].tolist(), *question.inputs})
+    net, (named, soft) = question.net, question.sides()[0]
+    return sorted({*net.encoding.owners[sections.needed[: net.d]].tolist(), *named, *soft})

@@ -5,10 +5,14 @@ import pandas as pd
 
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.completion import batches, complete, count_completions
+from sbn_pgm.inference.exact.choice import eliminating
+from sbn_pgm.inference.exact.elimination import Findings
 from sbn_pgm.inference.exact.engine import Device, on_device
 from sbn_pgm.inference.exact.job import (
     ADVICE,
+    ELIMINATION,
     RouteChoice,
+    Tuning,
 )
 from sbn_pgm.inference.exact.progress import progress, scaled_tick
 from sbn_pgm.inference.likelihood import Likelihood
@@ -41,6 +45,15 @@ def log_prob_of_frame(
         for start in range(0, max(1, len(frame)), span):
             chunk = frame.iloc[start : start + span]
             x, y = observed_rows(net, chunk)
+            if not net.is_layered or Tuning.of(route).route == ELIMINATION:
+                # Elimination sums out the gaps in the inputs along with everything else.
+                findings = Findings.of_rows(net.graph, x, y)
+                budget = max_cost * max(1, len(chunk)) / max(1, len(frame))
+                way = eliminating(net, findings, max_memory=max_memory, max_cost=budget)
+                tick = scaled_tick(bar, len(chunk) / max(1, way.plan.cost))
+                answer = way.run(on_device(net.parameters, device), tick)
+                values[start : start + span] = to_numpy(answer.log_probs)
+                continue
             counts = _checked_completions(net, x, chunk.index)
             for rows in batches(counts, span):
                 filled = complete(net.encoding, net.compact_prior, x[rows])
@@ -68,7 +81,7 @@ def _likelihood(
     net: Network, x: Floats, y: Ints, max_memory: float, max_cost: float, route: RouteChoice
 ) -> Likelihood:
     return Likelihood(
-        net.wiring,
+        net.graph,
         net.inputs,
         net.outputs,
         x,

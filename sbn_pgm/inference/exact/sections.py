@@ -51,7 +51,7 @@ MAX_TABLE_BITS = 11
 _WIDEST = 200
 
 
-def state_count(widths: Ints) -> Floats:
+def state_count(widths: Ints | Floats) -> Floats:
     """2^widths as floats, capped so that every estimate stays finite."""
     return np.exp2(np.minimum(widths, _WIDEST))
 

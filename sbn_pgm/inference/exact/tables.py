@@ -21,7 +21,7 @@ from sbn_pgm.inference.exact.job import (
     Tuning,
 )
 from sbn_pgm.inference.exact.outputs import Grid
-from sbn_pgm.inference.exact.planning import Plan, make_plan
+from sbn_pgm.inference.exact.planning import LayeredPlan, make_plan
 from sbn_pgm.inference.exact.progress import progress
 from sbn_pgm.inference.exact.sections import Sections
 from sbn_pgm.model import Network
@@ -41,7 +41,7 @@ def plan_table(
     max_memory: float = MAX_MEMORY,
     max_cost: float = MAX_COST,
     route: RouteChoice = None,
-) -> Plan:
+) -> LayeredPlan:
     """The plan of `prob_table` or `log_table` for so many `rows` of inputs at a time.
 
     By default the table has a column for each combination of the outputs at the places `outputs`.
@@ -62,7 +62,11 @@ def plan_table(
 
 
 def prob_table(
-    net: Network, checked: Plan, x: Floats | Ints, outputs: Sequence[int], device: Device = None
+    net: Network,
+    checked: LayeredPlan,
+    x: Floats | Ints,
+    outputs: Sequence[int],
+    device: Device = None,
 ) -> Floats:
     """p(outputs | x), rows × combinations, with an absolute error below 1e-12.
 
@@ -75,7 +79,7 @@ def prob_table(
 
 def log_table(
     net: Network,
-    checked: Plan,
+    checked: LayeredPlan,
     x: Floats | Ints,
     outputs: Sequence[int],
     fixed: Sequence[int] | None = None,

@@ -1,0 +1,284 @@
+"""The factors whose product is the probability of a row's evidence and its unobserved nodes.
+
+A factor has an axis for each node of its `scope`, and a last one for the rows, of length 1 if all
+rows share it. A node that is in no scope is *known*: each row either observes it or does not need
+it. A known parent has no axis. It only adds to its children's logits, or picks a part of their
+tables, so a hundred known parents cost one matrix product.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from typing import Protocol
+
+import numpy as np
+
+from sbn_pgm.inference.exact.arithmetic import Arithmetic, Log
+from sbn_pgm.inference.exact.job import ELEMENTWISE, EXPONENTIAL
+from sbn_pgm.model import Graph, Variable
+from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.backend import Array, concatenate, constant, full, namespace, shared, take
+from sbn_pgm.model.coding import MISSING, all_positions
+from sbn_pgm.model.encodings import InputEncoding
+from sbn_pgm.model.heads import OutputHeads
+
+__all__ = ["Cases", "Factor", "LogisticFactor", "Logits", "TableFactor"]
+
+_MAX_LISTED_STATES = 1024
+"""The logits for more combinations of parents than this are sums over two halves of them."""
+
+
+class Cases:
+    """Some rows of findings, in the forms that factors read.
+
+    Args:
+        graph: The graph.
+        columns: The column of `values` for each node that has one.
+        values: Rows × columns, as in `Findings`.
+        x: The input values once more, as a tensor through which gradients are to flow.
+    """
+
+    def __init__(
+        self, graph: Graph, columns: dict[int, int], values: Floats, x: Array | None = None
+    ) -> None:
+        self.graph, self.columns, self.values, self._x = graph, columns, values, x
+        self.count = len(values)
+
+    def positions(self, nodes: Sequence[int]) -> Ints:
+        """Rows × nodes, with `MISSING` for a gap."""
+        return self._positions[[self.columns[node] for node in nodes]].T
+
+    def features(self, encoding: InputEncoding, nodes: Sequence[int]) -> Array:
+        """Rows × the units of some known nodes. A gap feeds nothing that matters, so it is 0."""
+        if not encoding.is_real.any():
+            return encoding.features(np.maximum(self.positions(nodes), 0))
+        values = self.values[:, [self.columns[node] for node in nodes]]
+        values[np.isnan(values) & ~encoding.is_real] = 0
+        if self._x is not None:
+            values = self._x[:, list(nodes)].where(
+                self._x.new_tensor(encoding.is_real).bool(), self._x.new_tensor(values)
+            )
+        return encoding.features(values)
+
+    @cached_property
+    def _positions(self) -> Ints:
+        # The columns of real inputs are converted too, and may overflow, but are never read.
+        with np.errstate(invalid="ignore"):
+            return np.fmax(self.values.T, MISSING).astype(np.int32, order="C")
+
+
+Evaluated = tuple[Array, Array | float]
+"""A factor's values in some arithmetic, and for each row the log of what they were divided by."""
+Evaluator = Callable[[Cases, Arithmetic], Evaluated]
+
+
+class Factor(Protocol):
+    """One term of the product."""
+
+    scope: tuple[int, ...]
+    has_rows: bool
+    cost: float
+    """The operations for each row or, without an axis of rows, for all of them."""
+    size: float
+    """The values that it holds at a time, likewise."""
+    shared_size: float
+    """The values that it computes once from the parameters."""
+
+    def bind(self, parameters: Array) -> Evaluator:
+        """The factor under these parameters, which have a 0 appended."""
+
+
+class TableFactor:
+    """A table over some nodes, from which each row picks the part for those that are known.
+
+    Args:
+        nodes: The nodes of the table's axes. A gap in the last one, if that is known, gives 1.
+        sizes: The length of each axis.
+        known: Which of the axes are known.
+        log_table: Gives the logs of the table from the parameters.
+    """
+
+    def __init__(
+        self,
+        nodes: Sequence[int],
+        sizes: Sequence[int],
+        known: Sequence[bool],
+        log_table: Callable[[Array], Array],
+    ) -> None:
+        self._sizes, self._log_table = tuple(sizes), log_table
+        self._axes = sorted(range(len(nodes)), key=known.__getitem__)
+        free = len(nodes) - sum(known)
+        self.scope = tuple(nodes[axis] for axis in self._axes[:free])
+        self._shape = [sizes[axis] for axis in self._axes[:free]]
+        # A node of one state is known to be in it, with or without a column.
+        picking = [axis for axis in self._axes[free:] if sizes[axis] > 1]
+        self._known = [(nodes[axis], sizes[axis]) for axis in picking]
+        self._last_is_known, self.has_rows = len(nodes) - 1 in picking, bool(picking)
+        self.size, self.shared_size = _count(self._shape), _count(sizes)
+        self.cost = 2 * ELEMENTWISE * (self.size + len(picking))
+
+    def bind(self, parameters: Array) -> Evaluator:
+        logs = shared(self._log_table(parameters), parameters).reshape(self._sizes)
+        logs = namespace(logs).moveaxis(logs, tuple(self._axes), tuple(range(logs.ndim)))
+        logs = logs.reshape(math.prod(self._shape), -1)
+        if self._last_is_known:
+            logs = concatenate([logs, full((len(logs), 1), 0.0, logs)])
+        tables: dict[bool, Array] = {}
+
+        def evaluate(cases: Cases, arithmetic: Arithmetic) -> Evaluated:
+            if arithmetic.is_log not in tables:
+                tables[arithmetic.is_log] = arithmetic.from_log(logs)
+            table = tables[arithmetic.is_log]
+            if self.has_rows:
+                picks = self._picks(cases)
+                table = table.take(picks, 1) if isinstance(table, np.ndarray) else table[:, picks]
+            return table.reshape(*self._shape, -1), 0.0
+
+        return evaluate
+
+    def _picks(self, cases: Cases) -> Ints:
+        """Each row's column of the table. `MISSING` is −1, which is the appended column of ones."""
+        columns = cases.positions([node for node, _ in self._known]).T.astype(np.int64)
+        if len(columns) == 1 and self._last_is_known:
+            return columns[0]
+        picks = np.ravel_multi_index(tuple(columns), [size for _, size in self._known], "clip")
+        return np.where(columns[-1] == MISSING, MISSING, picks) if self._last_is_known else picks
+
+
+class Logits:
+    """The logits of some nodes' units: a part for each combination of their `free` parents, and
+    a part for each row, from their `known` parents."""
+
+    def __init__(
+        self, graph: Graph, nodes: Sequence[int], free: Sequence[int], known: Sequence[int]
+    ) -> None:
+        self._graph, self.nodes, self.free, self.known = graph, nodes, free, known
+        self.states = _count(graph.sizes[list(free)].tolist())
+        self.units = sum(graph.units(node).stop - graph.units(node).start for node in nodes)
+
+    @cached_property
+    def heads(self) -> OutputHeads:
+        """The heads of the nodes."""
+        graph = self._graph
+        variables = [graph.variable(node) for node in self.nodes]
+        softmax = graph.heads.softmax or self.nodes[0] < graph.first_output
+        return OutputHeads([v for v in variables if isinstance(v, Variable)], softmax)
+
+    def by_state(self, parameters: Array) -> Array:
+        """Units × combinations of the free parents, with the biases."""
+        graph = self._graph
+        weights = take(parameters, self._places[0])
+        layout = tuple(
+            (int(graph.sizes[node]), graph.encoding.one_hot or node >= graph.first_hidden)
+            for node in self.free
+        )
+        return _state_logits(weights[:, :-1], layout) + weights[:, -1:]
+
+    def by_row(self, parameters: Array) -> Callable[[Cases], Array]:
+        """Gives units × rows."""
+        weights = [take(parameters, places) for places in self._places[1:]]
+
+        def offsets(cases: Cases) -> Array:
+            terms = [
+                matrix @ shared(cases.features(encoding, nodes), matrix).T
+                for matrix, (encoding, nodes) in zip(weights, self._encodings, strict=True)
+            ]
+            return sum(terms[1:], terms[0])
+
+        return offsets
+
+    def log_table(self, parameters: Array) -> Array:
+        """Combinations × states, for one node without known parents."""
+        return self.heads.heads[0].log_probs(self.by_state(parameters).T)
+
+    @cached_property
+    def _encodings(self) -> list[tuple[InputEncoding, list[int]]]:
+        """The known inputs and the other known parents, each with their encoding."""
+        graph, encodings = self._graph, []
+        for is_input in True, False:
+            if nodes := [node for node in self.known if (node < graph.first_hidden) == is_input]:
+                one_hot = graph.encoding.one_hot or not is_input
+                encodings.append((InputEncoding([*map(graph.variable, nodes)], one_hot), nodes))
+        return encodings
+
+    @cached_property
+    def _places(self) -> list[Ints]:
+        """Where the weights are in the parameters: of the free parents and the bias, and then of
+        each of the `_encodings`."""
+        graph, units = self._graph, self._graph.units_of(self.nodes)
+        sides = [self.free, *(nodes for _, nodes in self._encodings)]
+        free, *known = (graph.wiring.places(units, graph.units_of(side)) for side in sides)
+        return [np.hstack([free, graph.wiring.bias_index(units)[:, None]]), *known]
+
+
+class LogisticFactor:
+    """The probability of one free node with known parents, or of the states of known nodes.
+
+    Known nodes with the same free parents make one factor, however many they are. It is summed in
+    logs and scaled to a peak of 1, so that many observations do not underflow.
+    """
+
+    has_rows = True
+
+    def __init__(self, logits: Logits, sizes: Sequence[int], is_free: bool) -> None:
+        self._logits, self._is_free = logits, is_free
+        self.scope = (*logits.nodes, *logits.free) if is_free else tuple(logits.free)
+        self._shape = [sizes[node] for node in self.scope]
+        self.shared_size = logits.states * logits.units
+        if logits.known:
+            self.size = 2 * self.shared_size + len(logits.known)
+            product = (2 * logits.units + ELEMENTWISE) * len(logits.known)
+            self.cost = product + 2 * EXPONENTIAL * self.shared_size
+        else:
+            self.size = logits.states + 2 * logits.units
+            self.cost = 4 * self.shared_size + EXPONENTIAL * self.size
+
+    def bind(self, parameters: Array) -> Evaluator:
+        logits, heads, xp = self._logits, self._logits.heads, namespace(parameters)
+        by_state = logits.by_state(parameters)
+        offsets = logits.by_row(parameters) if logits.known else None
+        terms = None if logits.known else heads.terms(by_state.T)
+
+        def evaluate(cases: Cases, arithmetic: Arithmetic) -> Evaluated:
+            if offsets is None:
+                logs = terms @ constant(heads.indicators(cases.positions(logits.nodes)), terms).T
+            else:
+                # The heads want the units last, but the rows stay adjacent in memory.
+                both = xp.moveaxis(by_state[:, :, None] + offsets(cases)[:, None], 0, -1)
+                if self._is_free:
+                    logs = xp.moveaxis(heads.heads[0].log_probs(both), -1, 0)
+                    return arithmetic.from_log(logs).reshape(*self._shape, -1), 0.0
+                logs = heads.log_prob(both, cases.positions(logits.nodes))
+            if isinstance(arithmetic, Log):
+                return logs.reshape(*self._shape, -1), 0.0
+            peaks = logs.max(axis=0)
+            return np.exp(logs - peaks).reshape(*self._shape, -1), peaks
+
+        return evaluate
+
+
+def _count(sizes: Sequence[int]) -> float:
+    """The product of `sizes`, capped so that every estimate stays finite."""
+    return float(min(math.prod(sizes), 2**200))
+
+
+def _state_logits(weights: Array, layout: tuple[tuple[int, bool], ...]) -> Array:
+    """Units × combinations, from units × the units of parents with these (states, one-hot)."""
+    if len(layout) < 2 or math.prod(size for size, _ in layout) <= _MAX_LISTED_STATES:
+        return weights @ constant(_state_features(layout), weights)
+    first, second = layout[: len(layout) // 2], layout[len(layout) // 2 :]
+    width = sum(len(_state_features((parent,))) for parent in first)
+    high, low = _state_logits(weights[:, :width], first), _state_logits(weights[:, width:], second)
+    return (high[:, :, None] + low[:, None]).reshape(len(weights), -1)
+
+
+@lru_cache(maxsize=256)
+def _state_features(layout: tuple[tuple[int, bool], ...]) -> Floats:
+    """Units × combinations: the values of the units of parents with these (states, one-hot)."""
+    variables = [Variable(place, range(size)) for place, (size, _) in enumerate(layout)]
+    positions = all_positions(variables)
+    parts = [
+        InputEncoding([variable], one_hot).features(positions[:, [place]]).T
+        for place, (variable, (_, one_hot)) in enumerate(zip(variables, layout, strict=True))
+    ]
+    return np.vstack([np.empty((0, len(positions))), *parts])
