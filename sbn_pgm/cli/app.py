@@ -2,7 +2,9 @@
 
 import io
 import logging
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -106,11 +108,19 @@ def _process_settings() -> Iterator[None]:
     level, digits = logging.root.manager.disable, sys.get_int_max_str_digits()
     logging.disable()
     sys.set_int_max_str_digits(0)
+    # By default these signals end Python on the spot, which would leave a half-written draft.
+    is_main = threading.current_thread() is threading.main_thread()
+    endings = [s for s in signal.Signals if s.name in ("SIGTERM", "SIGHUP")] if is_main else []
+    endings = [ending for ending in endings if signal.getsignal(ending) == signal.SIG_DFL]
+    for ending in endings:
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         with warnings.catch_warnings(action="default", category=DataWarning):
             warnings.showwarning = _show_warning
             yield
     finally:
+        for ending in endings:
+            signal.signal(ending, signal.SIG_DFL)
         logging.disable(level)
         sys.set_int_max_str_digits(digits)
 

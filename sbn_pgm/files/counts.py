@@ -25,6 +25,7 @@ Weight = Name | Literal[False] | None
 
 _COUNT_NAMES = {"freq", "frequency", "count", "counts"}
 _ID_NAME = re.compile(r"(.*[ _.])?(id|index)|rownames|unnamed: 0|")
+_DECORATED_COUNT = re.compile(r"[<>≤≥~(\[= ]*[0-9][0-9.,' ]*[%‰*†‡kK)\] ]*([(\[].*[)\]])?")
 _TELLING_REPEATS = 7
 """Where this many pairs of equal rows are expected, none occurs one time in a thousand."""
 _MOST_FACTORS = 24
@@ -89,8 +90,12 @@ def _may_be_counts(column: Column) -> bool:
     if _ID_NAME.fullmatch(fold(column.name)):
         return False
     numbers = column.loose_numbers()
+    if (is_text := np.isinf(numbers)).any():
+        # Published counts come as 30%, <5 or 12*, and some are suppressed by a letter or a word.
+        is_count = ~is_text | column.spread(map(_DECORATED_COUNT.fullmatch, column.texts))
+        return bool(is_count[~np.isnan(numbers)].mean() >= 0.5)
     numbers = numbers[~np.isnan(numbers)]
-    if not len(numbers) or numbers.min() < 0 or np.isinf(numbers).any():
+    if not len(numbers) or numbers.min() < 0:
         return False
     if fold(column.name) in _COUNT_NAMES:
         return True

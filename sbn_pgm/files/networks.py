@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.files.atomic import FilePath, write_atomically
+from sbn_pgm.files.formats import check_network_name
 from sbn_pgm.model import (
     Construction,
     Graph,
@@ -57,6 +58,7 @@ def save(net: Network, path: FilePath) -> None:
     """
     if not isinstance(net, Network):
         raise ValueError(f"Expected save(network, path), got a {type(net).__name__} first.")
+    check_network_name(path)
     record, arrays = _take_apart(net)
     members = {_RECORD: json.dumps(record, indent=1).encode()}
     for name, array in arrays.items():

@@ -1,6 +1,7 @@
 """A text file, a workbook or a DataFrame: as chunks of rows, or as the wanted columns."""
 
 import os
+import struct
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -14,6 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sbn_pgm.files.atomic import FilePath
+from sbn_pgm.files.formats import FRAME_READERS, WORKBOOKS, refuse_other_formats
 from sbn_pgm.files.headers import Header, wanted_places
 from sbn_pgm.files.states import looks_real
 from sbn_pgm.files.text import TextReader, open_text
@@ -22,10 +24,8 @@ from sbn_pgm.model import Name
 from sbn_pgm.model.cells import TOTAL, as_text
 from sbn_pgm.model.column import Column, Mask, place
 
-__all__ = ["WORKBOOKS", "Header", "Table", "read_chunks", "read_columns"]
+__all__ = ["Header", "Table", "loaded", "read_chunks", "read_columns"]
 
-WORKBOOKS = (".xlsx", ".xlsm")
-_OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".zip")
 _SAMPLE_CELLS, _CHUNK_CELLS, _CHUNK_ROWS = 2**14, 2**20, 2**15
 _NO_ROWS = "Expected rows of data below the header, got none."
 
@@ -47,6 +47,20 @@ class Table:
     def place(self, rows: Mask) -> str:
         """Where the first of `rows` stands, as in "line 12"."""
         return place(self.lines, rows)
+
+
+def loaded(source: FilePath | pd.DataFrame) -> FilePath | pd.DataFrame:
+    """A file whose columns have types of their own as a DataFrame; any other source as it is."""
+    if not isinstance(source, str | os.PathLike):
+        return source
+    path = Path(source).expanduser()
+    if (reader := FRAME_READERS.get(path.suffix.lower())) is None:
+        return source
+    try:
+        frame = reader(path)
+    except (ValueError, struct.error) as error:
+        raise ValueError(f"Expected a {path.suffix} table in {path.name}, but: {error}") from None
+    return frame.reset_index(drop=not any(frame.index.names))
 
 
 def read_chunks(
@@ -72,7 +86,7 @@ def read_chunks(
         encoding: As in `read_table`.
         rows: The most rows in a chunk. By default, about a million cells.
     """
-    if isinstance(source, pd.DataFrame):
+    if isinstance(source := loaded(source), pd.DataFrame):
         rows = rows or _chunk_rows(source.shape[1])
         yield from (source.iloc[start : start + rows] for start in range(0, len(source), rows))
         return
@@ -96,7 +110,7 @@ def read_columns(
     encoding: str = "utf-8",
 ) -> Table:
     """The columns called `wanted`. Those in `maybe_real` are kept as numbers if they look real."""
-    if isinstance(source, pd.DataFrame):
+    if isinstance(source := loaded(source), pd.DataFrame):
         return _from_frame(source, wanted)
     with _open(source, wanted, header, sheet, encoding) as reader:
         names = reader.names
@@ -165,8 +179,7 @@ def _open(
     path = Path(source).expanduser()
     if path.suffix.lower() in WORKBOOKS:
         return open_sheet(path, wanted, header, sheet)
-    if path.suffix.lower() in _OTHER_FORMATS:
-        raise ValueError(f"Expected a CSV, TSV or xlsx file, got {path.name}. Save it as one.")
+    refuse_other_formats(path)
     return open_text(path, wanted, header, encoding)
 
 

@@ -13,7 +13,7 @@ from sbn_pgm.files.atomic import FilePath
 from sbn_pgm.files.counts import Weight, read_counts, refuse_unnamed_counts
 from sbn_pgm.files.ranks import row_ranks
 from sbn_pgm.files.rows import refuse_repeated_header, refuse_strays
-from sbn_pgm.files.sources import Header, read_columns
+from sbn_pgm.files.sources import Header, loaded, read_columns
 from sbn_pgm.files.states import find_states, looks_real
 from sbn_pgm.files.totals import refuse_totals
 from sbn_pgm.model import Input, Kernel, Name, Real, Variable
@@ -144,6 +144,7 @@ def read_observations(
         for name, item in zip(names, () if complete else inputs, strict=False)
         if not isinstance(item, Variable)
     }
+    source = loaded(source)
     table = read_columns(source, names + counted, {*maybe_real, *counted}, header, sheet, encoding)
     columns = table.columns[: len(asked)]
     ordered = [

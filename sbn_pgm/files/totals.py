@@ -1,5 +1,6 @@
 """Rows that sum up other rows, and would be counted twice. They are known by their sums."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -19,6 +20,9 @@ __all__ = ["refuse_totals"]
 _MOST_COLUMNS, _MOST_PATTERNS = 32, 64
 _ROUNDING = 2e-3
 """A total that is labelled as one may be off by this share, as sums of rounded numbers are."""
+_PLAINLY_TOTAL = re.compile(r"total|sum|gesamt", re.IGNORECASE)
+_SUPPRESSION = 0.1
+"""Under such a word it may be off by this share, as where small counts are changed or left out."""
 
 
 def refuse_totals(
@@ -112,8 +116,10 @@ def _count_sums(
             if not has_label[at] and counts[rows].sum() < (1 - _ROUNDING) * counts[~marked].sum():
                 continue
             group = _groups([keys[c] for c in columns if not wild[c][at]], len(counts))
-            if _add_up(group, rows, ~marked, counts):
-                yield next(c for c, own in (*labelled.items(), *blank.items()) if own[at]), rows
+            label = next(c for c, marks in (*labelled.items(), *blank.items()) if marks[at])
+            slack = _SUPPRESSION if _PLAINLY_TOTAL.search(label.text_at(rows)) else _ROUNDING
+            if _add_up(group, rows, ~marked, counts, slack):
+                yield label, rows
     # A total under any other name comes first or last among the states of its column.
     for column in free:
         states = pd.unique(column.codes)
@@ -129,14 +135,18 @@ def _groups(keys: list[NDArray[Any]], rows: int) -> Ints:
     return row_ranks(keys) if keys else np.zeros(rows, dtype=np.int64)
 
 
-def _add_up(group: Ints, totals: Mask, parts: Mask, counts: Floats) -> bool:
+def _add_up(group: Ints, totals: Mask, parts: Mask, counts: Floats, slack: float) -> bool:
     """Whether `totals` count as much as `parts`, in each group of rows that has a total."""
-    own = np.bincount(group, counts * totals)
-    rest = np.bincount(group, counts * parts)[own > 0]
-    fewer = (np.bincount(group, totals) < np.bincount(group, parts))[own > 0]
+    stated = np.bincount(group, counts * totals)
+    summed, terms = (np.bincount(group, values)[stated > 0] for values in (counts * parts, parts))
+    fewer = np.bincount(group, totals)[stated > 0] < terms
+    # Statistical offices round every count to a multiple of 3, 5 or 10, and the totals separately.
+    step = 0 if (counts % 1).any() else np.gcd.reduce(counts.astype(np.int64))
+    rounding = np.minimum((step > 2) * step * (terms + 1) / 2, summed / 3)
     # Subtotals beside a grand total count everything a second and a third time.
     return bool(fewer.any()) and any(
-        np.allclose(own[own > 0], times * rest, rtol=_ROUNDING, atol=0) for times in (1, 2, 3)
+        (abs(stated[stated > 0] / times - summed) <= slack * summed + rounding).all()
+        for times in (1, 2, 3)
     )
 
 

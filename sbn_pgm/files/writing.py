@@ -2,6 +2,8 @@
 
 import csv
 import datetime
+import io
+import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,7 +17,7 @@ import pandas as pd
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.files.atomic import FilePath, replacing
 from sbn_pgm.files.formulas import guard
-from sbn_pgm.model.cells import as_state, as_text, is_missing, version_twins
+from sbn_pgm.model.cells import as_state, as_text, version_twins
 from sbn_pgm.model.column import Column
 
 __all__ = ["check_table_file", "table_text", "write_chunks", "write_table"]
@@ -34,7 +36,7 @@ def write_table(frame: pd.DataFrame, path: FilePath) -> None:
     """Write the columns of `frame`, such as a sample, to a file, atomically.
 
     Text that starts with =, +, - or @ is marked, so that no spreadsheet runs it as a formula;
-    `read_table` removes the mark. None is written as the state "None".
+    `read_table` removes the mark. None and NaN are written as empty cells.
 
     Args:
         frame: The table. Its index is not written.
@@ -106,7 +108,7 @@ def _text_cells(column: Column) -> list[Any]:
                 return cells
 
     def text(cell: object) -> str:
-        written = "None" if cell is None else as_text(cell)
+        written = as_text(cell)
         is_number = isinstance(cell, int | float | np.number) or (
             from_text and _SIGNED_NUMBER.fullmatch(written)
         )
@@ -130,14 +132,17 @@ def _write_workbook(frames: Iterable[pd.DataFrame], file: IO[bytes], path: FileP
             for row in zip(*columns, strict=True):
                 sheet.append([_sheet_cell(sheet, value) for value in row])
     finally:
-        book.save(file)  # Even after an error, as only this removes openpyxl's temporary file.
+        # Only saving removes openpyxl's temporary file, so it is done even after an error. It goes
+        # to memory, since an archive that fails halfway prints a traceback when it is collected.
+        book.save(content := io.BytesIO())
+    file.write(content.getbuffer())
 
 
 def _sheet_values(column: Column) -> list[Any]:
     cells = column.cells
     if column.values.index.name == "line" and not column.numeric and _spells_numbers(column):
         numbers = column.parsed[0].tolist()
-        cells = [cell if is_missing(cell) else n for cell, n in zip(cells, numbers, strict=True)]
+        cells = [cell if math.isnan(n) else n for cell, n in zip(cells, numbers, strict=True)]
     return _spread(column, map(_sheet_value, cells))
 
 
@@ -151,8 +156,6 @@ def _spells_numbers(column: Column) -> bool:
 
 def _sheet_value(cell: object) -> Any:
     """The cell in a type that a sheet holds exactly, which is text if there is no other."""
-    if cell is None:
-        return "None"
     if isinstance(cell, datetime.date | datetime.time) and cell is not pd.NaT:
         # A sheet has no time zones, rounds parts of a second, and starts in 1900.
         plain = re.fullmatch(r"(19(?!00)|[2-9]\d)\d\d-\d\d-\d\d( [\d:]{8})?|[\d:]{8}", str(cell))

@@ -4,22 +4,25 @@ import datetime
 import math
 import re
 import unicodedata
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
 __all__ = [
     "ANSWERS",
+    "GAP_MARK",
     "MISSING_TEXT",
     "TOTAL",
     "Spellings",
     "answer",
+    "are_values",
     "as_state",
     "as_text",
     "clean",
     "fold",
     "is_missing",
+    "marks_gap",
     "meaning",
     "number",
     "readings",
@@ -32,6 +35,10 @@ ANSWERS = (("no", "yes"), ("false", "true"), ("n", "y"), (0, 1))
 _ANSWER = {word: bit for pair in ANSWERS for bit, word in enumerate(pair)}
 MISSING_TEXT = {"", "?", ".", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT"}
 MISSING_TEXT |= {"NULL", "null", "#NULL!", "\\N"}  # As databases and SPSS write it.
+GAP_MARK = re.compile(
+    r"[-–—_.:?*]+|\.[a-z_]|[(<#]?(null|(?-i:NAN)|n[./]?\s?a\.?|missing)[)>]?", re.IGNORECASE
+)
+"""How statistical offices, Stata, SAS and people mark a gap. Among words these may be states."""
 TOTAL = re.compile(
     r"\W*(all|both|overall|combined|sum|summe|(ins)?gesamt|mean|average"
     r"|(all|both|(sub-?)?totals?)\W.*|(.*\W)?(sub-?)?totals?)\W*",
@@ -59,6 +66,8 @@ def as_text(cell: object) -> str:
     """A spreadsheet's or a DataFrame's value as a CSV file would hold it."""
     if isinstance(cell, str):
         return str(cell)
+    if isinstance(cell, bytes):
+        return cell.decode()
     if pd.isna(cell) is True:
         return ""
     if isinstance(cell, datetime.datetime | np.datetime64):
@@ -94,6 +103,19 @@ def fold(value: object) -> str:
 def is_missing(cell: object) -> bool:
     """Whether the cell says that nothing was observed."""
     return clean(as_text(cell)) in MISSING_TEXT
+
+
+def marks_gap(cell: object) -> bool:
+    """Whether the cell is missing if it stands among numbers, or among answers such as yes."""
+    return is_missing(cell) or bool(GAP_MARK.fullmatch(clean(as_text(cell))))
+
+
+def are_values(texts: Iterable[str]) -> bool:
+    """Whether these are numbers or answers, and more than one: beside 1 alone, a dash may be 0."""
+    values = {
+        meaning(text) if readings(text) or answer(text) is not None else None for text in texts
+    }
+    return None not in values and len(values) > 1
 
 
 def number(text: str) -> int | float | None:
@@ -162,7 +184,7 @@ class Spellings:
             return self._exact[cell]
         text = as_text(cell)
         if is_missing(text):
-            return self._exact.get(clean(text)) if isinstance(cell, str) else None
+            return self._exact.get(clean(text)) if isinstance(cell, str | bytes) else None
         for key in _keys(text):
             if key in self._alike and (key[0] != "answer" or self._answers):
                 return _only(self._alike[key])
@@ -171,6 +193,10 @@ class Spellings:
         numbers |= {float(str(np.float32(n))) for n in numbers if _is_float32(n)}
         same = [self._exact[n] for n in numbers if n in self._exact]
         return _only(same or self._rounded_to(numbers))
+
+    def is_gap(self, cell: object) -> bool:
+        """Whether a cell that spells no state says that nothing was observed."""
+        return is_missing(cell) or (marks_gap(cell) and are_values(map(str, self._exact)))
 
     def _rounded_to(self, numbers: Collection[float]) -> list[int]:
         return [

@@ -11,7 +11,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sbn_pgm.model.arrays import Floats
-from sbn_pgm.model.cells import MISSING_TEXT, as_text, clean, is_missing, readings
+from sbn_pgm.model.cells import (
+    GAP_MARK,
+    MISSING_TEXT,
+    are_values,
+    as_text,
+    clean,
+    marks_gap,
+    readings,
+)
 
 __all__ = ["Column", "Mask", "place"]
 
@@ -51,8 +59,13 @@ class Column:
 
     @cached_property
     def texts(self) -> list[str]:
-        """The distinct cells as text, without the spaces around them."""
-        return [clean(as_text(cell)) for cell in self.cells]
+        """The distinct cells as text, without the spaces around them. Among numbers or answers, a
+        mark such as - or .a is an empty cell."""
+        texts = [clean(as_text(cell)) for cell in self.cells]
+        marks = set() if self.numeric else set(filter(GAP_MARK.fullmatch, texts)) - MISSING_TEXT
+        if marks and are_values(set(texts) - marks - MISSING_TEXT):
+            return ["" if text in marks else text for text in texts]
+        return texts
 
     def spread(self, flags: Iterable[object]) -> Mask:
         """A flag for each row, from a flag for each distinct cell."""
@@ -110,7 +123,7 @@ class Column:
         numbers, ambiguous = np.empty(len(found)), np.zeros(len(found), dtype=bool)
         for code, (text, own) in enumerate(zip(self.texts, found, strict=True)):
             if len(set(own.values())) < 2:
-                numbers[code] = next(iter(own.values()), math.nan if is_missing(text) else math.inf)
+                numbers[code] = next(iter(own.values()), math.nan if marks_gap(text) else math.inf)
             elif len(shown) == 1:
                 numbers[code] = own[min(shown)]
             else:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from sbn_pgm.errors import listing, unknown
-from sbn_pgm.model.cells import Spellings, as_state, fold, is_missing
+from sbn_pgm.model.cells import Spellings, as_state, fold
 from sbn_pgm.model.column import Column
 
 __all__ = [
@@ -86,7 +86,9 @@ class Variable:
     def position(self, cell: object) -> int | None:
         """As `index`, but None for a cell that is no state and says that nothing was observed."""
         position = self._spellings.find(cell)
-        return position if position is not None or is_missing(cell) else self.index(cell)
+        return (
+            position if position is not None or self._spellings.is_gap(cell) else self.index(cell)
+        )
 
     @cached_property
     def _spellings(self) -> Spellings:

@@ -34,13 +34,6 @@ def test_no_cell_is_a_formula(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
-def test_the_state_none_is_not_written_as_missing(tmp_path, name):
-    sbn.write_table(pd.DataFrame({"y": [None, "a", "a", "a"]}, dtype=object), tmp_path / name)
-    kernel = sbn.read_table(tmp_path / name, [], [sbn.Variable("y", [None, "a"])])
-    assert kernel.probs.tolist() == [[0.25, 0.75]]
-
-
 def test_what_a_format_cannot_hold_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"got 't\.json'"):
         sbn.write_table(FRAME, tmp_path / "t.json")

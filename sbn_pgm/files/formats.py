@@ -1,0 +1,59 @@
+"""What the suffix of a file's name says that it holds."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from sbn_pgm.files.atomic import FilePath
+
+__all__ = [
+    "FRAME_READERS",
+    "MODELS",
+    "WORKBOOKS",
+    "check_network_name",
+    "refuse_other_formats",
+    "suffix",
+]
+
+WORKBOOKS = ".xlsx", ".xlsm"
+FRAME_READERS = {".dta": pd.read_stata, ".parquet": pd.read_parquet, ".feather": pd.read_feather}
+MODELS = ".bif", ".bifxml", ".xmlbif", ".xml", ".net", ".xdsl", ".uai"
+"""Bayesian network files."""
+
+_TEXT = ".csv", ".tsv", ".tab", ".txt", ".data"
+_SAVE_AS = "Save it as CSV or xlsx."
+_OTHER_FORMATS = {
+    ".arff": "a Weka ARFF file. Read it with scipy.io.arff.loadarff, and pass the DataFrame.",
+    ".sav": "an SPSS file. Read it with pandas.read_spss, and pass the DataFrame.",
+    ".sas7bdat": "a SAS file. Read it with pandas.read_sas, and pass the DataFrame.",
+    ".dne": "a Netica network. Convert it to BIF, XMLBIF, Hugin's NET or XDSL.",
+    ".json": "a JSON file. Read it with pandas.read_json, and pass the DataFrame.",
+    ".zip": "a ZIP archive. Unpack it.",
+    ".sbn": "a saved network.",
+    **dict.fromkeys([".rds", ".rda", ".rdata"], f"an R file. {_SAVE_AS}"),
+    **dict.fromkeys([".xls", ".xlsb", ".ods", ".numbers"], f"another kind of workbook. {_SAVE_AS}"),
+    **dict.fromkeys(set(MODELS) - {".xml"}, "a Bayesian network."),
+}
+
+
+def suffix(path: FilePath) -> str:
+    """The suffix in lower case, before any .gz."""
+    return Path(Path(path).name.lower().removesuffix(".gz")).suffix
+
+
+def refuse_other_formats(path: Path) -> None:
+    """Refuse a file that would otherwise be read as a text table, and fail for a wrong reason."""
+    if (kind := _OTHER_FORMATS.get(suffix(path))) is not None:
+        raise ValueError(
+            f"Expected a CSV, TSV, xlsx, Stata or Parquet table, but {path.name} is {kind}"
+        )
+
+
+def check_network_name(path: FilePath) -> None:
+    """Refuse to save a network under the name of a table or a model, which it might replace."""
+    others = {*_TEXT, *WORKBOOKS, *FRAME_READERS, *MODELS, *_OTHER_FORMATS} - {".sbn", ".zip"}
+    if suffix(path) in others:
+        raise ValueError(
+            f"Expected a name such as {Path(path).name.split('.')[0]}.sbn for a saved network, "
+            f"got {Path(path).name}, whose suffix stands for another format."
+        )
