@@ -1,29 +1,20 @@
 """Predictions for the rows of a table: probabilities, and the most probable combination."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from sbn_pgm.errors import unknown
+from sbn_pgm.errors import listing
 from sbn_pgm.inference.exact.planning import MAX_COST, MAX_MEMORY
-from sbn_pgm.inference.mixtures import Mixture
-from sbn_pgm.inference.predictor import Predictor
+from sbn_pgm.inference.predictor import Goal, predict_arrays
 from sbn_pgm.inference.sampling.forward import Seed
 from sbn_pgm.inference.support import check_rows
-from sbn_pgm.model import Name, Network
-from sbn_pgm.model.arrays import Floats, distinct_rows
-from sbn_pgm.model.checks import check_network, checked_integer
+from sbn_pgm.model import Name, Network, Real
+from sbn_pgm.model.checks import check_network
 from sbn_pgm.model.coding import MISSING, check_table_size, combinations
-from sbn_pgm.model.schema import (
-    decode,
-    encode,
-    encode_inputs,
-    find_columns,
-    find_name,
-    state_index,
-)
+from sbn_pgm.model.schema import decode, encode, encode_inputs, find_columns, find_name, state_index
 from sbn_pgm.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -34,8 +25,7 @@ __all__ = ["predict", "predict_proba"]
 _CHUNK_CELLS = 2**22
 """The cells of a table that are encoded at a time, which bounds the memory."""
 
-_Answer = tuple[Any, Floats, bool]
-"""A row of values for each row, their standard errors, and whether a search was exhaustive."""
+Names = Name | Iterable[Name]
 
 
 def predict_proba(
@@ -43,7 +33,8 @@ def predict_proba(
     rows: pd.DataFrame,
     *,
     joint: bool = False,
-    given: Name | Iterable[Name] = (),
+    given: Names = (),
+    variables: Names | None = None,
     samples: int = 1000,
     seed: Seed = None,
     max_memory: float = MAX_MEMORY,
@@ -74,26 +65,21 @@ def predict_proba(
         >>> predict_proba(net, pd.DataFrame({"age": [40, 62]}))["ill", "yes"].round(2).tolist()
         [0.5, 0.9]
     """
-    _check(net, rows)
+    asked, labels = _asked(net, rows, variables)
     if joint:
         advice = "Use predict, or predict_proba without joint, or fewer rows at a time."
-        check_table_size(max(1, len(rows)) * combinations(net.outputs), "The result", advice)
-        columns = state_index(net.outputs)
+        check_table_size(max(1, len(rows)) * combinations(labels), "The result", advice)
+        columns = state_index(labels)
     else:
-        names = [variable.name for variable in net.outputs for _ in variable.states]
-        states = [state for variable in net.outputs for state in variable.states]
+        names = [variable.name for variable in labels for _ in variable.states]
+        states = [state for variable in labels for state in variable.states]
         columns = pd.MultiIndex.from_arrays(
-            [pd.Index(level, dtype=object) for level in (names, states)], names=["output", "state"]
+            [pd.Index(level, dtype=object) for level in (names, states)],
+            names=["output" if variables is None else "variable", "state"],
         )
-    values = np.empty((len(rows), len(columns)))
-    predictor = _predictor(net, rows, joint, samples, seed, max_memory, max_cost, device)
-    attrs = _fill(
-        values,
-        predictor,
-        rows,
-        given,
-        lambda own: (*(own.joint() if joint else own.marginals()), True),
-    )
+    values, goal = np.empty((len(rows), len(columns))), Goal.JOINT if joint else Goal.MARGINALS
+    limits = {"max_memory": max_memory, "max_cost": max_cost, "device": device}
+    attrs = _fill(values, net, rows, goal, asked, given, seed, samples=samples, **limits)
     return _labelled(pd.DataFrame(values, columns=columns, copy=False), rows, attrs)
 
 
@@ -101,7 +87,8 @@ def predict(
     net: Network,
     rows: pd.DataFrame,
     *,
-    given: Name | Iterable[Name] = (),
+    given: Names = (),
+    variables: Names | None = None,
     samples: int = 1000,
     seed: Seed = None,
     max_memory: float = MAX_MEMORY,
@@ -129,89 +116,79 @@ def predict(
         >>> predict(net, pd.DataFrame({"age": [25, 62]}))["ill"].tolist()
         ['no', 'yes']
     """
-    _check(net, rows)
-    positions = np.empty((len(rows), len(net.outputs)), dtype=np.int64)
-    predictor = _predictor(net, rows, False, samples, seed, max_memory, max_cost, device)
-    attrs = _fill(positions, predictor, rows, given, lambda mixture: mixture.mode())
-    return _labelled(decode(net.outputs, positions), rows, attrs)
+    asked, labels = _asked(net, rows, variables)
+    positions = np.empty((len(rows), len(asked)), dtype=np.int64)
+    limits = {"max_memory": max_memory, "max_cost": max_cost, "device": device}
+    attrs = _fill(positions, net, rows, Goal.MODE, asked, given, seed, samples=samples, **limits)
+    return _labelled(decode(labels, positions), rows, attrs)
 
 
-def _check(net: Network, rows: pd.DataFrame) -> None:
+def _asked(
+    net: Network, rows: pd.DataFrame, variables: Names | None
+) -> tuple[list[int], list[Any]]:
+    """The nodes that are asked for, and their variables."""
     check_network(net)
     if not isinstance(rows, pd.DataFrame):
         raise ValueError(f"Expected the rows as a DataFrame, got a {type(rows).__name__}.")
+    graph = net.graph
+    if variables is None:
+        return list(range(graph.first_output, graph.node_count)), list(net.outputs)
+    asked = _nodes(net, "variables", variables)
+    labels = [*map(graph.variable, asked)]
+    if not asked or len(set(asked)) < len(asked):
+        got = listing(variable.name for variable in labels) or "none"
+        raise ValueError(f"Expected one or more variables, each of them once, got {got}.")
+    if reals := [variable.name for variable in labels if isinstance(variable, Real)]:
+        raise ValueError(f"{reals[0]!r} is a real input, which can be given but not asked for.")
+    return asked, labels
 
 
-def _predictor(
-    net: Network,
-    rows: pd.DataFrame,
-    joint: bool,
-    samples: int,
-    seed: Seed,
-    max_memory: float,
-    max_cost: float,
-    device: "Device",
-) -> Predictor:
-    return Predictor(
-        net,
-        len(rows),
-        joint=joint,
-        samples=checked_integer("samples", samples, 2),
-        rng=np.random.default_rng(seed),
-        max_memory=max_memory,
-        max_cost=max_cost,
-        device=device,
-    )
+def _nodes(net: Network, argument: str, names: Names | None) -> list[int]:
+    if isinstance(names, Mapping):
+        raise ValueError(f"Expected names as {argument}, got a dict; rows holds the states.")
+    several = isinstance(names, Iterable) and not isinstance(names, str)
+    return [] if names is None else [*map(net.graph.node, names if several else [names])]  # type: ignore[arg-type]
 
 
 def _fill(
     values: Any,
-    predictor: Predictor,
+    net: Network,
     rows: pd.DataFrame,
-    given: Name | Iterable[Name],
-    answer: Callable[[Mixture], _Answer],
+    goal: Goal,
+    asked: Sequence[int],
+    given: Names,
+    seed: Seed,
+    **options: Any,
 ) -> dict[str, Any]:
     """Write each row's answer into `values`, a chunk at a time, and say how exact they are."""
-    net, attrs = predictor.net, dict[str, Any](exact=True)
-    places, outputs = _given_places(net, given), [variable.name for variable in net.outputs]
-    needed = [variable.name for variable in net.inputs] + [outputs[place] for place in places]
-    find_columns(list(rows.columns), needed, outputs)
-    span = max(1, _CHUNK_CELLS // (net.d + len(net.outputs)))
+    graph, labels, rng = net.graph, list(rows.columns), np.random.default_rng(seed)
+    seen = sorted({node for node in _nodes(net, "given", given) if node >= graph.first_hidden})
+    observed: list[Any] = [*map(graph.variable, seen)]
+    # An input that is asked for needs no column.
+    absent = [
+        n for n in asked if n < graph.first_hidden and not find_name(labels, net.inputs[n].name)
+    ]
+    present = [node for node in range(graph.first_hidden) if node not in absent]
+    inputs = [net.inputs[node] for node in present]
+    find_columns(labels, [v.name for v in inputs + observed], [v.name for v in net.outputs])
+    span, attrs = max(1, _CHUNK_CELLS // (net.d + len(net.outputs))), dict[str, Any](exact=True)
     with progress_bar(len(rows), "Predicting") as bar:
         for start in range(0, max(1, len(rows)), span):
-            chunk, own = rows.iloc[start : start + span], values[start : start + span]
-            x, y = (
-                encode_inputs(net.inputs, chunk),
-                np.full((len(chunk), len(net.outputs)), MISSING),
-            )
-            y[:, places] = encode([net.outputs[place] for place in places], chunk)
-            if places:
+            chunk = rows.iloc[start : start + span]
+            x = np.full((len(chunk), len(net.inputs)), np.nan, order="F")
+            x[:, present] = encode_inputs(inputs, chunk)
+            evidence = dict(zip(seen, encode(observed, chunk).T, strict=True))
+            if seen and seen[0] >= graph.first_output:
+                y = np.full((len(chunk), len(net.outputs)), MISSING)
+                y[:, np.subtract(seen, graph.first_output)] = np.transpose([*evidence.values()])
                 check_rows(net, x, y, chunk.index)
-            # Discrete rows repeat, and each distinct one is answered once. Real ones hardly do.
-            first = numbers = np.arange(len(x))
-            if not net.encoding.is_real.any():
-                first, numbers = distinct_rows(np.hstack([x, y[:, places]]))
-                x, y = x[first], y[first]
-            for batch, mixture in predictor.mixtures(x, y):
-                own[first[batch]], errors, proven = answer(mixture)
-                attrs["exact"] &= proven and not mixture.drawn
-                if mixture.drawn:
-                    largest = max(attrs.get("standard_error", 0.0), float(errors.max()))
-                    attrs["standard_error"] = largest
-                bar.update(len(batch) * len(chunk) / len(x))
-            own[:] = own[first[numbers]]
+            answer = predict_arrays(net, x, goal, asked, evidence, seed=rng, **options)
+            values[start : start + span] = answer.values
+            attrs["exact"] &= answer.exact
+            if answer.standard_error:
+                attrs["standard_error"] = max(attrs.get("standard_error", 0), answer.standard_error)
+            bar.update(len(chunk))
     return attrs
-
-
-def _given_places(net: Network, given: Name | Iterable[Name]) -> list[int]:
-    names, places = [variable.name for variable in net.outputs], set()
-    if isinstance(given, dict):
-        raise ValueError("Expected the names of output columns as given; rows holds their states.")
-    for name in [given] if isinstance(given, Name) else () if given is None else given:
-        if len(found := find_name(names, name)) != 1:
-            raise unknown("output in given", name, names)
-        places.add(found[0])
-    return sorted(places)
 
 
 def _labelled(result: pd.DataFrame, rows: pd.DataFrame, attrs: dict[str, Any]) -> pd.DataFrame:

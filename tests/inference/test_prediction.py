@@ -8,6 +8,7 @@ import sbn_pgm as sbn
 from sbn_pgm.inference.mixtures import Mixture
 from sbn_pgm.model.coding import MISSING, all_positions
 from sbn_pgm.model.schema import encode
+from tests.graph_reference import models
 from tests.reference import (
     enumerate_log_probs,
     log_transition,
@@ -123,6 +124,30 @@ def test_an_unknown_state_names_its_column_and_row():
     net = random_network([1, 2, 1], inputs=[sbn.Variable("sex", ["f", "m"])])
     with pytest.raises(ValueError, match=r"(?i)(?=.*'sex')(?=.*row '?ben)"):
         sbn.predict(net, pd.DataFrame({"sex": ["f", "x"]}, index=["ann", "ben"]))
-    with pytest.raises(ValueError, match="output in given"):
-        sbn.predict(net, pd.DataFrame({"sex": ["f"]}), given=["sex"])
+    with pytest.raises(ValueError, match="Unknown variable"):
+        sbn.predict(net, pd.DataFrame({"sex": ["f"]}), given=["six"])
     assert sbn.predict_proba(net, pd.DataFrame({"sex": []})).shape == (0, 2)
+
+
+def check_any_variables(model, seed, tolerance=1e-9, **options):
+    net, rng = model.network(), np.random.default_rng(seed)
+    frame, rows = model.random_rows(5, seed)
+    asked = [model.discrete[i] for i in rng.permutation(len(model.discrete))[: rng.integers(1, 4)]]
+    names = [v.name for v in asked]
+    options |= {"given": [v.name for v in model.outputs], "variables": names}
+    tables = np.array([model.posterior(names, row) for row in rows])
+    flat = tables.reshape(5, -1)
+    each, joint = (sbn.predict_proba(net, frame, joint=j, **options) for j in (False, True))
+    np.testing.assert_allclose(each, marginals(asked, flat), atol=tolerance)
+    np.testing.assert_allclose(joint, flat, atol=tolerance)
+    best = sbn.predict(net, frame, **options)
+    found = tables[(range(5), *encode(asked, best).T)]
+    np.testing.assert_allclose(found, flat.max(axis=1), atol=tolerance)
+    assert list(best.columns) == list(each.columns.unique(0)) == names
+    return each, joint, best
+
+
+@given(models(), seeds)
+def test_any_variables_of_any_graph_match_enumeration(model, seed):
+    for result in check_any_variables(model, seed):
+        assert result.attrs == {"exact": True}

@@ -12,9 +12,8 @@ from torch import Tensor
 from sbn_adapters.pyro.arguments import InputColumns, PositionColumns, broadcast_shapes
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.completion import complete, count_completions
-from sbn_pgm.inference.exact.planning import MAX_COST, MAX_MEMORY
 from sbn_pgm.inference.likelihood import Likelihood
-from sbn_pgm.inference.predictor import Predictor
+from sbn_pgm.inference.predictor import Goal, predict_arrays
 from sbn_pgm.inference.sampling.forward import ForwardSampler
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Ints
@@ -96,22 +95,14 @@ class NetworkDistribution(TorchDistribution):
         x = to_numpy(_flat(self.x, self.batch_shape))
         modes = np.full((len(x), len(self.net.outputs)), MISSING)
         for cases, parameters in self._groups(self.batch_shape):
-            predictor = Predictor(
-                self._network(parameters),
-                len(cases),
-                joint=False,
-                samples=1000,
-                rng=np.random.default_rng(0),
-                max_memory=MAX_MEMORY,
-                max_cost=MAX_COST,
-                device=self.x.device,
+            net = self._network(parameters)
+            modes[cases], exact, _ = predict_arrays(
+                net, x[cases], Goal.MODE, seed=0, device=self.x.device
             )
-            for batch, mixture in predictor.mixtures(x[cases], modes[cases]):
-                modes[cases[batch]], _, proven = mixture.mode()
-                if mixture.drawn or not proven:
-                    raise TooLargeError(
-                        "The exact mode of this network is out of reach; sbn.predict estimates it."
-                    )
+            if not exact:
+                raise TooLargeError(
+                    "The exact mode of this network is out of reach; sbn.predict estimates it."
+                )
         return self._events(modes, self.batch_shape)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "NetworkDistribution":
