@@ -31,7 +31,7 @@ def test_samples_follow_the_joint_distribution(net):
 
 def test_nearly_sure_units_misfire_at_their_exact_rate():
     logits = np.array([-30, -9, -7, -5.01, -4.99, 0.3, 5.5, 8])
-    drawn = ForwardSampler(random_network([1, 1]), 0).draw(
+    drawn = ForwardSampler(random_network([1, 1]), 0).bernoulli(
         np.repeat(logits[:, None], 10**6, axis=1)
     )
     for ones, prob in zip(drawn.sum(axis=1), expit(logits), strict=True):

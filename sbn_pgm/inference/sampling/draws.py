@@ -65,7 +65,7 @@ def sample(
     """
     question, n = Question(net, (), given), checked_integer("n", n, 0)
     check_question(question)
-    variables, units = net.inputs + net.outputs, sum(net.widths[1:-1]) if hidden else 0
+    variables, units = net.inputs + net.outputs, len(net.hidden_names) if hidden else 0
     if n > (most := _MAX_BYTES // (24 * len(variables) + units)):
         raise TooLargeError(
             f"Expected at most {most:,} samples, which take 4 GiB, got {n:,}. "
@@ -77,8 +77,13 @@ def sample(
         x, y, attrs = _from_posterior(net, question, given, evidence, drawn, rng)
     else:
         x, attrs = question.net.compact_prior.sample(n, question.inputs, rng), _exact("forward")
-        y = ForwardSampler(question.net, rng).outputs(x, drawn if hidden else None)
+        graph = question.net.graph
+        nodes = np.arange(graph.first_hidden if hidden else graph.first_output, graph.node_count)
+        drawn, y = np.split(ForwardSampler(question.net, rng).draw(x, nodes).T, [units])
+        y = y.T
     middle = [pd.DataFrame(drawn.T, columns=net.hidden_names, copy=False)] if hidden else []
+    if hidden and net.graph.named_hidden:
+        middle = [decode(net.hidden, drawn.T)]
     frame = pd.concat(
         [decode(question.input_variables, x), *middle, decode(net.outputs, y)], axis=1
     )

@@ -14,7 +14,7 @@ from scipy.special import log_expit, logsumexp
 
 from sbn_pgm.inference.mixtures import normalised
 from sbn_pgm.inference.sampling.evidence import Evidence
-from sbn_pgm.inference.sampling.forward import hidden_slices
+from sbn_pgm.inference.sampling.layered import hidden_slices
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import bit_table
 

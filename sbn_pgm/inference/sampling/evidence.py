@@ -10,8 +10,8 @@ from scipy.special import log_expit
 
 from sbn_pgm.inference.exact.engine import checked_device
 from sbn_pgm.inference.questions import Question
-from sbn_pgm.inference.sampling.forward import ForwardSampler, fastest_form, hidden_slices
 from sbn_pgm.inference.sampling.inputs import InputMoves, fill_from_prior
+from sbn_pgm.inference.sampling.layered import ForwardSampler, fastest_form, hidden_slices
 from sbn_pgm.inference.sampling.particles import Particles
 from sbn_pgm.inference.sampling.schedules import Path, Ramp
 from sbn_pgm.inference.sampling.threads import in_threads

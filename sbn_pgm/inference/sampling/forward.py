@@ -1,19 +1,25 @@
-"""Drawing the units layer by layer, many cases at a time. Arrays are units × cases."""
+"""Forward sampling on any graph: each node is drawn given its parents, many cases at a time.
+
+Nodes of one depth are independent given those before them, so they are drawn together, as a
+*stage*. The stages of a layered network are its layers.
+"""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import expit
+from scipy import sparse
+from scipy.special import expit, log_expit
 
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.heads import BinaryCodeHead, Head, SoftmaxHead
 from sbn_pgm.progress import progress_bar
 
-__all__ = ["ForwardSampler", "Seed", "fastest_form", "hidden_slices"]
+__all__ = ["ForwardSampler", "Seed", "Stage", "fastest_form"]
 
 Seed = int | np.random.Generator | None
 
@@ -22,23 +28,56 @@ _SURE = 5.0
 _RARE = float(expit(-_SURE))
 
 
+class Stage(NamedTuple):
+    """The nodes of one depth. Their logits are units × cases, and their positions nodes × cases."""
+
+    nodes: Ints
+    """Those of two states come first, and have one unit each."""
+    binaries: int
+    heads: list[tuple[Head, slice]]
+    """For each of the other nodes, its head and its units among the stage's logits."""
+    weight: Any
+    bias: Floats
+    reads: slice
+    """Where the parents' values stand in the sampler's buffer."""
+    writes: slice
+
+    def log_probs(self, logits: Floats, positions: np.ndarray) -> Floats:
+        """log p(each node's position | its parents), nodes × cases."""
+        logs, binary = np.empty(positions.shape), slice(self.binaries)
+        log_expit(logits[binary] * (2 * positions[binary] - 1), out=logs[binary])
+        for row, (head, units) in enumerate(self.heads, self.binaries):
+            logs[row] = head.log_probs(logits[units].T)[np.arange(logs.shape[1]), positions[row]]
+        return logs
+
+
 class ForwardSampler:
     """Forward sampling of one network from one random stream.
 
     Args:
         net: The network.
         seed: Makes the draws repeatable.
-        blas: Whether dense layers are multiplied by BLAS. That is quicker, but its threads go on
+        nodes: If given, only these nodes and their ancestors are drawn.
+        blas: Whether dense stages are multiplied by BLAS. That is quicker, but its threads go on
             spinning after each product, which slows any Markov chains that run beside them.
+
+    Example:
+        >>> net = Network.from_graph({"a": {"x": 80}, "b": {"a": -80}}, {"a": -40, "b": 40}, ["x"])
+        >>> ForwardSampler(net, seed=0).outputs(np.array([[0], [1]]))
+        array([[0, 1],
+               [1, 0]])
     """
 
-    def __init__(self, net: Network, seed: Seed, blas: bool = True) -> None:
-        self.net, self.rng = net, np.random.default_rng(seed)
-        self.chunk = max(16, 2**16 // max(net.widths))
-        """The number of cases that keeps a layer in the cache."""
-        self._layers = [
-            (fastest_form(weight) if blas else weight, bias[:, None]) for weight, bias in net.layers
-        ]
+    def __init__(
+        self, net: Network, seed: Seed, nodes: Sequence[int] | Ints | None = None, blas: bool = True
+    ) -> None:
+        self.net, self.rng, graph = net, np.random.default_rng(seed), net.graph
+        self.stages = list(_stages(net, nodes, blas))
+        self.dtype = np.min_scalar_type(-int(graph.sizes.max()))
+        """The smallest type that holds every position."""
+        self._width = max([net.d, 1, *(stage.writes.stop for stage in self.stages)])
+        self.chunk = max(16, (2**16 if net.is_layered else 2**19) // self._width)
+        """The number of cases that keeps the buffer in the cache."""
 
     def with_rng(self, rng: np.random.Generator) -> "ForwardSampler":
         """A sampler on the same arrays with another random stream, for another thread."""
@@ -46,90 +85,132 @@ class ForwardSampler:
         twin.rng = rng
         return twin
 
-    def hidden(self, x: Floats) -> Iterator[Floats]:
-        """Each hidden layer in turn, for the input features `x`."""
-        values = x
-        for number in range(1, len(self._layers)):
-            values = self.draw(self.logits(number, values))
-            yield values
+    def outputs(self, x: Floats | Ints) -> Ints:
+        """Output positions, cases × outputs, drawn for the input values `x`, cases × inputs."""
+        graph = self.net.graph
+        return self.draw(x, np.arange(graph.first_output, graph.node_count)).astype(np.int64)
 
-    def around(
-        self, x: Floats, hidden: NDArray[np.int8], held: NDArray[np.bool_], clip: float = np.inf
-    ) -> Iterator[tuple[slice, Floats]]:
-        """Draw the hidden units that are not `held`, a layer at a time.
-
-        Yields each layer's place among the hidden units and its *agreements*, units × cases: the
-        logits, negated where a unit is off, so that σ of one is the probability of its value.
-
-        Args:
-            x: Input values, cases × inputs.
-            hidden: Cases × hidden units. It has the values of the held units, and gets the others.
-            held: A flag for each hidden unit.
-            clip: The units are drawn as if no logit were larger than this.
-        """
-        values = self.net.encoding.features(x).T
-        for number, units in enumerate(hidden_slices(self.net), start=1):
-            logits, own = self.logits(number, values), held[units]
-            values = self.draw(logits if clip == np.inf else logits.clip(-clip, clip))
-            values[own] = hidden[:, units][:, own].T
-            hidden[:, units] = values.T
-            yield units, (2 * values - 1) * logits
-
-    def output_logits(self, x: Floats, hidden: NDArray[np.int8]) -> Floats:
-        """Cases × output units, from the arrays of `around`."""
-        last = hidden_slices(self.net)[-1:]
-        parents = hidden[:, last[0]] if last else self.net.encoding.features(x)
-        return self.logits(-1, parents.T.astype(np.float64)).T
-
-    def outputs(self, x: Floats | Ints, hidden: NDArray[np.int8] | None = None) -> Ints:
-        """Output positions, rows × outputs, drawn for the input values `x`, rows × inputs.
-
-        If there is an array `hidden`, hidden units × rows, their values are stored in it.
-        """
-        net = self.net
-        y, offsets = np.empty((len(x), len(net.outputs)), np.int64), net.wiring.starts[1:] - net.d
+    def draw(self, x: Floats | Ints, nodes: Ints, known: np.ndarray | None = None) -> np.ndarray:
+        """The positions of some hidden or output `nodes`, cases × those. See `walk`."""
+        drawn = np.empty((len(nodes), len(x)), self.dtype)
+        places = np.full(self.net.graph.node_count, -1)
+        places[nodes] = np.arange(len(nodes))
+        wanted = [np.flatnonzero(places[stage.nodes] >= 0) for stage in self.stages]
         with progress_bar(len(x), "Sampling") as bar:
             for start in range(0, len(x), self.chunk):
                 cases = slice(start, start + self.chunk)
-                values = features = np.ascontiguousarray(net.encoding.features(x[cases]).T)
-                for layer, values in enumerate(self.hidden(features)):
-                    if hidden is not None:
-                        hidden[offsets[layer] : offsets[layer + 1], cases] = values
-                y[cases] = net.heads.sample(self.logits(-1, values).T, self.rng)
-                bar.update(features.shape[1])
-        return y
+                steps = self.walk(x[cases], None if known is None else known[cases])
+                for (stage, _, positions), rows in zip(steps, wanted, strict=True):
+                    if len(rows):
+                        drawn[places[stage.nodes[rows]], cases] = positions[rows]
+                bar.update(len(x[cases]))
+        return drawn.T
 
-    def logits(self, number: int, parents: Floats) -> Floats:
-        """The logits of layer `number`, counted from 1; −1 is the output layer."""
-        weight, bias = self._layers[number - (number > 0)]
-        logits = weight @ parents
-        logits += bias
-        return logits
+    def walk(
+        self,
+        x: Floats | Ints,
+        known: np.ndarray | None = None,
+        uniforms: Floats | None = None,
+        clip: float = np.inf,
+    ) -> Iterator[tuple[Stage, Floats, np.ndarray]]:
+        """Each stage in turn, with its logits and its positions.
 
-    def draw(self, logits: Floats) -> Floats:
-        """1 with probability σ(logit), else 0.
+        Args:
+            x: Input values without gaps, cases × inputs.
+            known: Cases × all nodes, or one row for all cases: a position to keep, or `MISSING`
+                for a node to draw. Its columns of inputs are not read.
+            uniforms: Cases × all nodes: the numbers from 0 to 1 that decide the draws, in place
+                of random ones.
+            clip: Two-state nodes are drawn as if no logit were larger than this.
+        """
+        values = np.empty((self._width, len(x)))
+        values[: self.net.d] = self.net.encoding.features(x).T
+        for stage in self.stages:
+            logits = stage.weight @ values[stage.reads]
+            logits += stage.bias
+            positions = np.empty((len(stage.nodes), len(x)), self.dtype)
+            kept = None if known is None else known.T[stage.nodes]
+            gaps = np.True_ if kept is None else kept == MISSING
+            if gaps.any():
+                noise = None if uniforms is None else uniforms.T[stage.nodes]
+                self._draw_stage(stage, logits, noise, clip, positions)
+            if kept is not None and not gaps.all():
+                np.copyto(positions, kept, where=~gaps, casting="unsafe")
+            units = values[stage.writes]
+            units[: stage.binaries] = positions[: stage.binaries]
+            for row, (_, span) in enumerate(stage.heads, stage.binaries):
+                # Only a softmax can have children, so a binary code is never read from here.
+                units[span] = positions[row] == np.arange(span.stop - span.start)[:, None]
+            yield stage, logits, positions
+
+    def bernoulli(self, logits: Floats) -> np.ndarray:
+        """True with probability σ(logit).
 
         Most units of a construction are nearly sure, so they take their likelier value without a
         random number each. A rare few are then picked to be tested for the other value, and the
-        test is scaled so that the two stages together give exactly σ(−|logit|).
+        test is scaled so that the two steps together give exactly σ(−|logit|).
         """
         flat = logits.ravel()
         open_ = np.flatnonzero(np.abs(flat) < _SURE)
         if 2 * len(open_) >= len(flat):
-            return (self.rng.random(logits.shape) < expit(logits)).astype(np.float64)
+            return self.rng.random(logits.shape) < expit(logits)
         values = flat > 0
         count = self.rng.binomial(len(flat), _RARE)
         picked = self.rng.choice(len(flat), count, replace=False, shuffle=False)
         values[picked] ^= self.rng.random(count) * _RARE < expit(-np.abs(flat[picked]))
         values[open_] = self.rng.random(len(open_)) < expit(flat[open_])
-        return values.reshape(logits.shape).astype(np.float64)
+        return values.reshape(logits.shape)
 
-
-def hidden_slices(net: Network) -> list[slice]:
-    """Where each hidden layer stands among all the hidden units."""
-    return [slice(*ends) for ends in pairwise((net.wiring.starts[1:-1] - net.d).tolist())]
+    def _draw_stage(
+        self, stage: Stage, logits: Floats, noise: Floats | None, clip: float, out: np.ndarray
+    ) -> None:
+        binary = slice(stage.binaries)
+        clipped = logits[binary] if clip == np.inf else logits[binary].clip(-clip, clip)
+        out[binary] = self.bernoulli(clipped) if noise is None else noise[binary] < expit(clipped)
+        for row, (head, units) in enumerate(stage.heads, stage.binaries):
+            totals = np.exp(head.log_probs(logits[units].T))[:, :-1].cumsum(axis=1).T
+            levels = self.rng.random(out.shape[1]) if noise is None else noise[row]
+            out[row] = (totals <= levels).sum(axis=0)
 
 
 def fastest_form(weight: Any) -> Any:
     """A sparse matrix as it is, or dense if that multiplies faster."""
     return weight.toarray() if weight.shape[0] * weight.shape[1] <= 16 * weight.nnz else weight
+
+
+def _stages(net: Network, wanted: Sequence[int] | Ints | None, blas: bool) -> Iterator[Stage]:
+    graph = net.graph
+    is_drawn = graph.depths > 0
+    nodes = np.flatnonzero(is_drawn if wanted is None else is_drawn & graph.ancestors(wanted))
+    nodes = nodes[np.lexsort((graph.sizes[nodes] != 2, graph.depths[nodes]))]
+    widths = np.diff(graph.unit_starts)[nodes]
+    starts = np.append(0, widths.cumsum())
+    units = np.arange(starts[-1]) + (graph.unit_starts[nodes] - starts[:-1]).repeat(widths)
+    weights, biases = net.weights[units], net.biases[units - net.d, None]
+    slots = np.arange(net.wiring.units)
+    for first, stop in pairwise(np.flatnonzero(np.diff(graph.depths[nodes], prepend=0, append=0))):
+        low, high = int(starts[first]), int(starts[stop])
+        offsets = weights.indptr[low : high + 1]
+        entries = slice(offsets[0], offsets[-1])
+        parents = slots[weights.indices[entries]]
+        reads = slice(parents.min(), parents.max() + 1) if len(parents) else slice(0, 0)
+        parts = weights.data[entries], parents - reads.start, offsets - offsets[0]
+        weight = sparse.csr_array(parts, shape=(high - low, reads.stop - reads.start))
+        # A layer is read by the next alone, and so takes the place of the one before it.
+        writes = slice(0, high - low) if net.is_layered else slice(net.d + low, net.d + high)
+        slots[units[low:high]] = np.arange(writes.start, writes.stop)
+        binaries = int((graph.sizes[nodes[first:stop]] == 2).sum())
+        heads = [
+            (_head(net, int(nodes[i])), slice(starts[i] - low, starts[i + 1] - low))
+            for i in range(first + binaries, stop)
+        ]
+        weight = fastest_form(weight) if blas else weight
+        yield Stage(nodes[first:stop], binaries, heads, weight, biases[low:high], reads, writes)
+
+
+def _head(net: Network, node: int) -> Head:
+    graph = net.graph
+    if node >= graph.first_output:
+        return net.heads.heads[node - graph.first_output]
+    variable = graph.hidden[node - graph.first_hidden]
+    return (SoftmaxHead if variable.size > 2 else BinaryCodeHead)(variable)
