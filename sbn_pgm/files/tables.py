@@ -1,7 +1,6 @@
 """One reader for tables of observations: CSV, TSV, xlsx and DataFrames."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from sbn_pgm.files.rows import refuse_repeated_header, refuse_strays
 from sbn_pgm.files.sources import Header, loaded, read_columns
 from sbn_pgm.files.states import find_states, looks_real
 from sbn_pgm.files.totals import refuse_totals
-from sbn_pgm.model import Input, Kernel, Name, Real, Variable
+from sbn_pgm.model import Input, Kernel, Name, Observations, Real, Variable
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.cells import is_missing
 from sbn_pgm.model.coding import MISSING, check_table_size, combinations, flat_index
@@ -24,27 +23,11 @@ from sbn_pgm.model.column import Column, Mask
 from sbn_pgm.model.schema import positions_of
 from sbn_pgm.model.variable import checked_variables, discrete
 
-__all__ = ["Observations", "read_observations", "read_table"]
+__all__ = ["read_observations", "read_table"]
 
 Columns = Iterable[Name | Input] | Name | Input
 _MAX_INPUTS = 2**20
 """Each combination without data is listed in the kernel, at some hundred bytes."""
-
-
-@dataclass(frozen=True, eq=False)
-class Observations:
-    """The distinct rows of a table, in table order, and how often each occurs."""
-
-    inputs: tuple[Input, ...]
-    outputs: tuple[Variable, ...]
-    x: Floats
-    """Rows × inputs: the position of a state, or a real number; NaN where missing."""
-    y: Ints
-    """Positions of the output states, rows × outputs; −1 where missing."""
-    counts: Floats
-    """Positive, one a row."""
-    dropped_rows: int
-    """Rows of the source that were left out for a missing cell."""
 
 
 def read_table(

@@ -30,8 +30,10 @@ class Curvature:
         self._loss, self._wiring = loss, own.wiring
         every = 1 + len(rows.x) * own.wiring.widths[0] // _MAX_CELLS
         features, counts = own.encoding.features(rows.x[::every]), rows.counts[::every]
-        assert own.features is not None, "Sharing logits are not weights."
-        features = np.nan_to_num((features - own.features.means) / own.features.scales)
+        inputs = slice(own.wiring.widths[0])
+        features = np.nan_to_num(
+            (features - own.standard.means[inputs]) / own.standard.scales[inputs]
+        )
         features *= np.sqrt(counts / counts.sum())[:, None]
         variances = np.square(features).sum(axis=0)
         self.basis: Floats | None = None

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from sbn_pgm.errors import DataWarning, listing
 from sbn_pgm.files.ranks import row_ranks
-from sbn_pgm.files.tables import Observations, read_observations
-from sbn_pgm.model import Input, Kernel, Name, Network, Real
+from sbn_pgm.files.tables import read_observations
+from sbn_pgm.model import Input, Kernel, Name, Network, Observations, Real
 from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.coding import MISSING, all_positions, combinations, flat_index
 from sbn_pgm.model.schema import find_name

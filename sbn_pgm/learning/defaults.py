@@ -6,9 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from sbn_pgm.files.tables import Observations
 from sbn_pgm.learning.losses import DenseLoss
-from sbn_pgm.model import Real
+from sbn_pgm.model import Observations, Real
 from sbn_pgm.model.arrays import distinct_rows
 from sbn_pgm.model.coding import MISSING, combinations
 from sbn_pgm.model.encodings import InputEncoding

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sbn_pgm.files.tables import Observations
 from sbn_pgm.learning.curvature import Curvature
+from sbn_pgm.learning.family import family_graph
 from sbn_pgm.learning.losses import DenseLoss, completions
 from sbn_pgm.learning.optimizers import QuasiNewton, descend, solve_convex
-from sbn_pgm.learning.parameterization import random_weights
+from sbn_pgm.learning.parameterization import Weights
 from sbn_pgm.learning.regularization import WeightPrior
+from sbn_pgm.model import Observations
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.smoothing import estimate_prior
 
@@ -49,7 +50,8 @@ def fit_logistic(
         >>> np.exp(fit_logistic(rows, weight_scale=np.inf).weight).round(2)  # The odds ratio.
         array([[9.]])
     """
-    own = random_weights(rows, [], np.random.default_rng(0))
+    own = Weights(family_graph(rows.inputs, rows.outputs, [], direct=True), rows)
+    own.randomize(rows, np.random.default_rng(0))
     has_gaps = np.isnan(rows.x).any()
     input_prior = estimate_prior(rows.inputs, rows.x, rows.counts) if has_gaps else None
     loss = DenseLoss(own, rows, completions(own, rows, input_prior))
@@ -65,7 +67,7 @@ def fit_logistic(
             fitted = descend(rest, stronger, values, QuasiNewton(curvature, stronger, 1e-6), 100)
             scores.append(loss.with_counts(held)(fitted)[0])
             totals.append(total)
-    weight, bias = np.split(own.parameters(values), [own.weights])
+    weight, bias = np.split(own.parameters(values), [own.wiring.connections])
     return LogisticFit(
         weight=weight.reshape(own.wiring.widths[::-1]),
         bias=bias,

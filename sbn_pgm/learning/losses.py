@@ -11,11 +11,10 @@ import torch
 from scipy.special import expit
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.files.tables import Observations
 from sbn_pgm.inference.completion import Completions, complete, count_completions
 from sbn_pgm.learning.layers import dense_places
-from sbn_pgm.learning.parameterization import Parameterization
-from sbn_pgm.model import IndependentPrior, Prior
+from sbn_pgm.learning.parameterization import Logits, Parameterization
+from sbn_pgm.model import IndependentPrior, Observations, Prior
 from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.backend import log_sigmoid
 from sbn_pgm.model.coding import bit_table, check_table_size
@@ -278,10 +277,12 @@ def exact_loss(
     """The quicker of the two losses. Raises `TooLargeError` if neither can be computed."""
     widths, heads, dense = parameterization.wiring.widths, parameterization.heads, np.inf
     has_hidden = len(widths) > 2
-    is_extreme = parameterization.sharing or np.abs(parameterization.start).max() > _MAX_START
+    is_extreme = (
+        isinstance(parameterization, Logits) or np.abs(parameterization.start).max() > _MAX_START
+    )
     has_spare_codes = any(isinstance(heads.heads[i], BinaryCodeHead) for i in heads.joint_heads)
     if (device is None or device.type == "cpu") and not (
-        has_spare_codes or (has_hidden and is_extreme)
+        has_spare_codes or (has_hidden and is_extreme) or not parameterization.graph.is_layered
     ):
         dense = DenseLoss.predict_seconds(widths, len(filled.x), len(distinct_rows(rows.y)[0]))
     if dense > 3 * _SECONDS_PER_ENGINE_CALL and (has_hidden or dense == np.inf):

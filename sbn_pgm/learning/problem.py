@@ -6,10 +6,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from sbn_pgm.files.tables import Observations
 from sbn_pgm.learning.losses import Loss
 from sbn_pgm.learning.parameterization import Parameterization
-from sbn_pgm.model import Prior
+from sbn_pgm.model import Observations, Prior
 from sbn_pgm.model.arrays import Floats
 
 __all__ = ["DivergenceError", "Estimator", "Problem", "Run"]

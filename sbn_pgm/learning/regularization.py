@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sbn_pgm.learning.curvature import Curvature
-from sbn_pgm.learning.parameterization import Parameterization
+from sbn_pgm.learning.parameterization import Parameterization, Weights
 from sbn_pgm.model.arrays import Floats
 
 __all__ = ["WeightPrior"]
@@ -47,7 +47,9 @@ class WeightPrior:
         wiring, self._own, self._count = parameterization.wiring, parameterization, count
         self.is_chosen = scale is None
         """Whether the scales come from the rows."""
-        self._layers = wiring.layer_of(wiring.parents[: parameterization.weights])
+        self._layers = wiring.layer_of(
+            wiring.parents[: wiring.connections * isinstance(parameterization, Weights)]
+        )
         self._guesses = np.full(len(wiring.widths) - 1, scale or _LATER_SCALE, dtype=np.float64)
         if self.is_chosen:
             self._guesses[0] = _FIRST_SPREAD / parameterization.feature_norm
@@ -61,7 +63,7 @@ class WeightPrior:
     @scales.setter
     def scales(self, scales: Floats) -> None:
         each = np.full(len(self._own.start), _BIAS_SCALE if self.is_chosen else math.inf)
-        each[: self._own.weights] = scales[self._layers]
+        each[: len(self._layers)] = scales[self._layers]
         self._scales = scales
         self.precisions: Floats = each**-2 / self._count
         """For each value, 1 / (variance × count)."""
@@ -96,13 +98,13 @@ class WeightPrior:
         """
         own, layers, count = self._own, self._layers, len(self.scales)
         data = curvature.of_weights
-        determined = data / (data + self.precisions[: own.weights])
+        determined = data / (data + self.precisions[: len(layers)])
         # Adding one number to all logits of a softmax changes nothing, so it has one unit to spare.
         sizes = own.heads.widths[own.heads.owners]
         spare = np.where(own.heads.softmax & (sizes > 2), 1 / sizes, 0)
         last = layers == count - 1
         determined[last] *= 1 - spare[own.wiring.children[last] - own.wiring.starts[-2]]
-        squares = np.bincount(layers, np.square(values - own.centre)[: own.weights], count)
+        squares = np.bincount(layers, np.square(values - own.centre)[: len(layers)], count)
         variances = (squares + _GUESS_COUNT * self._guesses**2) / (
             np.bincount(layers, determined, count) + _GUESS_COUNT
         )
@@ -118,5 +120,5 @@ class WeightPrior:
 
     def complexity(self, curvature: Curvature) -> float:
         """−log evidence less the penalised loss at its minimum, by Laplace's approximation."""
-        ratios = curvature.of_weights / self.precisions[: self._own.weights]
+        ratios = curvature.of_weights / self.precisions[: len(self._layers)]
         return float(np.log1p(ratios).sum()) / (2 * self._count)

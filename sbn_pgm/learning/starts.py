@@ -4,16 +4,15 @@ They do not depend on the order in which a variable lists its states, so neither
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sbn_pgm.constructions.margins import log_odds
 from sbn_pgm.constructions.sharing import Sharing
-from sbn_pgm.files.tables import Observations
 from sbn_pgm.learning.data import cell_counts
-from sbn_pgm.model import Input, Variable
+from sbn_pgm.model import Graph, Input, Observations, Variable, Wiring
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.heads import OutputHeads
@@ -32,29 +31,33 @@ _NEVER_SEEN = 30.0
 """The size of a sharing logit whose rows all went one way."""
 
 
-def weight_sizes(parents: int) -> float:
+def weight_sizes(parents: Any) -> Any:
     """The size of weight that gives a unit with that many parents logits of about ± 1."""
-    return min(1.0, 2 / max(parents, 1) ** 0.5)
+    return 2 / np.sqrt(np.maximum(parents, 4))
 
 
 def random_start(
-    rows: Observations, widths: Sequence[int], varies: NDArray[np.bool_], rng: np.random.Generator
+    rows: Observations, graph: Graph, varies: NDArray[np.bool_], rng: np.random.Generator
 ) -> Floats:
     """Normal weights, and the biases that give each output its frequencies.
 
-    Weights start near 0 for a feature that never `varies`, and where there are no hidden units
-    whose symmetry they would have to break.
+    Weights start near 0 from a unit that never `varies`, and between observed units, where there is
+    no symmetry to break.
     """
-    weights = [rng.normal(0, weight_sizes(m), (n, m)) for m, n in pairwise(widths)]
-    places, signs = _by_name(rows.inputs)
-    weights[0] = weights[0][:, places] * signs * np.where(varies & (len(widths) > 2), 1, _UNUSED)
-    places, signs = _by_name(rows.outputs)
-    weights[-1] = weights[-1][places] * signs[:, None]
-    biases = [np.zeros(sum(widths[1:-1])), _marginal_logits(rows)]
-    return np.concatenate([*(weight.ravel() for weight in weights), *biases])
+    wiring, (places, signs) = graph.wiring, _by_name(graph.variables)
+    children, parents = wiring.children, wiring.parents
+    is_hidden = np.zeros(wiring.units, dtype=bool)
+    is_hidden[wiring.starts[1] : wiring.starts[-2]] = True
+    is_random = varies[parents] & (is_hidden[parents] | is_hidden[children])
+    weights = np.empty(wiring.connections)
+    order = np.argsort(places[children] * wiring.units + places[parents], kind="stable")
+    weights[order] = rng.standard_normal(wiring.connections)
+    weights *= weight_sizes(np.bincount(children, is_random)[children])
+    weights *= signs[children] * signs[parents] * np.where(is_random, 1, _UNUSED)
+    return np.concatenate([weights, np.zeros(is_hidden.sum()), _marginal_logits(rows)])
 
 
-def aligned_start(rows: Observations, widths: Sequence[int], start: Floats) -> Floats:
+def aligned_start(rows: Observations, wiring: Wiring, start: Floats) -> Floats:
     """A random `start` in which each unit of the last hidden layer stands for a group of outputs.
 
     Outputs are independent given that layer, so its units must carry all that the outputs share.
@@ -69,10 +72,11 @@ def aligned_start(rows: Observations, widths: Sequence[int], start: Floats) -> F
     centred = seen * (on - shares @ on / (shares @ seen).clip(1e-12)) * signs
     centred = centred[:, np.argsort(places)] * np.sqrt(shares)[:, None]
 
-    values, sizes = start.copy(), [m * n for m, n in pairwise(widths)]
-    values[: sizes[0]] *= _ALIGNED_NOISE
-    last = values[sum(sizes[:-1]) : sum(sizes)].reshape(widths[-1], widths[-2])
-    for column in last.T[: heads.width]:
+    values, first_output = start.copy(), wiring.starts[-2]
+    values[np.flatnonzero(wiring.parents < wiring.widths[0])] *= _ALIGNED_NOISE
+    feeding = np.unique(wiring.parents[wiring.children >= first_output])
+    last_layer = feeding[(feeding >= wiring.widths[0]) & (feeding < first_output)]
+    for column in wiring.places(np.arange(first_output, wiring.units), last_layer).T[: heads.width]:
         covariances = centred.T @ centred
         variances = covariances.diagonal() + 1e-3
         explained = (1 / variances) @ np.square(covariances) / np.sqrt(variances)
@@ -81,7 +85,8 @@ def aligned_start(rows: Observations, widths: Sequence[int], start: Floats) -> F
         if covariances[pivot, pivot] < 1e-6:
             break
         slopes = covariances[pivot] / covariances[pivot, pivot]
-        column[:] = _ALIGNED_NOISE * column + _ALIGNED_WEIGHT * (slopes[places] * signs).clip(-1, 1)
+        values[column] *= _ALIGNED_NOISE
+        values[column] += _ALIGNED_WEIGHT * (slopes[places] * signs).clip(-1, 1)
         centred -= np.outer(centred[:, pivot], slopes)
     return values
 
@@ -100,13 +105,13 @@ def _by_name(variables: Sequence[Input]) -> tuple[Ints, Floats]:
     """Each unit's place if states were sorted by name, and −1 if it would then be flipped."""
     layout = UnitLayout(variables, True)
     places, signs = np.arange(layout.width), np.ones(layout.width)
-    for variable, own in zip(variables, layout.slices, strict=True):
+    for variable, span in zip(variables, layout.slices, strict=True):
         if isinstance(variable, Variable):
             ranks = np.argsort(np.argsort([str(state) for state in variable.states]))
             if variable.size > 2:
-                places[own] = own.start + ranks
+                places[span] = span.start + ranks
             else:
-                signs[own] = -1 if ranks[0] else 1
+                signs[span] = -1 if ranks[0] else 1
     return places, signs
 
 

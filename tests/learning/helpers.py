@@ -1,15 +1,21 @@
 import numpy as np
 
 import sbn_pgm as sbn
-from sbn_pgm.files.tables import Observations
+from sbn_pgm.learning.family import family_graph
 from sbn_pgm.learning.losses import DenseLoss, completions
-from sbn_pgm.learning.parameterization import random_weights
+from sbn_pgm.learning.parameterization import Weights
+from sbn_pgm.model import Observations
 
 
 def observations(inputs, outputs, x, y, counts=None):
     counts = np.ones(len(y)) if counts is None else np.array(counts, dtype=float)
     x, y = np.array(x, dtype=float), np.array(y, dtype=np.int64)
     return Observations(tuple(inputs), tuple(outputs), x, y, counts, 0)
+
+
+def random_weights(rows, hidden, rng):
+    graph = family_graph(rows.inputs, rows.outputs, hidden, direct=not hidden)
+    return Weights(graph, rows).randomize(rows, rng)
 
 
 def regression(rows=300, features=4):

@@ -7,9 +7,9 @@ from hypothesis import given
 import sbn_pgm as sbn
 from sbn_pgm.learning.data import degrees_of_freedom, entropy, hold_out, moments, tally
 from sbn_pgm.learning.defaults import as_observations, default_hidden, is_too_wide, should_match
-from sbn_pgm.learning.parameterization import all_weights, random_weights
+from sbn_pgm.learning.parameterization import Weights
 from sbn_pgm.learning.starts import aligned_start
-from tests.learning.helpers import observations
+from tests.learning.helpers import observations, random_weights
 from tests.reference import enumerate_probs, networks, random_frame
 
 
@@ -83,7 +83,7 @@ def test_only_a_wide_layer_before_many_units_skips_the_planner():
 @given(networks(categorical=True, reals=True))
 def test_standardised_values_give_the_same_network(net):
     _, x, _ = random_frame(net, 10)
-    own = all_weights(
+    own = Weights.of(
         net, observations(net.inputs, net.outputs, x, np.zeros((10, len(net.outputs))))
     )
     np.testing.assert_allclose(own.parameters(own.start), net.parameters, atol=1e-12)
@@ -101,5 +101,5 @@ def test_a_start_without_hidden_units_has_the_outputs_frequencies():
 def test_an_aligned_start_gives_each_group_of_outputs_a_unit():
     rows = binary(coins(400, 1), coins(400, 2, seed=1)[:, [0, 1, 0, 1, 0]])
     own = random_weights(rows, [2], np.random.default_rng(0))
-    weight = own.network(aligned_start(rows, own.wiring.widths, own.start), None).layers[-1].weight
+    weight = own.network(aligned_start(rows, own.wiring, own.start), None).layers[-1].weight
     assert (weight.toarray().T > 1.5).astype(int).tolist() == [[1, 0, 1, 0, 1], [0, 1, 0, 1, 0]]

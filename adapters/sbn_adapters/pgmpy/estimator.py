@@ -16,9 +16,8 @@ from sbn_adapters.pgmpy.smoothed_tables import fewest_rows, smoothed_table, tabl
 from sbn_adapters.pgmpy.tables import States, plain_cpd
 from sbn_pgm.errors import listing
 from sbn_pgm.files.states import GIVE_STATES, find_states
-from sbn_pgm.files.tables import Observations
 from sbn_pgm.learning.logistic import fit_logistic
-from sbn_pgm.model import Variable
+from sbn_pgm.model import Observations, Variable
 from sbn_pgm.model.arrays import Floats, Ints, finite
 from sbn_pgm.model.cells import as_state
 from sbn_pgm.model.coding import MISSING

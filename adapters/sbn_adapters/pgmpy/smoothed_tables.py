@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import gammaln, softmax
 
-from sbn_pgm.files.tables import Observations
+from sbn_pgm.model import Observations
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import combinations, flat_index
 from sbn_pgm.model.variable import discrete

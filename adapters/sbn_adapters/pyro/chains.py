@@ -74,10 +74,10 @@ class _ChainTrainer:
 
         start = own.start
         if schedule.aligns:
-            start = aligned_start(problem.rows, own.wiring.widths, start)
+            start = aligned_start(problem.rows, own.wiring, start)
         precisions = np.zeros(len(own.start))
-        layers = own.wiring.layer_of(own.wiring.parents[: own.weights])
-        precisions[: own.weights] = np.array(schedule.weight_scales)[layers] ** -2.0
+        layers = own.wiring.layer_of(own.wiring.parents[: len(precisions)])
+        precisions[: len(layers)] = np.array(schedule.weight_scales)[layers] ** -2.0
         self._values, self._centre, self._precisions = (
             torch.tensor(array, dtype=view.dtype, device=view.device)
             for array in (start, own.centre, precisions / problem.rows.counts.sum())

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from sbn_pgm.files.tables import Observations
 from sbn_pgm.inference.questions import observed_rows
 from sbn_pgm.learning.losses import completions, exact_loss
 from sbn_pgm.learning.parameterization import Parameterization
-from sbn_pgm.model import Network, Prior
+from sbn_pgm.model import Network, Observations, Prior
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.coding import all_positions, check_table_size, combinations
 from sbn_pgm.model.schema import state_index

@@ -14,6 +14,7 @@ from sbn_pgm.learning.curvature import Curvature
 from sbn_pgm.learning.data import degrees_of_freedom
 from sbn_pgm.learning.losses import Loss, completions, exact_loss, final_loss
 from sbn_pgm.learning.optimizers import Adam, QuasiNewton, solve_convex
+from sbn_pgm.learning.parameterization import Logits, Weights
 from sbn_pgm.learning.problem import Problem, Run
 from sbn_pgm.learning.regularization import WeightPrior
 from sbn_pgm.learning.starts import aligned_start, counted_start, random_start
@@ -73,7 +74,7 @@ class Trainer:
             held = exact_loss(own, problem.held_out, filled, problem.device)
         self._problem, self._own, self._loss, self._optimizer = problem, own, loss, optimizer
         self._prior = WeightPrior(own, problem.rows.counts.sum(), problem.weight_scale)
-        self._curvature = None if own.sharing else Curvature(loss)
+        self._curvature = None if isinstance(own, Logits) else Curvature(loss)
         self._history, self._rng = History(loss, held, self._prior), rng
         self._max_steps = problem.max_steps or int(np.clip(_SECONDS / loss.seconds, 600, 8000))
         self._has_hidden = len(own.wiring.widths) > 2
@@ -129,7 +130,7 @@ class Trainer:
 
     def _start(self) -> Floats:
         own = self._own
-        if own.sharing:
+        if isinstance(own, Logits):
             values = own.start
             if self._optimizer is None and self._problem.held_out is None:
                 self._record(values, self._loss.value(values))
@@ -138,7 +139,7 @@ class Trainer:
             pulled = self._loss(values)[1] * np.sign(values) > 1e-10
             return np.where(pulled, values.clip(-_SATURATED, _SATURATED), values)
         if own.is_random and self._has_hidden and self._has_prior:
-            return aligned_start(self._problem.rows, own.wiring.widths, own.start)
+            return aligned_start(self._problem.rows, own.wiring, own.start)
         return own.start
 
     def _start_again(self) -> None:
@@ -147,9 +148,9 @@ class Trainer:
         has_room = len(history.losses) + 2 * self._search_steps < self._max_steps
         if not (has_room and own.is_random and self._has_hidden) or self._optimizer:
             return
-        assert own.features is not None, "Random weights are on standardised features."
-        varies = own.features.variances > 0
-        values = random_start(self._problem.rows, own.wiring.widths, varies, self._rng)
+        assert isinstance(own, Weights), "Random weights are on standardised features."
+        varies = own.standard.variances > 0
+        values = random_start(self._problem.rows, own.graph, varies, self._rng)
         kept, to_beat = (history.best, history.best_step, prior.scales), self._score()
         if self._is_judged_by_evidence:
             to_beat *= 1 - _EVIDENCE_MARGIN
@@ -219,10 +220,10 @@ class Trainer:
         rates = np.full(len(own.start), _RATE)
         if self._curvature is not None:
             parents = np.bincount(own.wiring.children)[own.wiring.children]
-            rates[: own.weights] *= np.sqrt(np.minimum(1, 8 / parents))
+            rates[: own.wiring.connections] *= np.sqrt(np.minimum(1, 8 / parents))
             rates[: self._curvature.first_layer] = feature_rate / own.feature_norm
         # Smaller steps from a start network, so that what it knows survives the first few.
-        return rates if own.is_random or own.sharing else rates / 2
+        return rates if own.is_random or isinstance(own, Logits) else rates / 2
 
     def _is_stuck(self) -> bool:
         """Whether the network has enough parameters to match the table, and yet is far from it."""
@@ -271,7 +272,7 @@ class _PointEstimate:
 
     def _model(self) -> None:
         penalty, pull = self._prior.penalty(self.values)
-        weights = slice(self._loss_at.parameterization.weights)
+        weights = slice(self._loss_at.parameterization.wiring.connections)
         pull[weights] += self.decay * self.values[weights]
         self._penalised, parameter = self.loss + penalty, pyro.param("values", self._parameter)
         pyro.factor("rows", with_gradient(parameter, -self._penalised, -(self._gradient + pull)))

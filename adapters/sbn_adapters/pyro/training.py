@@ -21,19 +21,15 @@ from sbn_pgm.constructions.sharing import has_logits
 from sbn_pgm.errors import TooLargeError, unknown
 from sbn_pgm.files.atomic import FilePath
 from sbn_pgm.files.sources import Header
-from sbn_pgm.files.tables import Columns, Observations, Weight
+from sbn_pgm.files.tables import Columns, Weight
 from sbn_pgm.inference.exact.engine import checked_device
 from sbn_pgm.learning.data import hold_out, training_rows
 from sbn_pgm.learning.defaults import as_observations, default_hidden, is_too_wide, should_match
+from sbn_pgm.learning.family import family_graph
 from sbn_pgm.learning.losses import Loss, completions, exact_loss
-from sbn_pgm.learning.parameterization import (
-    Parameterization,
-    all_weights,
-    random_weights,
-    sharing_logits,
-)
+from sbn_pgm.learning.parameterization import Logits, Parameterization, Weights
 from sbn_pgm.learning.problem import Problem
-from sbn_pgm.model import Kernel, Network
+from sbn_pgm.model import Kernel, Network, Observations
 from sbn_pgm.model.checks import checked_integer
 from sbn_pgm.model.smoothing import estimate_prior
 
@@ -136,9 +132,9 @@ def fit(
     own = _parameterization(rows, hidden, start, free_weights, rng)
     own.network(own.start, input_prior)  # Refuses a bad name now rather than after the training.
     check_posterior(own, bool(posterior), weight_scale, concentration)
-    if own.sharing and weight_scale is not None:
+    if isinstance(own, Logits) and weight_scale is not None:
         raise ValueError("A weight_scale needs free_weights=True when start is a construction.")
-    if isinstance(data, Kernel) or own.sharing:
+    if isinstance(data, Kernel) or isinstance(own, Logits):
         weight_scale = weight_scale or math.inf
     elif weight_scale is None:
         rows = as_observations(rows)
@@ -188,12 +184,14 @@ def _parameterization(
         hidden = default_hidden(rows) if hidden is None else hidden
         widths = list(hidden) if np.iterable(hidden) else [hidden]
         checked = [checked_integer("each of the hidden widths", width, 1) for width in widths]
-        return random_weights(rows, checked, rng)
+        return Weights(
+            family_graph(rows.inputs, rows.outputs, checked, not checked), rows
+        ).randomize(rows, rng)
     if hidden is not None:
         raise ValueError("Expected hidden or start, got both. A start network keeps its layers.")
     if has_logits(start) and not free_weights:
-        return sharing_logits(start)
-    return all_weights(start, rows)
+        return Logits(start)
+    return Weights.of(start, rows)
 
 
 def _exact_loss(estimator: str, problem: Problem) -> Loss | None:
@@ -210,7 +208,7 @@ def _exact_loss(estimator: str, problem: Problem) -> Loss | None:
             raise
         return None
     # A construction's hidden units are all but certain, so chains could not move between states.
-    if estimator == "exact" or own.sharing or len(own.wiring.widths) == 2:
+    if estimator == "exact" or isinstance(own, Logits) or len(own.wiring.widths) == 2:
         return loss
     seconds = loss.seconds * min(_EXACT_CALLS, problem.max_steps or _EXACT_CALLS)
     return loss if seconds <= _SHORT_RUN or seconds <= predicted_seconds(problem) else None

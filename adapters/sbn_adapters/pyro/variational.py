@@ -15,13 +15,13 @@ from torch.overrides import TorchFunctionMode
 
 from sbn_adapters.pyro.trainer import adam, set_rate, with_gradient
 from sbn_pgm.constructions.sharing import Sharing
-from sbn_pgm.files.tables import Observations
 from sbn_pgm.learning.data import cell_counts, has_gaps
 from sbn_pgm.learning.hamiltonian import WARM_UP, hamiltonian_draws
 from sbn_pgm.learning.losses import Loss
-from sbn_pgm.learning.parameterization import Affine, Parameterization
+from sbn_pgm.learning.parameterization import Affine, Logits, Parameterization
 from sbn_pgm.learning.problem import Problem, Run
 from sbn_pgm.learning.regularization import WeightPrior
+from sbn_pgm.model import Observations
 from sbn_pgm.model.arrays import Floats, finite
 from sbn_pgm.model.coding import check_table_size, combinations
 from sbn_pgm.model.variable import discrete
@@ -110,13 +110,13 @@ def check_posterior(
     own: Parameterization, wanted: bool, weight_scale: float | None, concentration: ArrayLike | None
 ) -> None:
     """Refuse, before any training, the options with which there can be no posterior."""
-    if concentration is not None and not (wanted and own.sharing):
+    if concentration is not None and not (wanted and isinstance(own, Logits)):
         raise ValueError("A concentration needs posterior=True and a construction as start.")
     if wanted:
         check_table_size(
             _DRAWS * len(own.start), "The posterior's draws", "Train fewer parameters."
         )
-        if own.sharing:
+        if isinstance(own, Logits):
             _concentrations(own, concentration)
         elif weight_scale == np.inf:
             raise ValueError("Expected a finite weight_scale for a posterior, got inf.")
@@ -131,7 +131,7 @@ def approximate(
 ) -> tuple[Floats, Floats, str]:
     """Draws × values from the posterior, the losses on the way, and the name of the method."""
     own, count, loss = problem.parameterization, float(problem.rows.counts.sum()), run.estimator
-    if own.sharing:
+    if isinstance(own, Logits):
         cells = _concentrations(own, concentration)
         if family is None and _is_conjugate(own.sharing, problem.rows):
             return (

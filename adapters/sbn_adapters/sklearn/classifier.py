@@ -16,7 +16,7 @@ from sbn_adapters.sklearn.features import as_frame, checked_features, frames, in
 from sbn_adapters.sklearn.targets import Targets, label_table
 from sbn_pgm import inference
 from sbn_pgm.errors import EstimateWarning
-from sbn_pgm.files.tables import Observations
+from sbn_pgm.model import Observations
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.schema import encode, encode_inputs
 

@@ -4,12 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sbn_pgm.files.tables import Observations
 from sbn_pgm.learning.chains.batches import Layers, Outputs
 from sbn_pgm.learning.layers import DenseLayers
 from sbn_pgm.learning.losses import completions
-from sbn_pgm.learning.parameterization import Affine, Parameterization
-from sbn_pgm.model import Prior
+from sbn_pgm.learning.parameterization import Affine, Logits, Parameterization, Weights
+from sbn_pgm.model import Observations, Prior
 from sbn_pgm.model.arrays import Ints
 
 __all__ = ["LayerView", "TensorRows", "most_completions"]
@@ -25,7 +24,9 @@ class LayerView:
     def __init__(self, parameterization: Parameterization, device: torch.device) -> None:
         self.parameterization, self.device = parameterization, device
         self._dense = DenseLayers(parameterization.wiring, device)
-        self._affine = Affine(parameterization, device) if parameterization.sharing else None
+        self._affine = (
+            Affine(parameterization, device) if isinstance(parameterization, Logits) else None
+        )
         largest = np.abs(parameterization.base if self._affine else parameterization.start).max()
         self.dtype = torch.float64 if largest > _MAX_FLOAT32_VALUE else torch.float32
 
@@ -40,9 +41,12 @@ class LayerView:
     def of_parameters(self, parameters: Tensor) -> Layers:
         """The layers for a network's own weights and biases, in float64."""
         layers = self._dense(parameters)
-        if (features := self.parameterization.features) is not None:
+        if isinstance(self.parameterization, Weights):
             weight, bias = layers[0]
-            means, scales = weight.new_tensor(features.means), weight.new_tensor(features.scales)
+            means, scales = (
+                weight.new_tensor(array[: weight.shape[1]])
+                for array in self.parameterization.standard[:2]
+            )
             layers[0] = weight * scales, bias + weight @ means
         return [(weight.to(self.dtype), bias.to(self.dtype)) for weight, bias in layers]
 
@@ -75,8 +79,8 @@ class TensorRows:
         self._features = torch.empty(shape, dtype=view.dtype, device=view.device)
         for start in range(0, len(filled.x), _ROWS_AT_ONCE):
             block = own.encoding.features(filled.x[start : start + _ROWS_AT_ONCE])
-            if own.features is not None:
-                block = (block - own.features.means) / own.features.scales
+            if isinstance(own, Weights):
+                block = (block - own.standard.means[: shape[1]]) / own.standard.scales[: shape[1]]
             self._features[start : start + _ROWS_AT_ONCE] = torch.from_numpy(block)
 
     def draw_completions(self, rows: Ints, rng: np.random.Generator) -> Ints:

@@ -8,6 +8,7 @@ import numpy as np
 
 from sbn_pgm.learning.chains.rows import most_completions
 from sbn_pgm.learning.losses import completions
+from sbn_pgm.learning.parameterization import Logits, Weights
 from sbn_pgm.learning.problem import Problem
 from sbn_pgm.model.arrays import distinct_rows
 
@@ -105,7 +106,7 @@ def default_schedule(problem: Problem) -> Schedule:
     warms_up = own.is_random and len(widths) > 3 and not has_few_outputs
     size = _LATER_SCALE * (2 if has_few_outputs else 1)
     later = (size / math.sqrt(m + n) for m, n in pairwise(widths[1:]))
-    scales = _FIRST_SCALE / own.feature_norm, *later
+    scales = _FIRST_SCALE / (own.feature_norm if isinstance(own, Weights) else 1), *later
     if problem.weight_scale is not None:
         scales = (problem.weight_scale,) * len(scales)
     drops = problem.weight_scale is None and len(own.inputs) >= _MANY_INPUTS and len(widths) > 2
@@ -119,7 +120,7 @@ def default_schedule(problem: Problem) -> Schedule:
         batch_size=batch_size,
         particles=1 if draws else particles,
         sweeps=3,
-        jumps=has_few_outputs or own.sharing is not None,
+        jumps=has_few_outputs or isinstance(own, Logits),
         rate=(_SHARED_RATE if draws else _RATE) * own.unit,
         weight_scales=scales,
         dropout=_DROPOUT if drops and not has_few_outputs else 0.0,
@@ -130,7 +131,7 @@ def default_schedule(problem: Problem) -> Schedule:
 def _shared_draws(problem: Problem, bits: float) -> tuple[int, float]:
     """The draws for each input and the seconds of a step; zeros if the table is not for them."""
     own = problem.parameterization
-    if bits > _FEW_OUTPUT_BITS / 2 or problem.batch_size or own.sharing:
+    if bits > _FEW_OUTPUT_BITS / 2 or problem.batch_size or isinstance(own, Logits):
         return 0, 0
     filled = completions(own, problem.rows, problem.input_prior, most_completions(problem.rows))
     patterns = len(distinct_rows(problem.rows.y)[0])

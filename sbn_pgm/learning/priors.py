@@ -1,0 +1,75 @@
+"""The prior on the trained values: independent normal or Student's t distributions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from sbn_pgm.model.arrays import Floats
+
+__all__ = ["WeightPrior"]
+
+
+@dataclass(frozen=True, eq=False)
+class WeightPrior:
+    """A distribution for each value. The arrays are values, or values × members of a batch."""
+
+    centre: Floats
+    scales: Floats
+    """Infinite where a value is free."""
+    degrees: Floats
+    """Student's degrees of freedom: 1 is Cauchy's distribution, and infinity the normal one."""
+    count: float | Floats
+    """The number of observations. The penalty is in nats a row, like the loss."""
+
+    @classmethod
+    def normal(cls, centre: Floats, scales: Floats | float, count: float) -> "WeightPrior":
+        """Normal distributions with these standard deviations."""
+        return cls(
+            centre, np.broadcast_to(scales, centre.shape), np.full_like(centre, np.inf), count
+        )
+
+    @classmethod
+    def stack(cls, priors: Sequence["WeightPrior"]) -> "WeightPrior":
+        """The priors as one for a batch, in float32."""
+        fields = zip(*((p.centre, p.scales, p.degrees, p.count) for p in priors), strict=True)
+        return cls(*(np.stack(field, axis=-1, dtype=np.float32) for field in fields))
+
+    def with_count(self, count: float) -> "WeightPrior":
+        """The same prior, for another number of observations."""
+        return replace(self, count=count)
+
+    @cached_property
+    def is_flat(self) -> bool:
+        """Whether every value is free."""
+        return bool((self.scales == math.inf).all())
+
+    @cached_property
+    def precisions(self) -> Floats:
+        """The curvature of the penalty at the centre."""
+        return (1 + 1 / self.degrees) / (self.scales**2 * self.count)
+
+    def curvatures(self, values: Floats) -> Floats:
+        """The precisions of the normal prior that pulls on `values` as this one does."""
+        return self.precisions / (1 + self._tails * np.square(values - self.centre))
+
+    def penalty(self, values: Floats) -> tuple[float, Floats]:
+        """−log density / count, up to a constant and summed over a batch, and its gradient."""
+        offsets = values - self.centre
+        gradient = self.precisions * offsets
+        if not self._has_tails:
+            return float(np.vdot(gradient, offsets)) / 2, gradient
+        # With r = offset² / (degrees × scale²), the penalty is the normal one × log(1 + r) / r.
+        ratios = self._tails * np.square(offsets) + 1e-20
+        value = np.vdot(gradient, offsets * np.log1p(ratios) / ratios)
+        return float(value) / 2, gradient / (1 + ratios)
+
+    @cached_property
+    def _tails(self) -> Floats:
+        return 1 / (self.degrees * self.scales**2)
+
+    @cached_property
+    def _has_tails(self) -> bool:
+        return bool(self._tails.any())
