@@ -13,7 +13,7 @@ from sbn_pgm.bounds import sizes
 from sbn_pgm.constructions import construct
 from sbn_pgm.inference import infer
 from sbn_pgm.model import Kernel
-from sbn_pgm.plots.style import BLUE, GREEN, GREY, INK, ORANGE, PALE, PLAIN, PURPLE, RED, axes
+from sbn_pgm.plots.style import BLUE, GREEN, GREY, ORANGE, PALETTE, PURPLE, RED, axes, finish
 
 __all__ = ["error_curve", "spectrum", "training"]
 
@@ -49,7 +49,7 @@ def error_curve(
     ax = axes(ax, 5.6, 3.6)
     ax.semilogy(budgets, np.array(bounds), "--", color=RED, label="guaranteed bound")
     ax.semilogy(budgets, errors, "o-", color=BLUE, markersize=4, label="true error")
-    return _finish(ax, "largest weight α", "total variation, worst row")
+    return finish(ax, "largest weight α", "total variation, worst row")
 
 
 def spectrum(d: int, s: int, *, ax: Axes | None = None) -> Axes:
@@ -81,7 +81,7 @@ def spectrum(d: int, s: int, *, ax: Axes | None = None) -> Axes:
             axis.set(major_formatter=StrMethodFormatter("{x:,.0f}"), minor_locator=NullLocator())
     ax.margins(0.12)
     ax.set_title(f"Constructions for {d} input and {s} output bits", fontsize=10)
-    return _finish(ax, "width", "hidden layers")
+    return finish(ax, "width", "hidden layers")
 
 
 def training(runs: Any, *, ax: Axes | None = None) -> Axes:
@@ -102,7 +102,7 @@ def training(runs: Any, *, ax: Axes | None = None) -> Axes:
     named = runs if isinstance(runs, Mapping) else {"training": runs}
     curves = [_losses(run) for run in named.values()]
     ax = axes(ax, 5.6, 3.6)
-    colors = cycle([BLUE, ORANGE, GREEN, RED, PURPLE, GREY])
+    colors = cycle(PALETTE)
     for (name, run), losses, color in zip(named.items(), curves, colors, strict=False):
         note = ""
         if getattr(run, "estimator", None) == "sampled":
@@ -117,7 +117,7 @@ def training(runs: Any, *, ax: Axes | None = None) -> Axes:
             kept = run.held_out_losses[run.held_out_losses.index == run.best_step]
             ax.scatter(kept.index, kept, s=22, color=color, zorder=3)
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    return _finish(ax, "step", "loss, nats a row")
+    return finish(ax, "step", "loss, nats a row")
 
 
 def _losses(run: Any) -> pd.Series:
@@ -127,18 +127,3 @@ def _losses(run: Any) -> pd.Series:
             f"Expected a result of fit or a sequence of losses, got a {type(run).__name__}."
         )
     return pd.Series(losses, dtype=float).reset_index(drop=True)
-
-
-def _finish(ax: Axes, across: str, up: str) -> Axes:
-    ax.set_xlabel(across, fontsize=9)
-    ax.set_ylabel(up, fontsize=9)
-    ax.grid(color=PALE)
-    ax.tick_params(labelsize=8, colors=INK)
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.spines[["left", "bottom"]].set_color(GREY)
-    # The labels go in afterwards: matplotlib would hide one that starts with an underscore.
-    lines = [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
-    legend = ax.legend(lines, ["line"] * len(lines), frameon=False, fontsize=8.5)
-    for text, line in zip(legend.get_texts(), lines, strict=True):
-        text.set(text=line.get_label(), **PLAIN)
-    return ax

@@ -1,6 +1,5 @@
 """The picture of a network."""
 
-import math
 from itertools import pairwise
 
 import numpy as np
@@ -16,7 +15,8 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model import Network, Real, Variable
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.checks import check_network
-from sbn_pgm.plots.labels import short, text_width
+from sbn_pgm.plots.graph import draw_graph
+from sbn_pgm.plots.labels import short
 from sbn_pgm.plots.layout import Layout, lay_out
 from sbn_pgm.plots.roles import roles
 from sbn_pgm.plots.style import (
@@ -31,6 +31,7 @@ from sbn_pgm.plots.style import (
     RED,
     axes,
     label_above,
+    legend_above,
     points,
 )
 
@@ -61,8 +62,9 @@ _LOOKS = {
 def network(net: Network, *, ax: Axes | None = None) -> Axes:
     """The units from left to right, marked by their role, and named where there is room.
 
-    Each block of a construction has a shaded band. In any other network fainter lines are smaller
-    weights, and only the 600 largest into each layer are drawn.
+    Each block of a construction has a shaded band. In any other layered network fainter lines are
+    smaller weights, and only the 600 largest into each layer are drawn. A graph without layers, or
+    with named hidden variables, has a box for each variable and arrows coloured by their signs.
 
     Args:
         net: The network.
@@ -74,6 +76,9 @@ def network(net: Network, *, ax: Axes | None = None) -> Axes:
         ['h1_1', 'h1_2', 'x1', 'y1']
     """
     check_network(net)
+    is_whole_model = net.causal and net.construction is not None
+    if not net.is_layered or net.graph.named_hidden or is_whole_model:
+        return draw_graph(net, ax)
     shown, strength = _shown_connections(net)
     if (marks := len(shown) + net.wiring.units) > _MAX_DRAWN:
         raise TooLargeError(
@@ -107,19 +112,7 @@ def network(net: Network, *, ax: Axes | None = None) -> Axes:
     ax.set(xlim=(left - pad, layout.x.max() + pad), yticks=[])
     ax.set_ylim(layout.y.max() + margin, layout.y.min() - margin)
     _label_layers(ax, net, len(shown))
-    lines = math.ceil(sum(text_width([str(h.get_label())], 8.5) + 18 for h in handles) / across)
-    ax.legend(
-        handles=handles,
-        loc="lower center",
-        bbox_to_anchor=(0.5, 1),
-        ncols=math.ceil(len(handles) / lines),
-        frameon=False,
-        fontsize=8.5,
-        handlelength=1.2,
-        handletextpad=0.4,
-        columnspacing=1.2,
-    )
-    return ax
+    return legend_above(ax, handles)
 
 
 def _inches(net: Network) -> tuple[float, float]:

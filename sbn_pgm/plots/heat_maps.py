@@ -79,11 +79,14 @@ def kernel(
         ['0.500', '0.500', '0.100', '0.900']
     """
     cases = select_cases(_checked(table).inputs, given)
+    kept = select_outputs(table.outputs, outputs)
     if isinstance(table, Network):
-        shown = _predicted(select_outputs(table, outputs), cases)
+        shown = _predicted(table, cases, kept)
     else:
-        source = select_outputs(table, outputs)
-        shown = _Table(_rows_of(source, cases), cases, source.outputs)
+        probs = table.probs.reshape(-1, *(variable.size for variable in table.outputs))
+        others = tuple(axis for axis, v in enumerate(table.outputs, start=1) if v not in kept)
+        source = Kernel(probs.sum(axis=others).reshape(len(probs), -1), table.inputs, kept)
+        shown = _Table(_rows_of(source, cases), cases, kept)
     ax = axes(ax, *_inches(shown, panels=1))
     _draw_probs(ax, shown, shown.probs.max())
     heading = display.signature(table.inputs, shown.outputs)
@@ -187,15 +190,16 @@ def _rows_of(source: Kernel | Network, cases: Cases) -> Floats:
     return _rows_of(ordered, Cases(cases.varied, {}))
 
 
-def _predicted(net: Network, cases: Cases) -> _Table:
-    joint = combinations(net.outputs) <= _MAX_JOINT_COLUMNS or len(net.outputs) == 1
-    _check_cells(cases, combinations(net.outputs) if joint else net.s)
-    frame = predict_proba(net, cases.to_frame(), joint=joint, seed=0)
-    table = _Table(frame.to_numpy(), cases, net.outputs, (), frame.attrs.get("standard_error"))
+def _predicted(net: Network, cases: Cases, outputs: tuple[Variable, ...]) -> _Table:
+    joint = combinations(outputs) <= _MAX_JOINT_COLUMNS or len(outputs) == 1
+    _check_cells(cases, combinations(outputs) if joint else len(outputs))
+    asked = [variable.name for variable in outputs]
+    frame = predict_proba(net, cases.to_frame(), variables=asked, joint=joint, seed=0)
+    table = _Table(frame.to_numpy(), cases, outputs, (), frame.attrs.get("standard_error"))
     if joint:
         return table
     # Of two states the second says it all.
-    shown = np.array([v.size > 2 or i == 1 for v in net.outputs for i in range(v.size)])
+    shown = np.array([v.size > 2 or i == 1 for v in outputs for i in range(v.size)])
     labels = [f"{short(name)} = {short(state)}" for name, state in frame.columns[shown]]
     return replace(table, probs=table.probs[:, shown], marginals=labels)
 

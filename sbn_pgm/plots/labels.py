@@ -23,7 +23,8 @@ def short(item: object, most: int = 36) -> str:
 def text_width(labels: Iterable[str], fontsize: float) -> float:
     """About how wide the widest line of `labels` is, in points."""
     lines = (line for label in labels for line in label.split("\n"))
-    return _LETTER_WIDTH * fontsize * max(map(len, lines), default=0)
+    letters = (len(line) + 0.15 * sum(map(str.isupper, line)) for line in lines)
+    return _LETTER_WIDTH * fontsize * max(letters, default=0)
 
 
 def wrapped(text: str, room: float, fontsize: float) -> str:

@@ -1,5 +1,6 @@
 """The probability that passes between the states of neighbouring layers, for one input."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,13 +9,15 @@ from scipy import sparse
 from scipy.special import expit
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.model import Layer, Network
+from sbn_pgm.inference import query
+from sbn_pgm.inference.questions import Given
+from sbn_pgm.model import Layer, Network, Variable
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
-from sbn_pgm.model.coding import all_positions, combinations, flat_index, from_bits
+from sbn_pgm.model.coding import all_positions, bit_table, combinations, flat_index, from_bits
 from sbn_pgm.plots.labels import state_labels
 from sbn_pgm.plots.roles import block_starts
 
-__all__ = ["Step", "is_deep", "moving_mass"]
+__all__ = ["Step", "is_deep", "joint_mass", "moving_mass"]
 
 _FAINT = 1e-8
 """A move from one state to another is followed only if it carries more than this."""
@@ -37,7 +40,7 @@ class Step:
 
 def is_deep(net: Network) -> bool:
     """Whether `net` is a deep construction, whose hidden layers spell an output."""
-    return net.construction is not None and net.construction.method == "deep"
+    return not net.causal and getattr(net.construction, "method", None) == "deep"
 
 
 def moving_mass(net: Network, x: Floats) -> list[Step]:
@@ -68,6 +71,21 @@ def moving_mass(net: Network, x: Floats) -> list[Step]:
     return [*steps, _output_step(net, states, weights)]
 
 
+def joint_mass(net: Network, given: Given, outputs: Sequence[Variable]) -> list[Step]:
+    """The steps of a network without layers: into its hidden variables together, and on."""
+    hidden = () if net.construction else net.hidden
+    table = query(net, [variable.name for variable in (*hidden, *outputs)], given).to_numpy()
+    table = table.reshape(combinations(hidden), -1)
+    rows, kept = _gather(table.sum(axis=1), _LIKELIEST_HIDDEN)
+    if net.graph.named_hidden is None:
+        labels = [*map(_state_label, bit_table(len(hidden), kept).astype(bool))]
+    else:
+        labels = state_labels(hidden, kept)
+    table = (np.arange(rows.max() + 1)[:, None] == rows) @ table
+    into_hidden = Step(table.sum(axis=1)[None], [*labels, "others"][: len(table)])
+    return [into_hidden] * bool(hidden) + [_labelled_step(outputs, table, 2 * _LIKELIEST_OUTPUTS)]
+
+
 def _output_step(net: Network, states: States | Floats, weights: sparse.csc_array) -> Step:
     """`weights` is the last hidden layer's rows × its `states`."""
     weight, bias = net.layers[-1]
@@ -77,10 +95,16 @@ def _output_step(net: Network, states: States | Floats, weights: sparse.csc_arra
         own = slice(start, start + span)
         terms = net.heads.terms(states[own] @ weight.T + bias)
         table += weights[:, own] @ np.exp(terms @ indicators)
-    if is_deep(net) or table.shape[1] <= 2 * _LIKELIEST_OUTPUTS:
-        return Step(table, state_labels(net.outputs, range(table.shape[1])))
+    most = table.shape[1] if is_deep(net) else 2 * _LIKELIEST_OUTPUTS
+    return _labelled_step(net.outputs, table, most)
+
+
+def _labelled_step(outputs: Sequence[Variable], table: Floats, most: int) -> Step:
+    """The step into the outputs, in which the unlikely ones share a row if there are over `most`."""
+    if table.shape[1] <= most:
+        return Step(table, state_labels(outputs, range(table.shape[1])))
     rows, kept = _gather(table.sum(axis=0), _LIKELIEST_OUTPUTS)
-    labels = [*state_labels(net.outputs, kept), "others"]
+    labels = [*state_labels(outputs, kept), "others"]
     return Step(table @ (rows[:, None] == np.arange(len(labels))), labels)
 
 

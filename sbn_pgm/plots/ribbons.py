@@ -10,13 +10,13 @@ from matplotlib.ticker import MaxNLocator
 
 from sbn_pgm.errors import TooLargeError, listing
 from sbn_pgm.inference.questions import Given
-from sbn_pgm.model import Network
+from sbn_pgm.model import Network, Variable
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.checks import check_network
 from sbn_pgm.model.coding import combinations
 from sbn_pgm.model.schema import encode_inputs
 from sbn_pgm.plots.labels import equations, names, text_width, wrapped
-from sbn_pgm.plots.masses import is_deep, moving_mass
+from sbn_pgm.plots.masses import is_deep, joint_mass, moving_mass
 from sbn_pgm.plots.selection import Outputs, select_cases, select_outputs
 from sbn_pgm.plots.style import BLUE, INK, ORANGE, PLAIN, axes, label_above, points, spaced
 
@@ -34,7 +34,7 @@ def flow(
 
     In a deep construction a row is the output that the working bits spell so far, and the mass
     that changes rows is coloured. In any other network the rows of a hidden layer are its
-    likeliest states, with the rest in the last row.
+    likeliest states, with the rest in the last row. Without layers, all hidden units count as one.
 
     Args:
         net: The network.
@@ -53,8 +53,19 @@ def flow(
     if cases.varied:
         left_open = listing(variable.name for variable in cases.varied)
         raise ValueError(f"Expected one value for each input in given, also for {left_open}.")
-    shown = _with_few_outputs(net, outputs)
-    steps = moving_mass(shown, encode_inputs(net.inputs, cases.to_frame())[0])
+    kept = _few_outputs(net, outputs)
+    if net.is_layered:
+        # Outputs have no children here, so to sum one out is to drop its units.
+        units = net.heads.units([net.outputs.index(variable) for variable in kept])
+        *hidden, (weight, bias) = net.layers
+        shown = (
+            net
+            if outputs is None and kept == net.outputs
+            else Network([*hidden, (weight[units], bias[units])], net.inputs, kept)
+        )
+        steps = moving_mass(shown, encode_inputs(net.inputs, cases.to_frame())[0])
+    else:
+        shown, steps = net, joint_mass(net, cases.fixed, kept)
     # For each layer, the input included, the mass of each of its rows.
     masses = [np.ones(1), *(step.mass.sum(axis=0) for step in steps)]
     count = max(map(len, masses))
@@ -77,8 +88,8 @@ def flow(
     rows, middles = spaced(len(masses[-1]), down, 11), tops[-1] + scale * masses[-1] / 2
     labels = [f"{steps[-1].labels[row]}   {masses[-1][row]:.1%}" for row in rows]
     ax.set_yticks(middles[rows], labels, **PLAIN)
-    rest = f" ({len(shown.outputs)} of {len(net.outputs):,} outputs)"
-    label = names(shown.outputs) + rest * (shown.outputs != net.outputs)
+    rest = f" ({len(kept)} of {len(net.outputs):,} outputs)"
+    label = names(kept) + rest * (kept != net.outputs)
     ax.set_ylabel(wrapped(label, down, 9), fontsize=9, **PLAIN)
     ax.yaxis.set(ticks_position="right", label_position="right")
     _label_layers(ax, len(steps), across)
@@ -88,19 +99,19 @@ def flow(
     return ax
 
 
-def _with_few_outputs(net: Network, outputs: Outputs) -> Network:
+def _few_outputs(net: Network, outputs: Outputs) -> tuple[Variable, ...]:
     if outputs is None and not is_deep(net) and combinations(net.outputs) > _MAX_COMBINATIONS:
         counts = accumulate((variable.size for variable in net.outputs), mul)
         leading = max(1, sum(count <= 16 for count in counts))
         outputs = [variable.name for variable in net.outputs[:leading]]
-    shown = select_outputs(net, outputs)
-    most = _MAX_DEEP_COMBINATIONS if is_deep(shown) else _MAX_COMBINATIONS
-    if (count := combinations(shown.outputs)) > most:
+    kept = select_outputs(net.outputs, outputs)
+    most = _MAX_DEEP_COMBINATIONS if is_deep(net) and outputs is None else _MAX_COMBINATIONS
+    if (count := combinations(kept)) > most:
         raise TooLargeError(
             f"Expected at most {most:,} combinations of outputs, got {count:,}. "
             "Choose a few with outputs."
         )
-    return shown
+    return kept
 
 
 def _stack(masses: list[Floats], deep: bool) -> tuple[float, list[Floats]]:

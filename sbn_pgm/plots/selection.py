@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sbn_pgm.errors import listing, unknown
 from sbn_pgm.inference.questions import Given
-from sbn_pgm.model import Input, Kernel, Name, Network, Real, State, Variable
+from sbn_pgm.model import Input, Name, Real, State, Variable
 from sbn_pgm.model.coding import all_positions
 from sbn_pgm.model.schema import cell_value, decode, find_name
 
@@ -66,19 +65,11 @@ def select_cases(inputs: Sequence[Input], given: Given) -> Cases:
     return Cases(tuple(varied), fixed)
 
 
-def select_outputs(source: Kernel | Network, outputs: Outputs) -> Any:
-    """The same distribution over `outputs` alone, which keep the order that `source` has."""
+def select_outputs(variables: Sequence[Variable], outputs: Outputs) -> tuple[Variable, ...]:
+    """Those of `variables` that are named in `outputs`, in their own order; by default all."""
     if outputs is None:
-        return source
-    places = sorted(_places(source.outputs, _as_list(outputs), "output"))
-    kept = [source.outputs[place] for place in places]
-    if isinstance(source, Kernel):
-        table = source.probs.reshape(-1, *(variable.size for variable in source.outputs))
-        others = tuple(1 + i for i in range(len(source.outputs)) if i not in places)
-        return Kernel(table.sum(axis=others).reshape(len(table), -1), source.inputs, kept)
-    # Outputs have no children, so to sum one out is to drop its units.
-    units, (weight, bias) = source.heads.units(places), source.layers[-1]
-    return Network([*source.layers[:-1], (weight[units], bias[units])], source.inputs, kept)
+        return tuple(variables)
+    return tuple(variables[i] for i in sorted(_places(variables, _as_list(outputs), "output")))
 
 
 def _as_list(cell: object) -> list:
