@@ -15,11 +15,13 @@ from sbn_pgm.model.cells import number
 from sbn_pgm.model.schema import find_name
 
 __all__ = [
+    "Do",
     "Encoding",
     "Given",
     "GivenColumns",
     "Inputs",
     "Json",
+    "Likelihood",
     "NoHeader",
     "NoWeight",
     "Output",
@@ -30,10 +32,12 @@ __all__ = [
     "States",
     "Table",
     "TableOutput",
+    "Unknown",
     "Weight",
     "check_output",
     "columns",
     "evidence",
+    "likelihoods",
     "panel_option",
     "split",
     "variable_name",
@@ -42,7 +46,7 @@ __all__ = [
 ]
 
 Saved = Annotated[Path, Argument(metavar="NETWORK", help="A saved network, from build or fit.")]
-Table = Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV or xlsx table.")]
+Table = Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV, xlsx, Stata or Parquet table.")]
 TableOutput = Annotated[
     Path | None,
     Option("--out", "-o", metavar="FILE", help="A .csv, .tsv or .xlsx file; else CSV here."),
@@ -50,7 +54,7 @@ TableOutput = Annotated[
 GivenColumns = Annotated[
     list[str] | None,
     Option(
-        "--given", "-g", metavar="NAMES", help="Outputs to condition on, where they are filled."
+        "--given", "-g", metavar="NAMES", help="Columns to condition on, where they are filled."
     ),
 ]
 Json = Annotated[bool, Option("--json", metavar="", help="Print JSON, for scripts.")]
@@ -58,6 +62,16 @@ Seed = Annotated[int | None, Option(min=0, metavar="N", help="Makes the result r
 Given = Annotated[
     list[str] | None,
     Option("--given", "-g", metavar="NAME=STATE", help="What is known. Repeat, or use commas."),
+]
+Do = Annotated[
+    list[str] | None, Option("--do", metavar="NAME=STATE", help="What is set by an intervention.")
+]
+Likelihood = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=LIST", help="Soft evidence, a weight for each state: test=0.2,0.9."),
+]
+Unknown = Annotated[
+    str, Option(metavar="RULE", help="A state never seen is an error, or is taken as missing.")
 ]
 
 
@@ -134,20 +148,31 @@ def weight_column(weight: str | None, no_weight: bool) -> str | Literal[False] |
 
 def variable_name(net: Network, text: str) -> Name:
     """The variable that `text` names: a name may be a number, or be typed in another case."""
-    names = [variable.name for variable in net.inputs + net.outputs]
-    return names[found[0]] if len(found := find_name(names, text)) == 1 else text
+    return net.graph.variable(net.graph.node(text)).name
 
 
-def evidence(net: Network, given: list[str] | None) -> dict[Name, object]:
-    """The pairs of `--given`. A comma starts a new pair only before a variable's name and =."""
-    names = [re.escape(str(variable.name)) for variable in net.inputs + net.outputs]
+def evidence(net: Network, given: list[str] | None, option: str = "--given") -> dict[Name, Any]:
+    """The pairs of an option. A comma starts a new pair only before a variable's name and =."""
+    variables = net.inputs + net.outputs + (net.graph.named_hidden or ())
+    names = [re.escape(str(variable.name)) for variable in variables]
     comma = re.compile(rf",\s*(?=(?:{'|'.join(names)}|h\d+_\d+)\s*=)", re.IGNORECASE)
-    found: dict[Name, object] = {}
+    found: dict[Name, Any] = {}
     for item in (item for text in given or () for item in comma.split(text)):
-        text, state = _pair(item, "--given")
+        text, state = _pair(item, option)
         name = variable_name(net, text)
         if found.setdefault(name, state) != state:
-            raise BadParameter(f"{name} is given two states.", param_hint="--given")
+            raise BadParameter(f"{name} is given two states.", param_hint=option)
+    return found
+
+
+def likelihoods(net: Network, likelihood: list[str] | None) -> dict[Name, list[float | None]]:
+    """The weights of `--likelihood`, for each variable in the order of its states."""
+    found = {}
+    for name, text in evidence(net, likelihood, "--likelihood").items():
+        found[name] = [number(item) for item in split([text.strip("[]")])]
+        if None in found[name]:
+            message = f"expected numbers such as {name}=0.2,0.9, got {text!r}."
+            raise BadParameter(message, param_hint="--likelihood")
     return found
 
 

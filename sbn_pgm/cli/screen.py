@@ -16,7 +16,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from sbn_pgm.model import Kernel, Network, State, Variable, display
+from sbn_pgm.model import Kernel, Network, State, display
 from sbn_pgm.model.coding import all_positions
 from sbn_pgm.model.schema import to_states
 
@@ -110,7 +110,7 @@ def probability(value: float) -> str:
     return f"{value:.1e}" if 0 < value < 5e-5 else f"{value:.4f}"
 
 
-def state_rows(variables: Sequence[Variable]) -> list[tuple[State, ...]]:
+def state_rows(variables: Sequence[Any]) -> list[tuple[State, ...]]:
     """Every combination of states, in table order."""
     return to_states(variables, all_positions(variables))
 

@@ -36,10 +36,10 @@ _MAX_NUMBERED = 24
 """With more edges than this, their weights would hide the picture."""
 _DENSE = 4
 """A graph with more edges for each node is drawn as inputs, hidden units and outputs."""
-_DENSE_EDGES, _DENSE_INPUTS = 160, 32
+_DENSE_EDGES, _DENSE_INPUTS = 120, 24
 """Such a picture has at most the strongest so many edges, from so many inputs."""
 # Lengths are in points, before the picture is scaled to its axes.
-_FONT, _ROW, _GAP = 9.0, 34.0, 52.0
+_FONT, _ROW, _GAP = 9.0, 27.0, 52.0
 _BOXES = {
     "input": (PALE, INK, "-"),
     "hidden": ("white", INK, "--"),
@@ -89,9 +89,10 @@ def draw_graph(net: Network, ax: Axes | None) -> Axes:
     widths = np.zeros(column_of.max() + 1)
     np.maximum.at(widths, columns, [text_width([label], _FONT) + 10 for label in labels])
     spans = widths + _GAP * (3 if is_dense else 1)
-    places = np.column_stack([(spans.cumsum() - spans / 2)[column_of], _ROW * heights])
+    row = _ROW + _FONT * bool(folded)
+    places = np.column_stack([(spans.cumsum() - spans / 2)[column_of], row * heights])
     paths = [_path(places[route], widths[column_of[route]] / 2) for route in routes]
-    sides = np.column_stack([widths[column_of] / 2 + 4, np.full(len(places), _ROW / 2)])
+    sides = np.column_stack([widths[column_of] / 2 + 4, np.full(len(places), row / 2)])
     corners = np.vstack([places - sides, places + sides, *(path.vertices for path in paths)])
     low, high = corners.min(axis=0), corners.max(axis=0)
     inches, is_new = (high - low) / 72 + (0.3, 0.9), ax is None

@@ -100,7 +100,7 @@ def _output_step(net: Network, states: States | Floats, weights: sparse.csc_arra
 
 
 def _labelled_step(outputs: Sequence[Variable], table: Floats, most: int) -> Step:
-    """The step into the outputs, in which the unlikely ones share a row if there are over `most`."""
+    """The step into the outputs. If they have over `most` states, the unlikely ones share a row."""
     if table.shape[1] <= most:
         return Step(table, state_labels(outputs, range(table.shape[1])))
     rows, kept = _gather(table.sum(axis=0), _LIKELIEST_OUTPUTS)

@@ -12,7 +12,7 @@ from sbn_pgm.inference.questions import Given
 from sbn_pgm.model import Name, Network
 from sbn_pgm.model.checks import check_network
 from sbn_pgm.plots.labels import short, text_width
-from sbn_pgm.plots.style import GREY, PALETTE, PLAIN, axes, finish
+from sbn_pgm.plots.style import GREY, PALE, PALETTE, PLAIN, axes, finish
 
 __all__ = ["effects", "profiles"]
 
@@ -46,6 +46,8 @@ def effects(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     )
     ax = axes(ax, 6.5 + text_width(inputs, 8) / 72, 1.2 + 0.1 * len(inputs) + 0.16 * len(table))
     ax.axvline(0, color=GREY, linewidth=0.9)
+    for row in range(0, len(inputs), 2):
+        ax.axhspan(row - 0.5, row + 0.5, color=PALE, linewidth=0, zorder=0)
     heights = rows + 0.7 * ((series + 0.5) / max(len(outputs), 1) - 0.5)
     looks = zip(outputs, cycle(PALETTE), cycle(_MARKERS[:-1]), strict=False)
     for number, (output, color, marker) in enumerate(looks):
@@ -67,7 +69,7 @@ def profiles(net: Network, hidden: Name, given: Given = None, *, ax: Axes | None
         ax: Where to draw, by default on a new figure.
 
     Example:
-        >>> net = Network.from_graph({"type": {}, "a": {"type": 3}, "b": {"type": -2}}, hidden=["type"])
+        >>> net = Network.from_graph({"a": {"type": 3}, "b": {"type": -2}}, hidden=["type"])
         >>> [line.get_ydata().round(2).tolist() for line in profiles(net, "type").lines]
         [[0.5, 0.5], [0.95, 0.12]]
     """
