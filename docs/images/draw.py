@@ -27,6 +27,17 @@ def health() -> sbn.Network:
     return sbn.Network([hidden, output], inputs, outputs)
 
 
+def diagnosis() -> sbn.Network:
+    """The page's network without layers."""
+    weights = {
+        "flu": {"season": [0, 0.4, 1.9]},
+        "fever": {"flu": 3.0, "age": -0.01},
+        "test": {"flu": 4.0, "fever": 0.5},
+    }
+    inputs = [sbn.Variable("season", ["summer", "autumn", "winter"]), health().inputs[0]]
+    return sbn.Network.from_graph(weights, inputs=inputs, hidden=["flu"])
+
+
 def main() -> None:
     miners = sbn.datasets.coal_miners()
     target = sbn.read_table(miners, ["Age"], ["Breathless", "Wheeze"], weight="Freq")
@@ -34,6 +45,7 @@ def main() -> None:
     keep(plots.network(net), "network")
     keep(plots.network(sbn.construct(target, "lookup")), "lookup")
     keep(plots.network(health()), "mixed")
+    keep(plots.network(diagnosis()), "graph")
     keep(plots.kernel(health(), {"age": [30, 50, 70], "work": ["desk", "mine"]}), "kernel")
     keep(plots.comparison(target, sbn.construct(target, max_weight=20)), "comparison")
     keep(plots.flow(net, {"Age": "60-64"}), "flow")

@@ -21,6 +21,7 @@ TARGET = sbn.Kernel(
     [sbn.Variable(f"_{AWKWARD}", [None, AWKWARD, "<b>"])],
 )
 NET = sbn.construct(TARGET, max_weight=12)
+EFFECT_COLUMNS = "input input_state output output_state estimate low high"
 PICTURES = {
     "network": (NET,),
     "kernel": (TARGET,),
@@ -29,6 +30,8 @@ PICTURES = {
     "flow": (NET, {AWKWARD: AWKWARD}),
     "error_curve": (TARGET, [10, 20]),
     "spectrum": (3, 2),
+    "effects": (pd.DataFrame([[AWKWARD] * 4 + [0, -1, 1]], columns=EFFECT_COLUMNS.split()),),
+    "profiles": (NET, "h1_1"),
     "training": ({f"_{AWKWARD}": [3.0, 2.0, 1.5]},),
 }
 
