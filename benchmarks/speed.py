@@ -14,6 +14,7 @@ from networks import deep, dense
 from numpy_peer import numpy_table
 
 import sbn_pgm as sbn
+from sbn_pgm.inference.exact import sections
 
 CASES = {
     "deep d=3 s=3 j=0": partial(deep, 3, 3, 0),
@@ -29,6 +30,16 @@ SAMPLES = 20_000
 
 def our_table(net: sbn.Network) -> tuple[float, np.ndarray]:
     return best_time(lambda: sbn.infer(net).probs)
+
+
+def our_first_table(net: sbn.Network) -> tuple[float, np.ndarray]:
+    """The time without what the engine remembers of a small wiring that it has met before."""
+
+    def first_call() -> np.ndarray:
+        sections._remembered.cache_clear()
+        return sbn.infer(net).probs
+
+    return best_time(first_call, budget=0.5)
 
 
 def our_samples(net: sbn.Network) -> tuple[float, np.ndarray]:

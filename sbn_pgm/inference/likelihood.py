@@ -114,7 +114,7 @@ class Likelihood:
             heads, trial_inputs = graph.heads.select(seen.tolist()), x[evenly_spaced(distinct)]
             output_units = graph.wiring.starts[-2] + graph.heads.units(seen)
             job = Job(
-                Sections(graph.wiring, output_units, max_table_bits=tuning.max_table_bits),
+                Sections.of(graph.wiring, output_units, max_table_bits=tuning.max_table_bits),
                 rows=max(1, len(distinct)),
                 columns=1,
                 parameters=start if _has_fixed_outputs(graph.wiring, trainable) else None,

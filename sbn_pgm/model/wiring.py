@@ -119,5 +119,8 @@ class Wiring(Frozen):
             and np.array_equal(self.parents, other.parents)
         )
 
+    def __hash__(self) -> int:
+        return hash((self.widths, self.connections))
+
     def __repr__(self) -> str:
         return f"Wiring({len(self.widths)} layers, {self.connections} connections)"

@@ -30,7 +30,9 @@ PICTURES = {
     "flow": (NET, {AWKWARD: AWKWARD}),
     "error_curve": (TARGET, [10, 20]),
     "spectrum": (3, 2),
-    "effects": (pd.DataFrame([[AWKWARD] * 4 + [0, -1, 1]], columns=EFFECT_COLUMNS.split()),),
+    "effects": (
+        pd.DataFrame([[f"_{AWKWARD}", None] * 2 + [0, -1, 1]], columns=EFFECT_COLUMNS.split()),
+    ),
     "profiles": (NET, "h1_1"),
     "training": ({f"_{AWKWARD}": [3.0, 2.0, 1.5]},),
 }

@@ -28,8 +28,8 @@ Example:
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +47,7 @@ _COPIES_PER_MAP = 5
 """The most copies that one matrix of 2^5 × 2^5 applies together."""
 _COPY_COST = 16
 """Operations for one copy and one value of a message."""
-_GROUPS_PER_SCRATCH = 16
+_GROUPS_PER_SCRATCH = 2
 """Groups of tables are this much smaller than a scratch array, so as to reuse their memory."""
 _STEP_OBJECT_SIZE = 1024
 """The values that the Python objects of one step are worth, when tables are built in groups."""
@@ -145,10 +145,8 @@ class Propagation:
         """Apply each map to its own axes of the states. The result is in no particular shape."""
         before = 1
         for matrix in step.copy_maps:
-            size = matrix.shape[0]
-            shape = (size, -1) if before == 1 else (before, size, -1)
-            message = self.arithmetic.matmul(matrix, message.reshape(shape))
-            before *= size
+            message = self.arithmetic.matmul(matrix, message.reshape(before, len(matrix), -1))
+            before *= len(matrix)
         return message
 
     def _apply_table(self, slot: int, step: _Step, message: Array, forward: bool) -> Array:
@@ -227,12 +225,12 @@ class Propagation:
 
     def _build(self, group: list[int], forward: bool) -> Iterator[_Step]:
         """The steps of some slots that have the same shape."""
-        sections, slots = self.sections, np.array(group)
         parents, copies, others = self._shapes[group[0]]
-        cells = np.arange((copies + others) * (parents + 1)).reshape(-1, parents + 1)
-        places = sections.steps[sections.step_starts[slots][:, None, None] + cells]
-
-        tables = self.evaluation.weights(places[:, copies:])
+        layouts = {} if self.sections.layouts is None else self.sections.layouts
+        if (key := (forward, *group)) not in layouts:
+            layouts[key] = self._layout(np.array(group), forward)
+        table_places, copy_places, reorderings = layouts[key]
+        tables = self.evaluation.weights(table_places)
         if 1 << (parents + others) <= self._scratch_size:
             tables = self.arithmetic.transition(tables)
             if copies:
@@ -240,14 +238,29 @@ class Propagation:
             tables = tables if forward else tables.mT
         if not copies:
             return map(_Step, tables)
+        maps = [self._copy_maps(self.evaluation.weights(run), forward) for run in copy_places]
+        return map(_Step, tables, reorderings, zip(*maps, strict=True))
 
+    def _copy_maps(self, weights: Array, forward: bool) -> Iterable[Array]:
+        """A matrix for each step. A construction's copies are all alike, so they share one."""
+        # Equal weights still need gradients of their own, so tensors do not share.
+        are_alike = isinstance(weights, np.ndarray) and (weights == weights[0]).all()
+        maps = self.arithmetic.transition(weights[:1] if are_alike else weights)
+        maps = maps if forward else maps.mT
+        return repeat(maps[0], len(weights)) if are_alike else maps
+
+    def _layout(self, slots: Ints, forward: bool) -> tuple[Ints, list[Ints], list[Ints | None]]:
+        """For slots of one shape: the places of the weights of the units that are not copies, those
+        of each run of copies, and each slot's `_Step.reorder`."""
+        sections, (parents, copies, others) = self.sections, self._shapes[slots[0]]
+        cells = np.arange((copies + others) * (parents + 1)).reshape(-1, parents + 1)
+        places = sections.steps[sections.step_starts[slots][:, None, None] + cells]
+        if not copies:
+            return places, [], []
         # In parent order, copy i reads parent i, so a run of copies needs only the same columns.
-        copy_maps = []
-        for start, stop in pairwise(_even_cuts(copies, _COPIES_PER_MAP)):
-            own = places[:, start:stop, [*range(start, stop), parents]]
-            maps = self.arithmetic.transition(self.evaluation.weights(own))
-            copy_maps.append(maps if forward else maps.mT)
-        return map(_Step, tables, self._reorderings(slots, forward), zip(*copy_maps, strict=True))
+        runs = pairwise(_even_cuts(copies, _COPIES_PER_MAP))
+        of_copies = [places[:, start:stop, [*range(start, stop), parents]] for start, stop in runs]
+        return places[:, copies:].copy(), of_copies, self._reorderings(slots, forward)
 
     def _reorderings(self, slots: Ints, forward: bool) -> list[Ints | None]:
         """`_Step.reorder` for some slots that have equally many parents."""

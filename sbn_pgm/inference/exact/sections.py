@@ -33,7 +33,8 @@ Example:
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,10 +46,12 @@ from sbn_pgm.model.arrays import Floats, Ints
 
 __all__ = ["MAX_TABLE_BITS", "Sections", "state_count"]
 
-MAX_TABLE_BITS = 11
-"""A table of 2^11 entries is quicker than the further calls that copies take."""
+MAX_TABLE_BITS = 10
+"""A table of 2^10 entries is quicker than the further calls that copies take."""
 
 _WIDEST = 200
+_MAX_REMEMBERED = 2**14
+"""A wiring of more parameters takes far longer to compute than to read, and much memory to keep."""
 
 
 def state_count(widths: Ints | Floats) -> Floats:
@@ -77,6 +80,8 @@ class Sections:
         max_table_bits: int = MAX_TABLE_BITS,
     ) -> None:
         self.wiring, self.outputs = wiring, outputs
+        self.layouts: dict[object, Any] | None = {} if wiring.size <= _MAX_REMEMBERED else None
+        """Where `Propagation` keeps the index arrays that it derives, if the wiring is small."""
         self.needed = _ancestors(wiring, np.array([*outputs, *hidden], dtype=np.int64))
         """A mask of the units that matter. The others sum out to 1."""
         first_hidden, first_output = wiring.widths[0], wiring.starts[-2]
@@ -128,6 +133,18 @@ class Sections:
         self.entry_starts: Ints = _offsets(widths[self.firsts])
         self.exit_starts: Ints = _offsets(widths[self.lasts[self.feeding]])
         self.step_starts: Ints = _offsets(widths * (self.parent_widths + 1))
+
+    @staticmethod
+    def of(
+        wiring: Wiring,
+        outputs: Ints,
+        hidden: Sequence[int] = (),
+        max_table_bits: int = MAX_TABLE_BITS,
+    ) -> "Sections":
+        """As the constructor, but those of small wirings are remembered. Reading one takes as long
+        as answering a question on it, and its weights play no part."""
+        make = _remembered if wiring.size <= _MAX_REMEMBERED else _remembered.__wrapped__
+        return make(wiring, tuple(outputs.tolist()), tuple(hidden), max_table_bits)
 
     def __len__(self) -> int:
         return len(self.firsts)
@@ -203,6 +220,13 @@ class Sections:
         places[place[wiring.children[edges]], place[wiring.parents[edges]]] = edges
         places[:, -1] = wiring.bias_index(units)
         return places
+
+
+@lru_cache(maxsize=16)
+def _remembered(
+    wiring: Wiring, outputs: tuple[int, ...], hidden: tuple[int, ...], max_table_bits: int
+) -> Sections:
+    return Sections(wiring, np.array(outputs, dtype=np.int64), hidden, max_table_bits)
 
 
 def _ancestors(wiring: Wiring, units: Ints) -> NDArray[np.bool_]:

@@ -105,7 +105,7 @@ def needed_sections(
 ) -> Sections:
     """The sections that matter to the outputs at some places, and to some hidden units."""
     output_units = net.wiring.starts[-2] + net.heads.units(list(outputs))
-    return Sections(net.wiring, output_units, hidden, tuning.max_table_bits)
+    return Sections.of(net.wiring, output_units, hidden, tuning.max_table_bits)
 
 
 def example_inputs(
