@@ -118,8 +118,8 @@ def main() -> None:
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     options = parser.parse_args()
     print(f"{machine()}. Every finished answer is checked against ours to 1e-12.\n")
-    print("|", " | ".join(["Network", "sbn_pgm", *options.peers]), "|")
-    print("|---" * (2 + len(options.peers)) + "|")
+    print("|", " | ".join(["Network", "sbn_pgm", "On a new wiring", *options.peers]), "|")
+    print("|---" * (3 + len(options.peers)) + "|")
     times = {}
     for name, build in CASES.items():
         net = build()
@@ -127,7 +127,8 @@ def main() -> None:
         cells = [
             peer_cell(peer, net, times[name], table, options.seconds) for peer in options.peers
         ]
-        print("|", " | ".join([name, milliseconds(times[name]), *cells]), "|", flush=True)
+        ours = map(milliseconds, (times[name], run_capped(our_first_table, net)[0]))
+        print("|", " | ".join([name, *ours, *cells]), "|", flush=True)
     print_rate(times["dense 8-12-12-8"])
     if "pyAgrum" in options.peers:
         print_sampling(4 * options.seconds)
