@@ -9,6 +9,7 @@ if TYPE_CHECKING:
         LogisticEstimator,
         SigmoidCPD,
         SoftmaxCPD,
+        construct_from_pgmpy,
         elimination_order,
         from_pgmpy,
         kernel_from_pgmpy,
@@ -41,6 +42,7 @@ __all__ = [
     "SBNClassifier",
     "SigmoidCPD",
     "SoftmaxCPD",
+    "construct_from_pgmpy",
     "cross_check",
     "elimination_order",
     "fit",
@@ -55,8 +57,8 @@ __all__ = [
 
 _HOMES = {
     "check": "Report cross_check",
-    "pgmpy": "LogisticEstimator SigmoidCPD SoftmaxCPD elimination_order from_pgmpy "
-    "kernel_from_pgmpy read_model to_pgmpy write_model",
+    "pgmpy": "LogisticEstimator SigmoidCPD SoftmaxCPD construct_from_pgmpy elimination_order "
+    "from_pgmpy kernel_from_pgmpy read_model to_pgmpy write_model",
     "pyro": "BayesianNetworkModule DivergenceError FitResult NetworkDistribution NetworkModule "
     "Posterior fit from_pyro to_pyro",
     "sklearn": "SBNClassifier",

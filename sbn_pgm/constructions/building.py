@@ -7,13 +7,14 @@
 """
 
 import math
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sbn_pgm.constructions.calibration import calibrated
-from sbn_pgm.constructions.choosing import choose_shape
+from sbn_pgm.constructions.choosing import check_method, choose_shape
 from sbn_pgm.constructions.deep import DeepLayout
 from sbn_pgm.constructions.layouts import Layout
 from sbn_pgm.constructions.lookup import LookupLayout
@@ -26,9 +27,9 @@ from sbn_pgm.constructions.shapes import Shape
 from sbn_pgm.constructions.tuned import TunedLayout, largest_tuned_multiple
 from sbn_pgm.model import Kernel, Network
 from sbn_pgm.model.arrays import Ints
-from sbn_pgm.model.checks import checked_number
+from sbn_pgm.model.checks import checked_integer, checked_number
 
-__all__ = ["construct"]
+__all__ = ["Options", "construct"]
 
 _DEFAULT_BOUND = 1e-9
 _IDLE_MARGIN = 52.0
@@ -73,42 +74,79 @@ def construct(
         >>> construct(np.full((16, 4), 0.25), "lookup").widths
         (4, 5, 9, 5, 2)
     """
-    kernel = target if isinstance(target, Kernel) else Kernel(target)
-    if sum(value is not None for value in (tolerance, eps, max_weight)) > 1:
-        raise ValueError(
-            "Expected at most one of tolerance, eps and max_weight, "
-            f"got tolerance={tolerance}, eps={eps}, max_weight={max_weight}."
-        )
-    small_weights = eps is not None or max_weight is not None
-    shape = choose_shape(kernel.d, kernel.s, method, j, schedule, small_weights)
-    if max_weight is not None:
-        margins = _budget_margins(shape, checked_number("max_weight", max_weight, math.inf))
-    elif eps is not None:
-        margins = Margins.uniform(checked_number("eps", eps, 0.5))
-    elif tolerance is not None:
-        margins = _tolerance_margins(shape, checked_number("tolerance", tolerance, 1))
-    else:
-        # These margins leak less than rounding, so there is nothing to calibrate.
-        net = _with_default_margins(kernel, shape)
-        support = None if kernel.probs.all() else kernel.probs > 0
-        return with_record(net, support=support, empty_inputs=_empty_inputs(kernel))
+    options = Options(method, j, schedule, tolerance, eps, max_weight, calibrate)
+    return options.construct(target if isinstance(target, Kernel) else Kernel(target))
 
-    build = partial(_layout(kernel, shape).build, margins=margins)
-    net = build(kernel)
-    bound = net.error_bound or 1.0
-    if tolerance is not None and bound > tolerance:
-        if schedule is None and shape.schedule == "star":
-            # The smaller weights of the packed schedule leave θ one more binary digit.
-            return construct(
-                kernel, j=j, schedule="packed", tolerance=tolerance, calibrate=calibrate
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `construct`, checked as far as they can be without a target."""
+
+    method: str | None = None
+    j: int | None = None
+    schedule: str | None = None
+    tolerance: float | None = None
+    eps: float | None = None
+    max_weight: float | None = None
+    calibrate: bool = False
+    log_rarest: float = 0.0
+    """If the target is one table of many, the log probability of their rarest evidence."""
+
+    def __post_init__(self) -> None:
+        limits = {"tolerance": 1, "eps": 0.5, "max_weight": math.inf}
+        given = [name for name in limits if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise ValueError(
+                "Expected at most one of tolerance, eps and max_weight, got "
+                f"tolerance={self.tolerance}, eps={self.eps}, max_weight={self.max_weight}."
             )
-        raise ValueError(
-            f"Expected a tolerance of at least {round_up(2 * bound):g}, which float64 can keep in "
-            f"this network, got {tolerance:g}."
-        )
-    if calibrate:
-        net = calibrated(kernel, build, bound)
-    return with_record(net, empty_inputs=_empty_inputs(kernel))
+        for name in given:
+            object.__setattr__(self, name, checked_number(name, getattr(self, name), limits[name]))
+        check_method(self.method, self.j, self.schedule)
+
+    @property
+    def has_default_margins(self) -> bool:
+        """Whether nothing asks for smaller weights."""
+        return self.tolerance is None and self.eps is None and self.max_weight is None
+
+    def for_inputs(self, d: int) -> "Options":
+        """The same for one table of many, whose d input bits may be fewer than `j`."""
+        return self if self.j is None else replace(self, j=min(checked_integer("j", self.j, 0), d))
+
+    def shape(self, target: Kernel) -> Shape:
+        """The shape to build, or `TooLargeError`."""
+        small_weights = self.eps is not None or self.max_weight is not None
+        return choose_shape(target.d, target.s, self.method, self.j, self.schedule, small_weights)
+
+    def construct(self, target: Kernel) -> Network:
+        """The result of `construct`."""
+        shape, tolerance = self.shape(target), self.tolerance
+        if self.max_weight is not None:
+            margins = _budget_margins(shape, self.max_weight)
+        elif self.eps is not None:
+            margins = Margins.uniform(self.eps)
+        elif tolerance is not None:
+            margins = _tolerance_margins(shape, tolerance)
+        else:
+            # These margins leak less than rounding, so there is nothing to calibrate.
+            net = _with_default_margins(target, shape, self.log_rarest)
+            support = None if target.probs.all() else target.probs > 0
+            return with_record(net, support=support, empty_inputs=_empty_inputs(target))
+
+        build = partial(_layout(target, shape).build, margins=margins)
+        net = build(target)
+        bound = net.error_bound or 1.0
+        if tolerance is not None and bound > tolerance:
+            if self.schedule is None and shape.schedule == "star":
+                # The smaller weights of the packed schedule leave θ one more binary digit.
+                return replace(self, schedule="packed").construct(target)
+            raise ValueError(
+                f"Expected a tolerance of at least {round_up(2 * bound):g}, which float64 can keep "
+                f"in this network, got {tolerance:g}."
+            )
+        if self.calibrate:
+            net = calibrated(target, build, bound)
+        return with_record(net, empty_inputs=_empty_inputs(target))
 
 
 def _layout(target: Kernel, shape: Shape) -> Layout | TunedLayout:
@@ -121,8 +159,8 @@ def _layout(target: Kernel, shape: Shape) -> Layout | TunedLayout:
     return ShallowLayout(d, s) if shape.method == "shallow" else TunedLayout(d, s)
 
 
-def _with_default_margins(target: Kernel, shape: Shape) -> Network:
-    layout, margins = _layout(target, shape), Margins.default(target)
+def _with_default_margins(target: Kernel, shape: Shape, log_rarest: float) -> Network:
+    layout, margins = _layout(target, shape), Margins.default(target, log_rarest)
     net = layout.build(target, margins)
     # The weights of "shallow-tuned" can be thousands of margins. With entries near 1e-300 their
     # rounding alone passes the bound, and the bound comes first.

@@ -6,7 +6,7 @@ from sbn_pgm.constructions.shapes import METHODS, Shape, deep_shape, lookup_shap
 from sbn_pgm.errors import TooLargeError, unknown
 from sbn_pgm.model.checks import checked_integer
 
-__all__ = ["MAX_PARAMETERS", "choose_shape"]
+__all__ = ["MAX_PARAMETERS", "check_method", "choose_shape"]
 
 MAX_PARAMETERS = 2**24
 """The most non-zero weights and biases of a constructed network."""
@@ -22,21 +22,27 @@ _ENTRY_UNIT_STATES = 22
 """Finding the state in which one input enters one block takes as long as this many logits."""
 
 
+def check_method(method: str | None, j: int | None, schedule: str | None) -> None:
+    """Refuse an unknown method or schedule, and the arguments of another method."""
+    if method is not None and method not in METHODS:
+        raise unknown("method", method, METHODS)
+    if method not in (None, "deep") and (j is not None or schedule is not None):
+        raise ValueError(
+            f"Expected j and schedule only with method 'deep', got them with {method!r}."
+        )
+    if schedule is not None:
+        check_schedule(schedule)
+
+
 def choose_shape(
-    d: int, s: int, method: str, j: int | None, schedule: str | None, small_weights: bool
+    d: int, s: int, method: str | None, j: int | None, schedule: str | None, small_weights: bool
 ) -> Shape:
     """The shape for these arguments of `construct`, with what is left open chosen.
 
     `small_weights` says that the weights must keep the limits of Theorem 14.
     """
-    if method not in METHODS:
-        raise unknown("method", method, METHODS)
-    if method == "deep":
+    if method in (None, "deep"):
         return _choose_deep(d, s, j, schedule, small_weights)
-    if j is not None or schedule is not None:
-        raise ValueError(
-            f"Expected j and schedule only with method 'deep', got them with {method!r}."
-        )
     _check_shallow(d, s, method)
     shape = lookup_shape(d, s) if method == "lookup" else shallow_shape(d, s, method)
     _check_size(d, s, shape.nonzero_parameters)
@@ -46,7 +52,6 @@ def choose_shape(
 def _choose_deep(d: int, s: int, j: int | None, schedule: str | None, small_weights: bool) -> Shape:
     """The fewest units among the shapes that can be built, and then inferred in good time."""
     if schedule is not None:
-        check_schedule(schedule)
         schedules = [schedule]
     elif small_weights:
         schedules = ["packed", "overlaid", "gray"]

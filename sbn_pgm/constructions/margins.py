@@ -38,14 +38,18 @@ class Margins:
     budget: float | None = None
 
     @classmethod
-    def default(cls, target: Kernel) -> "Margins":
-        """Margins at which the leak is lost in the rounding of any posterior."""
+    def default(cls, target: Kernel, log_evidence: float = 0.0) -> "Margins":
+        """Margins at which the leak is lost in the rounding of any posterior.
+
+        If the target is one table of many, `log_evidence` is that of their rarest evidence.
+        """
         probs = target.probs
         log_rarest = math.log(probs.min(where=probs > 0, initial=1))
         if not probs.all():
             # What a common input leaks into a zero competes with what a rare input really gives.
             prior = target.prior
             log_rarest += math.log(prior.min(where=prior > 0, initial=1))
+            log_rarest = min(log_rarest, log_evidence)
         # Multiples of 8 are easy to read, and their sums are exact.
         margin = max(_LEAST_DEFAULT, 8.0 * math.ceil((_HEADROOM - log_rarest) / 8))
         return cls(margin, margin)

@@ -16,6 +16,7 @@ _WHOLE_ARRAYS = {
     "row_bits": np.int64,
     "empty_inputs": np.int64,
     "support": np.bool_,
+    "edges": np.int64,
 }
 
 
@@ -51,9 +52,13 @@ class Construction:
     """The limit on weights and biases that was asked for. Training keeps it."""
     support: NDArray[np.bool_] | None = None
     """Input combinations × output combinations: where the target is above 0. It is kept only
-    under the default margins, and only if the target has zeros."""
+    under the default margins, and only if the target has zeros. With `edges` it is flat, and has
+    the table of each output in turn."""
     empty_inputs: Ints | None = None
     """The target's input combinations without data, as positions: combinations × inputs."""
+    edges: Ints | None = None
+    """Only if the target was a Bayesian network, built node by node. A row for each of its edges:
+    the places of the child and the parent among the outputs, in the order of the tables' axes."""
 
     def __post_init__(self) -> None:
         for name, dtype in _WHOLE_ARRAYS.items():
@@ -78,8 +83,9 @@ class Construction:
         return hash(str(self))
 
     def __str__(self) -> str:
-        shape = [] if self.j is None else [f"j = {self.j}", str(self.schedule)]
-        return ", ".join([self.method, *shape, *["calibrated"] * self.calibrated])
+        parts = [self.method, self.j is not None and f"j = {self.j}", self.schedule]
+        parts += [self.edges is not None and "node by node", self.calibrated and "calibrated"]
+        return ", ".join(part for part in parts if isinstance(part, str))
 
     def __repr__(self) -> str:
         return f"<Construction {self}>"

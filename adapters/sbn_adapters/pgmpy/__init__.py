@@ -7,6 +7,7 @@ with warnings.catch_warnings(action="ignore"):
     import pgmpy.inference
     import pgmpy.parameter_estimator  # noqa: F401
 
+from sbn_adapters.pgmpy.constructing import construct_from_pgmpy
 from sbn_adapters.pgmpy.cpd import SigmoidCPD, SoftmaxCPD
 from sbn_adapters.pgmpy.estimator import LogisticEstimator
 from sbn_adapters.pgmpy.export import to_pgmpy
@@ -20,6 +21,7 @@ __all__ = [
     "LogisticEstimator",
     "SigmoidCPD",
     "SoftmaxCPD",
+    "construct_from_pgmpy",
     "elimination_order",
     "from_pgmpy",
     "kernel_from_pgmpy",
