@@ -189,7 +189,11 @@ def _one_hot(piece: Network) -> Network:
     if piece.graph.sizes.max() <= 2:
         return piece
     graph, matrix = one_hot_form(piece.graph)
-    parameters, bound, record = matrix @ piece.parameters, piece.error_bound or 1, piece.construction
+    parameters, bound, record = (
+        matrix @ piece.parameters,
+        piece.error_bound or 1,
+        piece.construction,
+    )
     if record is not None and record.method.startswith("shallow") and graph.heads.softmax:
         # The output weights of these are huge, so adding them up over the bits rounds the logits.
         # That scales the leak, and the last bit's probability if that is tuned.

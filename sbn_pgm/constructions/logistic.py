@@ -14,7 +14,7 @@ __all__ = ["logistic_piece"]
 
 _RELATIVE = 1e-9
 """Weights must give every probability to this relative error, which keeps rare evidence right."""
-_ABSOLUTE = 1e-13
+_ABSOLUTE = 1e-12
 """And to this absolute error, which keeps the bound at the level of rounding."""
 
 
@@ -72,10 +72,10 @@ def _additive(target: Kernel, logits: Floats, options: Options) -> Network | Non
 
     weights = np.vstack([*(steps[len(steps) == 2 :] for steps in terms), bias]).T
     weights = np.diff(weights, axis=0) if states == 2 else weights
-    # The last term is for the rounding of the logits, here and wherever they are added up again.
-    rounding = (len(sizes) + states + 4) * math.ulp(1.0) * (1 + np.abs(weights).sum(axis=1).max())
+    # The logits are rounded, here and wherever they are added up again, and so is the softmax.
+    rounding = (len(sizes) + 2) * math.ulp(sum(np.abs(part).max() for part in (bias, *terms)) + 1)
     spread = (found * (1 - found)).sum(axis=1).max()
-    bound = np.abs(found - probs).sum(axis=1).max() / 2 + rounding * spread + math.ulp(4.0)
+    bound = np.abs(found - probs).sum(axis=1).max() / 2 + rounding * spread + states * math.ulp(1.0)
     if np.abs(weights).max() > (options.max_weight or math.inf) or bound > (options.tolerance or 1):
         return None
     graph = Graph(Wiring.dense([weights.shape[1] - 1, len(weights)]), target.inputs, target.outputs)

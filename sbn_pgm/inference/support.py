@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from sbn_pgm.inference.exact.choice import eliminating
+from sbn_pgm.inference.exact.elimination import Findings
 from sbn_pgm.inference.questions import Question
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
@@ -69,6 +71,9 @@ def ruled_out(net: Network, x: Floats, y: Ints) -> NDArray[np.bool_]:
     refused = np.zeros(len(x), dtype=bool)
     if net.construction is None or net.construction.support is None:
         return refused
+    if net.construction.edges is not None:
+        way = eliminating(net, Findings.of_rows(net.graph, x, y))
+        return np.isneginf(way.run(net.parameters).log_probs)
     # Variables of one state say nothing, and could be more than an array has axes.
     sizes = np.array([variable.size for variable in discrete(net.inputs) + net.outputs])
     cells, input_axes = _positions(x, y)[:, sizes > 1], int((sizes[: x.shape[1]] > 1).sum())

@@ -1,14 +1,16 @@
 """The record of how a network was constructed."""
 
-from dataclasses import dataclass, fields
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sbn_pgm.model.arrays import Floats, Ints, finite, read_only
+from sbn_pgm.model.variable import Variable
 
-__all__ = ["Construction"]
+__all__ = ["Construction", "Support"]
 
 _WHOLE_ARRAYS = {
     "moves": np.int64,
@@ -18,6 +20,14 @@ _WHOLE_ARRAYS = {
     "support": np.bool_,
     "edges": np.int64,
 }
+
+
+class Support(NamedTuple):
+    """Where the table of one node is above 0."""
+
+    parents: Ints
+    table: NDArray[np.bool_]
+    """An axis for each parent, and a last one for the node."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,6 +76,29 @@ class Construction:
                 object.__setattr__(self, name, read_only(np.array(values, dtype=dtype)))
         if self.logits is not None:
             object.__setattr__(self, "logits", read_only(finite(self.logits, "sharing logits")))
+
+    def supports(self, outputs: Sequence[Variable]) -> list[Support]:
+        """For each output of a network that was built node by node, its parents' places and where
+        the source's table is above 0."""
+        assert self.edges is not None
+        ends = np.searchsorted(self.edges[:, 0], np.arange(1, len(outputs)))
+        sizes, start, supports = np.array([variable.size for variable in outputs]), 0, []
+        for place, parents in enumerate(np.split(self.edges[:, 1], ends)):
+            table = np.broadcast_to(True, sizes[[*parents, place]])
+            if self.support is not None:
+                table = self.support[start : (start := start + table.size)].reshape(table.shape)
+            supports.append(Support(parents, table))
+        return supports
+
+    def without_parents(self, outputs: Sequence[Variable], places: Ints) -> "Construction":
+        """The record of such a network, once the outputs at `places` may be set to any state."""
+        assert self.edges is not None
+        tables = [
+            np.ones(outputs[place].size, dtype=bool) if place in places else table.ravel()
+            for place, (_, table) in enumerate(self.supports(outputs))
+        ]
+        support = None if self.support is None else np.concatenate(tables)
+        return replace(self, edges=self.edges[~np.isin(self.edges[:, 0], places)], support=support)
 
     def _values(self) -> tuple[Any, ...]:
         return tuple(getattr(self, field.name) for field in fields(self))

@@ -13,7 +13,7 @@ from scipy import sparse
 from sbn_pgm.errors import listing, unknown
 from sbn_pgm.model import display
 from sbn_pgm.model.arrays import Floats, Frozen, finite, read_only
-from sbn_pgm.model.construction import Construction
+from sbn_pgm.model.construction import Construction, Support
 from sbn_pgm.model.encodings import InputEncoding
 from sbn_pgm.model.graph import Graph
 from sbn_pgm.model.heads import OutputHeads
@@ -216,7 +216,14 @@ class Network(Frozen):
         wiring, units, parameters = self.wiring, self.graph.units_of(nodes), self.parameters.copy()
         parameters[np.flatnonzero(np.isin(wiring.children, units))] = 0
         parameters[wiring.bias_index(units)] = 0
-        return Network.from_parameters(self.graph, parameters, self.compact_prior, causal=True)
+        record = self.construction
+        if record is not None and record.edges is not None:
+            record = record.without_parents(
+                self.outputs, np.subtract(nodes, self.graph.first_output)
+            )
+        return Network.from_parameters(
+            self.graph, parameters, self.compact_prior, causal=True, construction=record
+        )
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each weight and bias: child, child_state, parent, parent_state and weight.
@@ -334,6 +341,26 @@ class Network(Frozen):
         if self.construction is None or self.construction.empty_inputs is None:
             return ()
         return tuple(to_states(discrete(self.inputs), self.construction.empty_inputs))
+
+    @cached_property
+    def supports(self) -> dict[int, Support]:
+        """For each node in whose table the source of a construction has a zero, where it has none.
+
+        Only a network that was built node by node, with the default margins, has any.
+        """
+        record, first = self.construction, self.graph.first_output
+        if record is None or record.edges is None or record.support is None:
+            return {}
+        return {
+            first + place: Support(first + parents, table)
+            for place, (parents, table) in enumerate(record.supports(self.outputs))
+            if not table.all()
+        }
+
+    @cached_property
+    def cache(self) -> dict[object, Any]:
+        """Where inference keeps what it has worked out from the weights."""
+        return {}
 
     def summary(self) -> dict[str, str]:
         """What a reader wants to know first, as text."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
 from sbn_pgm.inference.exact.job import ELIMINATION, RouteChoice, Tuning
+from sbn_pgm.inference.exact.pieces import node_tables
 from sbn_pgm.inference.exact.planning import LayeredPlan, Plan
 from sbn_pgm.model import Graph, Network
 
@@ -46,7 +47,15 @@ def eliminating(
     findings: Findings,
     asked: Sequence[int] = (),
     goal: Goal = Goal.EVIDENCE,
+    *,
+    zeros: bool = True,
     **options: Any,
 ) -> Elimination:
-    """The `Elimination` for a network whose parameters will not change."""
-    return Elimination(net.graph, findings, asked, goal, prior=net.compact_prior, **options)
+    """The `Elimination` for a network whose parameters will not change.
+
+    With `zeros`, a row that the source of a construction rules out has a log probability of −∞.
+    """
+    tables = node_tables(net, [*findings.nodes.tolist(), *findings.likelihoods, *asked], zeros)
+    return Elimination(
+        net.graph, findings, asked, goal, prior=net.compact_prior, tables=tables, **options
+    )

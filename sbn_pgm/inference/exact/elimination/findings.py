@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,8 +59,9 @@ class Dependencies:
             tables[node].parents if node in tables else parents[starts[node] : starts[node + 1]]
             for node in range(len(self.sizes))
         ]
-        of_prior = [node for node in tables if not graph.first_hidden <= node < graph.node_count]
-        self.order: list[int] = of_prior + graph.order[graph.first_hidden :].tolist()
+        nodes = [*tables, *range(graph.first_hidden, graph.node_count)]
+        order = TopologicalSorter({node: self.parents[node] for node in nodes}).static_order()
+        self.order: list[int] = [n for n in order if n >= graph.first_hidden or n in tables]
         """The nodes that have a factor, each after its parents."""
 
 

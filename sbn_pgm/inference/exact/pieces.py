@@ -1,0 +1,222 @@
+"""Hidden units that serve one output alone, summed out once into a table.
+
+Such units are a *piece*: a layered network from the output's other ancestors to the output. Those
+of a construction can be hundreds wide, which the routes through layers manage and elimination does
+not. Pieces are found from the graph alone, so a network needs no record to have them.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from sbn_pgm.errors import TooLargeError
+from sbn_pgm.inference.exact.elimination.factors import Logits
+from sbn_pgm.inference.exact.engine import log_probs
+from sbn_pgm.inference.exact.job import Job, Tuning
+from sbn_pgm.inference.exact.outputs import Grid
+from sbn_pgm.inference.exact.planning import make_plan
+from sbn_pgm.inference.exact.tables import example_inputs, needed_sections
+from sbn_pgm.model import Graph, Network, Wiring
+from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.coding import all_positions
+from sbn_pgm.model.construction import Support
+from sbn_pgm.model.prior import ConditionalTable
+
+__all__ = ["Piece", "node_tables", "pieces_of"]
+
+_ENTRIES_PER_SQUARED_UNIT = 16
+"""No construction holds a larger table than this times the square of its hidden units. Fewer units
+under more parents are cheaper to eliminate for the rows at hand."""
+_MAX_NAMED = 6
+"""Each named hidden unit doubles the work on its piece. With more, the piece is eliminated."""
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """The hidden units that serve one output alone."""
+
+    parents: Ints
+    """The nodes that they read."""
+    hidden: Ints
+    """Their own nodes, layer by layer."""
+    network: Network
+    """The layered network from `parents` through `hidden` to the output."""
+
+
+def pieces_of(net: Network) -> dict[int, Piece]:
+    """The piece of each output node that has one. A layered network is not cut into pieces."""
+    if "pieces" not in net.cache:
+        net.cache["pieces"] = {} if net.is_layered else _find_pieces(net)
+    return net.cache["pieces"]
+
+
+def node_tables(
+    net: Network, nodes: Sequence[int] | None = None, zeros: bool = True
+) -> dict[int, ConditionalTable]:
+    """The tables that take the place of the pieces. Each entry is accurate however small it is.
+
+    Args:
+        net: Any network. The tables are kept in its cache.
+        nodes: What a question names, by default all outputs. Their ancestors get tables, and so
+            do the hidden units among them.
+        zeros: Whether to give probability 0 to what the source of a construction rules out, rather
+            than the leak. Outputs without a piece then have a table too, if the source has a zero
+            in theirs. Questions that name a hidden unit take the weights as they are.
+
+    Example:
+        >>> weights = {"a": {}, "h": {"a": 9.0}, "b": {"h": -9.0}}
+        >>> table = node_tables(Network.from_graph(weights, hidden=["h"]))[2]
+        >>> table.parents, np.exp(table.log_probs).round(2).tolist()
+        ((1,), [[0.75, 0.25], [1.0, 0.0]])
+    """
+    graph, pieces = net.graph, pieces_of(net)
+    nodes = range(graph.first_output, graph.node_count) if nodes is None else nodes
+    named = {node for node in nodes if graph.first_hidden <= node < graph.first_output}
+    supports = net.supports if zeros and not named else {}
+    tables = net.cache.setdefault(("tables", bool(supports)), {})
+    if missing := (pieces.keys() | supports.keys()) - tables.keys():
+        for node in missing.intersection(np.flatnonzero(graph.ancestors(list(nodes))).tolist()):
+            tables[node] = _table(net, node, pieces.get(node), supports.get(node))
+    found = {node: table for node, table in tables.items() if table is not None}
+    for node, piece in pieces.items() if named else ():
+        if not named.isdisjoint(piece.hidden.tolist()) and found.pop(node, None):
+            found |= _with_hidden(node, piece, named)
+    return found
+
+
+def _find_pieces(net: Network) -> dict[int, Piece]:
+    graph, edges = net.graph, net.graph.edges.tocoo()
+    is_hidden = np.zeros(graph.node_count, dtype=bool)
+    is_hidden[graph.first_hidden : graph.first_output] = True
+    if not (through := is_hidden[edges.col]).any():
+        return {}
+    # A search back from the outputs, through hidden nodes only, finds whom each one serves.
+    back = sparse.csr_array(
+        (edges.data[through], (edges.row[through], edges.col[through])), edges.shape
+    )
+    heights, _, owners = csgraph.dijkstra(
+        back,
+        indices=np.arange(graph.first_output, graph.node_count),
+        unweighted=True,
+        min_only=True,
+        return_predecessors=True,
+    )
+    live = owners[edges.row] >= 0
+    child, parent = edges.row[live], edges.col[live]
+    tops = np.zeros(graph.node_count)
+    np.maximum.at(tops, owners[child], heights[child])
+    np.maximum.at(tops, owners[parent[is_hidden[parent]]], heights[parent[is_hidden[parent]]])
+    # In a piece each layer of binary units reads the next one up, and the top one reads states.
+    is_step = (owners[parent] == owners[child]) & (heights[parent] == heights[child] + 1)
+    sizes, is_coded = (
+        graph.sizes[parent],
+        (parent < graph.first_hidden) & ~np.bool_(graph.encoding.one_hot),
+    )
+    is_entry = (heights[child] == tops[owners[child]]) & (sizes > 0) & ~(is_coded & (sizes > 2))
+    stray = ~np.where(is_hidden[parent], is_step & (sizes == 2), is_entry)
+    spoilt = np.union1d(owners[child[stray]], owners[parent[stray & is_hidden[parent]]])
+
+    hidden = np.flatnonzero(is_hidden & (owners >= 0) & ~np.isin(owners, spoilt))
+    hidden = hidden[np.lexsort((-heights[hidden], owners[hidden]))]
+    served, starts = np.unique(owners[hidden], return_index=True)
+    pieces = {
+        node: _piece(net, node, group, np.bincount(heights[group].astype(int))[:0:-1])
+        for node, group in zip(served.tolist(), np.split(hidden, starts[1:]), strict=False)
+    }
+    return {node: piece for node, piece in pieces.items() if piece is not None}
+
+
+def _piece(net: Network, node: int, hidden: Ints, widths: Ints) -> Piece | None:
+    """The piece of these hidden nodes, unless its table would be too large for so few."""
+    graph, wiring = net.graph, net.wiring
+    units = np.append(graph.unit_starts[hidden], graph.units_of([node]))
+    starts, stops = np.searchsorted(wiring.children, [units, units + 1])
+    counts = stops - starts
+    connections = np.arange(counts.sum()) + (stops - counts.cumsum()).repeat(counts)
+    parents = np.setdiff1d(graph.node_of[wiring.parents[connections]], hidden)
+    entries = graph.sizes[[*parents, node]].prod(dtype=float)
+    if entries > _ENTRIES_PER_SQUARED_UNIT * len(hidden) ** 2 * graph.sizes[node]:
+        return None
+    inputs = graph.units_of(parents)
+    numbered = np.concatenate([inputs, units])
+    ranks = np.argsort(numbered)
+    ends = ranks[np.searchsorted(numbered[ranks], wiring.parents[connections])]
+    children = len(inputs) + np.arange(len(units)).repeat(counts)
+    order = np.lexsort((ends, children))
+    layers = Wiring([len(inputs), *widths, len(units) - len(hidden)], children[order], ends[order])
+    sides = ([graph.variable(n) for n in side] for side in (parents, [node], hidden))
+    places = np.concatenate([connections[order], wiring.bias_index(units)])
+    piece = Graph(layers, *sides, softmax=graph.heads.softmax)  # type: ignore[arg-type]
+    return Piece(parents, hidden, Network.from_parameters(piece, net.parameters[places]))
+
+
+def _table(
+    net: Network, node: int, piece: Piece | None, support: Support | None
+) -> ConditionalTable | None:
+    """The table of an output, or None if the routes through layers cannot sum its piece."""
+    graph = net.graph
+    parents = graph.parents(node) if piece is None else piece.parents
+    if piece is None and ((graph.first_hidden <= parents) & (parents < graph.first_output)).any():
+        return None
+    shape = graph.sizes[[*parents, node]]
+    allowed = np.ones(shape, dtype=bool)
+    if support is not None:
+        # A parent of the source that has no connection left makes no difference to the table.
+        family, table = support
+        table = table[tuple(slice(None) if parent in parents else 0 for parent in family)]
+        allowed = table.transpose(*np.argsort(family[np.isin(family, parents)]), -1)
+    if piece is None:
+        logits = Logits(graph, [node], parents.tolist(), [])
+        logs = logits.log_table(np.append(net.parameters, 0)).reshape(shape)
+        return ConditionalTable(tuple(parents.tolist()), np.where(allowed, logs, -np.inf))
+    try:
+        logs = _summed(piece.network, allowed.reshape(-1, shape[-1]), {})
+    except TooLargeError:
+        return None
+    logs -= np.logaddexp.reduce(logs, axis=1, keepdims=True)
+    return ConditionalTable(tuple(parents.tolist()), logs.reshape(shape))
+
+
+def _summed(piece: Network, wanted: NDArray[np.bool_], clamps: dict[int, int]) -> Floats:
+    """log p(output, clamps | parents) in the `wanted` cells, and −∞ in the others."""
+    job = Job(
+        needed_sections(piece, [0], list(clamps), Tuning()),
+        *wanted.shape,
+        piece.parameters,
+        softmax=piece.heads.softmax,
+        examples=example_inputs(piece, len(wanted), {}),
+    )
+    x, cells = (
+        piece.encoding.features(all_positions(piece.compact_prior.variables)),
+        wanted.nonzero(),
+    )
+    logs = np.full(wanted.shape, -np.inf)
+    logs[wanted] = log_probs(
+        make_plan(job).check(), piece.parameters, x, Grid(piece.heads), clamps=clamps, cells=cells
+    )
+    return logs
+
+
+def _with_hidden(node: int, piece: Piece, named: Collection[int]) -> dict[int, ConditionalTable]:
+    """Tables for the named units of a piece, each given those before it, and for its output."""
+    places = [place for place, hidden in enumerate(piece.hidden.tolist()) if hidden in named]
+    if len(places) > _MAX_NAMED:
+        return {}
+    net = piece.network
+    *sizes, states = (variable.size for variable in (*net.compact_prior.variables, *net.outputs))
+    wanted, units = np.ones((np.prod(sizes, dtype=int), states), dtype=bool), np.add(places, net.d)
+    runs = [
+        _summed(net, wanted, dict(zip(units.tolist(), values, strict=True)))
+        for values in product((0, 1), repeat=len(places))
+    ]
+    joint = np.stack(runs, axis=1).reshape(*sizes, *[2] * len(places), states)
+    family, tables = [*piece.parents.tolist(), *piece.hidden[places].tolist(), node], {}
+    while len(family) > len(sizes):
+        totals, child = np.logaddexp.reduce(joint, axis=-1), family.pop()
+        tables[child], joint = ConditionalTable(tuple(family), joint - totals[..., None]), totals
+    return tables
