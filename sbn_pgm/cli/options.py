@@ -131,11 +131,11 @@ def columns(
     for item in states or ():
         name, texts = _pair(item, "--states")
         name = column(name, [*inputs, *outputs], "--states")
-        own: list[State] = list(split([texts]))
-        numbers: list[State] = [number(str(text)) for text in own]
+        words: list[State] = list(split([texts]))
+        numbers: list[State] = [number(str(text)) for text in words]
         # 3.1 and 3.10 are one number, so a list that has both means them as text.
-        as_text = None in numbers or len(set(numbers)) < len(set(own))
-        listed[name] = Variable(name, own if as_text else numbers)
+        as_text = None in numbers or len(set(numbers)) < len(set(words))
+        listed[name] = Variable(name, words if as_text else numbers)
     return [[listed.get(name, name) for name in side] for side in sides]
 
 

@@ -61,7 +61,9 @@ def predict(
     attrs: list[dict[str, Any]] = []
     counts: list[int] = []
     # The columns of predict_proba would not do: pandas takes one output's 1 for another's True.
-    labels = [f"p({own.name}={state})" for own in net.outputs for state in own.states]
+    labels = [
+        f"p({variable.name}={state})" for variable in net.outputs for state in variable.states
+    ]
 
     def extended(chunk: pd.DataFrame) -> pd.DataFrame:
         results = [inference.predict(net, chunk, given=names, seed=rng)]
@@ -70,7 +72,7 @@ def predict(
             results[1].columns = labels
         attrs.extend(result.attrs for result in results)
         counts.append(len(chunk))
-        return pd.concat([chunk, *(_renamed(own, chunk.columns) for own in results)], axis=1)
+        return pd.concat([chunk, *(_renamed(result, chunk.columns) for result in results)], axis=1)
 
     frames = map(extended, table_chunks(net, table, [], no_header, sheet, encoding))
     if output is None:
@@ -96,8 +98,10 @@ def table_chunks(
 
 def note_estimates(attrs: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Say so if any of these predictions is not exact, and return the same for `--json`."""
-    exact = all(own["exact"] for own in attrs)
-    error = max((own["standard_error"] for own in attrs if "standard_error" in own), default=None)
+    exact = all(marks["exact"] for marks in attrs)
+    error = max(
+        (marks["standard_error"] for marks in attrs if "standard_error" in marks), default=None
+    )
     if error is not None:
         screen.note(f"The predictions are sampled; the largest standard error is {error:.2g}.")
     elif not exact:

@@ -122,7 +122,7 @@ def kernel(conditional: Kernel, empty_inputs: Collection[tuple[State, ...]] = ()
     """
     inputs, outputs, probs = conditional.inputs, conditional.outputs, conditional.probs
     empty = set(empty_inputs)
-    marks = np.array([own in empty for own in state_rows(inputs)] if empty else [False])
+    marks = np.array([states in empty for states in state_rows(inputs)] if empty else [False])
     # Each entry is a pair: its probability, and whether it is marked.
     entries = np.stack(np.broadcast_arrays(probs, marks[:, None]), axis=-1)
     header: list[object]
@@ -145,9 +145,9 @@ def kernel(conditional: Kernel, empty_inputs: Collection[tuple[State, ...]] = ()
         [
             *(v.states[i] for v, i in zip(down, row[1:], strict=True)),
             "",
-            *("*" * int(mark) + probability(prob) for prob, mark in own),
+            *("*" * int(mark) + probability(prob) for prob, mark in cells),
         ]
-        for row, own in zip(np.transpose(positions), values, strict=False)
+        for row, cells in zip(np.transpose(positions), values, strict=False)
     ]
     table(header, rows, left=len(down))
     if empty:

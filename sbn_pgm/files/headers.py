@@ -87,7 +87,7 @@ def decimal_mark(names: list[str], data: list[Row], wanted: Sequence[Name]) -> s
         texts = {row[place] for _, row in data if place < len(row) and isinstance(row[place], str)}
         found = [readings(text) for text in texts if not is_missing(text)]
         if 2 * found.count({}) < len(found):
-            shown |= {mark for own in found if len(own) == 1 for mark in own}
+            shown |= {mark for by_mark in found if len(by_mark) == 1 for mark in by_mark}
     return shown.pop() if len(shown) == 1 else None
 
 

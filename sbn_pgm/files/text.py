@@ -210,10 +210,10 @@ def _split_row(
     spanned: list[str] = []
 
     def feed() -> Iterator[str]:
-        for own in chain([line], rest):
-            spanned.append(own)
+        for text in chain([line], rest):
+            spanned.append(text)
             # The csv module skips spaces before an opening quote, but not after a closing one.
-            yield _PADDED_QUOTE.sub('"', own) if '" ' in own else own
+            yield _PADDED_QUOTE.sub('"', text) if '" ' in text else text
 
     try:
         cells = next(csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True))

@@ -73,16 +73,16 @@ def _column_sums(
 def _summarises(column: Column, rows: Mask, labelled: bool) -> bool | None:
     """Whether `rows` hold the sum or the mean of the others, or None if the column cannot tell."""
     numbers = column.loose_numbers()
-    own, rest = numbers[rows], numbers[~rows & ~np.isnan(numbers)]
-    if len(rest) < 2 * len(own) or not np.isfinite(own).all():
+    stated, rest = numbers[rows], numbers[~rows & ~np.isnan(numbers)]
+    if len(rest) < 2 * len(stated) or not np.isfinite(stated).all():
         return None
     if np.isinf(rest).all():
         return labelled  # A number under a column of words has counted them.
-    if np.isinf(rest).any() or own[-1] in rest:
+    if np.isinf(rest).any() or stated[-1] in rest:
         return None
     # Subtotals beside a grand total count everything twice.
-    sums = own.sum() / np.array([1, 2])
-    mean = labelled and len(own) == 1 and len(rest) > 8 and np.isclose(own[0], rest.mean())
+    sums = stated.sum() / np.array([1, 2])
+    mean = labelled and len(stated) == 1 and len(rest) > 8 and np.isclose(stated[0], rest.mean())
     return bool(mean or np.isclose(sums, rest.sum(), rtol=_ROUNDING if labelled else 1e-9).any())
 
 
@@ -152,8 +152,8 @@ def _add_up(group: Ints, totals: Mask, parts: Mask, counts: Floats, slack: float
 
 def _add_up_beyond_chance(group: Ints, totals: Mask, counts: Floats) -> bool:
     """As `_add_up`, but small counts and fixed shares such as 1 : 1 : 2 prove nothing."""
-    own, rest = np.bincount(group, counts * totals), np.bincount(group, counts * ~totals)
+    stated, rest = np.bincount(group, counts * totals), np.bincount(group, counts * ~totals)
     parts = ~totals & (counts > 0)
     shares = counts[parts] / rest[group[parts]]
-    varied = len(np.unique(shares.round(9))) > 2 and np.ptp(own[own > 0]) > 0
-    return bool(varied and own.sum() >= 20 and np.allclose(own, rest))
+    varied = len(np.unique(shares.round(9))) > 2 and np.ptp(stated[stated > 0]) > 0
+    return bool(varied and stated.sum() >= 20 and np.allclose(stated, rest))

@@ -98,8 +98,8 @@ def from_bits(variables: Sequence[Variable], bits: NDArray[Any]) -> Ints:
     positions = np.empty((len(bits), len(variables)), dtype=np.int64)
     start = 0
     for column, variable in enumerate(variables):
-        own = bits[:, start : start + variable.bits].astype(np.int64)
-        spelt = own @ (1 << np.arange(variable.bits))[::-1]
+        code = bits[:, start : start + variable.bits].astype(np.int64)
+        spelt = code @ (1 << np.arange(variable.bits))[::-1]
         positions[:, column] = np.minimum(spelt, variable.size - 1)
         start += variable.bits
     return positions

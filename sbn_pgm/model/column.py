@@ -119,15 +119,17 @@ class Column:
             else readings(text)
             for cell, text in zip(self.cells, self.texts, strict=True)
         ]
-        shown = {mark for own in found if len(own) == 1 for mark in own}
+        shown = {mark for by_mark in found if len(by_mark) == 1 for mark in by_mark}
         numbers, ambiguous = np.empty(len(found)), np.zeros(len(found), dtype=bool)
-        for code, (text, own) in enumerate(zip(self.texts, found, strict=True)):
-            if len(set(own.values())) < 2:
-                numbers[code] = next(iter(own.values()), math.nan if marks_gap(text) else math.inf)
+        for code, (text, by_mark) in enumerate(zip(self.texts, found, strict=True)):
+            if len(set(by_mark.values())) < 2:
+                numbers[code] = next(
+                    iter(by_mark.values()), math.nan if marks_gap(text) else math.inf
+                )
             elif len(shown) == 1:
-                numbers[code] = own[min(shown)]
+                numbers[code] = by_mark[min(shown)]
             else:
-                numbers[code] = own[self.decimal or "."]
+                numbers[code] = by_mark[self.decimal or "."]
                 ambiguous[code] = self.decimal is None or self.decimal not in text
         return numbers, ambiguous
 

@@ -22,7 +22,7 @@ def has_unit_per_state(variables: Sequence[Input], width: int, side: str) -> boo
 
     The width tells, because a variable of over two states has more states than bits.
     """
-    coded, per_state = (sum(_width(v, own) for v in variables) for own in (False, True))
+    coded, per_state = (sum(_width(v, one_each) for v in variables) for one_each in (False, True))
     if width not in (coded, per_state):
         other = "" if coded == per_state else f", or {per_state} with a unit for each state"
         raise ValueError(f"Expected {side} that take {width} bits, got {coded} bits{other}.")

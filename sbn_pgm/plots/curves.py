@@ -67,10 +67,10 @@ def spectrum(d: int, s: int, *, ax: Axes | None = None) -> Axes:
     table = sizes(d, s)
     deep = table[table["method"] == "deep"]
     ax = axes(ax, 5.6, 3.8)
-    lines = [(name, own, "o-") for name, own in deep.groupby("schedule", sort=False)]
+    lines = [(name, shapes, "o-") for name, shapes in deep.groupby("schedule", sort=False)]
     lines.append(("lookup", table[table["method"] == "lookup"], "D"))
-    for name, own, style in lines:
-        width, depth = (own[column].astype(float).to_numpy() for column in ("width", "depth"))
+    for name, shapes, style in lines:
+        width, depth = (shapes[column].astype(float).to_numpy() for column in ("width", "depth"))
         ax.loglog(width, depth, style, color=_METHOD_COLORS[name], markersize=4, label=name, base=2)
     gray = deep[deep["schedule"] == "gray"].sort_values("j")
     for row in gray.iloc[:: 1 + d // 12].itertuples():

@@ -128,8 +128,8 @@ def _shown_connections(net: Network) -> tuple[Ints, Floats]:
         return np.arange(wiring.connections), np.ones(wiring.connections)
     # A real input's weight is in its own units. Two standard deviations compare with off and on.
     steps = np.ones(wiring.units)
-    own_steps = np.array([2 * v.scale if isinstance(v, Real) else 1 for v in net.inputs])
-    steps[: net.d] = own_steps[net.encoding.owners]
+    input_steps = np.array([2 * v.scale if isinstance(v, Real) else 1 for v in net.inputs])
+    steps[: net.d] = input_steps[net.encoding.owners]
     effects = np.abs(net.parameters[: wiring.connections]) * steps[wiring.parents]
     shown, strength = [np.zeros(0, dtype=np.int64)], [np.zeros(0)]
     for start, stop in pairwise(np.unique(np.searchsorted(wiring.children, wiring.starts))):
@@ -144,8 +144,10 @@ def _draw_units(ax: Axes, layout: Layout, role: NDArray[np.str_], sizes: Floats)
     for name, (marker, fill, outline, share) in _LOOKS.items():
         look: dict = {"marker": marker, "linestyle": "", "mfc": fill, "mec": outline, "label": name}
         for size in np.unique(sizes[role == name]):
-            own = (role == name) & (sizes == size)
-            ax.plot(layout.x[own], layout.y[own], ms=share * size, mew=min(0.9, size / 8), **look)
+            alike = (role == name) & (sizes == size)
+            ax.plot(
+                layout.x[alike], layout.y[alike], ms=share * size, mew=min(0.9, size / 8), **look
+            )
         if name in role:
             handles.append(Line2D([], [], ms=9 * share, mew=0.9, **look))
     return handles
@@ -182,14 +184,14 @@ def _draw_connections(
     alpha = np.clip(3 / np.sqrt(crowd + 1), 0.06, 0.75) * (0.12 + 0.88 * strength)
     width = float(np.clip(unit_size / 11, 0.35 if net.construction else 0.6, 1))
     copies, handles = role[children] == "copy", []
-    for label, color, own in (
+    for label, color, chosen in (
         (None, GREY, copies),
         ("weight > 0", BLUE, ~copies & (weights > 0)),
         ("weight < 0", RED, ~copies & (weights < 0)),
     ):
-        if own.any():
-            drawn = LineCollection(list(lines[own]), colors=color, linewidths=width, zorder=1)
-            drawn.set_alpha(alpha[own])
+        if chosen.any():
+            drawn = LineCollection(list(lines[chosen]), colors=color, linewidths=width, zorder=1)
+            drawn.set_alpha(alpha[chosen])
             ax.add_collection(drawn)
             if label:
                 handles.append(Line2D([], [], color=color, linewidth=1.2, label=label))
@@ -226,8 +228,8 @@ def _name_variables(
     fontsize = float(np.clip(0.9 * pitch, _SMALLEST_FONT, 10))
     # Each label is a text, and the first and the last unit that it stands for.
     labels: list[tuple[str, int, int]] = []
-    for variable, own in zip(units.variables, units.slices, strict=True):
-        name, first, count = short(variable.name), start + own.start, own.stop - own.start
+    for variable, span in zip(units.variables, units.slices, strict=True):
+        name, first, count = short(variable.name), start + span.start, span.stop - span.start
         if isinstance(variable, Variable) and count == variable.size and pitch >= fontsize:
             states = enumerate(variable.states, start=first)
             labels += [(f"{name} = {short(state)}", unit, unit) for unit, state in states]

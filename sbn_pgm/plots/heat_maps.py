@@ -185,7 +185,7 @@ def _rows_of(source: Kernel | Network, cases: Cases) -> Floats:
     others = tuple(variable for variable in cases.varied if variable in source.inputs)
     settings = Cases(listed, cases.fixed).to_frame().to_dict("records") or [{}]
     unweighted = source.with_prior(None)
-    rows = np.concatenate([infer(unweighted.fix_inputs(own)).probs for own in settings])
+    rows = np.concatenate([infer(unweighted.fix_inputs(setting)).probs for setting in settings])
     ordered = Kernel(rows, listed + others, source.outputs)
     return _rows_of(ordered, Cases(cases.varied, {}))
 
@@ -212,11 +212,11 @@ def _pair(
     known = [[variable.name for variable in source.inputs] for source in sources]
     kernels = []
     fixed: dict[Name, State] = {}
-    for source, own, other in zip(sources, known, known[::-1], strict=True):
+    for source, input_names, other in zip(sources, known, known[::-1], strict=True):
         mine = {
             name: value
             for name, value in as_dict(given).items()
-            if find_name(own, name) or not find_name(other, name)
+            if find_name(input_names, name) or not find_name(other, name)
         }
         cases = select_cases(source.inputs, mine)
         kernels.append(Kernel(_rows_of(source, cases), cases.varied, source.outputs))

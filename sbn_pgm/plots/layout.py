@@ -34,11 +34,13 @@ def lay_out(net: Network) -> Layout:
     heights = [np.arange(width, dtype=float) for width in net.widths]
     for hidden in heights[1:-1] if len(blocks) else ():
         hidden += (1.6 * lanes - 1) * np.searchsorted(blocks, hidden, side="right")
-    span = max(np.ptp(own) for own in heights if len(own))
+    span = max(np.ptp(layer) for layer in heights if len(layer))
     pitch = np.maximum(1, 0.9 * span / (np.array(net.widths) + 0.5))
     pitch[1:-1] = 1 if len(blocks) else pitch[1:-1]
     centred = zip(heights, pitch, strict=True)
-    y = np.concatenate([(own - (own[0] + own[-1]) / 2) * by for own, by in centred if len(own)])
+    y = np.concatenate(
+        [(layer - (layer[0] + layer[-1]) / 2) * by for layer, by in centred if len(layer)]
+    )
 
     x = np.repeat(np.arange(depth + 1.0), net.widths)
     if lanes > 1:

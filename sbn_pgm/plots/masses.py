@@ -92,9 +92,9 @@ def _output_step(net: Network, states: States | Floats, weights: sparse.csc_arra
     indicators = net.heads.indicators(all_positions(net.outputs)).T.astype(float)
     table, span = np.zeros((weights.shape[0], indicators.shape[1])), 2**22 // indicators.shape[1]
     for start in range(0, len(states), span):
-        own = slice(start, start + span)
-        terms = net.heads.terms(states[own] @ weight.T + bias)
-        table += weights[:, own] @ np.exp(terms @ indicators)
+        chunk = slice(start, start + span)
+        terms = net.heads.terms(states[chunk] @ weight.T + bias)
+        table += weights[:, chunk] @ np.exp(terms @ indicators)
     most = table.shape[1] if is_deep(net) else 2 * _LIKELIEST_OUTPUTS
     return _labelled_step(net.outputs, table, most)
 

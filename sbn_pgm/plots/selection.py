@@ -46,7 +46,7 @@ def select_cases(inputs: Sequence[Input], given: Given) -> Cases:
     varied, fixed, open_reals = [], {}, []
     for place, variable in enumerate(inputs):
         cell = cells.get(place, np.nan)
-        values = [cell_value(variable, own) for own in _as_list(cell)]
+        values = [cell_value(variable, item) for item in _as_list(cell)]
         if np.isnan(values).any():
             if isinstance(variable, Real):
                 open_reals.append(variable.name)

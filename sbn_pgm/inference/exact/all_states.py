@@ -164,10 +164,10 @@ class AllStates:
         )
         carry = propagation.sweep(backward, forward=False)
         messages = {i: carry(self._last_message(evaluation, i, i in feeding)).T for i in backward}
-        for own in in_batches(x, batch):
+        for features in in_batches(x, batch):
             carry = propagation.sweep(forward, forward=True)
             masses, evidence = [], None
-            for section, entry in enumerate(propagation.enter(own)):
+            for section, entry in enumerate(propagation.enter(features)):
                 if section in messages:
                     mass = arithmetic.matmul(messages[section], entry)
                 else:
@@ -177,7 +177,7 @@ class AllStates:
                 else:
                     total = arithmetic.sum(mass, 0)
                     evidence = total if evidence is None else arithmetic.mul(evidence, total)
-            yield ExitMasses(own, masses, evidence)
+            yield ExitMasses(features, masses, evidence)
 
     def _last_message(self, evaluation: Evaluation, section: int, is_feeding: bool) -> Array:
         """The message with which a section starts backward, last slot's states × columns."""

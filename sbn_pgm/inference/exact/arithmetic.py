@@ -130,8 +130,8 @@ class Log(Linear):
         span = max(1, 2**18 // math.prod(scaled.shape))
         total = full(scaled.shape, self.zero, scaled)
         for start in range(0, a.shape[-1], span):
-            own = slice(start, start + span)
-            total = self._add(total, self.sum(a[..., own, None] + b[..., None, own, :], -2))
+            terms = slice(start, start + span)
+            total = self._add(total, self.sum(a[..., terms, None] + b[..., None, terms, :], -2))
         return total
 
     def add_matmul(self, total: Array | None, a: Array, b: Array) -> Array:
@@ -171,8 +171,8 @@ def _table_from_odds(weights: Floats) -> Floats | None:
         odds = np.exp(high)[..., :, None] * np.exp(low)[..., None, :]
         odds = odds.reshape(units, steps, 1, 1 << parents)
         np.divide(1, (odds + 1).prod(axis=0), out=table[:, :1])
-        for done, own in enumerate(odds[::-1]):
-            np.multiply(table[:, : 1 << done], own, out=table[:, 1 << done : 2 << done])
+        for done, unit_odds in enumerate(odds[::-1]):
+            np.multiply(table[:, : 1 << done], unit_odds, out=table[:, 1 << done : 2 << done])
     # An entry that has underflowed would spoil those that were made from it.
     return table if table.min() > _TINY else None
 

@@ -106,8 +106,8 @@ def log_probs(
     arithmetic: Arithmetic = Linear() if len(plan.job.sections) else Log()
     rows, logs = np.arange(len(x)), None
     while True:
-        own = x if logs is None else take(x, rows)
-        table, plan = _one_pass(plan, parameters, arithmetic, own, columns, clamps, tick)
+        features = x if logs is None else take(x, rows)
+        table, plan = _one_pass(plan, parameters, arithmetic, features, columns, clamps, tick)
         places, values = rows, table.values
         if cells is not None:
             places = np.flatnonzero(np.isin(cells[0], rows))

@@ -116,8 +116,8 @@ class Evaluation:
         `masses` is states × inputs, and `emissions` covers the states a `span` at a time.
         """
         total = None
-        for probs, own in zip(emissions, in_batches(masses, self.span), strict=True):
-            total = self.arithmetic.add_matmul(total, own.T, probs.T)
+        for probs, span_masses in zip(emissions, in_batches(masses, self.span), strict=True):
+            total = self.arithmetic.add_matmul(total, span_masses.T, probs.T)
             self.tick(probs.shape[0] * probs.shape[1] * 2 * (masses.shape[1] + ELEMENTWISE))
         return total
 
@@ -134,4 +134,4 @@ def stacked(tables: Iterable[Table]) -> Table:
     parts = list(tables)
     if len(parts) == 1:
         return parts[0]
-    return Table(*(concatenate(own, axis=0) for own in zip(*parts, strict=True)))
+    return Table(*(concatenate(field, axis=0) for field in zip(*parts, strict=True)))

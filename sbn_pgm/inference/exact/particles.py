@@ -113,7 +113,7 @@ def joined(parts: Sequence[Particles]) -> Particles:
     """One list from several."""
     if len(parts) == 1:
         return parts[0]
-    return Particles(*(concatenate(own, axis=0) for own in zip(*parts, strict=True)))
+    return Particles(*(concatenate(field, axis=0) for field in zip(*parts, strict=True)))
 
 
 def distinct_states(states: NDArray[Any]) -> tuple[Ints, Ints]:
@@ -230,8 +230,8 @@ class Walk:
                 pending.append((number + 1, after, merged_count))
             elif count > 1:
                 particles, half = particles.by_owner(), count // 2
-                for own in (slice(half, count), slice(0, half)):
-                    pending.append((number, particles.select(own), max(1, merged_count // 2)))
+                for side in (slice(half, count), slice(0, half)):
+                    pending.append((number, particles.select(side), max(1, merged_count // 2)))
             else:
                 raise too_many_states()
         return joined(finished), float(dropped.max())
@@ -242,8 +242,8 @@ class Walk:
         self._spend(count * step.width * _logit_cost(parents))
         logits, log_masses = step.logits(before.states), before.log_masses
         for unit, value in step.clamps:
-            own = step.picked(before, logits, np.arange(count), np.full(count, unit))
-            log_masses = log_masses + log_sigmoid(own if value else -own)
+            unit_logits = step.picked(before, logits, np.arange(count), np.full(count, unit))
+            log_masses = log_masses + log_sigmoid(unit_logits if value else -unit_logits)
             logits[:, unit] = np.inf if value else -np.inf
         likeliest = Particles(before.owners, logits > 0, log_masses)
         uncertain = np.flatnonzero(np.abs(logits) < self.certain_logit)

@@ -184,7 +184,7 @@ class Propagation:
         groups, length = max(1, chunk // states_per_group), min(chunk, states_per_group)
         results = []
         for group in range(0, copied_states, groups):
-            own, total = message[group : group + groups], None
+            block, total = message[group : group + groups], None
             for offset in range(0, states_per_group, length):
                 start = group * states_per_group + offset
                 logits = state_logits(weights, start, start + chunk)
@@ -192,12 +192,12 @@ class Propagation:
                 high = high.reshape(-1, groups, length).swapaxes(0, 1)
                 low = arithmetic.joint(logits[high_units:]).T.ravel().reshape(groups, length, -1, 1)
                 if forward:
-                    part = own[:, offset : offset + length]
+                    part = block[:, offset : offset + length]
                     if low_units:
                         part = arithmetic.mul(low, part[:, :, None]).reshape(groups, length, -1)
                     total = arithmetic.add_matmul(total, high, part)
                 else:
-                    part = arithmetic.matmul(high.mT, own.reshape(groups, 1 << high_units, -1))
+                    part = arithmetic.matmul(high.mT, block.reshape(groups, 1 << high_units, -1))
                     if low_units:
                         part = part.reshape(groups, length, -1, columns)
                         part = arithmetic.sum(arithmetic.mul(low, part), 2)

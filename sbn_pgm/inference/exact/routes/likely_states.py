@@ -298,8 +298,8 @@ class _Pass:
         Particle i of `final`, which is in the order of its owners, has `logits[numbers[i]]`.
         """
         evaluation, arithmetic, inputs = self._evaluation, self._evaluation.arithmetic, stop - start
-        own = slice(*np.searchsorted(final.owners, [start, stop]).tolist())
-        used, places = np.unique(numbers[own], return_inverse=True)
+        members = slice(*np.searchsorted(final.owners, [start, stop]).tolist())
+        used, places = np.unique(numbers[members], return_inverse=True)
         if not len(used):
             yield full((inputs, evaluation.columns.count), arithmetic.zero, final.log_masses)
         elif inputs > 1 and len(used) * inputs > max(4 * len(places), _MAX_SPARSE_MASSES):
@@ -309,8 +309,8 @@ class _Pass:
         else:
             masses = arithmetic.add_at(
                 full([len(used) * inputs], arithmetic.zero, final.log_masses),
-                places * inputs + final.owners[own] - start,
-                arithmetic.from_log(final.log_masses[own]),
+                places * inputs + final.owners[members] - start,
+                arithmetic.from_log(final.log_masses[members]),
             )
             emissions = evaluation.emissions(constant(logits[used].T, masses))
             yield evaluation.mix(emissions, masses.reshape(len(used), inputs))

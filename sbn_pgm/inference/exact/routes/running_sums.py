@@ -149,20 +149,29 @@ def convolve(
     pending: list[tuple[int, slice, Sums, Array | None]]
     pending = [(0, slice(0, inputs), logit_sums.start, None)]
     while pending:
-        step, own, sums, mass = pending.pop()
-        section = masses(logit_sums.order[step], own)
+        step, batch, sums, mass = pending.pop()
+        section = masses(logit_sums.order[step], batch)
         mass = full((1, *section.shape[1:]), arithmetic.one, section) if mass is None else mass
         count = mass.shape[1]
         if result := _add_section(logit_sums, step, sums, mass, section, arithmetic, job):
             tick(count / inputs / steps)
             if step + 1 < steps:
-                pending.append((step + 1, own, *result))
+                pending.append((step + 1, batch, *result))
             else:
                 yield constant(logit_sums.logits(result[0]), mass.real), result[1]
         elif count > 1:
             half = count // 2
-            pending.append((step, slice(own.start + half, own.stop), sums, _copy(mass[:, half:])))
-            pending.append((step, slice(own.start, own.start + half), sums, _copy(mass[:, :half])))
+            pending.append(
+                (step, slice(batch.start + half, batch.stop), sums, _copy(mass[:, half:]))
+            )
+            pending.append(
+                (
+                    step,
+                    slice(batch.start, batch.start + half),
+                    sums,
+                    _copy(mass[:, :half]),
+                )
+            )
         else:
             raise too_many_sums()
 
@@ -203,14 +212,14 @@ def _add_section(
         fresh = full((len(found) - len(total), *mass.shape[1:]), arithmetic.zero, mass)
         total = concatenate([total, fresh], axis=0) if len(total) else fresh
         for first in range(0, len(states), pairs_at_a_time):
-            own = slice(first, first + pairs_at_a_time)
-            moved = arithmetic.mul(take(mass, states[own]), take(section, outcomes[own]))
-            total = arithmetic.add_at(total, places[own], moved)
+            pairs = slice(first, first + pairs_at_a_time)
+            moved = arithmetic.mul(take(mass, states[pairs]), take(section, outcomes[pairs]))
+            total = arithmetic.add_at(total, places[pairs], moved)
     return found, total
 
 
 def _copy(values: Array) -> Array:
-    """The values in an array of their own, so that the one that they came from can be freed."""
+    """The values in an array of their pairs, so that the one that they came from can be freed."""
     return values.ravel().reshape(values.shape)
 
 

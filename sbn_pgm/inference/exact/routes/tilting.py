@@ -114,8 +114,8 @@ class Tilting:
         readout, parts = take(padded, self._sections.readout), []
         if self._is_direct:
             batches = in_batches(x, self._batch), in_batches(self._indicators, self._batch)
-            for own, indicators in zip(*batches, strict=True):
-                terms = self._heads.terms(own @ readout[:, :-1].T + readout[:, -1])
+            for features, indicators in zip(*batches, strict=True):
+                terms = self._heads.terms(features @ readout[:, :-1].T + readout[:, -1])
                 parts.append((terms * constant(indicators, terms)).sum(1))
             return concatenate(parts)
         entry, hidden = take(padded, self._sections.entry), readout.shape[1] - 1
@@ -125,10 +125,13 @@ class Tilting:
             common = (terms @ constant(mean_indicators, terms)).reshape(1 << hidden // 2, -1)
             group, start = slice(start, start + size), start + size
             batches = in_batches(x[group], self._batch), in_batches(deviations[group], self._batch)
-            for own, own_deviations in zip(*batches, strict=True):
-                logits, tilts = entry[:, :-1] @ own.T + entry[:, -1:], readout.T @ own_deviations.T
+            for features, batch_deviations in zip(*batches, strict=True):
+                logits, tilts = (
+                    entry[:, :-1] @ features.T + entry[:, -1:],
+                    readout.T @ batch_deviations.T,
+                )
                 parts.append(_log_sums(logits, tilts[:-1], common) + tilts[-1])
-                tick(self._row_cost * len(own))
+                tick(self._row_cost * len(features))
         return concatenate(parts)
 
     def _centre(self, heads: OutputHeads) -> None:
