@@ -20,14 +20,15 @@ from sbn_pgm.model import (
     Graph,
     IndependentPrior,
     Input,
-    JointPrior,
-    MixedPrior,
     Network,
     Prior,
     Real,
     Variable,
     Wiring,
 )
+from sbn_pgm.model.arrays import distributions
+from sbn_pgm.model.gaussian import Gaussian
+from sbn_pgm.model.tree import Tree
 from sbn_pgm.model.variable import discrete
 
 __all__ = ["VERSION", "load", "save"]
@@ -37,7 +38,6 @@ _FORMAT = "sbn-pgm network"
 _RECORD = "network.json"
 _DIGEST = 64
 """The file ends with this many hexadecimal digits: the SHA-256 of all bytes before them."""
-_PRIORS = {IndependentPrior: "independent", JointPrior: "joint", MixedPrior: "mixed"}
 _MAX_BYTES = 2**33
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, LookupError, ValueError)
 
@@ -109,7 +109,6 @@ def load(path: FilePath) -> Network:
         raise ValueError(damaged)
     if size > _MAX_BYTES:
         raise TooLargeError(f"{path.name} unpacks to {size:,} bytes; the limit is {_MAX_BYTES:,}.")
-    # Each version only added to the one before, so one reader serves them all.
     if version not in range(1, VERSION + 1) or record.get("format") != _FORMAT:
         raise ValueError(f"{path.name} is not a saved network.")
     try:
@@ -133,18 +132,16 @@ def _take_apart(net: Network) -> tuple[dict[str, Any], Arrays]:
         "parents": net.wiring.parents,
         "parameters": net.parameters,
     }
-    prior, mixture = net.compact_prior, None
-    parts: list[Prior | None] = [prior]
-    if isinstance(prior, MixedPrior):
-        parts, mixture = (
-            [prior.independent, prior.listed],
-            {"share": prior.share, "rows": prior.rows},
-        )
-    for part in parts:
-        if isinstance(part, JointPrior):
-            arrays |= {"prior/positions": part.positions, "prior/probs": part.probs}
-        elif part is not None:
-            arrays |= {f"prior/{place}": probs for place, probs in enumerate(part.marginals)}
+    prior, tables = net.compact_prior, net.compact_prior.tree.tables
+    arrays |= {
+        "prior/parents": prior.tree.parents,
+        "prior/sizes": np.array([table.shape[1] for table in tables], dtype=np.int64),
+        "prior/tables": np.concatenate([np.zeros(0), *tables], axis=None),
+        "prior/positions": prior.positions,
+        "prior/probs": prior.probs,
+    }
+    if prior.reals is not None:
+        arrays |= {f"reals/{name}": array for name, array in prior.reals.arrays.items()}
     scalars: dict[str, Any] = {}
     for field in dataclasses.fields(net.construction) if net.construction else ():
         value = getattr(net.construction, field.name)
@@ -163,40 +160,44 @@ def _take_apart(net: Network) -> tuple[dict[str, Any], Arrays]:
         "one_hot": net.encoding.one_hot,
         "softmax": net.heads.softmax,
         "causal": net.causal,
-        "prior": _PRIORS[type(prior)],
-        "mixture": mixture,
+        "mixture": {"share": prior.share, "rows": prior.rows},
         "error_bound": net.error_bound,
         "construction": scalars or None,
     }
     return record, arrays
 
 
-def _prior(record: dict[str, Any], arrays: Arrays, variables: tuple[Variable, ...]) -> Prior:
-    listed = None
-    if "prior/probs" in arrays or record["prior"] == "joint":
-        listed = JointPrior(variables, arrays["prior/positions"], arrays["prior/probs"])
-        if record["prior"] == "joint":
-            return listed
-    marginals = [arrays[f"prior/{place}"] for place in range(len(variables))]
-    independent = IndependentPrior(variables, marginals)
-    if record["prior"] == "mixed":
-        return MixedPrior(independent, listed, **record["mixture"])
-    return independent
+def _prior(record: dict[str, Any], arrays: Arrays, inputs: list[Input]) -> Prior:
+    variables, tree, reals = discrete(inputs), None, None
+    if record["version"] >= 3:
+        parents, sizes = arrays["prior/parents"], arrays["prior/sizes"]
+        parts = np.split(arrays["prior/tables"], np.cumsum(sizes * np.append(sizes, 1)[parents]))
+        tables = (part.reshape(-1, size) for part, size in zip(parts, sizes, strict=False))
+        tree = Tree(parents, (distributions(table, "prior probabilities") for table in tables))
+    elif record["prior"] != "joint":
+        marginals = [arrays[f"prior/{place}"] for place in range(len(variables))]
+        tree = IndependentPrior(variables, marginals).tree
+    if fields := _folder(arrays, "reals/"):
+        reals = Gaussian([v.name for v in inputs if isinstance(v, Real)], **fields)
+    mixture = record.get("mixture") or {"share": float(tree is None)}
+    listed = arrays.get("prior/positions", ()), arrays.get("prior/probs", ())
+    return Prior(variables, tree, *listed, reals=reals, **mixture)
+
+
+def _folder(arrays: Arrays, prefix: str) -> dict[str, Any]:
+    """The arrays whose names start with `prefix`, under the rest of their names."""
+    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
 
 
 def _put_together(record: dict[str, Any], arrays: Arrays) -> Network:
     inputs: list[Input] = [
-        Variable(**own) if "states" in own else Real(**own) for own in record["inputs"]
+        Variable(**fields) if "states" in fields else Real(**fields) for fields in record["inputs"]
     ]
-    outputs = [Variable(**own) for own in record["outputs"]]
-    prior = _prior(record, arrays, discrete(inputs))
+    outputs = [Variable(**fields) for fields in record["outputs"]]
+    prior = _prior(record, arrays, inputs)
     construction = None
     if record["construction"] is not None:
-        fields: dict[str, Any] = {
-            name.removeprefix("construction/"): array
-            for name, array in arrays.items()
-            if name.startswith("construction/")
-        }
+        fields = _folder(arrays, "construction/")
         construction = Construction(**record["construction"], **fields)
     wiring = Wiring(record["widths"], arrays["children"], arrays["parents"])
     if record["version"] < 3:

@@ -5,7 +5,7 @@ from sbn_pgm.model.graph import Graph
 from sbn_pgm.model.kernel import Kernel
 from sbn_pgm.model.network import Layer, Network
 from sbn_pgm.model.observations import Observations
-from sbn_pgm.model.prior import IndependentPrior, JointPrior, MixedPrior, Prior
+from sbn_pgm.model.prior import IndependentPrior, JointPrior, Prior
 from sbn_pgm.model.variable import Input, Name, Real, State, Variable
 from sbn_pgm.model.wiring import Wiring
 
@@ -17,7 +17,6 @@ __all__ = [
     "JointPrior",
     "Kernel",
     "Layer",
-    "MixedPrior",
     "Name",
     "Network",
     "Observations",

@@ -18,7 +18,7 @@ from sbn_pgm.model.encodings import InputEncoding
 from sbn_pgm.model.graph import Graph
 from sbn_pgm.model.heads import OutputHeads
 from sbn_pgm.model.named_weights import from_named_weights, to_named_weights
-from sbn_pgm.model.prior import Prior, as_prior
+from sbn_pgm.model.prior import IndependentPrior, Prior, as_prior
 from sbn_pgm.model.schema import cell_value, find_name, to_states
 from sbn_pgm.model.variable import Input, Name, Real, State, Variable, discrete
 from sbn_pgm.model.wiring import Wiring
@@ -159,7 +159,7 @@ class Network(Frozen):
         network._set(
             graph=graph,
             parameters=values,
-            compact_prior=as_prior(prior, discrete(graph.inputs)),
+            compact_prior=as_prior(prior, graph.inputs),
             causal=bool(causal),
             error_bound=None if error_bound is None else float(error_bound),
             construction=construction,
@@ -167,9 +167,10 @@ class Network(Frozen):
         return network
 
     def with_prior(self, prior: Prior | ArrayLike | None) -> "Network":
-        """The same network with another p(x)."""
+        """The same network with another p(x). Any model of its real inputs stays."""
+        prior = as_prior(prior, self.inputs).beside_reals_of(self.compact_prior)
         network = type(self).__new__(type(self))
-        network._set(**vars(self) | {"compact_prior": as_prior(prior, discrete(self.inputs))})
+        network._set(**vars(self) | {"compact_prior": prior})
         return network
 
     def fix_inputs(self, given: Mapping[Name, object], *, intervene: bool = False) -> "Network":
@@ -204,9 +205,11 @@ class Network(Frozen):
         states = x[~self.encoding.is_real].tolist()
         known = {column: int(state) for column, state in enumerate(states) if not np.isnan(state)}
         others = list(compress(self.inputs, ~fixed))
-        # With every discrete input fixed there is nothing left for the prior to rule out.
-        restricted = self.compact_prior.without if intervene else self.compact_prior.conditioned
-        prior = restricted(known) if discrete(others) else None
+        prior, reals = self.compact_prior, x[self.encoding.is_real]
+        if not discrete(others) and not prior.is_coupled:
+            # With every discrete input fixed there is nothing left for the prior to rule out.
+            prior = IndependentPrior(prior.variables).beside_reals_of(prior)
+        prior = (prior.without if intervene else prior.conditioned)(known, reals)
         parameters = np.concatenate([self.parameters[: wiring.connections][kept], biases])
         graph = self.graph.with_wiring(rest, others)
         return Network.from_parameters(graph, parameters, prior, causal=self.causal)

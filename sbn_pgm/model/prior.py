@@ -1,26 +1,31 @@
-"""Distributions p(x) over the discrete inputs, in forms that stay small when there are many.
+"""Distributions p(x) over the inputs, in a form that stays small when there are many.
 
 A *column* is an input's place among the discrete inputs, and `given` maps columns to positions.
+`values` are rows × real inputs, with NaN for a gap.
 """
 
-import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from scipy.special import expit, logit
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import softmax
 
-from sbn_pgm.model.arrays import Floats, Frozen, Ints, distinct_rows, distributions, read_only
-from sbn_pgm.model.coding import all_positions, check_table_size, combinations, flat_index
-from sbn_pgm.model.variable import Variable
+from sbn_pgm.errors import listing
+from sbn_pgm.model.arrays import Floats, Frozen, Ints, distinct_rows, distributions
+from sbn_pgm.model.coding import MISSING, all_positions, check_table_size, combinations, flat_index
+from sbn_pgm.model.gaussian import Gaussian
+from sbn_pgm.model.schema import encode
+from sbn_pgm.model.tree import ROOT, Tree, Uniforms, pick
+from sbn_pgm.model.variable import Input, Real, Variable, discrete
 
 __all__ = [
     "SELECTOR",
     "ConditionalTable",
     "IndependentPrior",
     "JointPrior",
-    "MixedPrior",
     "Prior",
     "as_prior",
     "impossible",
@@ -38,7 +43,276 @@ class ConditionalTable(NamedTuple):
     """An axis for each parent, and a last one for the variable."""
 
 
-class IndependentPrior(Frozen):
+class Prior(Frozen):
+    """p(x): with probability `share` a listed combination, and otherwise a draw from a `tree`.
+
+    Users make one by `IndependentPrior` or `JointPrior`. `fit` estimates one with all its parts.
+
+    Args:
+        variables: The discrete inputs.
+        tree: A node for each of them, and then any latent nodes. By default it is uniform.
+        positions: The listed combinations × inputs: each state's position. No row repeats.
+        probs: The probability of each listed combination among them.
+        share: The probability of them all.
+        reals: The distribution of the real inputs. If it has several groups, they are the states
+            of the tree's last node, which is latent, and nothing is listed.
+        rows: The number of observations that it was estimated from.
+
+    Example:
+        >>> Prior([Variable("a"), Variable("b")], None, [[1, 1]], [1.0], share=0.6).dense()
+        array([0.1, 0.1, 0.1, 0.7])
+    """
+
+    variables: tuple[Variable, ...]
+    tree: Tree
+    positions: Ints
+    probs: Floats
+    share: float
+    reals: Gaussian | None
+    rows: float | None
+
+    def __init__(
+        self,
+        variables: Sequence[Variable],
+        tree: Tree | None = None,
+        positions: ArrayLike = (),
+        probs: ArrayLike = (),
+        share: float = 0.0,
+        reals: Gaussian | None = None,
+        rows: float | None = None,
+    ) -> None:
+        sizes = [variable.size for variable in variables]
+        if tree is None or share == 1:
+            tree = Tree([ROOT] * len(sizes), (np.full((1, size), 1 / size) for size in sizes))
+        listed, weights = np.zeros((0, len(sizes)), dtype=np.int64), np.zeros(0)
+        if share:
+            listed, weights = _checked_listing(sizes, positions, probs)
+        self._set(variables=tuple(variables), tree=tree, positions=listed, probs=weights)
+        self._set(share=float(share), reals=reals, rows=None if rows is None else float(rows))
+        shape = [table.shape[1] for table in tree.tables]
+        fits = shape[: len(sizes)] == sizes and 0 <= share <= 1
+        if reals is not None and self.is_coupled:
+            fits = fits and not share and shape[len(sizes) :][-1:] == [len(reals.shifts)]
+        if not fits or not (rows is None or 0 < rows < np.inf):
+            raise ValueError(
+                "Expected the parts of a prior to be over the same inputs, with a share from 0 to "
+                f"1 and some rows, got share {share} and rows {rows}."
+            )
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether it has no part that could make the discrete inputs depend on each other."""
+        return not self.share and bool((self.tree.parents == ROOT).all())
+
+    @property
+    def is_coupled(self) -> bool:
+        """Whether the real inputs depend on the discrete ones."""
+        return self.reals is not None and len(self.reals.shifts) > 1
+
+    @cached_property
+    def marginals(self) -> tuple[Floats, ...]:
+        """The probabilities of each discrete input's states."""
+        pairs = zip(self.tree.marginals(), self.positions.T, strict=False)
+        return tuple(
+            (1 - self.share) * probs + self.share * np.bincount(column, self.probs, len(probs))
+            for probs, column in pairs
+        )
+
+    def dense(self) -> Floats:
+        """p(x) for every combination of the discrete inputs, in table order."""
+        check_table_size(
+            combinations(self.variables), "The prior as a vector", "Use compact_prior."
+        )
+        probs = np.zeros(combinations(self.variables))
+        if self.share < 1:
+            probs = (1 - self.share) * self.tree.dense(len(self.variables))
+        probs[flat_index(self.variables, self.positions)] += self.share * self.probs
+        return probs
+
+    def log_prob(self, positions: Ints, values: Floats | None = None) -> Floats:
+        """log p(x) for rows of positions without gaps.
+
+        With `values` it is the posterior given those, up to a term that depends on them alone.
+        """
+        logs = np.full(len(positions), -np.inf)
+        if self.share < 1:
+            logs = self.tree.upward(positions, self.log_likelihoods(values))[0]
+            logs += np.log1p(-self.share)
+        if listed := len(self.probs):
+            # The listed rows come first and are distinct, so each one's number is its own place.
+            numbers = distinct_rows(np.vstack([self.positions, positions]))[1][listed:]
+            listed_logs = np.append(np.log(self.share) + np.log(self.probs), -np.inf)
+            logs = np.logaddexp(logs, listed_logs[np.minimum(numbers, listed)])
+        return logs
+
+    def log_likelihoods(self, values: Floats | None) -> Floats | None:
+        """What real values say of the tree's last node, rows × states; None if nothing."""
+        if values is None or self.reals is None or not self.is_coupled:
+            return None
+        return self.reals.log_likelihoods(np.atleast_2d(values))
+
+    def conditioned(self, given: Mapping[int, int], values: Floats | None = None) -> "Prior":
+        """The prior of the other inputs, given these and the real `values` that are not NaN."""
+        row, reals = self._row(given), self.reals
+        log_in_tree = self.tree.upward(row)[0][0]
+        agreeing, weights = self._parts(row[0], log_in_tree)
+        # Rounding must not take from the tree the little mass that keeps everything possible.
+        share = min(weights[:-1].sum(), np.nextafter(1, 0))
+        share = 1.0 if self.share == 1 or log_in_tree == -np.inf else share
+        tree = self.tree.conditioned(row, self.log_likelihoods(values))
+        if reals is not None and values is not None:
+            reals = reals.conditioned(values, np.isnan(values))
+        listed = self.positions[agreeing], self.probs[agreeing]
+        return self._keeping(given, tree, *listed, share, reals)
+
+    def without(self, columns: Collection[int], values: Floats | None = None) -> "Prior":
+        """The prior of the other inputs, with these, and the real ones in `values`, summed out."""
+        reals = self.reals
+        if reals is not None and values is not None:
+            reals = reals.conditioned(np.full_like(values, np.nan), np.isnan(values))
+        return self._keeping(columns, self.tree, self.positions, self.probs, self.share, reals)
+
+    def beside_reals_of(self, other: "Prior") -> "Prior":
+        """This prior or, if only `other` covers real inputs, this beside their distribution."""
+        if self.reals is not None or (reals := other.reals) is None:
+            return self
+        reals = reals.pooled(other.tree.marginals()[-1]) if other.is_coupled else reals
+        parts = self.variables, self.tree, self.positions, self.probs, self.share
+        return Prior(*parts, reals, self.rows)
+
+    def tables(self) -> dict[int, ConditionalTable]:
+        """The discrete part as a Bayesian network: a table for each column, after its parents'.
+
+        Columns past the inputs' are latent nodes. The states of `SELECTOR` are the listed
+        combinations and, last, the tree. A parent that the tables do not need is left out.
+        """
+        tables, has_tree = {}, self.share < 1
+        if self.share:
+            shares = np.append(self.share * self.probs, [1 - self.share] * has_tree)
+            tables[SELECTOR] = _table((), shares)
+        for node in self.tree.order:
+            parent, table = int(self.tree.parents[node]), self.tree.tables[node]
+            parents, table = ((), table[0]) if parent == ROOT else ((parent,), table)
+            if self.share and node < len(self.variables):
+                listed = self.positions[:, node].reshape(-1, *[1] * table.ndim)
+                certain = np.ones_like(table) * (listed == np.arange(table.shape[-1]))
+                parents, table = (SELECTOR, *parents), np.r_[certain, table[None][: int(has_tree)]]
+            tables[node] = _table(parents, table)
+        return tables
+
+    def support_size(self, columns: Sequence[int], given: Mapping[int, int]) -> int:
+        """The most rows that `support` would make."""
+        if self.share == 1:
+            return len(self.support(columns, given)[0])
+        return combinations([self.variables[column] for column in columns if column not in given])
+
+    def support(self, columns: Sequence[int], given: Mapping[int, int]) -> tuple[Ints, Floats]:
+        """The possible positions of the inputs `columns`, with log p(those, given).
+
+        Inputs outside `columns` and `given` are summed out, and their positions mean nothing.
+        """
+        row, named = self._row(given)[0], sorted({*columns, *given})
+        free = [column for column in named if column not in given]
+        if self.share == 1:
+            agreeing = self._parts(row, 0.0)[0]
+            first, numbers = distinct_rows(self.positions[np.ix_(agreeing, free)])
+            probs = np.bincount(numbers, self.probs[agreeing])
+            return self.positions[agreeing[first]], np.log(probs)
+        states = all_positions([self.variables[column] for column in free])
+        positions = np.tile(row.clip(0), (len(states), 1))
+        positions[:, free], others = states, set(range(len(row))).difference(named)
+        logs = self.without(others).log_prob(positions[:, named])
+        if not (possible := logs > -np.inf).any():
+            raise impossible(self.variables, given)
+        return positions[possible], logs[possible]
+
+    def sample(self, count: int, given: Mapping[int, int], rng: np.random.Generator) -> Ints:
+        """Positions drawn from p(x | given)."""
+        return self.draw(self._row(given), count, lambda rows: rng.random((len(rows), count)))[0][0]
+
+    def draw(
+        self, positions: Ints, draws: int, uniforms: Uniforms, values: Floats | None = None
+    ) -> tuple[Ints, Floats | None]:
+        """The positions and values, each rows × draws × inputs, with their gaps drawn.
+
+        Each row's draws are from the posterior given all its other cells. Without `reals` the
+        values are None.
+        """
+        logs, likelihoods = self.tree.upward(positions, self.log_likelihoods(values))
+        # The sets of uniform numbers go in turn to the real gaps, the selector and the tree.
+        used = np.zeros(len(positions), np.int64) if values is None else np.isnan(values).sum(1)
+        if self.share == 1:
+            nodes = np.empty((len(self.variables), len(positions), draws), dtype=np.int64)
+        else:
+            nodes = self.tree.downward(positions, likelihoods, draws, uniforms, used + 1)
+        drawn = np.moveaxis(nodes[: len(self.variables)], 0, 2)
+        if self.share:
+            numbers, (first, alike) = uniforms(used), distinct_rows(positions)
+            by_row = np.split(np.argsort(alike), np.bincount(alike).cumsum())
+            for row, rows in zip(first, by_row, strict=False):
+                agreeing, weights = self._parts(positions[row], logs[row])
+                parts = pick(weights[None], 0, numbers[rows])
+                which, draw = np.nonzero(parts < len(agreeing))
+                drawn[rows[which], draw] = self.positions[agreeing[parts[which, draw]]]
+        elif np.isneginf(logs).any():
+            self._parts(positions[logs.argmin()], -np.inf)
+        if self.reals is None or values is None:
+            return drawn, None
+        groups = nodes[-1] if self.is_coupled else np.zeros((len(values), draws), dtype=np.int64)
+        return drawn, self.reals.draw(values, groups, uniforms)
+
+    def _row(self, given: Mapping[int, int]) -> Ints:
+        row = np.full((1, len(self.variables)), MISSING)
+        row[0, list(given)] = list(given.values())
+        return row
+
+    def _parts(self, row: Ints, log_in_tree: float) -> tuple[Ints, Floats]:
+        """The listed combinations that agree with a row; the posterior of each, and of the tree."""
+        seen = np.flatnonzero(row != MISSING)
+        agreeing = np.flatnonzero((self.positions[:, seen] == row[seen]).all(axis=1))
+        with np.errstate(divide="ignore"):
+            logs = np.log(np.append(self.share * self.probs[agreeing], 1 - self.share))
+        logs[-1] += log_in_tree
+        if np.isneginf(logs).all():
+            raise impossible(self.variables, dict(zip(seen, row[seen], strict=True)))
+        return agreeing, softmax(logs)
+
+    def _keeping(
+        self,
+        columns: Collection[int],
+        tree: Tree,
+        positions: Ints,
+        probs: Floats,
+        share: float,
+        reals: Gaussian | None,
+    ) -> "Prior":
+        """The prior with these parts, less the inputs `columns`."""
+        kept = np.delete(np.arange(len(self.variables)), list(columns)).tolist()
+        groups = [len(tree.tables) - 1] if reals is not None and len(reals.shifts) > 1 else []
+        first, numbers = distinct_rows(positions := positions[:, kept])
+        probs = np.bincount(numbers, probs) / probs.sum()
+        variables, tree = [self.variables[i] for i in kept], tree.keeping(kept, groups)
+        return Prior(variables, tree, positions[first], probs, share, reals, self.rows)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Prior):
+            return NotImplemented
+        if (self.variables, self.reals) != (other.variables, other.reals):
+            return False
+        listed, other = (self, other) if self.share >= other.share else (other, self)
+        if listed.share < 1 and (listed.share != other.share or listed.tree != other.tree):
+            return False
+        # The listed probabilities sum to 1, so a prior that agrees on them has no mass elsewhere.
+        ours, theirs = (prior.log_prob(listed.positions) for prior in (listed, other))
+        return np.allclose(ours, theirs, rtol=1e-15, atol=1e-15)
+
+    def __repr__(self) -> str:
+        facts = f"{len(self.variables) + len(self.reals.names if self.reals else ())} inputs"
+        facts += f", {len(self.probs)} combinations" if self.share else ""
+        return f"{type(self).__name__}({facts}{f', from {self.rows:g} rows' if self.rows else ''})"
+
+
+class IndependentPrior(Prior):
     """A p(x) under which the inputs are independent.
 
     Args:
@@ -50,102 +324,20 @@ class IndependentPrior(Frozen):
         array([0.4, 0.1, 0.4, 0.1])
     """
 
-    variables: tuple[Variable, ...]
-    marginals: tuple[Floats, ...]
-
     def __init__(
         self, variables: Sequence[Variable], marginals: Iterable[ArrayLike] | None = None
     ) -> None:
-        if marginals is None:
-            vectors = [np.full(variable.size, 1 / variable.size) for variable in variables]
-        else:
+        tree = None
+        if marginals is not None:
             vectors = [distributions(vector, "prior probabilities") for vector in marginals]
-        expected, got = [(v.size,) for v in variables], [vector.shape for vector in vectors]
-        if got != expected:
-            raise ValueError(f"Expected marginals of shapes {expected}, got {got}.")
-        self._set(variables=tuple(variables), marginals=tuple(map(read_only, vectors)))
-
-    def dense(self) -> Floats:
-        """p(x) for every input combination, in table order."""
-        _check_dense(self.variables)
-        probs = np.ones(1)
-        for marginal in self.marginals:
-            probs = np.outer(probs, marginal).ravel()
-        return probs
-
-    def log_prob(self, positions: Ints) -> Floats:
-        """log p(x) for each row of positions, none of which may be missing."""
-        log_probs = np.zeros(len(positions))
-        with np.errstate(divide="ignore"):
-            for marginal, column in zip(self.marginals, positions.T, strict=True):
-                log_probs += np.log(marginal)[column]
-        return log_probs
-
-    def conditioned(self, given: Mapping[int, int]) -> "IndependentPrior":
-        """The prior of the other inputs, given these."""
-        self._check_possible(given)
-        return self.without(given)
-
-    def without(self, columns: Collection[int]) -> "IndependentPrior":
-        """The prior of the other inputs, with these summed out."""
-        return IndependentPrior(
-            *(_without(side, columns) for side in (self.variables, self.marginals))
-        )
-
-    def tables(self) -> dict[int, ConditionalTable]:
-        """The prior as a Bayesian network: a table for each column, after those of its parents."""
-        return {column: _table((), probs) for column, probs in enumerate(self.marginals)}
-
-    def support_size(self, columns: Sequence[int], given: Mapping[int, int]) -> int:
-        """The most rows that `support` would make."""
-        self._check_possible(given)
-        return combinations([self.variables[column] for column in columns if column not in given])
-
-    def support(self, columns: Sequence[int], given: Mapping[int, int]) -> tuple[Ints, Floats]:
-        """The possible positions of the inputs `columns`, with log p(those, given).
-
-        `given` maps an input's column to its position. Inputs outside `columns` are summed out,
-        and their positions in the result mean nothing.
-        """
-        self._check_possible(given)
-        free = [column for column in columns if column not in given]
-        variables = [self.variables[column] for column in free]
-        positions = np.zeros((combinations(variables), len(self.variables)), dtype=np.int64)
-        positions[:, free] = all_positions(variables)
-        positions[:, list(given)] = list(given.values())
-        log_probs = np.zeros(len(positions))
-        with np.errstate(divide="ignore"):
-            for column in [*free, *given]:
-                log_probs += np.log(self.marginals[column])[positions[:, column]]
-        possible = log_probs > -np.inf
-        return positions[possible], log_probs[possible]
-
-    def sample(self, count: int, given: Mapping[int, int], rng: np.random.Generator) -> Ints:
-        """Positions drawn from p(x | given)."""
-        self._check_possible(given)
-        positions = np.empty((count, len(self.variables)), dtype=np.int64)
-        for column, marginal in enumerate(self.marginals):
-            positions[:, column] = (
-                given[column] if column in given else rng.choice(len(marginal), count, p=marginal)
-            )
-        return positions
-
-    def _check_possible(self, given: Mapping[int, int]) -> None:
-        for column, position in given.items():
-            if self.marginals[column][position] == 0:
-                raise impossible(self.variables, {column: position})
-
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, IndependentPrior):
-            same = map(np.array_equal, self.marginals, other.marginals)
-            return self.variables == other.variables and all(same)
-        return NotImplemented
-
-    def __repr__(self) -> str:
-        return f"IndependentPrior({len(self.variables)} inputs)"
+            expected, got = [(v.size,) for v in variables], [vector.shape for vector in vectors]
+            if got != expected:
+                raise ValueError(f"Expected marginals of shapes {expected}, got {got}.")
+            tree = Tree([ROOT] * len(vectors), (vector[None] for vector in vectors))
+        super().__init__(variables, tree)
 
 
-class JointPrior(Frozen):
+class JointPrior(Prior):
     """A p(x) that lists the possible input combinations. All others have probability 0.
 
     Args:
@@ -158,244 +350,36 @@ class JointPrior(Frozen):
         array([0.3, 0. , 0. , 0.7])
     """
 
-    variables: tuple[Variable, ...]
-    positions: Ints
-    probs: Floats
-
     def __init__(
         self, variables: Sequence[Variable], positions: ArrayLike, probs: ArrayLike
     ) -> None:
-        probs = distributions(probs, "prior probabilities")
-        rows = np.array(positions, dtype=np.int64)
-        if probs.ndim != 1 or rows.shape != (len(probs), len(variables)):
-            raise ValueError(
-                f"Expected a row of {len(variables)} positions for each prior probability, "
-                f"got shapes {rows.shape} and {probs.shape}."
-            )
-        if ((rows < 0) | (rows >= [variable.size for variable in variables])).any():
-            raise ValueError("Expected the prior's positions to lie among the inputs' states.")
-        if len(distinct_rows(rows)[0]) < len(rows):
-            raise ValueError("Expected each input combination once in the prior, got repeats.")
-        self._set(variables=tuple(variables), positions=rows[probs > 0], probs=probs[probs > 0])
-
-    def dense(self) -> Floats:
-        """p(x) for every input combination, in table order."""
-        _check_dense(self.variables)
-        probs = np.zeros(combinations(self.variables))
-        probs[flat_index(self.variables, self.positions)] = self.probs
-        return probs
-
-    @property
-    def marginals(self) -> tuple[Floats, ...]:
-        """The probabilities of each input's states."""
-        pairs = zip(self.variables, self.positions.T, strict=True)
-        sums = (np.bincount(column, self.probs, variable.size) for variable, column in pairs)
-        return tuple(own.astype(np.float64) for own in sums)
-
-    def log_prob(self, positions: Ints) -> Floats:
-        """As `IndependentPrior.log_prob`."""
-        # The listed rows come first and are distinct, so each one's number is its own place.
-        listed = len(self.probs)
-        numbers = distinct_rows(np.vstack([self.positions, positions]))[1][listed:]
-        return np.append(np.log(self.probs), -np.inf)[np.minimum(numbers, listed)]
-
-    def conditioned(self, given: Mapping[int, int]) -> "JointPrior":
-        """The prior of the other inputs, given these."""
-        positions, probs = self._agreeing(given)
-        others = np.delete(positions, list(given), axis=1)
-        return JointPrior(_without(self.variables, given), others, probs / probs.sum())
-
-    def without(self, columns: Collection[int]) -> "JointPrior":
-        """As `IndependentPrior.without`."""
-        others = np.delete(self.positions, list(columns), axis=1)
-        first, numbers = distinct_rows(others)
-        probs = np.bincount(numbers, self.probs)
-        return JointPrior(_without(self.variables, columns), others[first], probs)
-
-    def tables(self) -> dict[int, ConditionalTable]:
-        """As `IndependentPrior.tables`."""
-        return {SELECTOR: _table((), self.probs)} | {
-            column: _table((SELECTOR,), np.eye(variable.size)[self.positions[:, column]])
-            for column, variable in enumerate(self.variables)
-        }
-
-    def mass(self, given: Mapping[int, int]) -> float:
-        """p(given)."""
-        return float(self.probs[self._agree(given)].sum())
-
-    def support_size(self, columns: Sequence[int], given: Mapping[int, int]) -> int:
-        """The number of rows that `support` would make."""
-        return len(self.support(columns, given)[0])
-
-    def support(self, columns: Sequence[int], given: Mapping[int, int]) -> tuple[Ints, Floats]:
-        """As `IndependentPrior.support`."""
-        positions, probs = self._agreeing(given)
-        first, numbers = distinct_rows(positions[:, list(columns)])
-        return positions[first], np.log(np.bincount(numbers, probs))
-
-    def sample(self, count: int, given: Mapping[int, int], rng: np.random.Generator) -> Ints:
-        """Positions drawn from p(x | given)."""
-        positions, probs = self._agreeing(given)
-        return positions[rng.choice(len(probs), count, p=probs / probs.sum())]
-
-    def _agree(self, given: Mapping[int, int]) -> NDArray[np.bool_]:
-        return (self.positions[:, list(given)] == list(given.values())).all(axis=1)
-
-    def _agreeing(self, given: Mapping[int, int]) -> tuple[Ints, Floats]:
-        agree = self._agree(given)
-        if not agree.any():
-            raise impossible(self.variables, given)
-        return self.positions[agree], self.probs[agree]
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, IndependentPrior | JointPrior):
-            return NotImplemented
-        if self.variables != other.variables:
-            return False
-        if isinstance(other, JointPrior):
-            return self._by_position() == other._by_position()
-        columns = zip(other.marginals, self.positions.T, strict=True)
-        possible = math.prod(int(np.count_nonzero(marginal)) for marginal in other.marginals)
-        products = np.prod([marginal[column] for marginal, column in columns], axis=0)
-        return possible == len(self.probs) and bool((products == self.probs).all())
-
-    def _by_position(self) -> dict[bytes, float]:
-        return {row.tobytes(): prob for row, prob in zip(self.positions, self.probs, strict=True)}
-
-    def __repr__(self) -> str:
-        return f"JointPrior({len(self.variables)} inputs, {len(self.probs)} combinations)"
+        super().__init__(variables, None, positions, probs, share=1.0)
 
 
-class MixedPrior(Frozen):
-    """With probability `share` a `listed` combination, and otherwise `independent` inputs.
+def as_prior(prior: Prior | ArrayLike | None, inputs: Sequence[Input]) -> Prior:
+    """A prior over `inputs`, from a prior, a vector in table order, or None for uniform.
 
-    `fit` makes these, from `rows` observations. Without any listed combination `share` is 0.
+    A Series or a DataFrame is matched by its labels. A model of other real inputs is dropped.
     """
-
-    variables: tuple[Variable, ...]
-    independent: IndependentPrior
-    listed: JointPrior | None
-    share: float
-    rows: float
-
-    def __init__(
-        self, independent: IndependentPrior, listed: JointPrior | None, share: float, rows: float
-    ) -> None:
-        variables = independent.variables
-        fits = share == 0 if listed is None else 0 < share < 1 and listed.variables == variables
-        if not (fits and 0 < rows < np.inf and all(m.all() for m in independent.marginals)):
-            raise ValueError(
-                "Expected two priors over the same inputs, the independent one without zeros, a "
-                f"share between 0 and 1, and some rows, got share {share} and rows {rows}."
-            )
-        self._set(variables=variables, independent=independent, listed=listed)
-        self._set(share=float(share), rows=float(rows))
-
-    @property
-    def marginals(self) -> tuple[Floats, ...]:
-        """The probabilities of each input's states."""
-        pairs = zip(self.independent.marginals, self._listed.marginals, strict=True)
-        return tuple(own + self.share * (listed - own) for own, listed in pairs)
-
-    def dense(self) -> Floats:
-        """p(x) for every input combination, in table order."""
-        return (1 - self.share) * self.independent.dense() + self.share * self._listed.dense()
-
-    def log_prob(self, positions: Ints) -> Floats:
-        """As `IndependentPrior.log_prob`."""
-        logs = self.independent.log_prob(positions) + np.log1p(-self.share)
-        if self.listed is None:
-            return logs
-        return np.logaddexp(logs, self.listed.log_prob(positions) + np.log(self.share))
-
-    def conditioned(self, given: Mapping[int, int]) -> "MixedPrior":
-        """The prior of the other inputs, given these."""
-        share = self._share_given(given)
-        listed = self.listed.conditioned(given) if self.listed and share else None
-        return MixedPrior(self.independent.conditioned(given), listed, share, self.rows)
-
-    def without(self, columns: Collection[int]) -> "MixedPrior":
-        """As `IndependentPrior.without`."""
-        listed = self.listed and self.listed.without(columns)
-        return MixedPrior(self.independent.without(columns), listed, self.share, self.rows)
-
-    def tables(self) -> dict[int, ConditionalTable]:
-        """As `IndependentPrior.tables`."""
-        if self.listed is None:
-            return self.independent.tables()
-        shares = np.append(self.share * self.listed.probs, 1 - self.share)
-        pairs = zip(self.listed.positions.T, self.independent.marginals, strict=True)
-        return {SELECTOR: _table((), shares)} | {
-            column: _table((SELECTOR,), np.vstack([np.eye(len(probs))[positions], probs]))
-            for column, (positions, probs) in enumerate(pairs)
-        }
-
-    def support_size(self, columns: Sequence[int], given: Mapping[int, int]) -> int:
-        """The number of rows that `support` would make."""
-        return self.independent.support_size(columns, given)
-
-    def support(self, columns: Sequence[int], given: Mapping[int, int]) -> tuple[Ints, Floats]:
-        """As `IndependentPrior.support`."""
-        positions, logs = self.independent.support(columns, given)
-        logs += np.log1p(-self.share)
-        if self.listed is not None and self.listed.mass(given):
-            # The independent part has no zeros, so its rows are all combinations in table order.
-            free = [column for column in columns if column not in given]
-            listed, listed_logs = self.listed.support(columns, given)
-            rows = flat_index([self.variables[column] for column in free], listed[:, free])
-            logs[rows] = np.logaddexp(logs[rows], listed_logs + np.log(self.share))
-        return positions, logs
-
-    def sample(self, count: int, given: Mapping[int, int], rng: np.random.Generator) -> Ints:
-        """Positions drawn from p(x | given)."""
-        positions = self.independent.sample(count, given, rng)
-        if (chosen := rng.random(count) < self._share_given(given)).any():
-            positions[chosen] = self._listed.sample(int(chosen.sum()), given, rng)
-        return positions
-
-    @property
-    def _listed(self) -> IndependentPrior | JointPrior:
-        return self.listed or self.independent
-
-    def _share_given(self, given: Mapping[int, int]) -> float:
-        """The probability that a row which agrees with `given` came from the listed part."""
-        if self.listed is None or not (mass := self.listed.mass(given)):
-            return 0.0
-        log_other = sum(np.log(self.independent.marginals[i][given[i]]) for i in given)
-        share = expit(logit(self.share) + np.log(mass) - log_other)
-        return float(min(share, np.nextafter(1, 0)))
-
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, MixedPrior):
-            return vars(self) == vars(other)
-        return self.listed is None and self.independent == other
-
-    def __repr__(self) -> str:
-        return f"MixedPrior({len(self.variables)} inputs, from {self.rows:g} rows)"
-
-
-Prior = IndependentPrior | JointPrior | MixedPrior
-
-
-def as_prior(prior: Prior | ArrayLike | None, inputs: tuple[Variable, ...]) -> Prior:
-    """A prior over `inputs` from a prior, a vector in table order, or None for uniform."""
+    variables = discrete(inputs)
     if prior is None:
-        return IndependentPrior(inputs)
+        return IndependentPrior(variables)
     if isinstance(prior, Prior):
-        if prior.variables != inputs:
-            raise ValueError(f"Expected a prior over {inputs}, got one over {prior.variables}.")
-        return prior
+        if prior.variables != variables:
+            raise ValueError(f"Expected a prior over {variables}, got one over {prior.variables}.")
+        names = tuple(variable.name for variable in inputs if isinstance(variable, Real))
+        if prior.reals is None or prior.reals.names == names:
+            return prior
+        return prior.without((), np.zeros(len(prior.reals.names)))
+    if isinstance(prior, pd.Series | pd.DataFrame) and (cells := _labels(prior, variables)):
+        return JointPrior(variables, *cells)
     probs = distributions(prior, "prior probabilities")
-    if probs.shape != (combinations(inputs),):
+    if probs.shape != (combinations(variables),):
         raise ValueError(
-            f"Expected a prior with {combinations(inputs)} entries, one per input combination, "
+            f"Expected a prior with {combinations(variables)} entries, one per input combination, "
             f"got shape {probs.shape}."
         )
-    return JointPrior(inputs, all_positions(inputs), probs)
-
-
-def _check_dense(variables: Sequence[Variable]) -> None:
-    check_table_size(combinations(variables), "The prior as a vector", "Use compact_prior.")
+    return JointPrior(variables, all_positions(variables), probs)
 
 
 def impossible(variables: Sequence[Any], given: Mapping[int, int]) -> ValueError:
@@ -407,10 +391,48 @@ def impossible(variables: Sequence[Any], given: Mapping[int, int]) -> ValueError
     )
 
 
+def _labels(
+    table: pd.Series | pd.DataFrame, variables: Sequence[Variable]
+) -> tuple[Ints, Any] | None:
+    """The positions that the labels of a table spell, and its numbers. None if it has no labels."""
+    names: list[Any] = [variable.name for variable in variables]
+    if isinstance(table, pd.DataFrame):
+        # A frame lists the combinations in its columns or its index, or is a cross-table.
+        if set(names) < set(table.columns):
+            table = table.set_index(names)
+        levels = [*range(table.columns.nlevels)]
+        table = table.iloc[:, 0] if table.shape[1] == 1 else table.stack(levels, future_stack=True)
+    labels, numbers = table.index.to_frame(index=False, allow_duplicates=True), range(len(table))
+    are_states = len(names) == 1 and set(variables[0].states) == set(numbers)
+    if table.index.name is None and table.index.tolist() == [*numbers] and not are_states:
+        return None
+    if labels.shape[1] != len(names):
+        raise ValueError(
+            f"Expected the prior to be labelled by the states of {listing(names)}, "
+            f"got {labels.shape[1]} level(s) of labels."
+        )
+    if len(names) == 1 or not any(name in names for name in table.index.names):
+        labels.columns = names
+    try:
+        return encode(variables, labels), table.to_numpy()
+    except ValueError as error:
+        raise ValueError(f"The prior's labels do not match the inputs. {error}") from None
+
+
+def _checked_listing(sizes: list[int], positions: Any, probs: Any) -> tuple[Ints, Floats]:
+    probs, rows = distributions(probs, "prior probabilities"), np.array(positions, dtype=np.int64)
+    if probs.ndim != 1 or rows.shape != (len(probs), len(sizes)):
+        raise ValueError(
+            f"Expected a row of {len(sizes)} positions for each prior probability, "
+            f"got shapes {rows.shape} and {probs.shape}."
+        )
+    if ((rows < 0) | (rows >= sizes)).any():
+        raise ValueError("Expected the prior's positions to lie among the inputs' states.")
+    if len(distinct_rows(rows)[0]) < len(rows):
+        raise ValueError("Expected each input combination once in the prior, got repeats.")
+    return rows[probs > 0], probs[probs > 0]
+
+
 def _table(parents: tuple[int, ...], probs: Floats) -> ConditionalTable:
     with np.errstate(divide="ignore"):
         return ConditionalTable(parents, np.log(probs))
-
-
-def _without(items: Sequence[Any], given: Collection[int]) -> list[Any]:
-    return [item for column, item in enumerate(items) if column not in given]

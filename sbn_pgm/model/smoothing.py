@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
+from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.coding import combinations
-from sbn_pgm.model.prior import IndependentPrior, JointPrior, MixedPrior, Prior
+from sbn_pgm.model.prior import IndependentPrior, Prior
 from sbn_pgm.model.variable import Input, Variable, discrete
 
 __all__ = ["estimate_prior"]
@@ -24,7 +24,11 @@ _EVIDENCE = 5.0
 
 
 def estimate_prior(
-    inputs: Sequence[Input], x: Floats, counts: Floats, earlier: Prior | None = None
+    inputs: Sequence[Input],
+    x: Floats,
+    counts: Floats,
+    earlier: Prior | None = None,
+    observations: Floats | None = None,
 ) -> Prior:
     """The prior over the discrete `inputs`, from their values `x`, in which some may be missing.
 
@@ -46,15 +50,16 @@ def estimate_prior(
     positions, weights = x[whole].astype(np.int64), counts[whole]
     if earlier is not None and (rows := _earlier_rows(earlier, total)):
         tallies = [own + rows * old for own, old in zip(tallies, earlier.marginals, strict=True)]
-        if (listed := earlier.listed if isinstance(earlier, MixedPrior) else earlier) is not None:
-            positions, weights = _pooled(positions, weights, listed, rows)
+        if earlier.share:
+            positions = np.vstack([positions, earlier.positions])
+            weights = np.append(weights, rows * earlier.probs)
         total += rows
     # Weights may be fractions of any size, so the smallest stands for one observation if below 1.
     one = min(1.0, float(counts.min()))
     tallies = [np.where(tally > 0, tally, _UNSEEN_COUNT * one) for tally in tallies]
     independent = IndependentPrior(variables, [tally / tally.sum() for tally in tallies])
     if len(variables) == 1 or not len(weights):
-        return MixedPrior(independent, None, 0.0, total)
+        return Prior(variables, independent.tree, rows=total)
     first, numbers = distinct_rows(positions)
     positions, weights = positions[first], np.bincount(numbers, weights).astype(np.float64)
     repeats = weights / one
@@ -62,21 +67,14 @@ def estimate_prior(
         # These are a survey's weights, under which a heavy row is still a single observation.
         repeats = np.maximum(1, np.floor(weights / np.quantile(counts, 0.95) + 1e-9))
     share = _listed_share(repeats, independent.log_prob(positions))
-    listed = JointPrior(variables, positions, weights / weights.sum()) if share else None
-    return MixedPrior(independent, listed, share, total)
+    return Prior(variables, independent.tree, positions, weights / weights.sum(), share, rows=total)
 
 
 def _earlier_rows(prior: Prior, rows: float) -> float:
     """How many observations an earlier prior stands for. One without counts weighs as the new."""
-    if isinstance(prior, MixedPrior):
+    if prior.rows:
         return prior.rows
     return 0.0 if prior == IndependentPrior(prior.variables) else rows
-
-
-def _pooled(positions: Ints, weights: Floats, prior: Prior, rows: float) -> tuple[Ints, Floats]:
-    if not isinstance(prior, JointPrior):
-        return positions, weights
-    return np.vstack([positions, prior.positions]), np.append(weights, rows * prior.probs)
 
 
 def _listed_share(counts: Floats, log_independent: Floats) -> float:

@@ -10,7 +10,7 @@ from hypothesis import given
 
 import sbn_pgm as sbn
 from sbn_pgm.constructions.sharing import sharing_parameters
-from sbn_pgm.model import MixedPrior
+from sbn_pgm.model import Prior
 from tests.reference import networks, random_kernel, random_network
 
 
@@ -41,7 +41,6 @@ def test_networks_come_back_bit_for_bit(tmp_path_factory, net):
     loaded = sbn.load(path)
     assert loaded == net
     assert loaded.parameters.tobytes() == net.parameters.tobytes()
-    assert type(loaded.compact_prior) is type(net.compact_prior)
 
 
 @pytest.mark.parametrize("method", ["deep", "shallow", "shallow-tuned"])
@@ -77,7 +76,7 @@ def version_2_network():
         [(np.arange(10).reshape(2, 5) / 8, [-1, 1]), (np.arange(6).reshape(3, 2) / 4, [0, 1, -1])],
         [size, sbn.Real("age", 40.5, 12.25), sex],
         [sbn.Variable("vote", ["a", "b", "c"])],
-        MixedPrior(independent, listed, 0.875, 200),
+        Prior([size, sex], independent.tree, listed.positions, listed.probs, 0.875, rows=200),
     )
 
 

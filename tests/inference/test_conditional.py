@@ -12,7 +12,7 @@ from benchmarks import families
 from sbn_pgm.inference.questions import Question
 from sbn_pgm.inference.sampling.conditional import by_chains, by_enumeration, by_rejection
 from sbn_pgm.inference.sampling.evidence import Evidence
-from sbn_pgm.model.prior import IndependentPrior, JointPrior, MixedPrior
+from sbn_pgm.model.prior import IndependentPrior, JointPrior, Prior
 from tests.inference.cases import enumerate_query
 from tests.reference import networks, random_network, seeds
 
@@ -44,7 +44,9 @@ def test_each_way_draws_from_the_posterior(way, kind):
     independent = IndependentPrior(inputs, [[0.2, 0.3, 0.5], [0.7, 0.3]])
     joint = JointPrior(inputs, np.array([[0, 1], [2, 0]]), np.array([0.6, 0.4]))
     priors = {"independent": independent, "joint": joint}
-    prior = priors.get(kind) or MixedPrior(independent, joint, 0.5, rows=10)
+    prior = priors.get(kind) or Prior(
+        joint.variables, independent.tree, joint.positions, joint.probs, 0.5
+    )
     net = random_network([4, 3, 2, 4], inputs=inputs, outputs=outputs, prior=prior)
     given, rng = {"c": 1, "h2_1": 1}, np.random.default_rng(0)
     chunks = way(Evidence.of_question(Question(net, (), given)), 10_000, rng)

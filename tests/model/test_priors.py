@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 
 import sbn_pgm as sbn
-from sbn_pgm.model import MixedPrior
+from sbn_pgm.model import Prior
 from sbn_pgm.model.coding import all_positions, flat_index
 from sbn_pgm.model.smoothing import estimate_prior
 from sbn_pgm.model.variable import unnamed
@@ -18,7 +18,13 @@ def test_a_mixed_prior_agrees_with_its_table(seed):
     rng = np.random.default_rng(seed)
     marginals, rows = [rng.dirichlet(np.ones(v.size)) for v in VARIABLES], rng.permutation(12)[:3]
     listed = sbn.JointPrior(VARIABLES, POSITIONS[rows], rng.dirichlet(np.ones(3)))
-    prior = MixedPrior(sbn.IndependentPrior(VARIABLES, marginals), listed, 0.7, 10)
+    prior = Prior(
+        VARIABLES,
+        sbn.IndependentPrior(VARIABLES, marginals).tree,
+        listed.positions,
+        listed.probs,
+        0.7,
+    )
     table = 0.3 * np.einsum("a,b,c->abc", *marginals)
     table.flat[rows] += 0.7 * listed.probs
     given_b = table[:, 1].ravel() / table[:, 1].sum()

@@ -9,7 +9,7 @@ from pgmpy.readwrite import XMLBIFReader, XMLBIFWriter
 
 import sbn_pgm as sbn
 from sbn_adapters.pgmpy import SigmoidCPD, SoftmaxCPD, from_pgmpy, read_model, to_pgmpy, write_model
-from sbn_pgm.model.prior import MixedPrior
+from sbn_pgm.model.prior import Prior
 from tests.pgmpy_adapter.helpers import ask, model_of, table
 from tests.reference import enumerate_probs, networks, random_kernel, random_network, seeds
 
@@ -252,6 +252,11 @@ def with_fitted_prior(listed):
     inputs = [sbn.Variable("a", ["p", "q", "r"]), sbn.Variable("input_source", ["u", "v"])]
     independent = sbn.IndependentPrior(inputs, [[0.1, 0.2, 0.7], [0.4, 0.6]])
     rows = sbn.JointPrior(inputs, [[2, 0], [0, 1]], [0.3, 0.7]) if listed else None
-    prior = MixedPrior(independent, rows, 0.1 * listed, 37.5)
+    prior = Prior(
+        independent.variables,
+        independent.tree,
+        *((rows.positions, rows.probs, 0.1) if listed else ()),
+        rows=37.5,
+    )
     outputs = [sbn.Variable("y", ["s", "t", "u"])]
     return random_network([4, 2, 3], inputs=inputs, outputs=outputs, prior=prior)

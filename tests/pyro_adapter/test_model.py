@@ -16,7 +16,7 @@ import sbn_pgm as sbn
 from sbn_adapters import from_pgmpy, from_pyro, to_pgmpy, to_pyro
 from sbn_pgm.model import IndependentPrior, JointPrior
 from sbn_pgm.model.coding import all_positions
-from sbn_pgm.model.prior import MixedPrior
+from sbn_pgm.model.prior import Prior
 from tests.reference import (
     enumerate_log_probs,
     enumerate_probs,
@@ -51,7 +51,9 @@ def with_mixed_prior(net, seed):
     listed = rng.permutation(all_positions(variables))[:3]
     joint = JointPrior(variables, listed, rng.dirichlet(np.ones(len(listed))))
     independent = IndependentPrior(variables, [rng.dirichlet(np.ones(v.size)) for v in variables])
-    return net.with_prior(MixedPrior(independent, joint, 0.6, rows=10))
+    return net.with_prior(
+        Prior(joint.variables, independent.tree, joint.positions, joint.probs, 0.6)
+    )
 
 
 @given(networks(categorical=True, reals=True), seeds, st.sampled_from(["units", "layers"]))

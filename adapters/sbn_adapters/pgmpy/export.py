@@ -12,7 +12,6 @@ from sbn_adapters.pgmpy.units import UnitNodes
 from sbn_adapters.pgmpy.visible import visible_drafts
 from sbn_pgm.model import Network
 from sbn_pgm.model.checks import check_network
-from sbn_pgm.model.prior import MixedPrior
 
 __all__ = ["to_pgmpy"]
 
@@ -65,6 +64,6 @@ def to_pgmpy(
     nodes = UnitNodes(net, inputs)
     chained = nodes.best_chains() if max_parents is None else nodes.chains_over(max_parents)
     model = assemble(list(nodes.drafts(chained)), own)
-    if isinstance(net.compact_prior, MixedPrior):
+    if net.compact_prior.rows:
         model.graph[ROWS] = net.compact_prior.rows
     return model

@@ -38,7 +38,7 @@ EXPORTED = "exported"
 PRIOR = "input_combination"
 """The common parent of inputs that depend on each other."""
 SOURCE, SOURCES = "input_source", ["independent", "listed"]
-"""The root that chooses between the two parts of a `MixedPrior`, and its states."""
+"""The root that chooses between the two parts of a mixed prior, and its states."""
 
 
 def prior_states(rows: int, mixed: bool) -> list[str]:

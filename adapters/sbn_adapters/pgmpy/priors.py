@@ -1,7 +1,7 @@
 """p(x) as the first nodes of a model, and back.
 
 Inputs that depend on each other get a common parent with a state for each listed combination. That
-holds p(x) bit for bit and stays sparse, and the chain rule does neither. For a `MixedPrior` the
+holds p(x) bit for bit and stays sparse, and the chain rule does neither. For a mixed prior the
 parent has one more state, in which the inputs are independent, and a root that chooses the part.
 """
 
@@ -15,20 +15,19 @@ from sbn_adapters.pgmpy.tables import check_columns, one_hot, table_of
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model import IndependentPrior, JointPrior, Prior, Variable
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
-from sbn_pgm.model.prior import MixedPrior
 
 __all__ = ["ROWS", "exported_prior", "prior_drafts"]
 
 MAX_PRIOR_ROWS = 2**20
 ROWS = "prior_rows"
-"""The key in `model.graph` for the number of observations behind a `MixedPrior`."""
+"""The key in `model.graph` for the number of observations behind a mixed prior."""
 
 
 def prior_drafts(prior: Prior, fresh: Callable[[str], str]) -> list[Draft]:
     """The inputs, after any nodes that tie them together. `fresh` makes a name unique."""
     inputs = prior.variables
-    listed = prior.listed if isinstance(prior, MixedPrior) else prior
-    if not isinstance(listed, JointPrior) or _is_independent(prior):
+    listed = prior
+    if prior.is_independent or _is_independent(prior):
         pairs = zip(inputs, prior.marginals, strict=True)
         return [table_draft({v.name: v.states}, np.array, marginal) for v, marginal in pairs]
     if (rows := len(listed.probs)) > MAX_PRIOR_ROWS:
@@ -37,15 +36,15 @@ def prior_drafts(prior: Prior, fresh: Callable[[str], str]) -> list[Draft]:
             f"limit is {MAX_PRIOR_ROWS:,}. net.with_prior(None) has the same p(y|x) with a "
             "uniform prior."
         )
-    parent = {fresh(PRIOR): prior_states(rows, mixed=isinstance(prior, MixedPrior))}
-    if isinstance(prior, MixedPrior):
+    parent = {fresh(PRIOR): prior_states(rows, mixed=prior.share < 1)}
+    if prior.share < 1:
         source = {fresh(SOURCE): SOURCES}
         choice = np.column_stack([np.append(np.zeros(rows), 1), np.append(listed.probs, 0)])
         drafts = [
             table_draft(source, np.array, [1 - prior.share, prior.share]),
             table_draft(parent | source, np.array, choice),
         ]
-        last_columns = [[marginal] for marginal in prior.independent.marginals]
+        last_columns = [[marginal] for marginal in prior.tree.marginals()]
     else:
         drafts, last_columns = [table_draft(parent, np.array, listed.probs)], [[]] * len(inputs)
     for v, positions, last in zip(inputs, listed.positions.T, last_columns, strict=True):
@@ -62,7 +61,7 @@ def exported_prior(nodes: Nodes, inputs: Sequence[Variable], rows: float | None)
     if not any(parents):
         independent = IndependentPrior(inputs, map(_normalised, tables))
         if rows and _has_no_zeros(independent):
-            return MixedPrior(independent, None, 0.0, rows)
+            return Prior(inputs, independent.tree, rows=rows)
         return independent
     if any(own != [nodes.prior] for own in parents):
         return None
@@ -77,11 +76,19 @@ def exported_prior(nodes: Nodes, inputs: Sequence[Variable], rows: float | None)
     if listed is None or not _has_no_zeros(independent):
         return None
     # A file does not keep the number of observations, which is at least that of the combinations.
-    return MixedPrior(independent, listed, share, rows or len(listed.probs))
+    return Prior(
+        inputs,
+        independent.tree,
+        listed.positions,
+        listed.probs,
+        share,
+        None,
+        rows or len(listed.probs),
+    )
 
 
 def _is_independent(prior: Prior) -> bool:
-    return isinstance(prior, JointPrior) and (
+    return prior.share == 1 and (
         len(prior.variables) < 2 or prior == IndependentPrior(prior.variables, prior.marginals)
     )
 

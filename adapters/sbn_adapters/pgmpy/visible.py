@@ -17,7 +17,6 @@ from sbn_pgm.inference import infer, log_prob, plan
 from sbn_pgm.model import IndependentPrior, Network, Prior, Variable
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.coding import combinations
-from sbn_pgm.model.prior import MixedPrior
 from sbn_pgm.model.schema import decode
 
 __all__ = ["visible_drafts"]
@@ -55,13 +54,12 @@ def _output_probs(net: Network, inputs: tuple[Variable, ...]) -> Floats:
 
 def _is_independent(prior: Prior) -> bool:
     """Whether the prior is the product of its marginals, but for rounding."""
-    listed = prior.listed if isinstance(prior, MixedPrior) else prior
-    if listed is None or isinstance(listed, IndependentPrior):
-        return True
+    if prior.share < 1:
+        return prior.is_independent
     product = IndependentPrior(prior.variables, prior.marginals)
     # A listed prior sums to 1, so if the product agrees on its rows, it has no mass elsewhere.
-    ours, theirs = [own.log_prob(listed.positions) for own in (prior, product)]
-    return prior is listed and np.allclose(ours, theirs, rtol=0, atol=1e-13)
+    ours, theirs = [each.log_prob(prior.positions) for each in (prior, product)]
+    return np.allclose(ours, theirs, rtol=0, atol=1e-13)
 
 
 def _chain_rule(

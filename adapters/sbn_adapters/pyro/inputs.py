@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from sbn_adapters.pyro.sites import Run, check_enumerated
-from sbn_pgm.model import IndependentPrior, JointPrior, Network, Prior, Real
+from sbn_pgm.model import Network, Prior, Real
 from sbn_pgm.model.prior import impossible
 
 __all__ = ["InputSites"]
@@ -100,12 +100,8 @@ class _ChainRule:
 
     def __init__(self, prior: Prior, given: Tensor) -> None:
         self.given = given
-        if isinstance(prior, IndependentPrior):
-            self.independent, self.listed, share = prior, None, 0.0
-        elif isinstance(prior, JointPrior):
-            self.independent, self.listed, share = IndependentPrior(prior.variables), prior, 1.0
-        else:
-            self.independent, self.listed, share = prior.independent, prior.listed, prior.share
+        self.independent, share = prior.tree.marginals(), prior.share
+        self.listed = prior if share else None
         listed = np.empty(0) if self.listed is None else share * self.listed.probs
         self.log_weights = given.new_tensor(np.r_[1 - share, listed]).log()
         """[..., components], the independent component first."""
@@ -138,7 +134,7 @@ class _ChainRule:
 
     def _table(self, column: int) -> Tensor:
         """p(state | component), components × states."""
-        table = self.independent.marginals[column][None]
+        table = self.independent[column][None]
         if self.listed is not None:
             certain = self.listed.positions[:, [column]] == np.arange(table.shape[1])
             table = np.vstack([table, certain])

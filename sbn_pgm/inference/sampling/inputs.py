@@ -9,7 +9,6 @@ from scipy.special import logit
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.encodings import InputEncoding
-from sbn_pgm.model.prior import IndependentPrior, JointPrior, MixedPrior
 
 if TYPE_CHECKING:
     from sbn_pgm.inference.sampling.chains import Chains
@@ -68,11 +67,10 @@ class InputMoves:
         self._features = encoding.features(filled)
         self._independent = self._from_independent_part(filled)
         """For each chain, whether its inputs are taken to come from the independent prior."""
-        listed = isinstance(prior, JointPrior) or (isinstance(prior, MixedPrior) and prior.share)
-        self._proposals = self._propose_rows(x, rows) if listed else None
+        self._proposals = None if prior.is_independent else self._propose_rows(x, rows)
         self._marginals: dict[int, Floats] = {}
-        if not isinstance(prior, JointPrior):
-            vectors = (prior.independent if isinstance(prior, MixedPrior) else prior).marginals
+        if prior.share < 1 and (prior.tree.parents < 0).all():
+            vectors = prior.tree.marginals()
             self._marginals = dict(zip(np.flatnonzero(~encoding.is_real), vectors, strict=True))
         sizes = np.bincount(encoding.owners, abs(self._weight).sum(axis=0), len(net.inputs))
         movable = [
@@ -138,8 +136,8 @@ class InputMoves:
     def _from_independent_part(self, filled: Floats) -> Any:
         """Draw, given each row of inputs, which part of a mixed prior it came from."""
         prior = self._net.compact_prior
-        if not isinstance(prior, MixedPrior):
-            return np.full(len(filled), isinstance(prior, IndependentPrior))
+        if prior.share in (0, 1) or (prior.tree.parents >= 0).any():
+            return np.full(len(filled), prior.is_independent)
         positions = filled[:, ~self._net.encoding.is_real].astype(np.int64)
-        ratios = np.exp(prior.independent.log_prob(positions) - prior.log_prob(positions))
+        ratios = np.exp(prior.tree.upward(positions)[0] - prior.log_prob(positions))
         return self._rng.random(len(filled)) < (1 - prior.share) * ratios

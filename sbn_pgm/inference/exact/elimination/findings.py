@@ -44,13 +44,13 @@ class Findings:
 class Dependencies:
     """The parents of each node, where `tables` take the place of some nodes' logistic units.
 
-    The tables of a prior make the inputs depend on each other, and may bring one more node, which
-    is numbered after the graph's. Without a table an input is only ever conditioned on.
+    The tables of a prior make the inputs depend on each other, and may bring more nodes, which
+    are numbered after the graph's. Without a table an input is only ever conditioned on.
     """
 
     def __init__(self, graph: Graph, tables: Mapping[int, ConditionalTable]) -> None:
         self.graph, self.tables = graph, tables
-        extra = [len(table.log_probs) for node, table in tables.items() if node >= graph.node_count]
+        extra = [tables[n].log_probs.shape[-1] for n in sorted(tables) if n >= graph.node_count]
         self.sizes: list[int] = graph.sizes.tolist() + extra
         """The number of states of each node; 0 for a real input."""
         self.bits: Floats = np.log2(np.maximum(self.sizes, 1))

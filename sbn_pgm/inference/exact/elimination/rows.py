@@ -84,7 +84,9 @@ class Elimination:
             self._add(Dependencies(graph, tables), np.flatnonzero(~has_gaps))
         if has_gaps.any():
             assert prior is not None
-            of_prior = _on_nodes(prior.tables(), [*discrete.tolist(), graph.node_count])
+            extra = graph.node_count + np.arange(len(prior.tree.tables) - len(discrete) + 1)
+            nodes = np.r_[discrete, extra].tolist()
+            of_prior = _on_nodes(prior.tables(), nodes)
             dependencies, rows = Dependencies(graph, of_prior | tables), np.flatnonzero(has_gaps)
             self._add(dependencies, rows)
             if of_inputs.any():
