@@ -182,6 +182,21 @@ class Likelihood:
                 )
         return take(concatenate(values), self._places)
 
+    def gradient(self, parameters: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """The values, and the gradient of their sum under `weights`, as NumPy arrays."""
+        way, heads = self._way, self._graph.heads
+        has_spare_codes = bool(heads.joint_heads) and not heads.softmax
+        is_on_cpu = self._device is None or str(self._device) == "cpu"
+        if isinstance(way, Elimination) and is_on_cpu and not has_spare_codes:
+            logs, gradient = way.gradient(parameters, np.bincount(self._places, weights))
+            return logs[self._places], gradient
+        import torch
+
+        leaf = torch.from_numpy(parameters).requires_grad_()
+        result = self(leaf)
+        (slopes,) = torch.autograd.grad(result, leaf, result.new_tensor(weights))
+        return result.detach().cpu().numpy(), slopes.numpy()
+
 
 def _plan_pieces(
     job: Job,

@@ -228,3 +228,19 @@ def test_a_likelihood_that_the_prior_rules_out(route):
     net = sbn.Network([([[1.0]], [0.0])], prior=[1, 0])
     with pytest.raises(ValueError, match="impossible"):
         sbn.query(net, "y1", likelihood={"x1": [0, 1]}, route=route)
+
+
+@given(models(scales=(1.5, 300)), st.sampled_from([0, 0.3]))
+def test_the_backward_pass_gives_torchs_gradient(model, gaps):
+    net, frame = model.network(), model.random_rows(30, gaps=gaps)[0]
+    findings = Findings.of_rows(net.graph, *observed_rows(net, frame))
+    elimination = splitting.Elimination(
+        net.graph, findings, prior=net.compact_prior, gradients=True
+    )
+    leaf, weights = torch.tensor(net.parameters, requires_grad=True), np.arange(30.0) % 4
+    logs = elimination.run(leaf).log_probs
+    logs.backward(torch.tensor(weights))
+    for _ in range(2):  # The second call reuses the cases of the first.
+        ours, gradient = elimination.gradient(net.parameters, weights)
+        np.testing.assert_allclose(ours, logs.detach(), atol=1e-9)
+        np.testing.assert_allclose(gradient, leaf.grad, atol=1e-7)

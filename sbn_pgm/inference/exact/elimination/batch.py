@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,18 +122,39 @@ class Batch:
     ) -> Iterator[tuple[Ints, Answer]]:
         """Chunks of row numbers with their answers. `parameters` has a 0 appended."""
         evaluators = [factor.bind(parameters) for factor in self._factors]
+        for rows, origins, cases in self._chunks(x):
+            # Underflow to 0, and its logarithm, are expected here, and judged by `Pass`.
+            with np.errstate(under="ignore", divide="ignore", invalid="ignore"):
+                done, logs = self._contracted(evaluators, cases, parameters, self._backward)
+                answer = self._answer(done, logs, cases, origins, rows, rng)
+            yield rows, answer
+            tick(self.cost * len(rows) / len(self.rows))
+
+    def add_gradient(self, total: Floats, parameters: Floats, weights: Floats, out: Floats) -> None:
+        """Put the rows' log p(evidence) into `out`, and add the gradient of its sum under `weights`
+        to `total`. That and `parameters` have a 0 appended."""
+        evaluators = [factor.bind(parameters) for factor in self._factors]
+        for rows, origins, cases in self._kept_chunks:
+            cases.store = cases.store or {}
+            with np.errstate(under="ignore", divide="ignore", invalid="ignore"):
+                done, logs = self._contracted(evaluators, cases, parameters, True)
+                out[rows] = totals = self._answer(done, logs, cases, origins, rows, None).log_probs
+                shares = np.exp(logs - totals[origins]) if self._listed else 1
+                for number, belief in done.beliefs(weights[rows[origins]] * shares).items():
+                    self._factors[number].add_gradient(total, parameters, cases, belief)
+
+    def _chunks(self, x: Array | None) -> Iterator[tuple[Ints, Ints, Cases]]:
+        """The row numbers of each chunk, each case's row among those, and the cases."""
         graph, is_whole = self._dependencies.graph, len(self.rows) == len(self._findings)
         for span in batches(self.ways, self._span):
             rows = self.rows[span]
             values, origins = self._filled(self._findings.values[span if is_whole else rows], span)
             inputs = None if x is None else take(x, rows[origins])
-            cases = Cases(graph, self._columns, values, inputs)
-            # Underflow to 0, and its logarithm, are expected here, and judged by `Pass`.
-            with np.errstate(under="ignore", divide="ignore", invalid="ignore"):
-                done, logs = self._contracted(evaluators, cases, parameters)
-                answer = self._answer(done, logs, cases, origins, rows, rng)
-            yield rows, answer
-            tick(self.cost * len(rows) / len(self.rows))
+            yield rows, origins, Cases(graph, self._columns, values, inputs)
+
+    @cached_property
+    def _kept_chunks(self) -> list[tuple[Ints, Ints, Cases]]:
+        return list(self._chunks(None))
 
     def _make_factors(self, needed: Mask, observed: Mask) -> list[Factor]:
         dependencies, free = self._dependencies, self._free
@@ -142,7 +163,8 @@ class Batch:
         groups: dict[tuple[object, ...], tuple[list[int], list[int], set[int]]] = {}
 
         def table(nodes: Sequence[int], log_table: object, known: Sequence[bool] = ()) -> None:
-            source = log_table if callable(log_table) else partial(_constant, log_table)
+            is_source = isinstance(log_table, Logits) or callable(log_table)
+            source: Any = log_table if is_source else partial(_constant, log_table)
             known = known or [node not in free for node in nodes]
             factors.append(TableFactor(nodes, [sizes[node] for node in nodes], known, source))
 
@@ -164,13 +186,13 @@ class Batch:
             elif known:
                 factors.append(LogisticFactor(Logits(graph, [node], scope, known), sizes, True))
             else:
-                table([*scope, node], Logits(graph, [node], scope, []).log_table)
+                table([*scope, node], Logits(graph, [node], scope, []))
         for nodes, scope, known_parents in groups.values():
             logits = Logits(graph, nodes, scope, sorted(known_parents))
             if known_parents or len(nodes) > 1:
                 factors.append(LogisticFactor(logits, sizes, False))
             else:
-                table([*scope, *nodes], logits.log_table)
+                table([*scope, *nodes], logits)
         with np.errstate(divide="ignore"):
             for node in sorted(free):
                 if observed[node]:
@@ -219,13 +241,13 @@ class Batch:
         return values, origins
 
     def _contracted(
-        self, evaluators: list[Evaluator], cases: Cases, like: Array
+        self, evaluators: list[Evaluator], cases: Cases, like: Array, backward: bool
     ) -> tuple[Pass, Array]:
         """The pass, and the log of each case's total. Logs are slower, so they come second."""
         for arithmetic in (Linear(), Log()) if isinstance(like, np.ndarray) else (Log(),):
             terms = [evaluate(cases, arithmetic) for evaluate in evaluators]
             values = [values for values, _ in terms]
-            done = Pass(self._contraction, values, arithmetic, like, self._backward)
+            done = Pass(self._contraction, values, arithmetic, like, backward)
             if done.is_reliable:
                 break
         scales = [scale for _, scale in terms if not isinstance(scale, float)]

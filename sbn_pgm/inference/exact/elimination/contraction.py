@@ -163,6 +163,23 @@ class Pass:
             beliefs[node] = belief
         return {n: beliefs[n].sum(axis=tuple(range(1, beliefs[n].ndim - 1))) for n in nodes}
 
+    def beliefs(self, weights: Floats) -> dict[int, Floats]:
+        """By each factor's number, the posterior of its nodes × the rows' `weights`, in its shape.
+
+        That is the derivative of Σ weights × log total in the factor's logs. No node may be kept.
+        """
+        contraction = self._contraction
+        found = dict.fromkeys(contraction.final.operands, weights)
+        for place, bucket in reversed(list(enumerate(contraction.buckets))):
+            above = found.pop(len(contraction.factors) + place)
+            if not bucket.has_rows:
+                above = above.sum(axis=-1, keepdims=True)
+            belief = self._conditionals[place] * above
+            for operand in bucket.operands:
+                axes = [*map(bucket.scope.index, self._scopes[operand]), len(bucket.scope)]
+                found[operand] = np.einsum(belief, list(range(belief.ndim)), axes)
+        return found
+
     def draws(self, rows: Ints, rng: np.random.Generator) -> dict[int, Ints]:
         """A position of every node for each entry of `rows`, from that row's posterior."""
         return self._back(rows, rng)

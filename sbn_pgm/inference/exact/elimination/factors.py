@@ -12,6 +12,7 @@ from functools import cached_property, lru_cache
 from typing import Protocol
 
 import numpy as np
+from scipy.special import expit
 
 from sbn_pgm.inference.exact.arithmetic import Arithmetic, Log
 from sbn_pgm.inference.exact.job import ELEMENTWISE, EXPONENTIAL
@@ -43,6 +44,15 @@ class Cases:
     ) -> None:
         self.graph, self.columns, self.values, self._x = graph, columns, values, x
         self.count = len(values)
+        self.store: dict[object, Array] | None = None
+        """Training meets the same cases in every step, and gives them this place for `kept`."""
+
+    def kept(self, key: object, make: Callable[[], Array]) -> Array:
+        """What `make` gives, which is made only once if there is a `store`."""
+        store = {} if self.store is None else self.store
+        if key not in store:
+            store[key] = make()
+        return store[key]
 
     def positions(self, nodes: Sequence[int]) -> Ints:
         """Rows × nodes, with `MISSING` for a gap."""
@@ -50,6 +60,9 @@ class Cases:
 
     def features(self, encoding: InputEncoding, nodes: Sequence[int]) -> Array:
         """Rows × the units of some known nodes. A gap feeds nothing that matters, so it is 0."""
+        return self.kept(tuple(nodes), lambda: self._features(encoding, nodes))
+
+    def _features(self, encoding: InputEncoding, nodes: Sequence[int]) -> Array:
         if not encoding.is_real.any():
             return encoding.features(np.maximum(self.positions(nodes), 0))
         values = self.values[:, [self.columns[node] for node in nodes]]
@@ -87,6 +100,9 @@ class Factor(Protocol):
     def bind(self, parameters: Array) -> Evaluator:
         """The factor under these parameters, which have a 0 appended."""
 
+    def add_gradient(self, total: Floats, parameters: Floats, cases: Cases, belief: Floats) -> None:
+        """Add the gradient of Σ `belief` × log factor to `total`. The belief has rows or not."""
+
 
 class TableFactor:
     """A table over some nodes, from which each row picks the part for those that are known.
@@ -95,7 +111,7 @@ class TableFactor:
         nodes: The nodes of the table's axes. A gap in the last one, if that is known, gives 1.
         sizes: The length of each axis.
         known: Which of the axes are known.
-        log_table: Gives the logs of the table from the parameters.
+        log_table: Gives the logs of the table from the parameters, or is the `Logits` that do.
     """
 
     def __init__(
@@ -103,9 +119,13 @@ class TableFactor:
         nodes: Sequence[int],
         sizes: Sequence[int],
         known: Sequence[bool],
-        log_table: Callable[[Array], Array],
+        log_table: "Callable[[Array], Array] | Logits",
     ) -> None:
-        self._sizes, self._log_table = tuple(sizes), log_table
+        self._sizes, self._logits = (
+            tuple(sizes),
+            log_table if isinstance(log_table, Logits) else None,
+        )
+        self._log_table = log_table.log_table if isinstance(log_table, Logits) else log_table
         self._axes = sorted(range(len(nodes)), key=known.__getitem__)
         free = len(nodes) - sum(known)
         self.scope = tuple(nodes[axis] for axis in self._axes[:free])
@@ -114,6 +134,7 @@ class TableFactor:
         picking = [axis for axis in self._axes[free:] if sizes[axis] > 1]
         self._known = [(nodes[axis], sizes[axis]) for axis in picking]
         self._last_is_known, self.has_rows = len(nodes) - 1 in picking, bool(picking)
+        self._columns = math.prod(size for _, size in self._known)
         self.size, self.shared_size = _count(self._shape), _count(sizes)
         self.cost = 2 * ELEMENTWISE * (self.size + len(picking))
 
@@ -130,11 +151,25 @@ class TableFactor:
                 tables[arithmetic.is_log] = arithmetic.from_log(logs)
             table = tables[arithmetic.is_log]
             if self.has_rows:
-                picks = self._picks(cases)
+                picks = cases.kept(self, lambda: self._picks(cases))
                 table = table.take(picks, 1) if isinstance(table, np.ndarray) else table[:, picks]
             return table.reshape(*self._shape, -1), 0.0
 
         return evaluate
+
+    def add_gradient(self, total: Floats, parameters: Floats, cases: Cases, belief: Floats) -> None:
+        if self._logits is None:
+            return
+        masses = belief.reshape(-1, belief.shape[-1])
+        if self.has_rows:
+            # Moving the picks up by one makes room for `MISSING`, whose masses are dropped.
+            picks, columns = cases.kept(self, lambda: self._picks(cases)) + 1, 1 + self._columns
+            masses = np.array([np.bincount(picks, mass, columns)[1:] for mass in masses])
+        else:
+            masses = masses.sum(axis=1)
+        masses = masses.reshape([self._sizes[axis] for axis in self._axes])
+        masses = masses.transpose(np.argsort(self._axes)).reshape(-1, self._sizes[-1], 1)
+        self._logits.add_for_states(total, parameters, cases, masses.swapaxes(0, 1))
 
     def _picks(self, cases: Cases) -> Ints:
         """Each row's column of the table. `MISSING` is −1, which is the appended column of ones."""
@@ -166,13 +201,8 @@ class Logits:
 
     def by_state(self, parameters: Array) -> Array:
         """Units × combinations of the free parents, with the biases."""
-        graph = self._graph
         weights = take(parameters, self._places[0])
-        layout = tuple(
-            (int(graph.sizes[node]), graph.encoding.one_hot or node >= graph.first_hidden)
-            for node in self.free
-        )
-        return _state_logits(weights[:, :-1], layout) + weights[:, -1:]
+        return _state_logits(weights[:, :-1], self._layout) + weights[:, -1:]
 
     def by_row(self, parameters: Array) -> Callable[[Cases], Array]:
         """Gives units × rows."""
@@ -190,6 +220,50 @@ class Logits:
     def log_table(self, parameters: Array) -> Array:
         """Combinations × states, for one node without known parents."""
         return self.heads.heads[0].log_probs(self.by_state(parameters).T)
+
+    def add_for_states(
+        self, total: Floats, parameters: Floats, cases: Cases, masses: Floats
+    ) -> None:
+        """As `add_gradient`, for one node with masses on its states × combinations × rows."""
+        on = np.tensordot(_state_features(((len(masses), self.heads.softmax),)), masses, 1)
+        self.add_gradient(total, parameters, cases, on, masses.sum(axis=0))
+
+    def add_gradient(
+        self, total: Floats, parameters: Floats, cases: Cases, on: Floats, seen: Floats
+    ) -> None:
+        """Add the gradient of the nodes' log-probabilities, which in a logit is on − seen × p.
+
+        `on` and `seen` are units × combinations × rows: the mass with which a unit is on, and with
+        which its node has any state. Without known parents they are summed over the rows.
+        """
+        logits, heads = self.by_state(parameters)[..., None], self.heads
+        if self.known:
+            logits = logits + self.by_row(parameters)(cases)[:, None]
+        probs = expit(logits)
+        for span in (heads.slices[place] for place in heads.joint_heads):
+            odds = np.exp(logits[span] - logits[span].max(axis=0))
+            probs[span] = odds / odds.sum(axis=0)
+        slopes = on - seen * probs
+        by_state = slopes.sum(axis=2)
+        total[self._places[0][:, :-1]] += _state_sums(by_state, self._layout)
+        total[self._places[0][:, -1]] += by_state.sum(axis=1)
+        for places, (encoding, nodes) in zip(self._places[1:], self._encodings, strict=True):
+            total[places] += slopes.sum(axis=1) @ cases.features(encoding, nodes)
+
+    def observed(self, cases: Cases) -> tuple[Floats, Floats]:
+        """For known nodes, units × rows twice: whether a unit is on, and whether it has no gap."""
+        heads, positions = self.heads, cases.positions(self.nodes)
+        seen = (positions != MISSING)[:, heads.owners].T.astype(np.float64)
+        return InputEncoding(heads.variables, heads.softmax).features(positions).T * seen, seen
+
+    @cached_property
+    def _layout(self) -> tuple[tuple[int, bool], ...]:
+        """The number of states of each free parent, and whether it is one-hot."""
+        graph = self._graph
+        return tuple(
+            (int(graph.sizes[node]), graph.encoding.one_hot or node >= graph.first_hidden)
+            for node in self.free
+        )
 
     @cached_property
     def _encodings(self) -> list[tuple[InputEncoding, list[int]]]:
@@ -241,7 +315,10 @@ class LogisticFactor:
 
         def evaluate(cases: Cases, arithmetic: Arithmetic) -> Evaluated:
             if offsets is None:
-                logs = terms @ constant(heads.indicators(cases.positions(logits.nodes)), terms).T
+                positions = cases.positions(logits.nodes)
+                logs = (
+                    terms @ cases.kept(self, lambda: constant(heads.indicators(positions), terms)).T
+                )
             else:
                 # The heads want the units last, but the rows stay adjacent in memory.
                 both = xp.moveaxis(by_state[:, :, None] + offsets(cases)[:, None], 0, -1)
@@ -255,6 +332,18 @@ class LogisticFactor:
             return np.exp(logs - peaks).reshape(*self._shape, -1), peaks
 
         return evaluate
+
+    def add_gradient(self, total: Floats, parameters: Floats, cases: Cases, belief: Floats) -> None:
+        logits = self._logits
+        if self._is_free:
+            masses = belief.reshape(len(belief), -1, cases.count)
+            return logits.add_for_states(total, parameters, cases, masses)
+        belief = belief.reshape(-1, cases.count)
+        on, seen = (
+            marks[:, None] * belief if logits.known else (marks @ belief.T)[..., None]
+            for marks in cases.kept(logits, lambda: logits.observed(cases))
+        )
+        return logits.add_gradient(total, parameters, cases, on, seen)
 
 
 def _count(sizes: Sequence[int]) -> float:
@@ -270,6 +359,15 @@ def _state_logits(weights: Array, layout: tuple[tuple[int, bool], ...]) -> Array
     width = sum(len(_state_features((parent,))) for parent in first)
     high, low = _state_logits(weights[:, :width], first), _state_logits(weights[:, width:], second)
     return (high[:, :, None] + low[:, None]).reshape(len(weights), -1)
+
+
+def _state_sums(slopes: Floats, layout: tuple[tuple[int, bool], ...]) -> Floats:
+    """The transpose of `_state_logits`: units × the parents' units, from units × combinations."""
+    if len(layout) < 2 or slopes.shape[1] <= _MAX_LISTED_STATES:
+        return slopes @ _state_features(layout).T
+    first, second = layout[: len(layout) // 2], layout[len(layout) // 2 :]
+    both = slopes.reshape(len(slopes), math.prod(size for size, _ in first), -1)
+    return np.hstack([_state_sums(both.sum(axis=2), first), _state_sums(both.sum(axis=1), second)])
 
 
 @lru_cache(maxsize=256)

@@ -135,6 +135,18 @@ class Elimination:
                 done += len(rows)
         return Answer(take(concatenate(parts), places) - constant(log_inputs, parameters), values)
 
+    def gradient(self, parameters: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """The `log_probs` of the goal `EVIDENCE`, and the gradient of their sum under `weights`.
+
+        It comes from the backward pass, several times quicker than torch's. An output in a binary
+        code must have no spare codes.
+        """
+        padded, logs = np.append(parameters, 0), np.full(len(self._findings), np.nan)
+        total = np.zeros(len(padded))
+        for batch in self._batches:
+            batch.add_gradient(total, padded, weights, logs)
+        return logs - self._log_inputs(float), total[:-1]
+
     @property
     def _shape(self) -> tuple[int, ...]:
         """The shape of one row's values."""
