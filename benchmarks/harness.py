@@ -40,13 +40,15 @@ def run_capped(
     return result
 
 
-def best_time(function: Callable[[], Any], budget: float = 2.0) -> tuple[float, Any]:
+def best_time(
+    function: Callable[[], Any], budget: float = 2.0, clock: Callable[[], float] = time.perf_counter
+) -> tuple[float, Any]:
     """The least time of as many calls as start within `budget` seconds, and the last result."""
     times, deadline = [], time.perf_counter() + budget
     while True:
-        start = time.perf_counter()
+        start = clock()
         result = function()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
         if time.perf_counter() > deadline:
             return min(times), result
 

@@ -3,7 +3,10 @@
 Each function builds the peer's model, which is not timed, and returns (seconds, result).
 """
 
+import time
+
 import numpy as np
+import pandas as pd
 from harness import best_time
 
 import sbn_adapters
@@ -34,7 +37,7 @@ def pgmpy_table(net: sbn.Network, setting: str) -> tuple[float, np.ndarray]:
     return best_time(table)
 
 
-def _pyagrum_model(net: sbn.Network):
+def pyagrum_model(net: sbn.Network):
     import pyagrum as gum
     from scipy.special import expit
 
@@ -59,7 +62,7 @@ def _pyagrum_model(net: sbn.Network):
 def pyagrum_table(net: sbn.Network, setting: str) -> tuple[float, np.ndarray]:
     import pyagrum as gum
 
-    model = _pyagrum_model(net)
+    model = pyagrum_model(net)
     x, y = _names(net)
 
     def joint(engine, names: list[str]) -> np.ndarray:
@@ -84,10 +87,35 @@ def pyagrum_samples(net: sbn.Network, count: int) -> tuple[float, np.ndarray]:
     """The time to draw `count` samples, and the mean of each output in them."""
     import pyagrum as gum
 
-    model = _pyagrum_model(net)  # The generator does not keep it alive.
+    model = pyagrum_model(net)  # The generator does not keep it alive.
     generator = gum.BNDatabaseGenerator(model)
     seconds, _ = best_time(lambda: generator.drawSamples(count))
     order = list(generator.varOrderNames())
     columns = [order.index(name) for name in _names(net)[1]]
     draws = [[generator.samplesAt(row, column) for column in columns] for row in range(count)]
     return seconds, np.mean(draws, axis=0)
+
+
+def pyagrum_posteriors(
+    model, rows: pd.DataFrame, target: str, seconds: float = 0.3
+) -> tuple[float, np.ndarray]:
+    """The CPU time on one thread that p(target | row) would take for all `rows`, and the answers
+    for the first rows, as many as take `seconds`. The rows hold positions, with −1 in a gap."""
+    import pyagrum as gum
+
+    engine, names = gum.LazyPropagation(model), [str(name) for name in rows.columns]
+    engine.setNumberOfThreads(1)
+    engine.addTarget(target)
+    cells = (zip(names, row.tolist(), strict=True) for row in rows.to_numpy())
+    records = ({name: cell for name, cell in row if cell >= 0} for row in cells)
+    # Evidence that changes only its values keeps the junction tree; gaps need it set anew.
+    observe = engine.updateEvidence if (rows >= 0).all(axis=None) else engine.setEvidence
+    posteriors, times = [], []
+    for evidence in records:
+        observe(evidence)
+        posteriors.append(engine.posterior(target).toarray())
+        times.append(time.process_time())
+        if times[-1] - times[0] > seconds:
+            break
+    # The first row builds the junction tree, and is not timed.
+    return (times[-1] - times[0]) / (len(times) - 1) * len(rows), np.array(posteriors)
