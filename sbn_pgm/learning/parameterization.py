@@ -16,7 +16,7 @@ from sbn_pgm.learning.starts import random_start, weight_sizes
 from sbn_pgm.model import Graph, Network, Observations, Prior, Wiring
 from sbn_pgm.model.arrays import Floats, Ints
 
-__all__ = ["Affine", "Logits", "Parameterization", "Weights"]
+__all__ = ["Affine", "Logits", "Parameterization", "Weights", "full_shape"]
 
 
 class Parameterization(ABC):
@@ -96,10 +96,7 @@ class Weights(Parameterization):
     @classmethod
     def of(cls, net: Network, rows: Observations) -> "Weights":
         """Every connection and bias of `net`, starting from their present values."""
-        graph, parameters = net.graph, net.parameters
-        if has_logits(net):
-            # Equal logits give a weight of 0, which the network has dropped but may now need.
-            graph, parameters = _widened(net, Logits(net).wiring)
+        graph, parameters = full_shape(net)
         weights = cls(graph, rows, causal=net.causal)
         weights.start = weights.centre = weights.values(parameters)
         # Small steps, so that what the network already knows survives the first few.
@@ -186,18 +183,36 @@ class Affine:
         )
 
     def __call__(self, values: Tensor) -> Tensor:
-        terms = self._slopes * values.index_select(0, self._columns)
-        linear = self._base.index_add(0, self._rows, terms)
+        """[..., parameters] from [..., values], in their dtype and on their device."""
+        rows, columns = self._rows.to(values.device), self._columns.to(values.device)
+        terms = self._slopes.to(values) * values.index_select(-1, columns)
+        linear = self._base.to(values).expand(*values.shape[:-1], -1).index_add(-1, rows, terms)
         if self._parameterization.max_weight is None:
             return linear
-        budgeted = self._parameterization.parameters(values.detach().cpu().numpy())
+        array = values.detach().cpu().double().numpy()
+        budgeted = np.apply_along_axis(self._parameterization.parameters, -1, array)
         return linear + (linear.new_tensor(budgeted) - linear.detach())
 
 
-def _widened(net: Network, other: Wiring) -> tuple[Graph, Floats]:
-    """The network on its own connections and those of `other`."""
-    present, more = (w.children * w.units + w.parents for w in (net.wiring, other))
+def full_shape(net: Network) -> tuple[Graph, Floats]:
+    """The graph and the parameters of `net`, with every connection that its construction has.
+
+    Equal probabilities in the target give weights of 0, which the network has dropped but which
+    training may need.
+    """
+    wiring = net.wiring
+    if has_logits(net):
+        shape = Sharing(net).wiring
+        more = shape.children * shape.units + shape.parents
+    elif net.construction is not None and net.is_layered:
+        # A tuned network has no logits: its hidden units read every input and feed the last output.
+        shape = Wiring.dense(net.widths)
+        more = shape.children * shape.units + shape.parents
+        more = more[(shape.parents < net.d) | (shape.children == shape.units - 1)]
+    else:
+        return net.graph, net.parameters
+    present = wiring.children * wiring.units + wiring.parents
     both = np.union1d(present, more)
     parameters = np.concatenate([np.zeros(len(both)), net.biases])
     parameters[np.searchsorted(both, present)] = net.parameters[: len(present)]
-    return net.graph.with_wiring(Wiring(net.widths, *np.divmod(both, other.units))), parameters
+    return net.graph.with_wiring(Wiring(net.widths, *np.divmod(both, wiring.units))), parameters

@@ -20,9 +20,9 @@ from sbn_pgm.model.arrays import Floats, Frozen, Ints, distinct_rows, finite
 from sbn_pgm.model.tree import Uniforms
 from sbn_pgm.model.variable import Name
 
-__all__ = ["Gaussian"]
+__all__ = ["FARTHEST", "Gaussian"]
 
-_FARTHEST = 10.0
+FARTHEST = 10.0
 """In scales. A wilder value says no more about the other inputs than one this far out."""
 _CHUNK_VALUES = 2**21
 
@@ -110,7 +110,7 @@ class Gaussian(Frozen):
     def _standardised(self, values: Floats) -> Floats:
         with np.errstate(over="ignore"):
             return np.nan_to_num(
-                ((values - self.centres) / self.scales).clip(-_FARTHEST, _FARTHEST)
+                ((values - self.centres) / self.scales).clip(-FARTHEST, FARTHEST)
             )
 
     def _gaps(self, values: Floats) -> Iterator[tuple[Ints, Ints, Floats | None, Floats]]:

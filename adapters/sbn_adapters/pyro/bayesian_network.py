@@ -1,21 +1,21 @@
 """Any discrete pgmpy model as a Pyro model."""
 
-from collections import Counter
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 import pyro.distributions as dist
 import torch
-from pyro.nn import PyroModule
+from pyro.nn import PyroModule, pyro_method
 from torch import Tensor
 
 from sbn_adapters.pyro.arguments import PositionColumns
 from sbn_adapters.pyro.cpds import CPDModule, cpd_module
-from sbn_adapters.pyro.scope import ScopedModule
-from sbn_adapters.pyro.sites import Run, site_names, unused_name
+from sbn_adapters.pyro.guide import GuideRun, posterior_of_tables
+from sbn_adapters.pyro.scope import Draws
+from sbn_adapters.pyro.sites import Run, depth_first, site_names, unused_name
 from sbn_pgm.errors import unknown
 from sbn_pgm.model import Variable
 from sbn_pgm.model.cells import as_state
@@ -24,20 +24,18 @@ from sbn_pgm.model.schema import encode_rows, find_name
 
 __all__ = ["BayesianNetworkModule"]
 
-_MAX_OWN_DIMS = 20
-"""With more latent sites than this they share tensor axes, of which some devices allow only 25."""
 
-
-class BayesianNetworkModule(ScopedModule):
+class BayesianNetworkModule(PyroModule):
     """A `DiscreteBayesianNetwork` as a Pyro model; `to_pyro` makes one.
 
     Each node is a Categorical site under its own name, whose value is the position of a state.
     Latent nodes and missing cells are marked for parallel enumeration, so that `TraceEnum_ELBO`
-    with an empty guide is the exact negative log-likelihood.
+    with an empty guide is the exact negative log-likelihood. So is `Trace_ELBO` with `guide`.
 
     Args:
         model: The pgmpy model, with a CPD for every node.
         subsample_size: How many rows each run draws, unless the call gives another number.
+        name: Goes before the names of the parameters and of their priors.
 
     Attributes:
         nodes: The nodes in the model's order, which is that of the columns of a tensor of data.
@@ -54,10 +52,10 @@ class BayesianNetworkModule(ScopedModule):
         (torch.Size([5]), [[4.0]])
     """
 
-    def __init__(self, model: Any, subsample_size: int | None = None) -> None:
+    def __init__(self, model: Any, subsample_size: int | None = None, name: str = "") -> None:
         from sbn_adapters.pgmpy.nodes import Nodes
 
-        super().__init__()
+        super().__init__(name)
         self.source, self.subsample_size = model.copy(), subsample_size
         self.source.graph.update(model.graph)  # pgmpy's own copy drops these.
         graph = Nodes(self.source)
@@ -76,10 +74,8 @@ class BayesianNetworkModule(ScopedModule):
         self._data = PositionColumns(variables, "the data")
         places = {node: place for place, node in enumerate(self.nodes)}
         self._parents = [[places[parent] for parent in graph.parents[node]] for node in self.nodes]
-        self._children = [len(graph.children[node]) for node in self.nodes]
-        # Each node comes as soon after its parents as may be, so that few are needed at a time.
-        ancestry = nx.DiGraph(dict(enumerate(self._parents)))
-        self._order: list[int] = list(nx.dfs_postorder_nodes(ancestry))
+        self._has_children = np.array([bool(graph.children[node]) for node in self.nodes])
+        self._order = depth_first(dict(enumerate(self._parents)))
 
     def forward(
         self,
@@ -98,23 +94,22 @@ class BayesianNetworkModule(ScopedModule):
             subsample_size: How many of the rows to draw for this run; the loss is scaled to all.
             prefix: Goes before the name of every site and of the plate.
         """
-        parameters = [cpd.values() for cpd in self.cpds]
-        run = Run(prefix, parameters[0][0].device)
-        if data is None:
-            filled = np.zeros((1, len(self.nodes)), dtype=bool)
-        else:
-            data = self.encode(data) if isinstance(data, pd.DataFrame) else data
-            data = self._data.tensor(data, run.device)
-            filled = (data >= 0).reshape(-1, len(self.nodes)).cpu().numpy()
-        # All rows decide which sites are latent, so that every batch has the same ones. A leaf
-        # with some gaps is masked instead, and Pyro cannot enumerate a single state.
-        latent = np.where(self._children, ~filled.all(axis=0), ~filled.any(axis=0))
-        latent &= self._data.last.numpy() > 0
-        size = self.subsample_size if subsample_size is None else subsample_size
-        with run.plate(self.plate_name, [data], rows, size) as (batch,):
-            positions = None if batch is None else self._data.checked(batch)
-            self._sample(run, parameters, positions, latent.tolist())
-        return run.values
+        run = Run(prefix, self.cpds[0].like.device)
+        return self._run(run, data, rows, subsample_size)
+
+    @pyro_method
+    def guide(
+        self,
+        data: Any = None,
+        *,
+        rows: int | None = None,
+        subsample_size: int | None = None,
+        prefix: str = "",
+    ) -> dict[str, Tensor]:
+        """Draw the latent sites from their exact posterior. The arguments are the model's."""
+        nodes = {name: place for place, name in enumerate(self._names)}
+        run = GuideRun(prefix, self.cpds[0].like.device, nodes, self._posterior)
+        return self._run(run, data, rows, subsample_size)
 
     def cpd(self, node: Hashable) -> CPDModule:
         """The part that holds one node's parameters, to read, freeze or give a prior.
@@ -147,73 +142,47 @@ class BayesianNetworkModule(ScopedModule):
         positions = np.full((len(frame), len(self.nodes)), MISSING)
         variables = [self._data.variables[place] for place in expected]
         positions[:, expected] = encode_rows([], variables, frame.set_axis(labels, axis=1))[1]
-        return torch.as_tensor(positions, device=self.cpds[0].values()[0].device)
+        return torch.as_tensor(self._data.unambiguous(positions), device=self.cpds[0].like.device)
 
-    def current(self) -> Any:
+    def current(self, draws: Draws) -> Any:
         """The pgmpy model with the module's current parameters; see `from_pyro`."""
         model = self.source.copy()
         model.graph.update(self.source.graph)
         cpds = dict(zip(self.nodes, self.cpds, strict=True))
-        model.cpds = [cpds[cpd.variable].current() for cpd in self.source.cpds]
+        model.cpds = [cpds[cpd.variable].current(draws) for cpd in self.source.cpds]
         return model
 
-    def _sample(
-        self, run: Run, parameters: list[list[Tensor]], data: Tensor | None, latent: list[bool]
-    ) -> None:
+    def _run(
+        self, run: Run, data: Any, rows: int | None, subsample_size: int | None
+    ) -> dict[str, Tensor]:
         """The sample statements of all nodes."""
-        values: dict[int, Tensor] = {}
-        cpds, share_dims = list(self.cpds), sum(latent) > _MAX_OWN_DIMS
-        waiting: Counter[int] = Counter()
-        """The latent nodes so far, with the number of their children that are still to come."""
-        for place in self._order:
-            name, parents = self._names[place], self._parents[place]
-            logits = cpds[place].logits(parameters[place], [values[own] for own in parents])
-            cells = None if data is None else data[..., place]
-            infer: dict[str, Any] = {"enumerate": "parallel"}
-            if share_dims:
-                # `pyro.markov` frees the axis of a site a fixed number of steps later. These are
-                # the marks that it leaves, set here to free it after the site's last child.
-                scope = Counter(run.prefix + self._names[own] for own in waiting)
-                infer |= {"_markov_scope": scope, "_markov_depth": 1}
-            if latent[place]:
-                value = run.sample(name, PartlyObserved(logits, cells), **infer)
-                waiting[place] = self._children[place]
-            else:
-                if logits.shape[-1] == 1:
-                    cells = logits.new_zeros(()).long()
-                value = run.leaf(name, dist.Categorical(logits=logits), cells, **infer)
-            values[place] = value.long()
-            waiting -= Counter(parents)
+        cpds, filled = list(self.cpds), np.zeros((1, len(self.nodes)), dtype=bool)
+        parameters = [cpd.values(run.prefix, run.draws) for cpd in cpds]
+        if data is not None:
+            data = self.encode(data) if isinstance(data, pd.DataFrame) else data
+            data = self._data.tensor(data, run.device)
+            filled = (data >= 0).reshape(-1, len(self.nodes)).cpu().numpy()
+        # All rows decide which sites are latent, so that every batch has the same ones.
+        gaps, has_cells, values = ~filled.all(axis=0), filled.any(axis=0), dict[int, Tensor]()
+        size = self.subsample_size if subsample_size is None else subsample_size
+        with run.plate(self.plate_name, [data], rows, size) as (batch,):
+            positions = None if batch is None else self._data.checked(batch)
+            for node in run.walk(self._order, self._names, self._parents, int(gaps.sum())):
+                parents = [values[parent] for parent in self._parents[node]]
+                states = dist.Categorical(logits=cpds[node].logits(parameters[node], parents))
+                cells = positions[..., node] if positions is not None and has_cells[node] else None
+                is_latent = gaps[node] and self._has_children[node]
+                values[node] = run.cells(self._names[node], states, cells, is_latent).long()
+        return run.values
+
+    def _posterior(
+        self, run: Run, shape: tuple[int, ...], data: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """log p(the filled cells), and a draw of all nodes, for `GuideRun`."""
+        logits = [partial(cpd.logits, cpd.values(run.prefix, run.draws)) for cpd in self.cpds]
+        cells = torch.tensor(MISSING) if data is None else self._data.checked(data)
+        cells = cells.to(run.device).expand(*shape, len(self.nodes))
+        return posterior_of_tables(self._data.variables, self._parents, logits, cells)
 
     def extra_repr(self) -> str:
         return f"{len(self.nodes)} nodes"
-
-
-class PartlyObserved(dist.Categorical):
-    """A Categorical that is held at `observed`, wherever that is not −1.
-
-    Other states are impossible there, and the observed one keeps its probability. Enumerating the
-    site therefore scores the filled cells and sums over the missing ones. Pyro's own `obs_mask`
-    would do the like, but cannot be enumerated.
-    """
-
-    def __init__(self, logits: Tensor, observed: Tensor | None = None) -> None:
-        super().__init__(logits=logits)
-        self.observed = observed
-
-    def expand(self, batch_shape: Any, _instance: Any = None) -> "PartlyObserved":
-        expanded = self._get_checked_instance(PartlyObserved, _instance)
-        expanded.observed = self.observed
-        return super().expand(batch_shape, expanded)
-
-    def sample(self, sample_shape: Any = ()) -> Tensor:
-        draws = super().sample(sample_shape)
-        if self.observed is None:
-            return draws
-        return torch.where(self.observed == MISSING, draws, self.observed)
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        logs = super().log_prob(value)
-        if self.observed is None:
-            return logs
-        return torch.where((self.observed == MISSING) | (self.observed == value), logs, -torch.inf)

@@ -4,8 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
-from itertools import pairwise
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,17 +12,17 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
+from sbn_adapters.pyro.forms import site_order
 from sbn_adapters.pyro.model import NetworkModule
+from sbn_adapters.pyro.sites import MAX_AXES
 from sbn_adapters.pyro.state import isolated
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.model import Network
+from sbn_pgm.learning.parameterization import full_shape
+from sbn_pgm.model import Graph, Network
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.coding import combinations
 
-__all__ = ["Enumeration", "pyro_samples", "pyro_table", "sampling_seconds"]
+__all__ = ["Enumeration", "pyro_log_probs", "pyro_samples", "pyro_table", "sampling_seconds"]
 
-_MAX_DIMS = 64
-"""The most axes of a torch tensor."""
 _MAX_ENTRIES = 2**24
 """The most entries that one run of a model holds at once."""
 _CACHED_ENTRIES = 2**18
@@ -43,29 +42,28 @@ _Factor = tuple[str, Tensor]
 
 @dataclass(frozen=True)
 class Enumeration:
-    """The cost of enumerating a network's sites, from a dry run on sets of units."""
+    """The cost of enumerating a network's sites, from a dry run on sets of nodes."""
 
     rows_per_pass: int
     row_seconds: float
     pass_seconds: float
 
     @classmethod
-    def of(cls, net: Network, max_entries: int = _MAX_ENTRIES) -> "Enumeration":
-        """Raises `TooLargeError` if one row would hold more than `max_entries` entries."""
-        widest = max(map(sum, pairwise([0, *net.widths[1:-1], len(net.outputs)])))
-        if widest >= _MAX_DIMS:
-            raise TooLargeError(
-                f"To enumerate, Pyro gives each unit of two adjacent layers a tensor axis: "
-                f"{widest:,} here, and the limit is {_MAX_DIMS - 1}."
-            )
-        held, work = _dry_run(net)
+    def of(
+        cls, net: Network, max_entries: int = _MAX_ENTRIES, observed: bool = False
+    ) -> "Enumeration":
+        """For `pyro_table` or, if the outputs are `observed`, for `pyro_log_probs`.
+
+        Raises `TooLargeError` if one row would hold more than `max_entries` entries.
+        """
+        held, work = _dry_run(full_shape(net)[0], observed)
         if held > max_entries:
             raise TooLargeError(
                 f"Pyro's enumeration would hold about 2^{math.log2(held):.0f} entries for one "
                 f"input; the limit is 2^{math.log2(max_entries):.0f}."
             )
-        sites = len(net.inputs) + sum(net.widths[1:-1]) + len(net.outputs)
-        return cls(max_entries // held, work * _ENTRY_SECONDS, sites * _SITE_SECONDS)
+        seconds = work * _ENTRY_SECONDS, net.graph.node_count * _SITE_SECONDS
+        return cls(max_entries // held, *seconds)
 
     def seconds(self, rows: int) -> float:
         """The time that so many rows take."""
@@ -76,14 +74,24 @@ def pyro_table(module: NetworkModule, x: Floats | Ints, enumeration: Enumeration
     """p(y|x), rows × combinations, by enumerating the sites of a module with one for each unit."""
     with isolated(0), torch.no_grad():
         passes = torch.tensor(x).split(enumeration.rows_per_pass)
-        return torch.cat([_enumerate(module, rows) for rows in passes]).cpu().numpy()
+        return torch.cat([_enumerate(module, rows)[0] for rows in passes]).cpu().numpy()
+
+
+def pyro_log_probs(
+    module: NetworkModule, x: Floats | Ints, y: Ints, enumeration: Enumeration | None = None
+) -> Floats:
+    """log p(y|x) of rows without gaps, by enumerating the hidden sites of such a module."""
+    span = (enumeration or Enumeration.of(module.source, observed=True)).rows_per_pass
+    with isolated(0), torch.no_grad():
+        passes = map(partial(_enumerate, module), *(torch.tensor(t).split(span) for t in (x, y)))
+        return torch.cat([probs[:, 0].log() + scales for probs, scales in passes]).cpu().numpy()
 
 
 def pyro_samples(module: NetworkModule, x: Floats | Ints, seed: int | None) -> Ints:
     """Output positions drawn for each row of `x`, from a module with a site for each layer."""
     y = np.empty((len(x), len(module.source.outputs)), dtype=np.int64)
     span = _cases_per_run(module.source)
-    with isolated(seed, module.biases.device), torch.no_grad():
+    with isolated(seed, module.like.device), torch.no_grad():
         for start in range(0, len(x), span):
             y[start : start + span] = module(x[start : start + span])["y"].cpu().numpy()
     return y
@@ -91,9 +99,11 @@ def pyro_samples(module: NetworkModule, x: Floats | Ints, seed: int | None) -> I
 
 def sampling_seconds(net: Network) -> float:
     """About how long one of `pyro_samples` takes."""
-    overhead = len(net.widths) * _LAYER_SECONDS / _cases_per_run(net)
-    units, connections = net.wiring.units, net.wiring.connections
-    return units * _UNIT_SECONDS + connections * _CONNECTION_SECONDS + overhead
+    depth, units = int(net.graph.depths.max()), net.wiring.units
+    # Outputs with links are drawn anew for each depth.
+    units += 0 if net.is_layered else depth * net.s
+    overhead = (1 + depth) * _LAYER_SECONDS / _cases_per_run(net)
+    return units * _UNIT_SECONDS + net.wiring.connections * _CONNECTION_SECONDS + overhead
 
 
 def _cases_per_run(net: Network) -> int:
@@ -101,22 +111,24 @@ def _cases_per_run(net: Network) -> int:
     return max(_FEWEST_CASES, most)
 
 
-def _enumerate(module: NetworkModule, x: Tensor) -> Tensor:
-    """p(y|x) for some rows.
+def _enumerate(module: NetworkModule, x: Tensor, y: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """p(y|x) for some rows, of each combination or of `y` alone, and the logs of their divisors.
 
-    These are the steps of `TraceEnum_ELBO`, but that the outputs are kept, and that hidden units
+    These are the steps of `TraceEnum_ELBO`, but that the outputs are kept, and that hidden nodes
     are summed out in their own order: the memory is then known beforehand. Logarithms are not
-    needed, as no table exceeds 1 and a check compares absolute differences.
+    needed, as no table exceeds 1, and those of observed outputs are scaled to reach it.
     """
-    net = module.source
-    trace = poutine.trace(poutine.enum(module, first_available_dim=-2)).get_trace(x)
+    graph = module.graph
+    trace = poutine.trace(poutine.enum(module, first_available_dim=-2)).get_trace(x, y)
     trace = poutine.util.prune_subsample_sites(trace)
     trace.compute_log_prob()
     trace.pack_tensors()
-    outputs = [str(variable.name) for variable in net.outputs if variable.size > 1]
-    sites: list[Any] = [trace.nodes[str(name)] for name in (*net.hidden_names, *outputs)]
-    symbols = [site["infer"]["_enumerate_symbol"] for site in sites]
-    hidden = {symbol: place for place, symbol in enumerate(symbols[: -len(outputs)])}
+    nodes = [node for node in site_order(graph) if graph.sizes[node] > 1]
+    sites: dict[int, Any] = {node: trace.nodes[str(graph.variable(node).name)] for node in nodes}
+    symbols = {node: site["infer"].get("_enumerate_symbol", "") for node, site in sites.items()}
+    summed = [symbols[node] for node in nodes if node < graph.first_output]
+    hidden = {symbol: place for place, symbol in enumerate(summed)}
+    row, scales = "".join(trace.plate_to_symbol.values()) * (len(x) > 1), torch.zeros(len(x))
 
     # Bucket elimination: each factor waits for the first hidden unit that it depends on.
     buckets: dict[int, list[_Factor]] = defaultdict(list)
@@ -125,62 +137,88 @@ def _enumerate(module: NetworkModule, x: Tensor) -> Tensor:
         first = min((hidden[dim] for dim in dims if dim in hidden), default=len(hidden))
         buckets[first].append((dims, table))
 
-    for site in sites:
+    for site in sites.values():
         logs = site["packed"]["log_prob"]
+        dims = logs._pyro_dims
+        if site["is_observed"]:
+            peaks = (
+                logs.amax([axis for axis, dim in enumerate(dims) if dim != row], True)
+                if dims != row
+                else logs
+            )
+            logs, scales = logs - peaks, scales + peaks.flatten()
         # Working in place halves the memory, but a broadcast view cannot be written to.
-        put_in_bucket(logs._pyro_dims, logs.exp() if 0 in logs.stride() else logs.exp_())
+        put_in_bucket(dims, logs.exp() if 0 in logs.stride() else logs.exp_())
     for symbol, place in hidden.items():
         put_in_bucket(*_sum_product(buckets.pop(place), symbol))
     dims, table = _sum_product(buckets.pop(len(hidden)))
-    row = "".join(trace.plate_to_symbol.values()) if len(x) > 1 else ""
-    order = row + "".join(symbols[len(hidden) :])
-    return table.permute([dims.index(dim) for dim in order]).reshape(len(x), -1)
+    order = row + "".join(symbols[node] for node in sorted(nodes) if node >= graph.first_output)
+    return table.permute([dims.index(dim) for dim in order]).reshape(len(x), -1), scales
 
 
 def _sum_product(factors: Sequence[_Factor], summed: str = "") -> _Factor:
     """The product of the factors, with the axis `summed` summed out."""
     # Every table has its axes in one order, so that no product needs a transposed copy.
-    dims = "".join(sorted({dim for own, _ in factors for dim in own}, reverse=True))
+    dims = "".join(sorted({dim for axes, _ in factors for dim in axes}, reverse=True))
     tables = sorted((_aligned(factor, dims) for factor in factors), key=torch.numel)
     largest, rest = tables.pop(), reduce(torch.mul, tables, torch.ones(()))
     if not summed:
         return dims, largest * rest
-    # Adding the unit's two states at once spares the table that has both.
-    axis = dims.index(summed)
-    first, second = (own.unbind(axis) for own in torch.broadcast_tensors(largest, rest))
-    return dims.replace(summed, ""), (first[0] * second[0]).addcmul_(first[1], second[1])
+    # Adding up the node's states in turn spares the table that has them all.
+    by_state = (
+        table.unbind(dims.index(summed)) for table in torch.broadcast_tensors(largest, rest)
+    )
+    first, *others = zip(*by_state, strict=True)
+    total = first[0] * first[1]
+    for pair in others:
+        total.addcmul_(*pair)
+    return dims.replace(summed, ""), total
 
 
 def _aligned(factor: _Factor, dims: str) -> Tensor:
     """The factor's table with an axis for each of `dims`, of length 1 where it has none."""
-    own, table = factor
-    table = table.permute([own.index(dim) for dim in dims if dim in own])
-    return table[tuple(slice(None) if dim in own else None for dim in dims)]
+    axes, table = factor
+    table = table.permute([axes.index(dim) for dim in dims if dim in axes])
+    return table[tuple(slice(None) if dim in axes else None for dim in dims)]
 
 
-def _dry_run(net: Network) -> tuple[int, int]:
+def _dry_run(graph: Graph, observed: bool) -> tuple[int, int]:
     """The entries that `_enumerate` holds at once for one row, and those that it computes."""
-    wiring, first_output = net.wiring, net.wiring.units - net.s
-    # A hidden unit's site has the unit's number, and the outputs' sites follow those.
-    site = np.r_[:first_output, first_output + net.heads.owners].tolist()
-    output_sizes = {first_output + i: max(v.size, 2**v.bits) for i, v in enumerate(net.outputs)}
-    scopes = {unit: {unit} for unit in site[net.d :]}
-    for child, parent in zip(wiring.children.tolist(), wiring.parents.tolist(), strict=True):
-        if parent >= net.d:
-            scopes[site[child]].add(parent)
+    order, edges = site_order(graph), graph.edges.tocoo()
+    is_enumerated, ranks = graph.sizes > 1, np.zeros(graph.node_count, dtype=np.int64)
+    is_enumerated[: graph.first_hidden], ranks[order] = False, np.arange(len(order))
+    is_enumerated[graph.first_output :] &= not observed
+    # A site holds a tensor axis until its last child.
+    ends = ranks.copy()
+    np.maximum.at(ends, edges.col, ranks[edges.row])
+    taken, freed = (np.bincount(steps, is_enumerated, len(order)) for steps in (ranks, ends))
+    if (widest := int((taken - freed).cumsum().max())) >= MAX_AXES:
+        raise TooLargeError(
+            f"To enumerate, Pyro gives each unit a tensor axis until its last child: "
+            f"{widest:,} here, and the limit is {MAX_AXES - 1}."
+        )
+    sizes, turns = (
+        graph.sizes.tolist(),
+        {n: t for t, n in enumerate(order) if n < graph.first_output},
+    )
+    families = ([node, *graph.parents(node).tolist()] for node in order)
+    scopes = [{node for node in family if is_enumerated[node]} for family in families]
+    buckets: dict[int, list[set[int]]] = defaultdict(list)
 
     def entries(scope: set[int]) -> int:
-        return math.prod(output_sizes.get(unit, 2) for unit in scope)
+        return math.prod(sizes[node] for node in scope)
 
-    stored, largest = sum(map(entries, scopes.values())), combinations(net.outputs)
+    def put_in_bucket(scope: set[int]) -> None:
+        buckets[min((turns[node] for node in scope if node in turns), default=-1)].append(scope)
+
+    # Even an observed site has a logit for each of its states.
+    stored = sum(entries(scope | {n}) for n, scope in zip(order, scopes, strict=True))
+    for scope in scopes:
+        put_in_bucket(scope)
+    largest = 1 if observed else entries(set(range(graph.first_output, graph.node_count)))
     work = stored + largest
-    buckets: dict[int, list[set[int]]] = defaultdict(list)
-    for scope in scopes.values():
-        buckets[min(scope)].append(scope)
-    for unit in range(net.d, first_output):
-        joined = set().union(*buckets.pop(unit))
-        largest = max(largest, entries(joined))
-        work += 2 * entries(joined)
-        if rest := joined - {unit}:
-            buckets[min(rest)].append(rest)
+    for node, turn in turns.items():
+        joined = set().union(*buckets.pop(turn, []))
+        largest, work = max(largest, entries(joined)), work + 2 * entries(joined)
+        put_in_bucket(joined - {node})
     return stored + largest, work

@@ -13,8 +13,7 @@ from pyro.nn import PyroParam
 from pyro.ops.indexing import Vindex
 from torch import Tensor
 
-from sbn_adapters.pyro.scope import ScopedModule
-from sbn_pgm.model.backend import to_numpy
+from sbn_adapters.pyro.scope import Draws, ScopedModule
 
 __all__ = ["CPDModule", "LogisticModule", "TableModule", "cpd_module"]
 
@@ -25,52 +24,38 @@ _LOG_ZERO = -1000.0
 class CPDModule(ScopedModule):
     """Parameters that start from those of the CPD `source`."""
 
-    def __init__(self, source: Any) -> None:
-        super().__init__()
+    def __init__(self, source: Any, **parameters: PyroParam) -> None:
+        self._states = {name: source.state_names[name] for name in source.variables}
+        shapes = [np.shape(parameter.init_value) for parameter in parameters.values()]
+        super().__init__("", [self._states, *map(tuple, shapes)], **parameters)
         self.source = source
-        self._start: list[Tensor] = []
-
-    def values(self) -> list[Tensor]:
-        """The parameters. A run reads them before its plate, where a prior may draw them."""
-        raise NotImplementedError
 
     def logits(self, values: Sequence[Tensor], parents: Sequence[Tensor]) -> Tensor:
         """[..., states], from `values()` and the positions of the parents, which broadcast."""
         raise NotImplementedError
 
-    def current(self) -> Any:
+    def current(self, draws: Draws) -> Any:
         """A CPD with the current parameters: a copy of `source`, if they have not changed."""
-        values = [value.detach().cpu() for value in self.values()]
-        if all(map(torch.equal, values, self._start)):
-            return self.source.copy()
-        states = {name: self.source.state_names[name] for name in self.source.variables}
-        return self._cpd(states, *(to_numpy(value.double()) for value in values))
+        values = self.changed_values(draws)
+        return self.source.copy() if values is None else self._cpd(self._states, *values)
 
     def _cpd(self, states: dict[Any, Any], *values: Any) -> Any:
         raise NotImplementedError
-
-    def _remember_start(self) -> None:
-        self._start = [value.detach().cpu().clone() for value in self.values()]
 
     def extra_repr(self) -> str:
         return repr(self.source.variable)
 
 
 class TableModule(CPDModule):
-    """A table. Its parameter `probs` is [first parent's states, …, own states]; zeros stay 0."""
+    """A table. Its parameter `probs` is [first parent's states, …, the node's states]; zeros stay 0."""
 
     def __init__(self, source: Any) -> None:
         from sbn_adapters.pgmpy.tables import check_columns, values_of
 
-        super().__init__(source)
         check_columns(source)
         table = torch.tensor(np.moveaxis(values_of(source), 0, -1)).contiguous()
-        self.probs: Any = PyroParam(table, constraint=constraints.simplex)
+        super().__init__(source, probs=PyroParam(table, constraint=constraints.simplex))
         self.probs_unconstrained.data.clamp_(min=_LOG_ZERO)
-        self._remember_start()
-
-    def values(self) -> list[Tensor]:
-        return [self.probs]
 
     def logits(self, values: Sequence[Tensor], parents: Sequence[Tensor]) -> Tensor:
         # The zeros are kept out of the logarithm, whose infinite slope would make gradients NaN.
@@ -93,16 +78,11 @@ class LogisticModule(CPDModule):
     """
 
     def __init__(self, source: Any) -> None:
-        super().__init__(source)
         bias = np.atleast_1d(source.bias)
-        rows = [np.reshape(own, (-1, len(bias))) for own in source.weights.values()]
-        self._rows = [len(own) for own in rows]
-        self.weights: Any = PyroParam(torch.tensor(np.vstack([np.empty((0, len(bias))), *rows])))
-        self.bias: Any = PyroParam(torch.tensor(bias))
-        self._remember_start()
-
-    def values(self) -> list[Tensor]:
-        return [self.weights, self.bias]
+        rows = [np.reshape(weights, (-1, len(bias))) for weights in source.weights.values()]
+        weights = torch.tensor(np.vstack([np.empty((0, len(bias))), *rows]))
+        super().__init__(source, weights=PyroParam(weights), bias=PyroParam(torch.tensor(bias)))
+        self._rows = [*map(len, rows)]
 
     def logits(self, values: Sequence[Tensor], parents: Sequence[Tensor]) -> Tensor:
         weights, logits = values

@@ -9,13 +9,14 @@ import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
 
-from sbn_adapters.pyro.arguments import InputColumns, PositionColumns, broadcast_shapes
+from sbn_adapters.pyro.arguments import InputColumns, PositionColumns, broadcast_shapes, torch_rng
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.completion import complete, count_completions
+from sbn_pgm.inference.exact.elimination import Findings
 from sbn_pgm.inference.likelihood import Likelihood
 from sbn_pgm.inference.predictor import Goal, predict_arrays
 from sbn_pgm.inference.sampling.forward import ForwardSampler
-from sbn_pgm.model import Network
+from sbn_pgm.model import Graph, Network
 from sbn_pgm.model.arrays import Ints
 from sbn_pgm.model.backend import to_numpy
 from sbn_pgm.model.checks import check_network
@@ -32,13 +33,15 @@ class NetworkDistribution(TorchDistribution):
     Args:
         net: The network.
         x: Positions of states and real numbers, batch shape × inputs, or a DataFrame. Real inputs
-            receive gradients. Where an input is NaN, a discrete one is summed out under the prior
-            and a real one takes its mean.
+            receive gradients. An input that is NaN is summed out under the prior, which for a
+            real one takes draws, with an `EstimateWarning`.
         parameters: Replace `net.parameters`, in the same order, and receive gradients. Their
             leading axes are batch axes too. Results take their dtype, by default float64, and
             their device, by default that of `x`.
         validate_args: Whether `log_prob` refuses a value outside the support, as it does by
             default, or gives it log probability −∞.
+        graph: The graph that `parameters` are for, if it has more connections than the network's.
+        trainable: Which of them need gradients, by default all.
 
     Example:
         >>> from sbn_pgm import Real
@@ -58,17 +61,18 @@ class NetworkDistribution(TorchDistribution):
         x: Any,
         parameters: Tensor | None = None,
         validate_args: bool | None = None,
+        *,
+        graph: Graph | None = None,
+        trainable: Any = True,
     ) -> None:
         check_network(net)
-        inputs = InputColumns(net.inputs)
+        inputs, self.graph = InputColumns(net.inputs, net.compact_prior), graph or net.graph
         x = inputs.tensor(x, None if parameters is None else parameters.device)
         if parameters is None:
             parameters = torch.tensor(net.parameters, device=x.device)
-        if parameters.shape[-1:] != net.parameters.shape:
-            raise ValueError(
-                f"Expected {len(net.parameters)} parameters, got shape {tuple(parameters.shape)}."
-            )
-        self.net, self.parameters = net, parameters
+        if parameters.shape[-1:] != (size := self.graph.wiring.size,):
+            raise ValueError(f"Expected {size} parameters, got shape {tuple(parameters.shape)}.")
+        self.net, self.parameters, self._trainable = net, parameters, trainable
         self.x = inputs.checked(x, torch.float64)
         self._outputs = PositionColumns(net.outputs, "y")
         batch_shape = broadcast_shapes(x.shape[:-1], parameters.shape[:-1])
@@ -132,12 +136,24 @@ class NetworkDistribution(TorchDistribution):
     def sample(self, sample_shape: Any = ()) -> Tensor:
         """Forward samples, seeded from torch's generator, at any width."""
         net, shape = self.net, torch.Size(sample_shape) + self.batch_shape
-        rng = np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
+        rng = torch_rng()
         x = complete(net.encoding, net.compact_prior, to_numpy(_flat(self.x, shape)), 1, rng).x
         y = np.empty((len(x), len(net.outputs)), dtype=np.int64)
         for cases, parameters in self._groups(shape):
             y[cases] = ForwardSampler(self._network(parameters), rng).outputs(x[cases])
         return self._events(y, shape)
+
+    def sample_nodes(self, y: Any) -> Tensor:
+        """A draw of all nodes, batch shape × nodes, from their posterior given x and `y`."""
+        shape, graph, rng = self.batch_shape, self.graph, torch_rng()
+        positions = self._outputs.checked(self._outputs.tensor(y, self.x.device))
+        x, y = to_numpy(_flat(self.x, shape)), to_numpy(_flat(positions, shape))
+        nodes = np.empty((len(x), graph.node_count))
+        for cases, parameters in self._groups(shape):
+            findings = Findings.of_rows(graph, x[cases], y[cases])
+            filled, nodes[cases], _ = draw_given(self._network(parameters), findings, 1, rng)
+            nodes[cases, : graph.first_hidden] = filled
+        return self.parameters.new_tensor(nodes).reshape(*shape, -1)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         """Every combination of output positions, in table order."""
@@ -159,17 +175,18 @@ class NetworkDistribution(TorchDistribution):
         filled = complete(net.encoding, net.compact_prior, values)
         to_inputs = gradients and x.requires_grad and bool(net.encoding.is_real.any())
         likelihood = Likelihood(
-            net.wiring,
+            self.graph,
             net.inputs,
             net.outputs,
             filled.x,
             y[filled.rows],
             start=to_numpy(parameters),
-            trainable=np.full(len(parameters), gradients and parameters.requires_grad),
+            trainable=np.full(len(parameters), gradients and parameters.requires_grad)
+            & self._trainable,
             input_gradients=to_inputs,
         )
-        own = x[filled.rows]
-        filled_x = own.where(~own.isnan(), x.new_tensor(filled.x)) if to_inputs else None
+        given = x[filled.rows]
+        filled_x = given.where(~given.isnan(), x.new_tensor(filled.x)) if to_inputs else None
         logs = likelihood(parameters, x=filled_x)
         if len(logs) == len(x):
             return logs
@@ -183,10 +200,10 @@ class NetworkDistribution(TorchDistribution):
         """The mean and the variance, from the probability of each output with the rest missing."""
         means, variances = [], []
         for place, variable in enumerate(self.net.outputs):
-            y = np.full((variable.size, len(self.net.outputs)), MISSING)
+            y = np.full((variable.size, len(self.net.outputs)), np.nan)
             y[:, place] = np.arange(variable.size)
             events = self._events(y, (-1, *(1 for _ in self.batch_shape)))
-            probs, positions = self.log_prob(events).exp(), events[..., place]
+            probs, positions = self.log_prob(events).exp(), events[..., place].long()
             means.append((probs * positions).sum(0))
             variances.append((probs * (positions - means[-1]) ** 2).sum(0))
         return torch.stack(means, dim=-1), torch.stack(variances, dim=-1)
@@ -201,7 +218,7 @@ class NetworkDistribution(TorchDistribution):
     def _network(self, parameters: Tensor) -> Network:
         net = self.net
         return Network.from_parameters(
-            net.graph, to_numpy(parameters), net.compact_prior, causal=net.causal
+            self.graph, to_numpy(parameters), net.compact_prior, causal=net.causal
         )
 
     def _events(self, positions: Ints, shape: tuple[int, ...]) -> Tensor:

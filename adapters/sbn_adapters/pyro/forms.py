@@ -1,174 +1,189 @@
-"""The two ways to write a network's units as sample sites: one by one, or a layer at a time.
+"""The two ways to write a graph's nodes as sample sites: one by one, or a layer at a time.
 
 Neither computes with our engine or output heads, so `cross_check` can hold them against those.
 `weights` and `biases` are in the order of the wiring, and may have batch axes before the last.
+`gaps` says which outputs are missing in any row, also outside the batch, so that every batch has
+the same latent sites.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, linear, logsigmoid
+from torch.nn.functional import embedding_bag, linear
 
+from sbn_adapters.pyro.arguments import joined
 from sbn_adapters.pyro.inputs import InputSites
-from sbn_adapters.pyro.sites import (
-    Bernoulli,
-    Run,
-    check_enumerated,
-    is_enumerating,
-    site_names,
-    unused_name,
-)
-from sbn_pgm.model import Network, Variable
+from sbn_adapters.pyro.sites import Run, check_enumerated, depth_first, site_names, unused_name
+from sbn_adapters.pyro.states import Bernoulli, Coding, Linked
+from sbn_pgm.model import Graph, Prior
 from sbn_pgm.model.arrays import Ints
-from sbn_pgm.model.coding import bit_table
-from sbn_pgm.model.graph import hidden_name
-from sbn_pgm.model.heads import OutputHeads
 
-__all__ = ["LayerSites", "UnitSites"]
+__all__ = ["LayerSites", "UnitSites", "site_order"]
 
 _DENSE_ADVANTAGE = 16
 """How many entries of a dense matrix product take as long as one connection of a sparse one."""
 
 
-class UnitSites:
-    """A site for every hidden unit and every variable, all marked for parallel enumeration."""
+def site_order(graph: Graph) -> list[int]:
+    """The hidden and output nodes, in the order in which `UnitSites` samples them."""
+    nodes = np.arange(graph.first_hidden, graph.node_count)
+    if graph.is_layered:
+        return nodes.tolist()
+    order = depth_first(
+        {node: graph.parents(node).tolist() for node in np.roll(nodes, len(graph.outputs)).tolist()}
+    )
+    return [node for node in order if node >= graph.first_hidden]
 
-    def __init__(self, net: Network) -> None:
-        self.net = net
-        self.names = site_names([variable.name for variable in net.inputs + net.outputs])
-        self._inputs = InputSites(net, self.names[: len(net.inputs)])
-        ends = np.searchsorted(net.wiring.children, np.arange(net.d + 1, net.wiring.units))
-        self._parents = [tuple(own.tolist()) for own in np.split(net.wiring.parents, ends)]
+
+class UnitSites:
+    """A site for every node, all marked for parallel enumeration."""
+
+    needs_gaps = True
+
+    def __init__(self, graph: Graph, prior: Prior) -> None:
+        self.graph, wiring = graph, graph.wiring
+        inputs, outputs = ([v.name for v in side] for side in (graph.inputs, graph.outputs))
+        self._names = site_names([*inputs, *graph.hidden_names, *outputs])
+        self.nodes: dict[str, Any] = {name: node for node, name in enumerate(self._names)}
+        """The node of each site."""
+        self._inputs = InputSites(graph, prior, self._names[: graph.first_hidden])
+        self._order = site_order(graph)
+        self._parents = [
+            p.tolist() for p in np.split(graph.edges.indices, graph.edges.indptr[1:-1])
+        ]
+        self._has_children = np.isin(np.arange(graph.node_count), graph.edges.indices)
+        ends = np.searchsorted(wiring.children, np.arange(wiring.widths[0] + 1, wiring.units))
+        self._unit_parents = [tuple(units.tolist()) for units in np.split(wiring.parents, ends)]
+        self._codings = {
+            node: Coding(graph, np.array([node])) for node in self._order if graph.sizes[node] != 2
+        }
 
     def __call__(
-        self, run: Run, x: Tensor | None, y: Tensor | None, weights: Tensor, biases: Tensor
+        self, run: Run, x: Tensor | None, y: Tensor | None, gaps: Any, values: Sequence[Tensor]
     ) -> None:
-        widths, units = self.net.widths, self._inputs.units(run, x, biases)
-        own_weights = weights.split([len(parents) for parents in self._parents], dim=-1)
-        terms = zip(self._parents, own_weights, biases.unbind(-1), strict=True)
-        # markov recycles the tensor dimensions of enumeration, so depth is not limited by them.
-        # It takes time quadratic in the width, which other runs are spared.
-        layers = range(1, len(widths))
-        for layer in pyro.markov(layers) if is_enumerating() else layers:
-            stacks: dict[tuple[int, ...], Tensor] = {}
-            logits = [_unit_logit(units, *next(terms), stacks) for _ in range(widths[layer])]
-            if layer == len(widths) - 1:
-                self._outputs(run, y, logits)
-                continue
-            for number, logit in enumerate(logits, start=1):
-                name = hidden_name(layer, number)
-                unit = run.sample(name, Bernoulli(logits=logit), enumerate="parallel")
-                units.append(unit.to(biases.dtype))
-
-    def _outputs(self, run: Run, y: Tensor | None, logits: list[Tensor]) -> None:
-        for place, variable in enumerate(self.net.outputs):
-            own, observed = logits[self.net.heads.slices[place]], None
-            if y is not None:
-                observed = y[..., place]
-            if variable.size == 1:
-                states: Any = dist.Categorical(logits=logits[0].new_zeros(1))
-                observed = logits[0].new_zeros(()).long() if y is None else observed
-            elif variable.size == 2:
-                states = Bernoulli(logits=own[0])
+        graph, (weights, biases) = self.graph, values
+        units = dict(enumerate(self._inputs.units(run, x, biases)))
+        by_unit = weights.split([*map(len, self._unit_parents)], dim=-1)
+        terms = dict(
+            enumerate(zip(self._unit_parents, by_unit, biases.unbind(-1), strict=True), len(units))
+        )
+        stacks: dict[tuple[int, ...], Any] = {}
+        latent = len(self._order) - (0 if y is None else int((~gaps).sum()))
+        for node in run.walk(self._order, self._names, self._parents, latent):
+            span, coding = range(*graph.unit_starts[node : node + 2]), self._codings.get(node)
+            logits = [_unit_logit(units, *terms[unit], stacks) for unit in span]
+            if coding is None:
+                states: Any = Bernoulli(logits=logits[0])
             else:
-                stack = torch.stack(torch.broadcast_tensors(*own), dim=-1)
-                states = dist.Categorical(logits=_state_logits(variable, stack))
-            run.leaf(str(variable.name), states, observed, enumerate="parallel")
+                stack = (
+                    torch.stack(torch.broadcast_tensors(*logits), -1) if span else biases[..., :0]
+                )
+                states = dist.Categorical(logits=coding.state_logits(stack)[..., 0, :])
+            cells, is_latent = None, False
+            if y is not None and (place := node - graph.first_output) >= 0:
+                cells, is_latent = y[..., place], gaps[place] and self._has_children[node]
+            value = run.cells(self._names[node], states, cells, is_latent).to(biases.dtype)
+            features = [value] if coding is None else coding.features(value[..., None]).unbind(-1)
+            units.update(zip(span, features, strict=True))
 
 
 class LayerSites:
-    """A vector site for each hidden layer, h1, h2, …, and one called y for all outputs."""
+    """A vector site for the hidden nodes of each depth, h1, h2, …, and one called y for the outputs.
 
-    def __init__(self, net: Network) -> None:
-        self.net, wiring = net, net.wiring
-        self._hidden = [f"h{layer}" for layer in range(1, len(net.widths) - 1)]
-        self.names = [*self._hidden, "y"]
-        inputs = site_names([variable.name for variable in net.inputs])
-        for name in inputs:
-            clashes = name in self.names
-            self.names.append(unused_name(name, self.names + inputs) if clashes else name)
-        self._inputs = InputSites(net, self.names[len(self._hidden) + 1 :])
-        ends = np.searchsorted(wiring.children, wiring.starts[1:]).tolist()
-        self._connections = np.diff(ends).tolist()
-        self._layers = [
-            _Layer(
-                wiring.children[start:stop] - wiring.starts[number + 1],
-                wiring.parents[start:stop] - wiring.starts[number],
-                (net.widths[number + 1], net.widths[number]),
-            )
-            for number, (start, stop) in enumerate(pairwise(ends))
-        ]
-        self._outputs = _Outputs(net.heads)
-
-    def __call__(
-        self, run: Run, x: Tensor | None, y: Tensor | None, weights: Tensor, biases: Tensor
-    ) -> None:
-        values = self._inputs.layer(run, x, biases)
-        own_weights = weights.split(self._connections, dim=-1)
-        own_biases = biases.split(self.net.widths[1:], dim=-1)
-        *hidden, (last, *parameters) = zip(self._layers, own_weights, own_biases, strict=True)
-        kind = _GuidedBernoulli if y is not None and is_enumerating() else Bernoulli
-        for name, (layer, *own) in zip(self._hidden, hidden, strict=True):
-            units = kind(logits=layer.logits(values, *own)).to_event(1)
-            values = run.sample(name, units).to(biases.dtype)
-        run.leaf("y", self._outputs.distribution(last.logits(values, *parameters)), y, event_dim=1)
-
-
-class _GuidedBernoulli(Bernoulli):
-    """A layer that needs its value from a guide or a condition.
-
-    Enumeration passes over a vector site, so `infer_discrete` would draw it from the prior, and
-    `TraceEnum_ELBO` would score that one draw, as if either had summed over the layer.
+    If a hidden node follows an output, the outputs of each depth are a site too: y1, y2, ….
     """
 
-    def sample(self, sample_shape: Any = ()) -> Tensor:
-        raise NotImplementedError(
-            "Pyro cannot enumerate a whole layer. Give each hidden layer a site in your guide, or "
-            "use sites='units' or model.distribution(x)."
-        )
+    def __init__(self, graph: Graph, prior: Prior) -> None:
+        self.graph, wiring, (d, *_, s) = graph, graph.wiring, graph.wiring.widths
+        from_output = wiring.parents >= wiring.units - s
+        self.needs_gaps = bool(from_output.any())
+        is_split = (wiring.children[from_output] < wiring.units - s).any()
+        ranks = 2 * graph.depths
+        ranks[graph.first_output :] = (ranks[graph.first_output :] if is_split else ranks.max()) + 1
+        # The inputs are stage 0, even if there are none.
+        stage_of = np.unique(np.append(0, ranks), return_inverse=True)[1][1:]
+        _, *stages = np.split(stage_of.argsort(kind="stable"), np.bincount(stage_of).cumsum()[:-1])
+        self.nodes: dict[str, Any] = {}
+        """The nodes of each site."""
+        counts = {"h": 0, "y": 0}
+        for nodes in stages:
+            counts[kind := "h" if nodes[0] < graph.first_output else "y"] += 1
+            self.nodes[kind + str(counts[kind]) * bool(kind == "h" or is_split)] = nodes
+        self._stages = [(name, nodes, Coding(graph, nodes)) for name, nodes in self.nodes.items()]
+        self.nodes.setdefault("y", np.arange(graph.first_output, graph.node_count))
+        inputs = site_names([variable.name for variable in graph.inputs])
+        names = [unused_name(n, [*self.nodes, *inputs]) if n in self.nodes else n for n in inputs]
+        self.nodes.update(zip(names, range(len(names)), strict=True))
+        self._inputs = InputSites(graph, prior, names)
 
+        # The units are numbered anew, stage by stage. Links, within the last stage, come last.
+        unit_stages = stage_of[graph.node_of]
+        units = unit_stages.argsort(kind="stable")
+        starts = np.append(0, np.bincount(unit_stages, minlength=len(stages) + 1).cumsum())
+        children, parents = units.argsort()[[wiring.children, wiring.parents],]
+        targets, sources = unit_stages[wiring.children], unit_stages[wiring.parents]
+        groups = targets + (sources == targets)
+        order = np.lexsort((parents, children, groups))
+        self._orders = None if graph.is_layered else (order, units[d:] - d)
+        ends = np.searchsorted(groups[order], np.arange(1, len(stages) + 3))
+        self._counts, self._widths = np.diff(ends).tolist(), np.diff(starts)[1:].tolist()
+        self._layers: list[tuple[slice, _Connections]] = []
+        """The stages that each group of connections reads, and its matrix."""
+        for group, span in enumerate(pairwise(ends), start=1):
+            chosen, stage = order[slice(*span)], min(group, len(stages))
+            first = sources[chosen].min(initial=group - 1)
+            stop = sources[chosen].max(initial=first) + 1
+            shape = self._widths[stage - 1], int(starts[stop] - starts[first])
+            ends_within = children[chosen] - starts[stage], parents[chosen] - starts[first]
+            self._layers.append((slice(first, stop), _Connections(*ends_within, shape)))
 
-class _Outputs:
-    """The distributions of all outputs' positions, with the outputs as the last batch axis."""
-
-    def __init__(self, heads: OutputHeads) -> None:
-        sizes = [variable.size for variable in heads.variables]
-        self.binary = set(sizes) == {2}
-        self.coded: list[tuple[Variable, slice]] = []
-        """The outputs of over two states that have a binary code, and their units."""
-        # The logits of the states are picked from a list: −∞ for the states that pad an output
-        # to the largest size, 0, the logit of each unit, and then the states of the coded outputs.
-        picks, listed = np.zeros((len(sizes), max(sizes)), dtype=np.int64), 2 + heads.width
-        for own, variable, units in zip(picks, heads.variables, heads.slices, strict=True):
-            if variable.size <= 2:
-                own[: variable.size] = [1, 2 + units.start][: variable.size]
-            elif heads.softmax:
-                own[: variable.size] = 2 + np.arange(units.start, units.stop)
+    def __call__(
+        self, run: Run, x: Tensor | None, y: Tensor | None, gaps: Any, values: Sequence[Tensor]
+    ) -> None:
+        if self._orders is not None:
+            values = [part[..., order] for part, order in zip(values, self._orders, strict=True)]
+        graph, (weights, biases) = self.graph, values
+        features, outputs = [self._inputs.layer(run, x, biases)], {}
+        *by_stage, links = weights.split(self._counts, dim=-1)
+        terms = zip(self._layers, by_stage, biases.split(self._widths, dim=-1), strict=False)
+        for (name, nodes, coding), ((reads, layer), *parameters) in zip(
+            self._stages, terms, strict=True
+        ):
+            logits = layer.logits(joined(features[reads]), *parameters)
+            if name == "y" and links.shape[-1]:
+                depths = torch.tensor(graph.depths[nodes], device=run.device)
+                states: Any = Linked(partial(self._linked, logits, links), depths)
             else:
-                own[: variable.size] = listed + np.arange(variable.size)
-                listed += variable.size
-                self.coded.append((variable, units))
-        self.picks = torch.from_numpy(picks)
+                states = coding.distribution(logits)
+            if nodes[0] < graph.first_output:
+                vector = states.to_event(1)
+                value = run.sample(name, vector if y is None else run.guided(vector))
+            else:
+                places = nodes - graph.first_output
+                cells = y if y is None or name == "y" else y[..., places]
+                is_latent = gaps is not None and gaps[places].any()
+                value = outputs[name] = run.cells(name, states, cells, is_latent, event_dim=1)
+            if name != "y":
+                features.append(coding.features(value.to(biases.dtype)))
+        if "y" not in outputs:
+            order = np.concatenate([self.nodes[name] for name in outputs]).argsort()
+            run.deterministic("y", joined([*outputs.values()])[..., order].long())
 
-    def distribution(self, logits: Tensor) -> Any:
-        """From the logits of the output layer, [..., units]."""
-        if self.binary:
-            return Bernoulli(logits=logits)
-        # Nothing is written in place, which would hide from TraceGraph_ELBO what y depends on.
-        constants = logits.new_tensor([-torch.inf, 0]).expand(*logits.shape[:-1], 2)
-        coded = [_state_logits(variable, logits[..., units]) for variable, units in self.coded]
-        listed = torch.cat([constants, logits, *coded], dim=-1)
-        return dist.Categorical(logits=listed[..., self.picks.to(logits.device)])
+    def _linked(self, logits: Tensor, links: Tensor, y: Tensor) -> Any:
+        """The distribution of each output, given the positions `y` of its parents among them."""
+        coding, layer = self._stages[-1][-1], self._layers[-1][-1]
+        return coding.distribution(layer.logits(coding.features(y.to(logits)), links, logits))
 
 
-class _Layer:
-    """The connections into one layer, with units and parents numbered within their layers."""
+class _Connections:
+    """Connections as a matrix of units × parents, which are each numbered from 0."""
 
     def __init__(self, children: Ints, parents: Ints, shape: tuple[int, int]) -> None:
         self.shape, self.entries = shape, shape[0] * shape[1]
@@ -202,35 +217,32 @@ class _Layer:
 
 
 def _unit_logit(
-    units: Sequence[Tensor],
+    units: dict[int, Tensor],
     parents: tuple[int, ...],
     weights: Tensor,
     bias: Tensor,
-    stacks: dict[tuple[int, ...], Tensor],
+    stacks: dict[tuple[int, ...], Any],
 ) -> Tensor:
     """One unit's logit, from its own parents alone so that its table stays small.
 
-    `stacks` keeps the stacked values of parents for other units that have the same ones.
+    Parents of one shape are stacked. Enumerated ones lie along different axes, and adding them in
+    turn builds one table. `stacks` keeps the stacks for the next unit, if it has the same parents.
     """
     if parents not in stacks:
-        values = [units[parent] for parent in parents]
-        if len(shapes := {value.shape for value in values}) != 1:
-            # Enumerated parents lie along different axes; adding them in turn builds one table.
-            check_enumerated(*shapes)
-            return sum(map(torch.mul, values, weights.unbind(-1)), bias)
-        stacks[parents] = torch.stack(values, dim=-1)
-    return (stacks[parents] * weights).sum(-1) + bias
-
-
-def _state_logits(variable: Variable, logits: Tensor) -> Tensor:
-    """A logit for each state of an output with over two, from the logits of its units.
-
-    The units are a softmax already, or spell a binary code whose unused values count as the last
-    state.
-    """
-    if logits.shape[-1] == variable.size:
-        return logits
-    bits = logits.new_tensor(bit_table(variable.bits).T)
-    codes = logsigmoid(logits) @ bits + logsigmoid(-logits) @ (1 - bits)
-    used, rest = codes.tensor_split([variable.size - 1], dim=-1)
-    return torch.cat([used, rest.logsumexp(-1, keepdim=True)], dim=-1)
+        places = defaultdict(list)
+        for place, parent in enumerate(parents):
+            places[units[parent].shape].append(place)
+        check_enumerated(*places)
+        stacks.clear()
+        stacks[parents] = [
+            (group[0], units[parents[group[0]]])
+            if len(group) == 1
+            else (group, torch.stack([units[parents[place]] for place in group], dim=-1))
+            for group in places.values()
+        ]
+    for group, values in stacks[parents]:
+        terms = values * (
+            weights if len(stacks[parents]) == 1 < len(parents) else weights[..., group]
+        )
+        bias = bias + (terms.sum(-1) if isinstance(group, list) else terms)
+    return bias

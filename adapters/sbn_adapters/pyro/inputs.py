@@ -1,49 +1,48 @@
-"""The inputs of a network in a Pyro model: their sites, and the features that they stand for.
+"""The inputs of a network in a Pyro model: their sites, and the features that they stand for."""
 
-The features are computed here again, in torch, so that `cross_check` has a second opinion on them.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pyro.distributions as dist
 import torch
+from pyro.ops.indexing import Vindex
 from torch import Tensor
 
+from sbn_adapters.pyro.arguments import joined
 from sbn_adapters.pyro.sites import Run, check_enumerated
-from sbn_pgm.model import Network, Prior, Real
+from sbn_adapters.pyro.states import Coding, held
+from sbn_pgm.errors import listing
+from sbn_pgm.model import Graph, Prior, Real
+from sbn_pgm.model.arrays import distinct_rows
+from sbn_pgm.model.backend import to_numpy
+from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.gaussian import FARTHEST
 from sbn_pgm.model.prior import impossible
+from sbn_pgm.model.tree import ROOT
 
 __all__ = ["InputSites"]
 
 
 class InputSites:
-    """Sample statements for the inputs of `net`, under the site names `names`."""
+    """Sample statements for the inputs of `graph`, under the site names `names`."""
 
-    def __init__(self, net: Network, names: Sequence[str]) -> None:
-        self.net, self.names = net, names
-        encoding = net.encoding
-        widths = encoding.widths[encoding.owners]
-        self._plain = bool((encoding.widths == 1).all())
-        self._owners, self._ranks, self._place_values, self._single = (
-            torch.tensor(array, device="cpu")
-            for array in (
-                encoding.owners,
-                encoding.ranks,
-                2.0 ** (0 * widths if encoding.one_hot else widths - 1 - encoding.ranks),
-                widths == 1,
-            )
-        )
+    def __init__(self, graph: Graph, prior: Prior, names: Sequence[str]) -> None:
+        self.graph, self.prior, self.names = graph, prior, names
+        self._coding = Coding(graph, np.arange(len(names)))
+        self._codings = [Coding(graph, np.array([place])) for place in range(len(names))]
+        squashes = [getattr(variable, "squash", None) for variable in graph.inputs]
+        self._is_squashed = np.array([squash is not None for squash in squashes], dtype=bool)
+        self._squashes = np.reshape([squash or (0.0, 1.0) for squash in squashes], (-1, 2)).T
 
     def units(self, run: Run, x: Tensor | None, like: Tensor) -> list[Tensor]:
         """A site for every input, and the value of each feature as a tensor of its own."""
-        values = self._values(run, x, like, every_input=True)
-        return [
-            feature
-            for value, own in zip(values, self.net.encoding.slices, strict=True)
-            for feature in self._spell(value[..., None], own).unbind(-1)
-        ]
+        features: list[Tensor] = []
+        for place, value in enumerate(self._values(run, x, like, every_input=True)):
+            value = self._squashed(value[..., None], slice(place, place + 1))
+            features += self._codings[place].features(value).unbind(-1)
+        return features
 
     def layer(self, run: Run, x: Tensor | None, like: Tensor) -> Tensor:
         """A site for each input that must be drawn, and all features, [..., features]."""
@@ -53,97 +52,146 @@ class InputSites:
             values = self._values(run, x, like, every_input=False)
             check_enumerated(*(value.shape for value in values))
             x = torch.stack(torch.broadcast_tensors(*values), dim=-1)
-        return x if self._plain else self._spell(x[..., self._owners], slice(None))
+        return self._coding.features(self._squashed(x, slice(None)))
 
-    def _spell(self, values: Tensor, features: slice) -> Tensor:
-        """Some features, from the value of each one's input."""
-        if self._plain:
-            return values
-        if self.net.encoding.one_hot:
-            spelt = (values == self._ranks[features].to(values)).to(values)
-        else:
-            spelt = values.detach() // self._place_values[features].to(values) % 2
-        return torch.where(self._single[features].to(values.device), values, spelt)
+    def _squashed(self, x: Tensor, places: slice) -> Tensor:
+        """The values of the inputs at `places`, as `Real.squash` has the network read them."""
+        if not self._is_squashed[places].any():
+            return x
+        centres, radii = x.new_tensor(self._squashes[:, places])
+        squashed = centres + radii * ((x - centres) / (x - centres).hypot(radii))
+        return squashed.where(x.new_tensor(self._is_squashed[places]).bool(), x)
 
     def _values(self, run: Run, x: Tensor | None, like: Tensor, every_input: bool) -> list[Tensor]:
         """The value of each input. Those that `x` leaves open follow the prior, given the rest."""
-        net, values = self.net, []
+        inputs, is_real = self.graph.inputs, self.graph.encoding.is_real
         if x is None:
-            net.discrete_inputs("Pass x: the network has no prior to draw them from.")
-            x = like.new_full([len(net.inputs)], torch.nan)
-        is_open = x.isnan().reshape(x.shape[:-1].numel(), -1).any(0).tolist()
-        if any(is_open):
-            prior = _ChainRule(net.compact_prior, x[..., np.flatnonzero(~net.encoding.is_real)])
-        columns = np.cumsum(~net.encoding.is_real) - 1
-        for place, (variable, name) in enumerate(zip(net.inputs, self.names, strict=True)):
-            value = x[..., place]
-            if is_open[place]:
-                states = prior.distribution(columns[place])
-                # Pyro cannot enumerate a single state, whose axis would look like broadcasting.
-                only = value.new_zeros(()).long() if states.logits.shape[-1] == 1 else None
-                value = run.sample(name, states, only, enumerate="parallel")
-                prior.record(columns[place], value)
-            elif every_input:
-                # Given inputs are sites so that graphs show them, but have log probability 0.
-                value = run.sample(name, *_certain(value, variable))
-            values.append(value.to(like.dtype))
+            if is_real.any() and self.prior.reals is None:
+                reals = listing(v.name for v in inputs if isinstance(v, Real))
+                raise ValueError(f"Expected x: the network has no prior to draw {reals} from.")
+            x = like.new_full([len(inputs)], torch.nan)
+        values, is_open = list(x.unbind(-1)), x.isnan().reshape(x.shape[:-1].numel(), -1).any(0)
+        if is_open.any():
+            chain = _ChainRule(self.prior, x, is_real)
+            for place, states in chain.discrete():
+                value = run.cells(self.names[place], states, None, is_latent=True)
+                values[place] = value.to(like.dtype)
+                # An intervention on one input says nothing of the others.
+                chain.values[place] = run.messages[run.prefix + self.names[place]]["value"].long()
+            for place, states in chain.reals():
+                value = run.sample(self.names[place], run.guided(states))
+                values[place] = value.to(like.dtype)
+                chain.values[place] = run.messages[run.prefix + self.names[place]]["value"]
+        for place in np.flatnonzero(~to_numpy(is_open)).tolist() if every_input else ():
+            # Given inputs are sites so that graphs show them, but have log probability 0.
+            value = values[place] if is_real[place] else values[place].long()
+            uniform = dist.Categorical(logits=like.new_zeros(max(self.graph.sizes[place], 1)))
+            certain = dist.Delta(value) if is_real[place] else held(uniform, value)
+            values[place] = run.sample(self.names[place], certain, value).to(like.dtype)
         return values
 
 
 class _ChainRule:
-    """p(an input | the given inputs and those drawn before it), for each row.
+    """p(an open input | the given inputs and those drawn before it), for each row of `x`.
 
-    Every prior is a mixture whose components have independent inputs: a listed combination is a
-    component with certain inputs. So it is enough to keep each row's log weight of each component.
-    `given` is [..., discrete inputs], with NaN for the open ones.
+    The prior is a mixture. Its components are the tree under each combination of its latent nodes,
+    and the listed combinations. Within the tree an input needs only its parent, once the given
+    inputs have been passed up to it. So it is enough to keep each row's weight of each component.
+    The caller puts each input's draw into `values` before it asks for the next.
     """
 
-    def __init__(self, prior: Prior, given: Tensor) -> None:
-        self.given = given
-        self.independent, share = prior.tree.marginals(), prior.share
-        self.listed = prior if share else None
-        listed = np.empty(0) if self.listed is None else share * self.listed.probs
-        self.log_weights = given.new_tensor(np.r_[1 - share, listed]).log()
-        """[..., components], the independent component first."""
-        for column, values in enumerate(given.unbind(-1)):
-            if (seen := ~values.isnan()).any():
-                self._weigh(column, values.nan_to_num(), seen)
-        if (ruled_out := self.log_weights.isneginf().all(-1) & given.isnan().any(-1)).any():
-            row = enumerate(given[ruled_out][0].tolist())
-            raise impossible(prior.variables, {i: int(k) for i, k in row if not np.isnan(k)})
+    def __init__(self, prior: Prior, x: Tensor, is_real: Any) -> None:
+        self.prior, self.x, self.values = prior, x, list(x.unbind(-1))
+        self._discrete, self._reals = np.flatnonzero(~is_real), np.flatnonzero(is_real)
+        rows, tree = to_numpy(x).reshape(-1, len(is_real)).astype(np.float64), prior.tree
+        positions = np.nan_to_num(rows[:, ~is_real], nan=MISSING).astype(np.int64)
+        sizes = [table.shape[1] for table in tree.tables[len(prior.variables) :]]
+        self._latent = latent = np.array(list(product(*map(range, sizes))), dtype=np.int64)
+        cases = np.hstack([positions.repeat(len(latent), 0), np.tile(latent, (len(rows), 1))])
+        in_tree, self._likelihoods = tree.upward(cases)
+        in_tree = in_tree.reshape(len(rows), -1)
+        if (of_reals := prior.log_likelihoods(rows[:, is_real])) is not None:
+            in_tree += of_reals[:, latent[:, -1]]
+        listed = np.tile(prior.share * prior.probs, (len(rows), 1))
+        for cells, states in zip(positions.T[..., None], prior.positions.T, strict=True):
+            listed *= (cells == states) | (cells == MISSING)
+        with np.errstate(divide="ignore"):
+            logs = np.hstack([in_tree + np.log1p(-prior.share), np.log(listed)])
+        ruled_out = np.isneginf(logs).all(axis=1) & np.isnan(rows).any(axis=1)
+        for row in positions[ruled_out]:
+            raise impossible(prior.variables, {i: k for i, k in enumerate(row) if k != MISSING})
+        self._logs = x.new_tensor(logs).reshape(*x.shape[:-1], -1)
+        """The log weight of each component, [..., components]."""
 
-    def distribution(self, column: int) -> Any:
-        """The distribution of one input. In the rows that give it, that state is certain."""
+    def discrete(self) -> Iterator[tuple[int, Any]]:
+        """The place and the distribution of each open discrete input, parents first."""
+        tree, count, x = self.prior.tree, len(self._discrete), self.x
+        for node in (node for node in tree.order if node < count and node in self._likelihoods):
+            place, parent = int(self._discrete[node]), int(tree.parents[node])
+            table = x.new_tensor(tree.posterior(node, self._likelihoods[node]))
+            table = table.reshape(*x.shape[:-1], len(self._latent), *table.shape[1:])
+            state = x.new_tensor(0 if parent < count else self._latent[:, parent - count])
+            if ROOT < parent < count:
+                state = self.values[self._discrete[parent]][..., None]
+            table = Vindex(table)[..., state.long(), :]
+            listed = x.new_tensor(self.prior.positions[:, [node]] == np.arange(table.shape[-1]))
+            from_tree, from_list = self._weights().tensor_split([len(self._latent)], dim=-1)
+            probs = (from_tree[..., None] * table).sum(-2) + from_list @ listed
+            cells = x[..., place].nan_to_num(MISSING).long()
+            yield place, held(dist.Categorical(logits=probs.log()), cells)
+            if self._logs.shape[-1] > 1:
+                value = self.values[place]
+                check_enumerated(self._logs.shape, (*value.shape, 1))
+                parts = Vindex(table)[..., value[..., None]], listed.T[value]
+                self._weigh(place, joined(parts).log())
+
+    def reals(self) -> Iterator[tuple[int, Any]]:
+        """The same for the real inputs: a mixture of normals, which is sharp at a given value."""
+        normal, x = self.prior.reals, self.x
+        seen = to_numpy(~x[..., self._reals].isnan()).reshape(x.shape[:-1].numel(), -1)
+        for column in np.flatnonzero(~seen.all(axis=0)):
+            assert normal is not None
+            covariance = np.eye(seen.shape[1]) if normal.covariance is None else normal.covariance
+            # Each pattern of gaps has its own regression of this input on those that are known.
+            first, patterns = distinct_rows(seen)
+            slopes = np.zeros(seen[first].shape)
+            for row, known in zip(slopes, seen[first], strict=True):
+                if not known[column]:
+                    block = covariance[np.ix_(known, known)]
+                    row[known] = np.linalg.solve(block, covariance[known, column])
+            variances = covariance[column, column] - slopes @ covariance[column]
+            centres, scales = map(x.new_tensor, (normal.centres, normal.scales))
+            shifts = x.new_tensor(
+                normal.shifts[self._latent[:, -1] if self.prior.is_coupled else [0]]
+            )
+            values = torch.stack(
+                torch.broadcast_tensors(*(self.values[p] for p in self._reals)), -1
+            )
+            z = ((values.nan_to_num() - centres) / scales).clamp(-FARTHEST, FARTHEST)
+            by_row = x.new_tensor(slopes[patterns]).reshape(*x.shape[:-1], -1)
+            means = shifts[:, column] + (z * by_row).sum(-1, keepdim=True) - by_row @ shifts.T
+            spreads = x.new_tensor(variances[patterns]).reshape(*x.shape[:-1], 1).sqrt()
+            given = x[..., [place := int(self._reals[column])]]
+            parts = dist.Normal(
+                (centres[column] + scales[column] * means).where(given.isnan(), given),
+                (scales[column] * spreads).where(given.isnan(), torch.finfo(x.dtype).eps ** 2),
+            )
+            if self.prior.is_coupled:
+                weights, _ = torch.broadcast_tensors(self._weights(), parts.loc)
+                parts = parts.expand(weights.shape)
+                states: Any = dist.MixtureSameFamily(dist.Categorical(logits=weights.log()), parts)
+            else:
+                states = dist.Normal(parts.loc[..., 0], parts.scale[..., 0])
+            yield place, states.mask(given[..., 0].isnan())
+            if self.prior.is_coupled:
+                self._weigh(place, parts.log_prob(self.values[place][..., None]))
+            seen[:, column] = True
+
+    def _weights(self) -> Tensor:
         # Enumeration also visits impossible values, after which no component has any weight.
         # Any distribution serves there.
-        weights = self.log_weights.softmax(-1).nan_to_num(1.0)
-        probs, given = weights @ self._table(column), self.given[..., column, None]
-        states = torch.arange(probs.shape[-1], device=given.device)
-        # Logits, since Categorical clamps probabilities away from 0.
-        return dist.Categorical(logits=torch.where(given.isnan(), probs, given == states).log())
+        return self._logs.softmax(-1).nan_to_num(1.0)
 
-    def record(self, column: int, value: Tensor) -> None:
-        """Condition the later inputs on the value that this one took."""
-        if self.listed is not None:
-            check_enumerated(self.log_weights.shape, (*value.shape, 1))
-            self._weigh(column, value, self.given[..., column].isnan())
-
-    def _weigh(self, column: int, value: Tensor, rows: Tensor) -> None:
-        logs = self._table(column).log().T[value.long()]
-        self.log_weights = self.log_weights + torch.where(rows[..., None], logs, 0)
-
-    def _table(self, column: int) -> Tensor:
-        """p(state | component), components × states."""
-        table = self.independent[column][None]
-        if self.listed is not None:
-            certain = self.listed.positions[:, [column]] == np.arange(table.shape[1])
-            table = np.vstack([table, certain])
-        return self.given.new_tensor(table)
-
-
-def _certain(value: Tensor, variable: Any) -> tuple[Any, Tensor]:
-    """A distribution that is sure of `value`, and the value as its site holds it."""
-    if isinstance(variable, Real):
-        return dist.Delta(value), value
-    states = torch.arange(variable.size, device=value.device)
-    return dist.Categorical(logits=(value[..., None] == states).to(value).log()), value.long()
+    def _weigh(self, place: int, logs: Tensor) -> None:
+        """Add each component's log probability of the draw, in the rows that made one."""
+        self._logs = self._logs + logs.where(self.x[..., [place]].isnan(), 0)

@@ -1,5 +1,6 @@
 """A network as a Pyro model."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -8,18 +9,22 @@ import torch
 from pyro.nn import PyroParam, pyro_method
 from torch import Tensor
 
-from sbn_adapters.pyro.arguments import InputColumns, PositionColumns, broadcast_shapes
+from sbn_adapters.pyro.arguments import InputColumns, PositionColumns, joined
 from sbn_adapters.pyro.distribution import NetworkDistribution
 from sbn_adapters.pyro.forms import LayerSites, UnitSites
-from sbn_adapters.pyro.scope import ScopedModule
+from sbn_adapters.pyro.guide import GuideRun
+from sbn_adapters.pyro.scope import Draws, ScopedModule
 from sbn_adapters.pyro.sites import Run, unused_name
 from sbn_pgm.errors import unknown
+from sbn_pgm.learning.parameterization import Affine, Logits, full_shape
 from sbn_pgm.model import Network
 from sbn_pgm.model.schema import encode_rows
+from sbn_pgm.model.variable import Name
 
-__all__ = ["NetworkModule", "Sites"]
+__all__ = ["NetworkModule", "Sites", "Train"]
 
 Sites = Literal["units", "layers"]
+Train = Literal["weights", "logits"]
 
 
 class NetworkModule(ScopedModule):
@@ -29,10 +34,15 @@ class NetworkModule(ScopedModule):
         net: The network.
         sites: "units" for a site for each unit and variable, or "layers" for one for each layer.
         subsample_size: How many rows each run draws, unless the call gives another number.
+        train: "weights" for all weights and biases as parameters, or "logits" for only those of a
+            construction.
+        name: Goes before the names of the parameters and of their priors.
 
     Attributes:
-        weights: A parameter with an entry per connection, in the order of `net.parameters`.
+        graph: The network's graph. That of a construction also has its connections of weight 0.
+        weights: A parameter with an entry per connection, in the order of `graph.wiring`.
         biases: A parameter with an entry per hidden or output unit.
+        logits: With `train="logits"`, the one parameter in place of those two.
         plate_name: The name of the plate of rows: "rows", unless a variable has that name.
         source: The network that the parameters started from.
 
@@ -43,18 +53,36 @@ class NetworkModule(ScopedModule):
     """
 
     def __init__(
-        self, net: Network, sites: Sites = "units", subsample_size: int | None = None
+        self,
+        net: Network,
+        sites: Sites = "units",
+        subsample_size: int | None = None,
+        train: Train = "weights",
+        name: str = "",
     ) -> None:
-        super().__init__()
         if sites not in ("units", "layers"):
             raise unknown("form of sites", sites, ["units", "layers"])
-        self.source, self.subsample_size = net, subsample_size
-        self._sites = UnitSites(net) if sites == "units" else LayerSites(net)
-        self._x, self._y = InputColumns(net.inputs), PositionColumns(net.outputs, "y")
-        self.plate_name = unused_name("rows", self._sites.names)
-        weights, biases = np.split(net.parameters, [net.wiring.connections])
-        self.weights: Any = PyroParam(torch.tensor(weights))
-        self.biases: Any = PyroParam(torch.tensor(biases))
+        if train not in ("weights", "logits"):
+            raise unknown("choice of what to train", train, ["weights", "logits"])
+        logits = Logits(net) if train == "logits" else None
+        if logits is None:
+            graph, parameters = full_shape(net)
+            weights, biases = np.split(parameters, [graph.wiring.connections])
+            start, meaning = {"weights": weights, "biases": biases}, list[Any]()
+        else:
+            graph, start = logits.graph, {"logits": logits.start}
+            meaning = [logits.base if logits.max_weight is None else logits.max_weight]
+        variables = graph.inputs, graph.named_hidden, graph.outputs
+        meaning += [variables, [getattr(variable, "squash", None) for variable in graph.inputs]]
+        meaning += [graph.wiring.widths, graph.wiring.children, graph.wiring.parents]
+        super().__init__(name, meaning, **{k: PyroParam(torch.tensor(v)) for k, v in start.items()})
+        self.source, self.graph, self.subsample_size = net, graph, subsample_size
+        self._logits = logits
+        self._affine = None if logits is None else Affine(logits, torch.device("cpu"))
+        self._sites = (UnitSites if sites == "units" else LayerSites)(graph, net.compact_prior)
+        self._x = InputColumns(net.inputs, net.compact_prior)
+        self._y = PositionColumns(net.outputs, "y")
+        self.plate_name = unused_name("rows", self._sites.nodes)
 
     def forward(
         self,
@@ -69,25 +97,40 @@ class NetworkModule(ScopedModule):
 
         Args:
             x: Positions of states and real numbers, rows × inputs, or a DataFrame. With it the
-                model is p(hidden, y | x). Without it, or where a discrete input is NaN, inputs
-                follow the network's prior. A real input that is NaN takes its mean.
-            y: Observed positions, rows × outputs, or a DataFrame. An entry of −1 is missing: it
-                is summed out of every loss, and its site holds a draw.
+                model is p(hidden, y | x). Without it, or where it is NaN, inputs follow the
+                network's prior. A real input that the prior does not cover takes its mean.
+            y: Observed positions, rows × outputs, or a DataFrame. An entry of −1 or NaN is
+                missing: it is summed out or left to the guide, and its site holds a draw.
             rows: The size of the plate, if neither `x` nor `y` is given.
             subsample_size: How many of the rows to draw for this run; the loss is scaled to all.
             prefix: Goes before the name of every site and of the plate, so that two networks can
                 share one model.
         """
-        weights, biases = self.weights, self.biases
-        run = Run(prefix, biases.device)
-        x = None if x is None else self._x.tensor(x, run.device)
-        y = None if y is None else self._y.tensor(y, run.device)
-        size = self.subsample_size if subsample_size is None else subsample_size
-        with run.plate(self.plate_name, [x, y], rows, size) as (x, y):
-            x = None if x is None else self._x.checked(x, biases.dtype)
-            y = None if y is None else self._y.checked(y)
-            self._sites(run, x, y, weights, biases)
-        return run.values
+        return self._run(Run(prefix, self.like.device), x, y, rows, subsample_size)
+
+    @pyro_method
+    def guide(
+        self,
+        x: Any = None,
+        y: Any = None,
+        *,
+        rows: int | None = None,
+        subsample_size: int | None = None,
+        prefix: str = "",
+    ) -> dict[str, Tensor]:
+        """Draw the hidden units and the gaps from their exact posterior given x and y.
+
+        Under this guide `Trace_ELBO` is −log p(y|x). It takes the arguments of the model, has no
+        parameters of its own, and raises `TooLargeError` past the reach of exact inference.
+
+        Example:
+            >>> from pyro.infer import Trace_ELBO
+            >>> model = NetworkModule(Network([([[0.0]], [0.0]), ([[4.0]], [-2.0])]))
+            >>> round(Trace_ELBO().loss(model, model.guide, [[0]], [[1]]), 6)
+            0.693147
+        """
+        run = GuideRun(prefix, self.like.device, self._sites.nodes, self._posterior)
+        return self._run(run, x, y, rows, subsample_size)
 
     @pyro_method
     def distribution(self, x: Any) -> NetworkDistribution:
@@ -96,33 +139,82 @@ class NetworkModule(ScopedModule):
         Args:
             x: As for `NetworkDistribution`.
         """
-        parts = self.weights, self.biases
-        batch = broadcast_shapes(*(part.shape[:-1] for part in parts))
-        parameters = torch.cat([part.expand(*batch, -1) for part in parts], dim=-1)
-        return NetworkDistribution(self.source, x, parameters)
+        return self._distribution(x, self._weights_and_biases("", None))
+
+    @property
+    def variables(self) -> dict[str, list[Name]]:
+        """For each site, the variables that it holds: in the order of its axis, if it is a vector."""
+        return {
+            site: [self.graph.variable(node).name for node in np.atleast_1d(nodes).tolist()]
+            for site, nodes in self._sites.nodes.items()
+        }
 
     def encode(self, frame: pd.DataFrame) -> tuple[Tensor, Tensor]:
         """The tensors (x, y) of a table.
 
-        `y` holds integers, with −1 for a missing output. So does `x` if it has nothing but
-        positions; with real or missing inputs it is float64, and a missing one is NaN.
+        `y` holds integers, with −1 for a missing output, unless that output has a state −1. `x`
+        holds integers if it has nothing but positions. Otherwise they are float64, with NaN gaps.
 
         Args:
             frame: A column for each input and output. Other columns are ignored.
         """
-        net, device = self.source, self.biases.device
+        net, device = self.source, self.like.device
         x, y = encode_rows(net.inputs, net.outputs, frame)
+        y = self._y.unambiguous(y)
         whole = not (net.encoding.is_real.any() or np.isnan(x).any())
         values = torch.as_tensor(x.astype(np.int64) if whole else x, device=device)
         return values.contiguous(), torch.as_tensor(y, device=device).contiguous()
 
-    def current(self) -> Network:
+    def current(self, draws: Draws) -> Network:
         """The network with the module's current parameters; see `from_pyro`."""
-        net = self.source
-        parameters = torch.cat([self.weights, self.biases]).detach().cpu().numpy()
-        if np.array_equal(parameters, net.parameters):
+        net, values = self.source, self.changed_values(draws)
+        if values is None:
             return net
-        return Network.from_parameters(net.graph, parameters, net.compact_prior, causal=net.causal)
+        if self._logits is not None:
+            return self._logits.network(values[0], net.compact_prior)
+        parameters = np.concatenate(values)
+        return Network.from_parameters(self.graph, parameters, net.compact_prior, causal=net.causal)
+
+    def _run(
+        self, run: Run, x: Any, y: Any, rows: int | None, subsample_size: int | None
+    ) -> dict[str, Tensor]:
+        values, gaps = self._weights_and_biases(run.prefix, run.draws), None
+        x = None if x is None else self._x.tensor(x, run.device)
+        y = None if y is None else self._y.tensor(y, run.device)
+        if y is not None and self._sites.needs_gaps:
+            gaps = ~(y >= 0).reshape(-1, y.shape[-1]).all(0).cpu().numpy()
+        size = self.subsample_size if subsample_size is None else subsample_size
+        with run.plate(self.plate_name, [x, y], rows, size) as (x, y):
+            x = None if x is None else self._x.checked(x, values[0].dtype)
+            self._sites(run, x, None if y is None else self._y.checked(y), gaps, values)
+        return run.values
+
+    def _weights_and_biases(self, prefix: str, draws: Draws | None) -> Sequence[Tensor]:
+        if self._logits is None or self._affine is None:
+            return self.values(prefix, draws)
+        (logits,), margin = self.values(prefix, draws), self._logits.sharing.margin
+        # As in `fit`, a step past the margin is taken back, or the logit would lose its gradient.
+        for parameter in self.parameters(recurse=False) if not self._pyro_samples else ():
+            parameter.data.clamp_(-margin, margin)
+        parameters = self._affine(logits.clamp(-margin, margin))
+        return parameters.tensor_split([self.graph.wiring.connections], dim=-1)
+
+    def _distribution(self, x: Any, values: Sequence[Tensor]) -> NetworkDistribution:
+        trainable = True if self._logits is None else self._logits.trainable
+        return NetworkDistribution(
+            self.source, x, joined(values), graph=self.graph, trainable=trainable
+        )
+
+    def _posterior(
+        self, run: Run, shape: tuple[int, ...], x: Tensor | None, y: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """log p(y|x), and a draw of all nodes, for `GuideRun`."""
+        x = self.like.new_full([len(self.graph.inputs)], torch.nan) if x is None else x
+        y = self.like.new_full([len(self.graph.outputs)], torch.nan) if y is None else y
+        states = self._distribution(x, self._weights_and_biases(run.prefix, run.draws)).expand(
+            shape
+        )
+        return states.log_prob(y), states.sample_nodes(y)
 
     def extra_repr(self) -> str:
         return repr(self.source)

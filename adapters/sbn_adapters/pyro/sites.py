@@ -1,31 +1,52 @@
 """The sample statements of one run of a model: its plate of rows, and its missing cells."""
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, cast
+import inspect
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
+from typing import Any
 
+import networkx as nx
 import pyro
 import pyro.distributions as dist
 import torch
+from pyro.infer import TraceEnum_ELBO, discrete, predictive
 from pyro.poutine.enum_messenger import EnumMessenger
 from pyro.poutine.messenger import Messenger
-from pyro.poutine.runtime import _PYRO_STACK, InferDict, get_plates
+from pyro.poutine.runtime import _PYRO_STACK, get_plates
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
 from sbn_adapters.pyro.arguments import broadcast_shapes, refuse_jit
-from sbn_pgm.errors import listing
+from sbn_adapters.pyro.states import Guided, held
+from sbn_pgm.errors import TooLargeError, listing
 from sbn_pgm.model.checks import checked_integer
 from sbn_pgm.model.coding import MISSING, check_table_size
 
-__all__ = ["Bernoulli", "Run", "check_enumerated", "is_enumerating", "site_names", "unused_name"]
+__all__ = [
+    "MAX_AXES",
+    "PARTICLE_PLATES",
+    "Run",
+    "check_enumerated",
+    "depth_first",
+    "plates_shape",
+    "site_names",
+    "unused_name",
+]
 
-_PARTICLE_PLATES = ("num_particles_vectorized", "_num_predictive_samples")
+PARTICLE_PLATES = ("num_particles_vectorized", "_num_predictive_samples")
 """The plates that Pyro's losses and `Predictive` put around a model to repeat it."""
-_CERTAIN_LOGIT = 40.0
-"""Past this a unit errs less often than 2^−53, which is finer than a uniform float64 can tell."""
-_MANY_DRAWS = 2**13
-"""From this many draws on, it pays to look for units that are certain."""
+MAX_AXES = 62
+"""A tensor has at most 64 axes, of which the rows and a site's states take one each."""
+_MAX_SEPARATE_AXES = 20
+"""With more latent sites than this they share tensor axes, of which some devices allow only 25."""
+_POSTERIOR_CALLS: tuple[Callable[..., Any], ...] = (
+    discrete._sample_posterior,
+    TraceEnum_ELBO.compute_marginals,
+    TraceEnum_ELBO.sample_posterior,
+)
+"""Pyro's calls that give each row's posterior by enumeration."""
+_ADVICE = "Use Trace_ELBO or Predictive with module.guide, or the network's distribution."
 
 
 def site_names(variables: Sequence[object]) -> list[str]:
@@ -43,51 +64,30 @@ def unused_name(name: str, taken: Collection[str]) -> str:
     return name
 
 
-def is_enumerating() -> bool:
-    """Whether the model is being run by parallel enumeration."""
-    return any(isinstance(handler, EnumMessenger) for handler in _PYRO_STACK)
+def depth_first(parents: dict[int, list[int]]) -> list[int]:
+    """The nodes, each as soon after its parents as may be, so that few are needed at a time."""
+    return list(nx.dfs_postorder_nodes(nx.DiGraph(parents)))
 
 
 def check_enumerated(*shapes: Sequence[int]) -> None:
     """Refuse to broadcast enumerated values to a table that would exhaust the memory."""
-    check_table_size(
-        broadcast_shapes(*shapes).numel(),
-        "One table of Pyro's enumeration",
-        "Use subsample_size, a guide for the latent sites or, for a network, its distribution.",
-    )
+    check_table_size(broadcast_shapes(*shapes).numel(), "One table of Pyro's enumeration", _ADVICE)
 
 
-class Bernoulli(dist.Bernoulli):
-    """Pyro's Bernoulli, scoring values of any dtype at the precision of its logits."""
-
-    def sample(self, sample_shape: Any = ()) -> Tensor:
-        shape = self._extended_shape(sample_shape)
-        if shape.numel() < _MANY_DRAWS:
-            return super().sample(sample_shape)
-        # Nearly all units of a construction are certain, and need no random number.
-        logits = self.logits.detach().expand(shape).flatten()
-        uncertain = logits.abs() < _CERTAIN_LOGIT
-        if 4 * uncertain.count_nonzero() > len(logits):
-            return super().sample(sample_shape)
-        values, places = logits.sign().clamp_(min=0), uncertain.nonzero()[:, 0]
-        values[places] = logits[places].sigmoid().bernoulli()
-        return values.view(shape)
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        value = value.to(self.logits.dtype)
-        if self._validate_args:
-            self._validate_sample(value)
-        return logsigmoid((2 * value - 1) * self.logits)
-
-
-class Run:
+class Run(Messenger):
     """One call of a model. `prefix` goes before the name of every site and of the plate."""
 
     def __init__(self, prefix: str, device: torch.device) -> None:
         refuse_jit()
         self.prefix, self.device = prefix, device
+        self.enumerates = any(isinstance(handler, EnumMessenger) for handler in _PYRO_STACK)
         self.values: dict[str, Tensor] = {}
         """The value of each site so far, under its name without the prefix."""
+        self.messages: dict[str, Any] = {}
+        """Pyro's record of each. Under `pyro.do` it has the value that was not intervened on."""
+        self.draws: dict[str, Tensor] | None = None
+        """The values of the weights that have a prior, if this run is not to draw them."""
+        self._marks: dict[str, Any] = {}
 
     @contextmanager
     def plate(
@@ -110,57 +110,135 @@ class Run:
         shapes += [] if rows is None else [torch.Size([checked_integer("rows", rows, 1)])]
         if len({shape[-1:] for shape in shapes}) > 1 or any(0 in shape for shape in shapes):
             raise ValueError(
-                f"Expected one number of rows, at least 1, got {[tuple(own) for own in shapes]}."
+                f"Expected one number of rows, at least 1, got {[*map(tuple, shapes)]}."
             )
         shape = max(shapes, key=len, default=torch.Size())
+        context: AbstractContextManager[Any] = nullcontext()
         if shape and not _in_users_plate(shape, tables[-1] is not None):
-            context, batch = self._own_plate(self.prefix + name, shape[-1], subsample_size)
-            tables = [None if own is None else own.index_select(-2, batch) for own in tables]
-        elif subsample_size is None:
-            # Outside of every handler, Pyro would warn about each observed site.
-            context = Messenger()
-        else:
+            context, batch = self._new_plate(self.prefix + name, shape[-1], subsample_size)
+            tables = [None if table is None else table.index_select(-2, batch) for table in tables]
+        elif subsample_size is not None:
             raise ValueError(
                 "Expected rows, and no plate of yours around them, for subsample_size to draw from."
             )
-        with context:
+        with context, self:
             yield list(tables)
 
-    def sample(
-        self, name: str, states: Any, observed: Tensor | None = None, **infer: Any
-    ) -> Tensor:
-        """A sample statement, with `infer` as its options for inference."""
-        options = cast(InferDict, infer)
-        self.values[name] = pyro.sample(self.prefix + name, states, obs=observed, infer=options)
+    def walk(
+        self,
+        order: Sequence[int],
+        names: Sequence[str],
+        parents: Sequence[Sequence[int]],
+        latent: int,
+    ) -> Iterator[int]:
+        """Yield the nodes in `order`, for the caller to sample. `latent` of them are not observed.
+
+        `pyro.markov` frees the axis of an enumerated site a fixed number of steps later. This sets
+        the marks that it leaves, so as to free the axis after the site's last child.
+        """
+        if not self.enumerates or latent <= _MAX_SEPARATE_AXES:
+            yield from order
+            return
+        children_to_come = Counter(parent for node in order for parent in parents[node])
+        holding: list[int] = []
+        for node in order:
+            if len(holding) >= MAX_AXES:
+                raise TooLargeError(
+                    f"Pyro's enumeration would need over {MAX_AXES} tensor axes. {_ADVICE}"
+                )
+            scope = Counter(self.prefix + names[holder] for holder in holding)
+            self._marks = {"_markov_scope": scope, "_markov_depth": 1}
+            yield node
+            # A site has no axis of this run if it was observed or came from a guide.
+            infer = self.messages[self.prefix + names[node]]["infer"]
+            holding += [node] * ("_enumerate_dim" in infer and infer.get("_markov_scope") is scope)
+            children_to_come.subtract(parents[node])
+            holding = [holder for holder in holding if children_to_come[holder]]
+
+    def sample(self, name: str, states: Any, observed: Tensor | None = None) -> Tensor:
+        """A sample statement. If Pyro can enumerate the site, it is marked for that."""
+        infer: Any = self._marks
+        if states.has_enumerate_support:
+            infer = infer | {"enumerate": "parallel"}
+        self.values[name] = pyro.sample(self.prefix + name, states, obs=observed, infer=infer)
         return self.values[name]
 
-    def leaf(
-        self, name: str, states: Any, positions: Tensor | None, event_dim: int = 0, **infer: Any
+    def guided(self, states: Any) -> Any:
+        """`states`, for a latent site that Pyro cannot enumerate."""
+        return Guided(states, True) if self.enumerates else states
+
+    def factor(self, name: str, logs: Tensor) -> None:
+        """As `pyro.factor`, which takes no marks."""
+        unit, infer = dist.Unit(logs), self._marks | {"is_auxiliary": True}
+        pyro.sample(self.prefix + name, unit, obs=unit.sample(), infer=infer)  # type: ignore[arg-type]
+
+    def deterministic(self, name: str, value: Tensor) -> None:
+        """Record a vector that follows from other sites."""
+        self.values[name] = pyro.deterministic(self.prefix + name, value, event_dim=1)
+
+    def cells(
+        self, name: str, states: Any, cells: Tensor | None, is_latent: bool, event_dim: int = 0
     ) -> Tensor:
-        """A site without children, which is observed wherever `positions` is not −1.
+        """The site of a node, or of a vector of them, that is observed wherever `cells` is not −1.
 
-        Masking such a site is the same as summing it out. Its missing cells are filled with
-        draws, which add nothing to any loss, and which `Predictive` and `infer_discrete` return.
+        With `is_latent` the site holds the filled cells for certain, and a factor has their
+        probability. Pyro's own `obs_mask` does the like, but cannot be enumerated.
+
+        Otherwise the gaps must be in a node without children, where masking is the same as summing
+        out. They are filled with draws, which add nothing to any loss.
         """
-        if positions is not None and not (seen := positions != MISSING).all():
-            shape = broadcast_shapes(states.batch_shape, _plates_shape() + (1,) * event_dim)
-            positions = torch.where(seen, positions, states.expand(shape).sample().long())
+        if not event_dim and states.param_shape[len(states.batch_shape) :] == (1,):
+            # Pyro cannot enumerate a single state, whose axis would look like broadcasting.
+            return self.sample(name, states, states.logits.new_zeros(()).long())
+        if cells is None:
+            return self.sample(name, states.to_event(event_dim))
+        has_gaps = not (seen := cells != MISSING).all()
+        if is_latent or (has_gaps and not event_dim and self._is_asked_for_posterior):
+            latent = held(states, cells).to_event(event_dim)
+            value = self.sample(name, self.guided(latent) if event_dim else latent)
+            scored = cells.where(seen, value if event_dim else 0)
+            self.factor(f"{name}/observed", states.mask(seen).to_event(event_dim).log_prob(scored))
+            return value
+        if has_gaps:
+            shape = broadcast_shapes(states.batch_shape, plates_shape() + (1,) * event_dim)
+            cells = cells.where(seen, states.expand(shape).sample().long())
             states = states.mask(seen)
-        return self.sample(name, states.to_event(event_dim), positions, **infer)
+        return self.sample(name, states.to_event(event_dim), cells)
 
-    def _own_plate(
+    def _pyro_post_sample(self, msg: Any) -> None:
+        self.messages[msg["name"]] = msg
+
+    @cached_property
+    def _is_asked_for_posterior(self) -> bool:
+        return _is_called_by(*_POSTERIOR_CALLS)
+
+    def _new_plate(
         self, name: str, rows: int, subsample_size: int | None
     ) -> tuple[AbstractContextManager[Any], Tensor]:
         """The plate, and the numbers of the rows in its batch."""
         if subsample_size is not None:
             subsample_size = min(checked_integer("subsample_size", subsample_size, 1), rows)
+            # A batch stands for all rows in a loss, but not in an answer for each row.
+            if _is_called_by(predictive._predictive, *_POSTERIOR_CALLS):
+                subsample_size = None
         lone = torch.zeros(1, dtype=torch.long, device=self.device) if rows == 1 else None
         plate = pyro.plate(name, rows, subsample_size, lone, dim=-1, device=str(self.device))
         # `compute_marginals` fails on a plate of size 1, so enumeration does without it. If a guide
         # has the plate too, which shows in its indices being replayed, the model must keep it.
-        if plate.indices is lone and is_enumerating():
-            return Messenger(), plate.indices
+        if plate.indices is lone and self.enumerates:
+            return nullcontext(), plate.indices
         return plate, torch.as_tensor(plate.indices, device=self.device)
+
+
+def _is_called_by(*functions: Callable[..., Any]) -> bool:
+    """Whether one of Pyro's `functions` is running the model.
+
+    Only the call stack tells: `compute_marginals`, for one, uses the very handlers of a loss.
+    """
+    codes, frame = {id(function.__code__) for function in functions}, inspect.currentframe()
+    while frame is not None and id(frame.f_code) not in codes:
+        frame = frame.f_back
+    return frame is not None
 
 
 def _in_users_plate(shape: torch.Size, observed: bool) -> bool:
@@ -169,7 +247,7 @@ def _in_users_plate(shape: torch.Size, observed: bool) -> bool:
     Such a plate at another dim than −1 would score every row once for each of its indices.
     """
     for frame in get_plates():
-        if frame.dim is None or frame.size != shape[-1] or frame.name in _PARTICLE_PLATES:
+        if frame.dim is None or frame.size != shape[-1] or frame.name in PARTICLE_PLATES:
             continue
         if frame.dim == -1:
             return True
@@ -184,7 +262,7 @@ def _in_users_plate(shape: torch.Size, observed: bool) -> bool:
     return False
 
 
-def _plates_shape() -> tuple[int, ...]:
+def plates_shape() -> tuple[int, ...]:
     """The batch shape that the enclosing plates give every site."""
     sizes = {frame.dim: max(frame.size, 1) for frame in get_plates() if frame.dim is not None}
     return tuple(sizes.get(dim, 1) for dim in range(min(sizes, default=0), 0))

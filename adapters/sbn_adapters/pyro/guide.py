@@ -1,0 +1,127 @@
+"""The exact posterior of a model's latent sites, as a Pyro guide.
+
+Our engine draws all latent nodes z of a row at once, and gives log p(y|x). The guide then goes
+through the model's own sites, with each latent one held at its draw, to find
+
+    log q(z) = log p(z, y | x) − log p(y | x).
+
+The ELBO's term log p(z, y | x) − log q(z) is therefore log p(y|x) for every draw, and so is its
+gradient. Where the engine can give the likelihood but not its gradient, q counts as a constant. The
+gradient of log p(z, y | x) is then a noisy but unbiased stand-in (Fisher's identity).
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro.poutine.runtime import _PYRO_STACK
+from pyro.poutine.trace_messenger import TraceMessenger
+from torch import Tensor
+
+from sbn_adapters.pyro.arguments import broadcast_shapes, torch_rng
+from sbn_adapters.pyro.sites import Run, plates_shape
+from sbn_pgm.errors import TooLargeError
+from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
+from sbn_pgm.model import Graph, Variable
+from sbn_pgm.model.backend import to_numpy
+from sbn_pgm.model.coding import check_table_size
+from sbn_pgm.model.prior import ConditionalTable
+
+__all__ = ["GuideRun", "posterior_of_tables"]
+
+
+class GuideRun(Run):
+    """One call of the guide.
+
+    Args:
+        prefix: As for `Run`.
+        device: As for `Run`.
+        nodes: The node or nodes of each site.
+        posterior: From this run, a batch shape and the batch's tables to log p(y|x), and a draw of every
+            node, [..., nodes].
+    """
+
+    def __init__(
+        self,
+        prefix: str,
+        device: torch.device,
+        nodes: Mapping[str, Any],
+        posterior: Callable[..., tuple[Tensor, Tensor]],
+    ) -> None:
+        super().__init__(prefix, device)
+        self.enumerates, self._nodes, self._posterior = False, nodes, posterior
+        # Weights with a prior are for another guide to draw, before this one.
+        traces = [handler.trace for handler in _PYRO_STACK if isinstance(handler, TraceMessenger)]
+        sites = [site for trace in traces for site in trace.nodes.values()]
+        self.draws = {site["name"]: site["value"] for site in sites if site["type"] == "sample"}
+
+    @contextmanager
+    def plate(self, name: str, *arguments: Any) -> Iterator[list[Tensor | None]]:  # type: ignore[override]
+        with super().plate(name, *arguments) as tables:
+            shape = broadcast_shapes(
+                plates_shape(), *(t.shape[:-1] for t in tables if t is not None)
+            )
+            with ExitStack() as stack:
+                try:
+                    log_evidence, self._drawn = self._posterior(self, shape, *tables)
+                except TooLargeError:
+                    stack.enter_context(torch.no_grad())
+                    log_evidence, self._drawn = self._posterior(self, shape, *tables)
+                self._log_q = -log_evidence
+                yield tables
+            pyro.factor(f"{self.prefix}{name}/posterior", self._log_q, has_rsample=True)
+
+    def sample(self, name: str, states: Any, observed: Tensor | None = None) -> Tensor:
+        if observed is None:
+            drawn = self._drawn[..., self._nodes[name]].to(self._log_q)
+            observed = super().sample(name, dist.Delta(drawn, event_dim=states.event_dim))
+        self.factor(name, states.log_prob(observed))
+        return observed
+
+    def factor(self, name: str, logs: Tensor) -> None:
+        self._log_q = self._log_q + logs
+
+    def deterministic(self, name: str, value: Tensor) -> None:
+        """The model records it, and no guide needs to."""
+
+
+def posterior_of_tables(
+    variables: Sequence[Variable],
+    parents: Sequence[Sequence[int]],
+    logits: Sequence[Callable[[Sequence[Tensor]], Tensor]],
+    cells: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """log p(the filled `cells`) and a draw of all nodes, [..., nodes], in any discrete model.
+
+    `logits` gives those of each node's states, from the positions of its `parents`.
+    """
+    tables, nodes = {}, range(len(variables))
+    for node in nodes:
+        shape = [variables[member].size for member in (*parents[node], node)]
+        check_table_size(math.prod(shape), "The guide's table", "Use TraceEnum_ELBO.")
+        grids = np.indices(shape[:-1], sparse=True)
+        table = logits[node]([torch.tensor(grid, device=cells.device) for grid in grids])
+        if table.numel() != math.prod(shape):
+            raise ValueError("Expected one draw of the priors at a time: vectorise no particles.")
+        tables[node] = table.log_softmax(-1).reshape(shape)
+    edges = [(variables[p].name, variables[node].name) for node in nodes for p in parents[node]]
+    graph, rows = Graph.from_edges(edges, [], variables), to_numpy(cells).reshape(-1, len(nodes))
+    findings, unused = Findings.of_rows(graph, rows[:, :0], rows), np.zeros(graph.wiring.size)
+
+    def by_node(convert: Callable[[Tensor], Any]) -> dict[int, ConditionalTable]:
+        return {n: ConditionalTable(tuple(parents[n]), convert(t)) for n, t in tables.items()}
+
+    evidence = Elimination(graph, findings, tables=by_node(Tensor.double), gradients=True)
+    logs = evidence.run(torch.tensor(unused, device=cells.device)).log_probs.to(tables[0])
+    # A likelihood of ones makes every node matter, also one that leads to no filled cell.
+    findings = replace(findings, likelihoods={n: np.ones(variables[n].size) for n in nodes})
+    arrays = by_node(lambda table: to_numpy(table.double()))
+    posterior = Elimination(graph, findings, nodes, Goal.DRAWS, tables=arrays, draws=1)
+    drawn = posterior.run(unused, rng=torch_rng()).values.reshape(cells.shape)
+    return logs.reshape(cells.shape[:-1]), logs.new_tensor(drawn)
