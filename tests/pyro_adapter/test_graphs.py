@@ -137,7 +137,7 @@ def tree_priors():
     yield rng.dirichlet(np.full(8, 0.5))
 
 
-@pytest.mark.parametrize("prior", tree_priors())
+@pytest.mark.parametrize("prior", list(tree_priors()))
 def test_dependent_inputs_under_gaps_and_interventions(prior):
     net, nan = random_network([3, 2, 1], prior=prior), np.nan
     module, probs = to_pyro(net), sbn.infer(net).probs[:, 1].reshape(2, 2, 2)

@@ -28,7 +28,7 @@ def to_pyro(
         sites: "units" makes a site of every unit and variable, which Pyro can enumerate. For a
             `Network`, "layers" makes a vector site of each hidden layer, h1, h2, …, and one called
             y of the outputs, which is far quicker with a guide of your own.
-        subsample_size: How many rows each run of a loss draws, unless the call gives another number.
+        subsample_size: How many rows each run of a loss draws, unless the call says otherwise.
         train: "weights" makes parameters of all weights and biases; a construction has those of
             its whole shape, also where they are 0. "logits" makes them only of a construction's
             logits, so that it stays a construction under any optimiser.

@@ -47,7 +47,7 @@ class CPDModule(ScopedModule):
 
 
 class TableModule(CPDModule):
-    """A table. Its parameter `probs` is [first parent's states, …, the node's states]; zeros stay 0."""
+    """A table. Its parameter `probs` has an axis for each parent and the node; zeros stay 0."""
 
     def __init__(self, source: Any) -> None:
         from sbn_adapters.pgmpy.tables import check_columns, values_of

@@ -145,6 +145,8 @@ class NetworkDistribution(TorchDistribution):
 
     def sample_nodes(self, y: Any) -> Tensor:
         """A draw of all nodes, batch shape × nodes, from their posterior given x and `y`."""
+        from sbn_pgm.inference.sampling.conditional import draw_given
+
         shape, graph, rng = self.batch_shape, self.graph, torch_rng()
         positions = self._outputs.checked(self._outputs.tensor(y, self.x.device))
         x, y = to_numpy(_flat(self.x, shape)), to_numpy(_flat(positions, shape))

@@ -95,7 +95,7 @@ class UnitSites:
 
 
 class LayerSites:
-    """A vector site for the hidden nodes of each depth, h1, h2, …, and one called y for the outputs.
+    """A vector site for the hidden nodes of each depth, h1, h2, …, and one, y, for the outputs.
 
     If a hidden node follows an output, the outputs of each depth are a site too: y1, y2, ….
     """

@@ -43,8 +43,8 @@ class GuideRun(Run):
         prefix: As for `Run`.
         device: As for `Run`.
         nodes: The node or nodes of each site.
-        posterior: From this run, a batch shape and the batch's tables to log p(y|x), and a draw of every
-            node, [..., nodes].
+        posterior: From this run, a batch shape and the batch's tables to log p(y|x), and a draw
+            of every node, [..., nodes].
     """
 
     def __init__(

@@ -143,7 +143,7 @@ class NetworkModule(ScopedModule):
 
     @property
     def variables(self) -> dict[str, list[Name]]:
-        """For each site, the variables that it holds: in the order of its axis, if it is a vector."""
+        """For each site, the variables that it holds: for a vector, in the order of its axis."""
         return {
             site: [self.graph.variable(node).name for node in np.atleast_1d(nodes).tolist()]
             for site, nodes in self._sites.nodes.items()

@@ -83,7 +83,7 @@ class ScopedModule(PyroModule):
         return None if all(map(np.array_equal, arrays, starts)) else arrays
 
     def _aligned(self, name: str, value: Tensor) -> Tensor:
-        """A parameter or a prior's draws of it, in the module's dtype and in line with the plates."""
+        """A parameter or its draws, in the module's dtype and in line with the plates."""
         shape = self._start[name].shape
         if value.shape[-len(shape) :] != shape:
             raise ValueError(
