@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-__all__ = ["DataWarning", "EstimateWarning", "TooLargeError", "listing", "unknown"]
+__all__ = ["DataWarning", "EstimateWarning", "TooLargeError", "listing", "suggestion", "unknown"]
 
 
 class TooLargeError(ValueError):
@@ -11,7 +11,7 @@ class TooLargeError(ValueError):
 
 
 class DataWarning(UserWarning):
-    """Rows were dropped, or input combinations had no data."""
+    """Rows were dropped, cells were read as other states, or input combinations had no data."""
 
 
 class EstimateWarning(UserWarning):
@@ -25,10 +25,14 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(map(repr, items[:most])) + more
 
 
-def unknown(kind: str, given: object, known: Iterable[object]) -> ValueError:
-    """The error for a name that is not among `known`, with the closest one as a suggestion."""
-    known = list(known)
+def suggestion(given: object, known: Iterable[object]) -> str:
+    """A sentence, after a space, that offers the closest of the `known` names; or nothing."""
     folded = {str(name).casefold(): name for name in known}
     close = difflib.get_close_matches(str(given).casefold(), folded, n=1)
-    hint = f" Did you mean {folded[close[0]]!r}?" if close else ""
+    return f" Did you mean {folded[close[0]]!r}?" if close else ""
+
+
+def unknown(kind: str, given: object, known: Iterable[object]) -> ValueError:
+    """The error for a name that is not among `known`, with the closest one as a suggestion."""
+    hint = suggestion(given, known := list(known))
     return ValueError(f"Unknown {kind}: got {given!r}, expected one of {listing(known)}.{hint}")

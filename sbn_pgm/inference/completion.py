@@ -1,20 +1,37 @@
-"""Missing discrete inputs, summed out under the prior given the row's other discrete inputs."""
+"""The one treatment of a missing input: each row becomes several weighted rows without the gap.
+
+Discrete gaps are filled in every way, if the ways are few enough. Otherwise, and for real gaps,
+draws stand in. Both follow the prior given the row's other inputs, discrete and real. Weighing the
+completions by the likelihood of the row's outputs conditions them on those too.
+
+A network without a model of its real inputs keeps those gaps, and reads each as the input's mean.
+"""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sbn_pgm.model import Prior
 from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.encodings import InputEncoding
 from sbn_pgm.model.prior import impossible
+from sbn_pgm.model.uniforms import uniforms
 
-__all__ = ["Completions", "batches", "complete", "count_completions"]
+__all__ = ["DRAWS", "Completions", "batches", "complete", "count_completions", "has_real_gaps"]
+
+DRAWS = 256
+"""The draws for a row's real gaps."""
+_FEW_WAYS = 8
+"""Beside a real gap, discrete gaps with more ways to fill them are drawn along with it."""
+_CHUNK_ROWS = 2**13
+"""The prior scores this many completions at a time, since each needs an entry for every group."""
 
 
 class Completions(NamedTuple):
-    """Rows without gaps in their discrete inputs. Those of one original row are adjacent."""
+    """Rows with their gaps filled. Those of one original row are adjacent."""
 
     x: Floats
     """Completions × inputs."""
@@ -22,8 +39,13 @@ class Completions(NamedTuple):
     """The original row of each, ascending."""
     log_weights: Floats
     """log p(completion | the row's observed inputs); the weights of a row sum to 1."""
-    drawn: bool
-    """Whether some row had too many completions, so that draws stand in for them."""
+    estimated: NDArray[np.bool_]
+    """For each original row, whether its completions are draws."""
+
+    @property
+    def drawn(self) -> bool:
+        """Whether any row is `estimated`."""
+        return bool(self.estimated.any())
 
     @property
     def starts(self) -> Ints:
@@ -37,13 +59,16 @@ class Completions(NamedTuple):
         return np.logaddexp.reduceat((log_probs.T + self.log_weights).T, self.starts)
 
 
+def has_real_gaps(encoding: InputEncoding, prior: Prior, x: Floats) -> NDArray[np.bool_]:
+    """For each row, whether it lacks a real input that the prior can draw."""
+    return np.isnan(x[:, encoding.is_real & (prior.reals is not None)]).any(axis=1)
+
+
 def count_completions(encoding: InputEncoding, prior: Prior, x: Floats) -> Floats:
-    """For each row, the number of ways to fill its gaps; a float, since it can be huge."""
-    missing = np.isnan(x[:, ~encoding.is_real])
-    if not missing.any():
-        return np.ones(len(x))
-    bits = missing @ np.log2([variable.size for variable in prior.variables])
-    return np.rint(np.exp2(np.minimum(bits, 200)))
+    """For each row, how many completions it has without a limit; a float, since it can be huge."""
+    ways = _ways(encoding, prior, x)
+    with_draws = DRAWS * np.where(ways <= _FEW_WAYS, ways, 1)
+    return np.where(has_real_gaps(encoding, prior, x), with_draws, ways)
 
 
 def batches(counts: Floats, most: int) -> Iterator[slice]:
@@ -62,37 +87,82 @@ def complete(
     x: Floats,
     most: float = np.inf,
     rng: np.random.Generator | None = None,
+    *,
+    only_reals: bool = False,
 ) -> Completions:
-    """Every possible completion of each row of `x`, or `most` draws for a row that has more."""
-    columns = np.flatnonzero(~encoding.is_real)
-    missing = np.isnan(x[:, columns])
+    """The completions of each row of `x`.
+
+    Args:
+        encoding: The inputs.
+        prior: Their distribution.
+        x: Rows × inputs, with NaN for a gap.
+        most: A row with more completions than this gets this many draws.
+        rng: The source of independent draws. Without one, all rows get the same quasi-random
+            numbers, so that a row's completions do not depend on the other rows.
+        only_reals: Whether to leave rows without a real gap as they are, for elimination.
+    """
+    estimated, logs = has_real_gaps(encoding, prior, x), np.zeros(len(x))
+    ways = np.where(estimated | (not only_reals), _ways(encoding, prior, x), 0)
+    too_many = (ways > 0) & (count_completions(encoding, prior, x) > most)
+    is_listed = (ways > 0) & ~too_many & (~estimated | (ways <= _FEW_WAYS))
+    is_listed &= np.isnan(x[:, ~encoding.is_real]).any(axis=1)
+    rows, estimated = np.arange(len(x)), estimated | too_many
+    if is_listed.any():
+        x, rows, logs = _listed(encoding, prior, x, is_listed, ways)
+    if not estimated.any():
+        return Completions(x, rows, logs, estimated)
+    counts = np.where(too_many, most, np.where(estimated, DRAWS, 1))[rows].astype(np.int64)
+    filled, starts = x.repeat(counts, axis=0), counts.cumsum() - counts
+    for count in np.unique(counts[estimated[rows]]).tolist():
+        chosen = np.flatnonzero(estimated[rows] & (counts == count))
+        positions, values = _sides(encoding, x[chosen])
+        drawn = prior.draw(positions, count, uniforms(count, rng), values)
+        for is_real, cells in enumerate(drawn):
+            # Only the gaps are copied, since they are seldom more than a few of the columns.
+            columns = np.flatnonzero(encoding.is_real == is_real)
+            row, gap = np.nonzero(np.isnan(x[np.ix_(chosen, columns)]))
+            if cells is not None:
+                places = starts[chosen[row], None] + np.arange(count)
+                filled[places, columns[gap, None]] = cells[row, :, gap]
+    return Completions(
+        filled, rows.repeat(counts), (logs - np.log(counts)).repeat(counts), estimated
+    )
+
+
+def _ways(encoding: InputEncoding, prior: Prior, x: Floats) -> Floats:
+    """For each row, the number of ways to fill its discrete gaps."""
+    missing = np.isnan(x[:, ~encoding.is_real])
     if not missing.any():
-        return Completions(x, np.arange(len(x)), np.zeros(len(x)), False)
-    ways = count_completions(encoding, prior, x)
-    too_many, counts = ways > most, np.minimum(ways, most).astype(np.int64)
-    rows, starts = np.repeat(np.arange(len(x)), counts), np.cumsum(counts) - counts
-    observed = np.nan_to_num(x[:, columns]).astype(np.int64)
+        return np.ones(len(x))
+    bits = missing @ np.log2([variable.size for variable in prior.variables])
+    return np.rint(np.exp2(np.minimum(bits, 200)))
 
-    def given(row: int) -> dict[int, int]:
-        return {i: observed[row, i] for i in np.flatnonzero(~missing[row]).tolist()}
 
+def _sides(encoding: InputEncoding, x: Floats) -> tuple[Ints, Floats]:
+    """The positions of the discrete inputs, and the values of the real ones."""
+    positions = np.nan_to_num(x[:, ~encoding.is_real], copy=False, nan=MISSING)
+    return positions.astype(np.int64), x[:, encoding.is_real]
+
+
+def _listed(
+    encoding: InputEncoding, prior: Prior, x: Floats, is_listed: Any, ways: Floats
+) -> tuple[Floats, Ints, Floats]:
+    """The rows, with the discrete gaps of the listed ones filled in every possible way; the
+    original row of each; and its log weight."""
+    counts, observed = np.where(is_listed, ways, 1).astype(np.int64), _sides(encoding, x)[0]
+    rows, starts = np.arange(len(x)).repeat(counts), counts.cumsum() - counts
+    missing, columns = (observed == MISSING) & is_listed[:, None], np.flatnonzero(~encoding.is_real)
     # A completion's number within its row has a digit for each gap, in that input's own base.
-    positions, numbers = observed[rows], np.arange(len(rows)) - starts[rows]
+    filled, numbers = x[rows], np.arange(len(rows)) - starts[rows]
     for column in np.flatnonzero(missing.any(axis=0)).tolist():
         gaps, size = missing[rows, column], prior.variables[column].size
-        numbers[gaps], positions[gaps, column] = np.divmod(numbers[gaps], size)
-    listed = (missing.any(axis=1) & ~too_many)[rows]
-    logs = np.zeros(len(rows))
-    logs[listed] = prior.log_prob(positions[listed])
-    rng = np.random.default_rng(rng)
-    for row in np.flatnonzero(too_many).tolist():
-        own = slice(starts[row], starts[row] + counts[row])
-        positions[own] = prior.sample(counts[row], given(row), rng)
+        numbers[gaps], filled[gaps, columns[column]] = np.divmod(numbers[gaps], size)
+    logs, scored = np.zeros(len(rows)), np.flatnonzero(is_listed[rows])
+    for chunk in np.array_split(scored, 1 + len(scored) // (_CHUNK_ROWS + 8 * len(prior.probs))):
+        logs[chunk] = prior.log_prob(*_sides(encoding, filled[chunk]))
     totals = np.logaddexp.reduceat(logs, starts)
     if np.isneginf(totals).any():
-        raise impossible(prior.variables, given(int(totals.argmin())))
-    possible = logs > -np.inf
-    rows = rows[possible]
-    filled = x[rows]
-    filled[:, columns] = positions[possible]
-    return Completions(filled, rows, logs[possible] - totals[rows], bool(too_many.any()))
+        cells = enumerate(observed[totals.argmin()].tolist())
+        raise impossible(prior.variables, {i: cell for i, cell in cells if cell != MISSING})
+    kept = slice(None) if (possible := logs > -np.inf).all() else possible
+    return filled[kept], rows[kept], logs[kept] - totals[rows[kept]]

@@ -14,7 +14,7 @@ from sbn_pgm.model import Graph, Input, Name, Network, Real
 from sbn_pgm.model.arrays import Floats, Ints, finite
 from sbn_pgm.model.checks import check_network
 from sbn_pgm.model.coding import MISSING, check_table_size, combinations
-from sbn_pgm.model.schema import cell_value, encode_rows
+from sbn_pgm.model.schema import Unknown, cell_value, encode_rows
 
 __all__ = ["Given", "Likelihoods", "Question", "observed_rows"]
 
@@ -120,10 +120,12 @@ class Question:
         return shaped.transpose(np.argsort(order)).ravel()
 
 
-def observed_rows(net: Network, frame: pd.DataFrame) -> tuple[Floats, Ints]:
+def observed_rows(
+    net: Network, frame: pd.DataFrame, unknown: Unknown = "error"
+) -> tuple[Floats, Ints]:
     """The input values and the output positions in `frame`; any of them may be missing."""
     check_network(net)
-    return encode_rows(net.inputs, net.outputs, frame)
+    return encode_rows(net.inputs, net.outputs, frame, unknown)
 
 
 def _cells(graph: Graph, argument: str, cells: Given) -> list[tuple[int, float]]:

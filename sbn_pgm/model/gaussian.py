@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri
 
 from sbn_pgm.model.arrays import Floats, Frozen, Ints, distinct_rows, finite
-from sbn_pgm.model.tree import Uniforms
+from sbn_pgm.model.uniforms import Uniforms
 from sbn_pgm.model.variable import Name
 
 __all__ = ["FARTHEST", "Gaussian"]

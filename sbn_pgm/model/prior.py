@@ -18,7 +18,8 @@ from sbn_pgm.model.arrays import Floats, Frozen, Ints, distinct_rows, distributi
 from sbn_pgm.model.coding import MISSING, all_positions, check_table_size, combinations, flat_index
 from sbn_pgm.model.gaussian import Gaussian
 from sbn_pgm.model.schema import encode
-from sbn_pgm.model.tree import ROOT, Tree, Uniforms, pick
+from sbn_pgm.model.tree import ROOT, Tree
+from sbn_pgm.model.uniforms import Uniforms, pick, uniforms
 from sbn_pgm.model.variable import Input, Real, Variable, discrete
 
 __all__ = [
@@ -228,10 +229,10 @@ class Prior(Frozen):
 
     def sample(self, count: int, given: Mapping[int, int], rng: np.random.Generator) -> Ints:
         """Positions drawn from p(x | given)."""
-        return self.draw(self._row(given), count, lambda rows: rng.random((len(rows), count)))[0][0]
+        return self.draw(self._row(given), count, uniforms(count, rng))[0][0]
 
     def draw(
-        self, positions: Ints, draws: int, uniforms: Uniforms, values: Floats | None = None
+        self, positions: Ints, draws: int, numbers: Uniforms, values: Floats | None = None
     ) -> tuple[Ints, Floats | None]:
         """The positions and values, each rows × draws × inputs, with their gaps drawn.
 
@@ -239,27 +240,25 @@ class Prior(Frozen):
         values are None.
         """
         logs, likelihoods = self.tree.upward(positions, self.log_likelihoods(values))
-        # The sets of uniform numbers go in turn to the real gaps, the selector and the tree.
+        # The dimensions of the uniform numbers go in turn to the real gaps, the list and the tree.
         used = np.zeros(len(positions), np.int64) if values is None else np.isnan(values).sum(1)
-        if self.share == 1:
-            nodes = np.empty((len(self.variables), len(positions), draws), dtype=np.int64)
-        else:
-            nodes = self.tree.downward(positions, likelihoods, draws, uniforms, used + 1)
+        nodes = positions.T[..., None].repeat(draws if self.share == 1 else 0, axis=2)
+        if self.share < 1:
+            nodes = self.tree.downward(positions, likelihoods, draws, numbers, used + 1)
         drawn = np.moveaxis(nodes[: len(self.variables)], 0, 2)
-        if self.share:
-            numbers, (first, alike) = uniforms(used), distinct_rows(positions)
-            by_row = np.split(np.argsort(alike), np.bincount(alike).cumsum())
-            for row, rows in zip(first, by_row, strict=False):
-                agreeing, weights = self._parts(positions[row], logs[row])
-                parts = pick(weights[None], 0, numbers[rows])
-                which, draw = np.nonzero(parts < len(agreeing))
-                drawn[rows[which], draw] = self.positions[agreeing[parts[which, draw]]]
-        elif np.isneginf(logs).any():
-            self._parts(positions[logs.argmin()], -np.inf)
+        # Rows without a gap need no prior, and may be ones that it rules out.
+        gappy = np.flatnonzero((positions == MISSING).any(axis=1))
+        gappy = gappy if self.share else gappy[np.isneginf(logs[gappy])]
+        alike = distinct_rows(positions[gappy])[1]
+        for rows in np.split(gappy[np.argsort(alike)], np.bincount(alike).cumsum())[:-1]:
+            agreeing, weights = self._parts(positions[rows[0]], logs[rows[0]])
+            parts = pick(weights[None], 0, numbers(used[rows]))
+            which, draw = np.nonzero(parts < len(agreeing))
+            drawn[rows[which], draw] = self.positions[agreeing[parts[which, draw]]]
         if self.reals is None or values is None:
             return drawn, None
         groups = nodes[-1] if self.is_coupled else np.zeros((len(values), draws), dtype=np.int64)
-        return drawn, self.reals.draw(values, groups, uniforms)
+        return drawn, self.reals.draw(values, groups, numbers)
 
     def _row(self, given: Mapping[int, int]) -> Ints:
         row = np.full((1, len(self.variables)), MISSING)
@@ -402,7 +401,7 @@ def _labels(
             table = table.set_index(names)
         levels = [*range(table.columns.nlevels)]
         table = table.iloc[:, 0] if table.shape[1] == 1 else table.stack(levels, future_stack=True)
-    labels, numbers = table.index.to_frame(index=False, allow_duplicates=True), range(len(table))
+    labels, numbers = table.index.to_frame(index=False), range(len(table))
     are_states = len(names) == 1 and set(variables[0].states) == set(numbers)
     if table.index.name is None and table.index.tolist() == [*numbers] and not are_states:
         return None

@@ -1,11 +1,14 @@
 """The only place where names and cells become arrays, and arrays become the user's states."""
 
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from sbn_pgm.errors import unknown
+from sbn_pgm.errors import DataWarning, listing, suggestion
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.cells import fold
 from sbn_pgm.model.coding import MISSING
@@ -13,6 +16,7 @@ from sbn_pgm.model.column import Column, Mask, place
 from sbn_pgm.model.variable import Input, Real, State, Variable
 
 __all__ = [
+    "Unknown",
     "cell_value",
     "decode",
     "encode",
@@ -25,72 +29,89 @@ __all__ = [
     "to_states",
 ]
 
+Unknown = Literal["error", "missing"]
+"""What a cell is that spells none of its variable's states."""
 
-def encode(variables: Sequence[Variable], frame: pd.DataFrame) -> Ints:
+_TOO_LARGE = "is too large to compute with. If it is a code for a gap, leave the cell empty"
+
+
+def encode(variables: Sequence[Variable], frame: pd.DataFrame, unknown: Unknown = "error") -> Ints:
     """The positions of the states in `frame`, rows × variables; −1 where a cell is missing."""
-    positions = np.empty((len(frame), len(variables)), dtype=np.int64, order="F")
-    for i, column in enumerate(_columns(frame, variables)):
-        positions[:, i] = positions_of(variables[i], column).take(column.codes)
-    return positions
+    return _encoded(variables, frame, unknown, MISSING)
 
 
-def encode_inputs(inputs: Sequence[Input], frame: pd.DataFrame) -> Floats:
+def encode_inputs(
+    inputs: Sequence[Input], frame: pd.DataFrame, unknown: Unknown = "error"
+) -> Floats:
     """The input values in `frame`, rows × inputs: a position or a real number, NaN if missing."""
-    x = np.empty((len(frame), len(inputs)), order="F")
-    for i, (variable, column) in enumerate(zip(inputs, _columns(frame, inputs), strict=True)):
-        if isinstance(variable, Real):
-            x[:, i] = column.numbers()
-        else:
-            positions = positions_of(variable, column)
-            x[:, i] = np.where(positions == MISSING, np.nan, positions).take(column.codes)
-    return x
+    return _encoded(inputs, frame, unknown, np.nan)
 
 
 def encode_rows(
-    inputs: Sequence[Input], outputs: Sequence[Variable], frame: pd.DataFrame
+    inputs: Sequence[Input],
+    outputs: Sequence[Variable],
+    frame: pd.DataFrame,
+    unknown: Unknown = "error",
 ) -> tuple[Floats, Ints]:
     """The input values and output positions in `frame`. An absent output is all missing."""
     if not isinstance(frame, pd.DataFrame):
         raise ValueError(f"Expected a DataFrame, got a {type(frame).__name__}.")
-    labels = list(frame.columns)
+    labels = frame.columns.tolist()
     names = [variable.name for variable in (*inputs, *outputs)]
     found = _matches(labels, names)
     present = [i for i, places in enumerate(found[len(inputs) :]) if places]
     spare = len({i for places in found for i in places}) < len(labels)
-    for i, variable in enumerate(outputs):
+    for variable, places in zip(outputs, found[len(inputs) :], strict=True):
         # An absent column is summed out, so one under another name must not pass for absent.
-        if i not in present and find_name(frame.index.names, variable.name):
+        if not places and find_name(frame.index.names, variable.name):
             raise ValueError(f"Expected {variable.name!r} as a column, got it in the index.")
-        if i not in present and (spare or not present):
-            raise unknown("column", variable.name, labels)
-    find_columns(labels, names[: len(inputs)], names)
+        if not places and (spare or not present):
+            raise _lacking(variable.name, labels)
+    x = _encoded(inputs, frame, unknown, np.nan, names)
+    if len(present) == len(outputs):
+        return x, encode(outputs, frame, unknown)
     y = np.full((len(frame), len(outputs)), MISSING, order="F")
-    y[:, present] = encode([outputs[i] for i in present], frame)
-    return encode_inputs(inputs, frame), y
+    y[:, present] = encode([outputs[i] for i in present], frame, unknown)
+    return x, y
 
 
-def positions_of(variable: Variable, column: Column, kept: Mask | bool = True) -> Ints:
+def positions_of(
+    variable: Variable, column: Column, kept: Mask | bool = True, unknown: Unknown = "error"
+) -> Ints:
     """The position of each of the column's distinct cells; −1 for a missing one.
 
-    A cell that spells no state is an error if it is in one of the rows that are `kept`.
+    A cell that spells no state matters only if it is in one of the rows that are `kept`.
     """
-    positions = np.full(len(column.cells), MISSING)
+    positions, moved = np.full(len(column.cells), MISSING), []
     for code, cell in enumerate(column.cells):
         try:
-            if (position := variable.position(cell)) is not None:
-                positions[code] = position
+            position = variable.position(cell)
         except ValueError as error:
-            if (rows := (column.codes == code) & kept).any():
+            position = variable.nearest_position(cell)
+            if position is not None:
+                moved.append(code)
+            elif unknown == "error" and (rows := (column.codes == code) & kept).any():
                 where = place(column.values.index, rows)
                 raise ValueError(f"{where[0].upper()}{where[1:]}: {error}") from None
+        positions[code] = MISSING if position is None else position
+    if moved and (rows := np.isin(column.codes, moved) & kept).any():
+        first = f"{column.text_at(rows)} in {place(column.values.index, rows)}"
+        _warn_of_nearest(variable, first + (f" and {rows.sum() - 1:,} more" * int(rows.sum() > 1)))
     return positions
 
 
 def cell_value(variable: Input, cell: object) -> float:
     """One cell as a position or a real number, or NaN if it says that nothing was observed."""
     if isinstance(variable, Real):
-        return variable.value(cell)
-    position = variable.position(cell)
+        if abs(value := variable.value(cell)) > variable.limit:
+            raise ValueError(f"The value {value:g} of {variable.name!r} {_TOO_LARGE}.")
+        return value
+    try:
+        position = variable.position(cell)
+    except ValueError:
+        if (position := variable.nearest_position(cell)) is None:
+            raise
+        _warn_of_nearest(variable, str(cell))
     return np.nan if position is None else float(position)
 
 
@@ -106,7 +127,7 @@ def find_columns(
     found = _matches(labels, [*wanted, *others])[: len(wanted)]
     for name, places in zip(wanted, found, strict=True):
         if not places:
-            raise unknown("column", name, (label for label in labels if label != ""))
+            raise _lacking(name, labels)
         if len(places) > 1:
             raise ValueError(f"Expected one column called {name!r}, got {len(places)}.")
     return [places[0] for places in found]
@@ -156,7 +177,91 @@ def _matches(names: Sequence[object], wanted: Sequence[object]) -> list[list[int
     return [exact.get(name) or folded.get(fold(name), []) for name in wanted]
 
 
-def _columns(frame: pd.DataFrame, variables: Sequence[Input]) -> Iterator[Column]:
-    names = [variable.name for variable in variables]
-    for name, i in zip(names, find_columns(list(frame.columns), names), strict=True):
-        yield Column(name, frame.iloc[:, i], frame.attrs.get("decimal", "."))
+def _lacking(name: object, labels: Sequence[object]) -> ValueError:
+    labels = [label for label in labels if label != ""]
+    return ValueError(
+        f"Expected a column that is not there: the table lacks {name!r}. "
+        f"It has {listing(labels) or 'no columns'}.{suggestion(name, labels)}"
+    )
+
+
+def _warn_of_nearest(variable: Variable, cells: str) -> None:
+    warnings.warn(
+        f"{variable.name!r} has the states {listing(variable.states)}; the nearest of them "
+        f"stands in for {cells}.",
+        DataWarning,
+        stacklevel=4,
+    )
+
+
+def _encoded(
+    variables: Sequence[Input],
+    frame: pd.DataFrame,
+    unknown: Unknown,
+    gap: float,
+    others: Sequence[object] = (),
+) -> NDArray[Any]:
+    """Rows × variables, of the type of `gap`, which stands for a missing cell."""
+    if unknown not in get_args(Unknown):
+        raise ValueError(f"Expected unknown as 'error' or 'missing', got {unknown!r}.")
+    places = find_columns(frame.columns.tolist(), [v.name for v in variables], others)
+    table = np.empty((len(frame), len(variables)), dtype=type(gap), order="F")
+    for i in _copy_plain_numbers(variables, frame, np.array(places, dtype=np.int64), table):
+        variable, decimal = variables[i], frame.attrs.get("decimal", ".")
+        column = Column(variable.name, frame.iloc[:, places[i]], decimal)
+        if isinstance(variable, Real):
+            table[:, i] = column.numbers()
+            if (rows := np.abs(table[:, i]) > variable.limit).any():
+                raise column.refusal(rows, _TOO_LARGE)
+        else:
+            positions = positions_of(variable, column, unknown=unknown)
+            table[:, i] = np.where(positions == MISSING, gap, positions).take(column.codes)
+    return table
+
+
+def _copy_plain_numbers(
+    variables: Sequence[Input], frame: pd.DataFrame, places: Ints, table: NDArray[Any]
+) -> list[int]:
+    """Fill the columns of `table` whose cells are numbers that need no reading, and list the rest.
+
+    They are copied in blocks of one type, since pandas takes 50 µs to hand out a single column.
+    """
+    lows, highs = np.reshape([_bounds(variable) for variable in variables], (-1, 2)).T
+    is_discrete = np.array([isinstance(variable, Variable) for variable in variables], dtype=bool)
+    dtypes, is_left = frame.dtypes.to_numpy()[places], np.ones(len(places), dtype=bool)
+    for dtype in set(dtypes) if len(frame) else ():
+        if not isinstance(dtype, np.dtype) or dtype.kind not in "biuf":
+            continue
+        chosen = np.flatnonzero(np.array([other == dtype for other in dtypes]) & (lows <= highs))
+        block = frame.iloc[:, _run(places[chosen])].to_numpy(dtype).T
+        is_left[chosen] = np.fmin.reduce(block, axis=1) < lows[chosen]
+        is_left[chosen] |= np.fmax.reduce(block, axis=1) > highs[chosen]
+        if dtype.kind == "f":
+            states = _run(np.flatnonzero(is_discrete[chosen]))
+            is_left[chosen[states]] |= (np.floor(block[states]) < block[states]).any(axis=1)
+        if (firsts := np.where(is_discrete, lows, 0)[chosen, None]).any():
+            block = block - firsts
+        if block.dtype.kind == "f" and table.dtype.kind != "f":
+            block = np.fmax(block, MISSING).clip(max=2**15)
+        table.T[_run(chosen)] = block
+    return np.flatnonzero(is_left).tolist()
+
+
+def _bounds(variable: Input) -> tuple[float, float]:
+    """The range of a real input, or of states that count up by 1; an empty one for other states."""
+    if isinstance(variable, Real):
+        return -variable.limit, variable.limit
+    first, size = variable.states[0], variable.size
+    if isinstance(first, int) and abs(first) + size < 2**15:
+        return (
+            (first, first + size - 1)
+            if variable.states == (*range(first, first + size),)
+            else (1, 0)
+        )
+    return 1, 0
+
+
+def _run(numbers: Ints) -> Any:
+    """The numbers, as a slice if they are one, since that picks without a copy."""
+    is_run = len(numbers) and (np.diff(numbers) == 1).all()
+    return slice(numbers[0], numbers[-1] + 1) if is_run else numbers

@@ -4,21 +4,19 @@ In such a forest every sum takes one pass from the leaves to the roots, and a dr
 back. `positions` are rows × the first nodes, with `MISSING` for a gap. Any later node is latent.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sbn_pgm.model.arrays import Floats, Frozen, Ints, read_only
 from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.uniforms import Uniforms, pick
 
-__all__ = ["ROOT", "Tree", "Uniforms", "pick"]
+__all__ = ["ROOT", "Tree", "spanning_forest"]
 
 ROOT = -1
 """The parent of a node that has none."""
-
-Uniforms = Callable[[Ints], Floats]
-"""Gives rows × draws of uniform numbers, from how many such sets each row has used before."""
 
 
 class Tree(Frozen):
@@ -109,7 +107,10 @@ class Tree(Frozen):
         uniforms: Uniforms,
         used: Ints,
     ) -> Ints:
-        """Nodes × rows × draws: the rows with their gaps drawn, from the result of `upward`."""
+        """Nodes × rows × draws: the rows with their gaps drawn, from the result of `upward`.
+
+        Each row has `used` some dimensions of the `uniforms` already, and takes one for each gap.
+        """
         cells, used = self._cells(positions), used.copy()
         drawn = cells[..., None].repeat(draws, axis=2)
         for node in self.order:
@@ -165,12 +166,14 @@ class Tree(Frozen):
         )
 
 
-def pick(weights: Floats, cases: Ints | int, uniforms: Floats) -> Ints:
-    """For each of the `uniforms`, a column drawn by the row of `weights` that `cases` names."""
-    running = weights.cumsum(axis=1)
-    running /= np.maximum(running[:, -1:], np.finfo(float).tiny)
-    # Case k takes the stretch from k to k + 1, so that one search serves them all. The numbers are
-    # shrunk a little so that rounding never carries one into the next stretch.
-    running += np.arange(len(weights))[:, None]
-    found = np.searchsorted(running.ravel(), cases + uniforms * (1 - 1e-9), side="right")
-    return np.minimum(found - cases * weights.shape[1], weights.shape[1] - 1)
+def spanning_forest(scores: Floats, roots: Sequence[int] = ()) -> tuple[Ints, list[int]]:
+    """The parents in the forest whose edges have the highest positive `scores`, by Prim's method,
+    and an order that has each node after its parent. The `roots` get no parent."""
+    parents, best, order = np.full(len(scores), ROOT), np.zeros(len(scores)), []
+    best[list(roots)] = np.inf
+    for _ in scores:
+        order.append(node := int(best.argmax()))
+        best[node] = -1
+        closer = (best >= 0) & (scores[node] > best)
+        parents[closer], best[closer] = node, scores[node, closer]
+    return parents, order

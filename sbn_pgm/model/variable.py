@@ -1,6 +1,7 @@
 """A user's variables: discrete ones, and real-valued inputs."""
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -38,6 +39,8 @@ class Variable:
     Args:
         name: Text or a whole number; in a table, the name of its column.
         states: Distinct texts, finite numbers, booleans or None.
+        nearest: Whether a number that is no state is read as the nearest one, with a
+            `DataWarning`. `fit` sets it for an input whose states it took from whole numbers.
 
     Example:
         >>> Variable("smoker", ["no", "yes"]).index("Yes")
@@ -46,8 +49,9 @@ class Variable:
 
     name: Name
     states: tuple[State, ...]
+    nearest: bool = field(compare=False, repr=False)
 
-    def __init__(self, name: Name, states: Iterable[State] = (0, 1)) -> None:
+    def __init__(self, name: Name, states: Iterable[State] = (0, 1), nearest: bool = False) -> None:
         name = _checked_name(name)
         if isinstance(states, str | set | frozenset) or not isinstance(states, Iterable):
             raise ValueError(f"Expected a list of states for {name!r}, got {states!r}.")
@@ -65,6 +69,7 @@ class Variable:
         _refuse_repeats(states, f"states for {name!r}")
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "states", states)
+        object.__setattr__(self, "nearest", bool(nearest))
 
     @property
     def size(self) -> int:
@@ -90,6 +95,17 @@ class Variable:
             position if position is not None or self._spellings.is_gap(cell) else self.index(cell)
         )
 
+    def nearest_position(self, cell: object) -> int | None:
+        """The position of the state nearest to a number, if the variable is marked `nearest`."""
+        if self.nearest:
+            with suppress(ValueError):
+                numbers = np.array(self.states, dtype=np.float64)
+                number = np.clip(
+                    Real(self.name).value(cell), np.nanmin(numbers), np.nanmax(numbers)
+                )
+                return int(np.nanargmin(np.abs(numbers - number)))
+        return None
+
     @cached_property
     def _spellings(self) -> Spellings:
         return Spellings(self.states)
@@ -101,7 +117,8 @@ class Real:
 
     Args:
         name: The name of its column.
-        mean: What stands in for a missing value. `fit` sets it to the mean of the training rows.
+        mean: What stands in for a missing value, unless the network was fitted and so has a model
+            of its inputs. `fit` sets it to the mean of the training rows.
         scale: Their standard deviation. With `mean` it says which values are typical.
         squash: A centre c and a radius r. The network then reads a value v as
             c + (v − c) / √(1 + (v − c)² / r²), which is nearly v around c and stays within c ± r,
@@ -132,6 +149,15 @@ class Real:
                     f"got {centre} and {radius}."
                 )
             object.__setattr__(self, "squash", (centre, radius))
+
+    @property
+    def limit(self) -> float:
+        """The largest size of a value that a network can read without overflow."""
+        return (
+            sys.float_info.max
+            if self.squash
+            else min(1e150 * max(self.scale, abs(self.mean or 0), 1), sys.float_info.max)
+        )
 
     def value(self, cell: Any) -> float:
         """The finite number in `cell`, or NaN if it is missing."""

@@ -67,7 +67,7 @@ def test_an_unknown_state_is_named_with_its_column_and_row():
 def test_an_output_under_another_name_does_not_pass_for_absent():
     outputs = [sbn.Variable("a"), sbn.Variable("b")]
     assert encode_rows([], outputs, pd.DataFrame({" A": [1]}))[1].tolist() == [[1, -1]]
-    with pytest.raises(ValueError, match="Unknown column: got 'b'"):
+    with pytest.raises(ValueError, match="the table lacks 'b'"):
         encode_rows([], outputs, pd.DataFrame({"a": [1], "outcome": [0]}))
 
 
@@ -113,8 +113,8 @@ def test_one_variables_column_does_not_stand_in_for_another_in_a_different_case(
     frame = pd.DataFrame({"t": [0.5], "T": 2.0, "a": 1, "A": 0, "b": 1})
     for call in (sbn.predict, sbn.log_prob):
         for name in "Ta":
-            with pytest.raises(ValueError, match=f"Unknown column: got '{name}'"):
+            with pytest.raises(ValueError, match=f"the table lacks '{name}'"):
                 call(net, frame.drop(columns=name))
-    with pytest.raises(ValueError, match="Unknown column: got 'A'"):
+    with pytest.raises(ValueError, match="the table lacks 'A'"):
         sbn.predict(net, frame.drop(columns="A"), given="A")
     assert sbn.log_prob(net, frame.drop(columns="A")) == pytest.approx(-np.log1p(np.exp(-3.5)))

@@ -143,7 +143,7 @@ def test_noise_is_shrunk_and_signal_is_not():
 @pytest.mark.parametrize(
     ("rows", "weights", "message"),
     [
-        (commutes(9).drop(columns="late"), None, "Unknown column.*'late'"),
+        (commutes(9).drop(columns="late"), None, "lacks 'late'"),
         (commutes(99).assign(sky=np.arange(99) / 7), None, "'sky' looks continuous.*state_names"),
         (commutes(9).assign(sky=None), None, "'sky', got only missing"),
         (commutes(9), [1] * 8, "each of 9 rows"),

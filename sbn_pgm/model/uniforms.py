@@ -1,0 +1,54 @@
+"""The uniform numbers behind draws: independent ones, or quasi-random ones that rows share."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from sbn_pgm.model.arrays import Floats, Ints
+
+__all__ = ["Uniforms", "pick", "uniforms"]
+
+Uniforms = Callable[[Ints], Floats]
+"""Gives rows × draws of uniform numbers, from the dimension that each row is at."""
+
+_DIMENSIONS = 64
+"""The dimensions of one Sobol sequence. Later ones come from further, shuffled sequences."""
+
+
+def uniforms(draws: int, rng: np.random.Generator | None = None) -> Uniforms:
+    """Numbers from `rng` or, without one, evenly spread numbers that depend on no row."""
+    if rng is not None:
+        return lambda dimensions: rng.random((len(dimensions), draws))
+
+    def quasi_random(dimensions: Ints) -> Floats:
+        numbers, (blocks, places) = (
+            np.empty((len(dimensions), draws)),
+            divmod(dimensions, _DIMENSIONS),
+        )
+        for block in np.unique(blocks).tolist():
+            numbers[blocks == block] = _sobol(draws, block)[places[blocks == block]]
+        return numbers
+
+    return quasi_random
+
+
+def pick(weights: Floats, cases: Ints | int, numbers: Floats) -> Ints:
+    """For each of the uniform `numbers`, a column drawn by the row of `weights` in `cases`."""
+    running = weights.cumsum(axis=1)
+    running /= np.maximum(running[:, -1:], np.finfo(float).tiny)
+    # Case k takes the stretch from k to k + 1, so that one search serves them all. The numbers are
+    # shrunk a little so that rounding never carries one into the next stretch.
+    running += np.arange(len(weights))[:, None]
+    found = np.searchsorted(running.ravel(), cases + numbers * (1 - 1e-9), side="right")
+    return np.minimum(found - cases * weights.shape[1], weights.shape[1] - 1)
+
+
+@lru_cache(maxsize=16)
+def _sobol(draws: int, block: int) -> Floats:
+    """Dimensions × draws. In each dimension they are the midpoints of equal intervals."""
+    from scipy.stats import qmc  # It takes a third of a second to import.
+
+    rng = np.random.default_rng(block)
+    points = qmc.Sobol(_DIMENSIONS, seed=rng).random_base2((draws - 1).bit_length())[:draws]
+    return (rng.permutation(points).T.argsort().argsort() + 0.5) / draws
