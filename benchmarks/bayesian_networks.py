@@ -147,7 +147,7 @@ def one_query():
         again, _ = timed(lambda: sbn.query(net, root, evidence), 20)  # noqa: B023
         peer, _ = timed(lambda: engine.query([root], evidence, show_progress=False), 20)  # noqa: B023
         print(
-            f"alarm, {len(evidence):2} observed: first {first * 1e3:.2f} ms, then {again * 1e3:.2f} "
+            f"alarm, {len(evidence):2} given: first {first * 1e3:.2f} ms, then {again * 1e3:.2f} "
             f"ms; pgmpy {peer * 1e3:.2f} ms; {peer / again:.1f}× (goal > 1)"
         )
 

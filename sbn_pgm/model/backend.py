@@ -26,6 +26,7 @@ __all__ = [
     "max_at",
     "namespace",
     "off_and_on",
+    "permuted",
     "replaced_at",
     "shared",
     "split",
@@ -138,6 +139,11 @@ def take(values: Array, rows: NDArray[Any]) -> Array:
         return values.take(rows, axis=0)
     taken = values.index_select(0, _indices(rows.ravel(), values))
     return taken.reshape(*rows.shape, *values.shape[1:])
+
+
+def permuted(values: Array, axes: Sequence[int]) -> Array:
+    """A view with the axes in this order."""
+    return values.transpose(axes) if isinstance(values, np.ndarray) else values.permute(axes)
 
 
 def replaced_at(values: Array, rows: NDArray[Any], new: Array) -> Array:

@@ -5,6 +5,7 @@ of a construction can be hundreds wide, which the routes through layers manage a
 not. Pieces are found from the graph alone, so a network needs no record to have them.
 """
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -34,6 +35,10 @@ _ENTRIES_PER_SQUARED_UNIT = 16
 under more parents are cheaper to eliminate for the rows at hand."""
 _MAX_NAMED = 6
 """Each named hidden unit doubles the work on its piece. With more, the piece is eliminated."""
+_MAX_SMALL = 1024
+"""A logistic node gets a table too if that has at most this many entries."""
+_MAX_SIBLINGS = 16
+"""But not if more outputs than this have the same parents: one matrix product scores them all."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,13 +65,14 @@ def node_tables(
 ) -> dict[int, ConditionalTable]:
     """The tables that take the place of the pieces. Each entry is accurate however small it is.
 
+    Logistic nodes with small tables have them too, and so do all with a zero in their source.
+
     Args:
         net: Any network. The tables are kept in its cache.
         nodes: What a question names, by default all outputs. Their ancestors get tables, and so
             do the hidden units among them.
         zeros: Whether to give probability 0 to what the source of a construction rules out, rather
-            than the leak. Outputs without a piece then have a table too, if the source has a zero
-            in theirs. Questions that name a hidden unit take the weights as they are.
+            than the leak. Questions that name a hidden unit take the weights as they are.
 
     Example:
         >>> weights = {"a": {}, "h": {"a": 9.0}, "b": {"h": -9.0}}
@@ -76,17 +82,38 @@ def node_tables(
     """
     graph, pieces = net.graph, pieces_of(net)
     nodes = range(graph.first_output, graph.node_count) if nodes is None else nodes
-    named = {node for node in nodes if graph.first_hidden <= node < graph.first_output}
+    named = _named_hidden(graph, pieces, nodes)
     supports = net.supports if zeros and not named else {}
-    tables = net.cache.setdefault(("tables", bool(supports)), {})
-    if missing := (pieces.keys() | supports.keys()) - tables.keys():
-        for node in missing.intersection(np.flatnonzero(graph.ancestors(list(nodes))).tolist()):
-            tables[node] = _table(net, node, pieces.get(node), supports.get(node))
-    found = {node: table for node, table in tables.items() if table is not None}
-    for node, piece in pieces.items() if named else ():
-        if not named.isdisjoint(piece.hidden.tolist()) and found.pop(node, None):
-            found |= _with_hidden(node, piece, named)
-    return found
+    kept, tables = net.cache.setdefault(("tables", bool(supports)), {}), {}
+    opened = {
+        node: piece for node, piece in pieces.items() if named and named & {*piece.hidden.tolist()}
+    }
+    for node, piece in opened.items():
+        tables |= _with_hidden(node, piece, named)
+    waiting, seen = [] if net.is_layered else [*nodes], set(nodes)
+    while waiting:
+        if (node := waiting.pop()) not in opened and node not in tables:
+            if node not in kept:
+                kept[node] = _table(net, node, pieces.get(node), supports.get(node))
+            tables[node] = kept[node]
+        table = tables.get(node)
+        parents = set(table.parents if table else graph.parents(node).tolist())
+        waiting += parents - seen
+        seen |= parents
+    return {node: table for node, table in tables.items() if table}
+
+
+def _named_hidden(graph: Graph, pieces: dict[int, Piece], nodes: Sequence[int]) -> set[int]:
+    """The hidden `nodes`, and the units of pieces that those outside the pieces depend on."""
+    hidden = range(graph.first_hidden, graph.first_output)
+    named = set(waiting := [node for node in nodes if node in hidden])
+    inside = {node for piece in pieces.values() for node in piece.hidden.tolist()} if named else ()
+    while waiting and inside:
+        if (node := waiting.pop()) not in inside:
+            parents = {parent for parent in graph.parents(node).tolist() if parent in hidden}
+            waiting += parents - named
+            named |= parents
+    return named
 
 
 def _find_pieces(net: Network) -> dict[int, Piece]:
@@ -158,12 +185,14 @@ def _piece(net: Network, node: int, hidden: Ints, widths: Ints) -> Piece | None:
 def _table(
     net: Network, node: int, piece: Piece | None, support: Support | None
 ) -> ConditionalTable | None:
-    """The table of an output, or None if the routes through layers cannot sum its piece."""
+    """The table of a node, or None if it is better left to its units, or too large to sum."""
     graph = net.graph
     parents = graph.parents(node) if piece is None else piece.parents
-    if piece is None and ((graph.first_hidden <= parents) & (parents < graph.first_output)).any():
-        return None
     shape = graph.sizes[[*parents, node]]
+    if piece is None and (parents >= graph.first_output).sum() < len(parents):
+        support = None
+    if piece is None and support is None and not _is_small(net, node, parents):
+        return None
     allowed = np.ones(shape, dtype=bool)
     if support is not None:
         # A parent of the source that has no connection left makes no difference to the table.
@@ -180,6 +209,18 @@ def _table(
         return None
     logs -= np.logaddexp.reduce(logs, axis=1, keepdims=True)
     return ConditionalTable(tuple(parents.tolist()), logs.reshape(shape))
+
+
+def _is_small(net: Network, node: int, parents: Ints) -> bool:
+    """Whether rows are quicker looked up in a logistic node's table than computed from weights."""
+    graph = net.graph
+    sizes = graph.sizes[[*parents, node]]
+    if node < graph.first_hidden or sizes[-1] == 1 or not 0 < sizes.prod(dtype=float) <= _MAX_SMALL:
+        return False
+    if "siblings" not in net.cache:
+        families = np.split(graph.edges.indices, graph.edges.indptr[1:-1])[graph.first_output :]
+        net.cache["siblings"] = Counter(tuple(family.tolist()) for family in families)
+    return not len(parents) or net.cache["siblings"][tuple(parents.tolist())] <= _MAX_SIBLINGS
 
 
 def _summed(piece: Network, wanted: NDArray[np.bool_], clamps: dict[int, int]) -> Floats:

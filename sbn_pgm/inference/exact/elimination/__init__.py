@@ -4,8 +4,9 @@
 |---|---|
 | What each row observes, and which nodes it leaves to be summed | findings |
 | A factor for each node that matters, with an axis for each unobserved parent | factors |
-| The order in which the nodes are summed out, and its cost | ordering |
-| Multiplying and summing in that order; then marginals, draws or the mode | contraction |
+| The pairwise products of the factors, and their cost | tree |
+| The search for a cheap tree | ordering |
+| Multiplying and summing along the tree; then marginals, draws or the mode | contraction |
 | Rows that share all of this | batch |
 | Cutting a table's rows into batches, and the plan of the whole | rows |
 """

@@ -1,25 +1,28 @@
 """Rows that share their factors and their order of elimination."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sbn_pgm.inference.completion import batches
 from sbn_pgm.inference.exact.arithmetic import Linear, Log
-from sbn_pgm.inference.exact.elimination.contraction import Contraction, Pass
+from sbn_pgm.inference.exact.elimination.contraction import Pass, Term
 from sbn_pgm.inference.exact.elimination.factors import (
     Cases,
-    Evaluator,
     Factor,
     LogisticFactor,
     Logits,
     TableFactor,
 )
-from sbn_pgm.inference.exact.elimination.findings import Dependencies, Findings, Mask, Patterns
+from sbn_pgm.inference.exact.elimination.findings import Patterns
+from sbn_pgm.inference.exact.elimination.ordering import Search
+from sbn_pgm.inference.exact.elimination.tree import Tree
 from sbn_pgm.inference.exact.evaluation import Tick
 from sbn_pgm.inference.exact.job import EXPONENTIAL
 from sbn_pgm.model.arrays import Floats, Ints
@@ -28,14 +31,16 @@ from sbn_pgm.model.coding import MISSING
 
 __all__ = ["FACTOR_OVERHEAD", "Answer", "Batch", "Goal", "Task"]
 
-FACTOR_OVERHEAD = 4e6
+FACTOR_OVERHEAD = 3e6
 """Operations for the Python calls that one factor takes, however small it is."""
 _CHUNK_VALUES = 2**18
 """The values in the largest array of a chunk of rows, which then stays in the cache."""
-_CHUNK_ROWS = 256, 8192
+_CHUNK_ROWS = 64, 8192
 """With fewer rows in a chunk, calls and short loops take the time; more gain nothing."""
 _LIVE_ARRAYS = 4
 """How many arrays of the largest size are alive at a time."""
+_BEYOND = 2.0**100
+"""The cost and the memory of a batch for which no order was found."""
 
 
 class Goal(Enum):
@@ -88,67 +93,85 @@ class Batch:
     """
 
     def __init__(
-        self,
-        task: Task,
-        dependencies: Dependencies,
-        findings: Findings,
-        patterns: Patterns,
-        rows: Ints,
-        listed: Sequence[int] = (),
+        self, task: Task, patterns: Patterns, rows: Ints, listed: Sequence[int] = ()
     ) -> None:
-        self.task, self.rows, self._findings, self._patterns = task, rows, findings, patterns
-        self._dependencies, self._listed = dependencies, list(listed)
-        self._columns = {node: column for column, node in enumerate(findings.nodes.tolist())}
-        present = np.flatnonzero(np.bincount(patterns.numbers[rows], minlength=1))
-        masks = patterns.open, patterns.needed, patterns.observed
-        is_free, needed, observed = np.array([mask[:, present].any(axis=1) for mask in masks])
-        is_free[self._listed], sizes = False, dependencies.sizes
+        self.task, self.rows, self._patterns, self._listed = task, rows, patterns, list(listed)
+        dependencies, numbers = patterns.dependencies, patterns.numbers[rows]
+        self._sizes = sizes = dependencies.sizes
+        self._columns = {node: i for i, node in enumerate(patterns.findings.nodes.tolist())}
+        present = np.bincount(numbers, minlength=len(patterns.counts)) > 0
+        free, needed, observed = (
+            list(compress(dependencies.places, (mask @ present).tolist()))
+            for mask in (patterns.open, patterns.needed, patterns.observed)
+        )
         asked = [node for node in task.asked if sizes[node] > 1]
-        kept = asked if task.goal is Goal.JOINT else []
-        is_free[kept] = True
-        self._free = set(np.flatnonzero(is_free).tolist())
-        self._factors = self._make_factors(needed, observed)
+        self._kept = asked if task.goal is Goal.JOINT else []
+        self._free = set(free).difference(listed).union(self._kept)
         self.ways = np.ones(len(rows))
         """For each row, the number of ways to fill its gaps in the listed nodes."""
         for node in listed:
-            self.ways[patterns.open[node, patterns.numbers[rows]]] *= sizes[node]
-        maximised = self._free.intersection(asked) if task.goal is Goal.MODE else ()
-        self._contraction = Contraction(self._factors, sizes, self.ways.sum(), kept, maximised)
-        self._backward = task.goal in (Goal.MARGINALS, Goal.MODE, Goal.DRAWS)
+            self.ways[patterns.open[dependencies.places[node], numbers]] *= sizes[node]
+
+        factors = self._make_factors(needed, observed)
+        self._plain = [factor for factor in factors if not factor.scope]
+        """The factors without a free node, which are only added up in logs."""
+        self._factors = factors = [factor for factor in factors if factor.scope]
+        has_rows, open_asked = [f.has_rows for f in factors], self._free.intersection(asked)
+        # The posterior of a node is the belief in a factor of ones on it. Such a factor also gives
+        # a node that only one other holds a product in which to be taken out.
+        holders = Counter(node for factor in factors for node in factor.scope)
+        probed = open_asked if task.goal is Goal.MARGINALS else set()
+        ones = sorted(probed | {n for n in holders if holders[n] == 1}.difference(self._kept))
+        self._probes = {node: len(factors) + i for i, node in enumerate(ones) if node in probed}
+        factors += [TableFactor([node], sizes, [0], np.zeros(sizes[node])) for node in ones]
+        has_rows += [node in probed for node in ones]
+        scopes = [factor.scope for factor in factors]
+        traced = {Goal.MODE: open_asked, Goal.DRAWS: self._free}.get(task.goal, set())
+        tree = partial(Tree, scopes, has_rows, sizes, float(self.ways.sum()), self._kept, traced)
+        self._search = Search(scopes, sizes, self._kept, traced, tree)
         self._price()
+
+    def improve(self, most: float) -> None:
+        """Look for a cheaper tree. The batch is of use only within about `most` operations."""
+        if self._search.improve(most):
+            self._price()
 
     def run(
         self, parameters: Array, tick: Tick, x: Array | None, rng: np.random.Generator | None
     ) -> Iterator[tuple[Ints, Answer]]:
         """Chunks of row numbers with their answers. `parameters` has a 0 appended."""
-        evaluators = [factor.bind(parameters) for factor in self._factors]
+        contract = self._contractor(parameters, keep=bool(self._probes))
         for rows, origins, cases in self._chunks(x):
             # Underflow to 0, and its logarithm, are expected here, and judged by `Pass`.
             with np.errstate(under="ignore", divide="ignore", invalid="ignore"):
-                done, logs = self._contracted(evaluators, cases, parameters, self._backward)
-                answer = self._answer(done, logs, cases, origins, rows, rng)
+                answer = self._answer(*contract(cases), cases, origins, rows, rng)
             yield rows, answer
             tick(self.cost * len(rows) / len(self.rows))
 
     def add_gradient(self, total: Floats, parameters: Floats, weights: Floats, out: Floats) -> None:
         """Put the rows' log p(evidence) into `out`, and add the gradient of its sum under `weights`
         to `total`. That and `parameters` have a 0 appended."""
-        evaluators = [factor.bind(parameters) for factor in self._factors]
+        contract = self._contractor(parameters, keep=True)
         for rows, origins, cases in self._kept_chunks:
             cases.store = cases.store or {}
             with np.errstate(under="ignore", divide="ignore", invalid="ignore"):
-                done, logs = self._contracted(evaluators, cases, parameters, True)
+                done, logs = contract(cases)
                 out[rows] = totals = self._answer(done, logs, cases, origins, rows, None).log_probs
-                shares = np.exp(logs - totals[origins]) if self._listed else 1
-                for number, belief in done.beliefs(weights[rows[origins]] * shares).items():
+                shares = weights[rows[origins]] * (
+                    np.exp(logs - totals[origins]) if self._listed else 1
+                )
+                for number, belief in done.beliefs(range(len(self._factors)), shares).items():
                     self._factors[number].add_gradient(total, parameters, cases, belief)
+                for factor in self._plain:
+                    factor.add_gradient(total, parameters, cases, shares)
 
     def _chunks(self, x: Array | None) -> Iterator[tuple[Ints, Ints, Cases]]:
         """The row numbers of each chunk, each case's row among those, and the cases."""
-        graph, is_whole = self._dependencies.graph, len(self.rows) == len(self._findings)
+        graph, findings = self._patterns.dependencies.graph, self._patterns.findings
         for span in batches(self.ways, self._span):
             rows = self.rows[span]
-            values, origins = self._filled(self._findings.values[span if is_whole else rows], span)
+            values = findings.values[span if len(self.rows) == len(findings) else rows]
+            values, origins = self._filled(values, span)
             inputs = None if x is None else take(x, rows[origins])
             yield rows, origins, Cases(graph, self._columns, values, inputs)
 
@@ -156,24 +179,21 @@ class Batch:
     def _kept_chunks(self) -> list[tuple[Ints, Ints, Cases]]:
         return list(self._chunks(None))
 
-    def _make_factors(self, needed: Mask, observed: Mask) -> list[Factor]:
-        dependencies, free = self._dependencies, self._free
-        graph, sizes = dependencies.graph, dependencies.sizes
-        factors: list[Factor] = []
+    def _make_factors(self, needed: list[int], observed: list[int]) -> list[Factor]:
+        dependencies, free, sizes = self._patterns.dependencies, self._free, self._sizes
+        graph, factors = dependencies.graph, list[Factor]()
         groups: dict[tuple[object, ...], tuple[list[int], list[int], set[int]]] = {}
 
-        def table(nodes: Sequence[int], log_table: object, known: Sequence[bool] = ()) -> None:
-            is_source = isinstance(log_table, Logits) or callable(log_table)
-            source: Any = log_table if is_source else partial(_constant, log_table)
-            known = known or [node not in free for node in nodes]
-            factors.append(TableFactor(nodes, [sizes[node] for node in nodes], known, source))
+        def table(nodes: Sequence[int], source: Floats | Logits) -> None:
+            axes = [axis for axis, node in enumerate(nodes) if node in free]
+            factors.append(TableFactor(nodes, sizes, axes, source))
 
-        for node in dependencies.order:
-            if not needed[node] or sizes[node] == 1:
-                continue
+        for node in needed:
             parents = dependencies.parents[node]
-            if node in dependencies.tables:
+            if sizes[node] > 1 and node in dependencies.tables:
                 table([*parents, node], dependencies.tables[node].log_probs)
+                continue
+            if sizes[node] == 1 or node < graph.first_hidden:
                 continue
             scope, known = [p for p in parents if p in free], [p for p in parents if p not in free]
             if node not in free:
@@ -188,70 +208,89 @@ class Batch:
             else:
                 table([*scope, node], Logits(graph, [node], scope, []))
         for nodes, scope, known_parents in groups.values():
-            logits = Logits(graph, nodes, scope, sorted(known_parents))
+            logits = Logits(graph, sorted(nodes), scope, sorted(known_parents))
             if known_parents or len(nodes) > 1:
                 factors.append(LogisticFactor(logits, sizes, False))
             else:
                 table([*scope, *nodes], logits)
-        with np.errstate(divide="ignore"):
-            for node in sorted(free):
-                if observed[node]:
-                    table([node, node], np.log(np.eye(sizes[node])), [False, True])
-            for node, weights in self._findings.likelihoods.items():
+        for node in filter(free.__contains__, observed):
+            indicators = np.where(np.eye(sizes[node]), 0, -np.inf)
+            factors.append(TableFactor([node, node], sizes, [0], indicators))
+        for node, weights in self._patterns.findings.likelihoods.items():
+            with np.errstate(divide="ignore"):
                 table([node], np.log(weights))
         return factors
 
     def _price(self) -> None:
         """Set the `cost`, the `memory` and the `width`, and the rows of a chunk."""
-        task, contraction, cases = self.task, self._contraction, float(self.ways.sum())
-        terms: list[Any] = [*self._factors, *contraction.buckets, contraction.final]
-        by_row = [term.size for term in terms if term.has_rows] + [task.draws * len(task.asked)]
-        shared = [term.size for term in terms if not term.has_rows]
-        tables = [factor.shared_size for factor in self._factors]
-        # The factors of a chunk all exist at once, and so do the buckets if they are traced.
-        held = terms if self._backward or task.gradients else self._factors
-        per_row = sum(t.size for t in held if t.has_rows) + _LIVE_ARRAYS * max(by_row)
-        per_row += 2 * len(self._columns) + 1
-        fixed = _LIVE_ARRAYS * max(shared + tables, default=0) + sum(shared) + 2 * sum(tables)
-        wanted = np.clip(_CHUNK_VALUES // max(*by_row, 1), *_CHUNK_ROWS)
+        task, tree, cases = self.task, self._search.tree, max(float(self.ways.sum()), 1)
+        factors = self._factors + self._plain
+        self.cost = self.row_cost = self.memory = _BEYOND
+        """`row_cost` is for one row, or for one way to fill its listed gaps."""
+        self.width = max([len(factor.scope) for factor in factors], default=0)
+        if tree is None:
+            return
+        terms: list[Any] = [*factors, *tree.steps]
+        tables = [factor.shared_size for factor in factors]
+        shared = [term.size for term in terms if not term.has_rows] + tables
+        by_row = [term.size for term in terms if term.has_rows] + [task.draws * len(task.asked), 1]
+        largest = max(by_row + [step.scratch for step in tree.steps if step.has_rows])
+        goes_back = task.gradients or task.goal in (Goal.MARGINALS, Goal.MODE, Goal.DRAWS)
+        # On the way up, only a few terms wait for their partner, unless all are kept.
+        per_row = _LIVE_ARRAYS * largest + 2 * len(self._columns)
+        per_row += 2 * sum(by_row) if goes_back else sum(sorted(by_row)[-_LIVE_ARRAYS:])
+        fixed = _LIVE_ARRAYS * max(shared, default=0) + 2 * sum(shared)
+        wanted = min(max(_CHUNK_VALUES // max(by_row), _CHUNK_ROWS[0]), _CHUNK_ROWS[1])
         self._span = int(max(1, min(wanted, (task.max_memory / 16 - fixed) // per_row)))
         at_once = cases if task.gradients else max(min(self._span, cases), self.ways.max(initial=1))
-        self.memory = 8 * (fixed + per_row * at_once * (_LIVE_ARRAYS if task.gradients else 1))
-        self.row_cost = sum(factor.cost for factor in self._factors if factor.has_rows)
-        """The operations for one row, or for one way to fill its listed gaps."""
-        self.row_cost += (4 if self._backward else 1) * contraction.cost / max(cases, 1)
-        self.row_cost += EXPONENTIAL * len(self._listed) + 2 * EXPONENTIAL * sum(tables) / max(
-            cases, 1
-        )
-        self.cost = self.row_cost * cases + FACTOR_OVERHEAD * (len(self._factors) + 1)
-        self.width = max(len(term.scope) for term in terms)
+        self.memory = 8 * (fixed + per_row * at_once * (2 if task.gradients else 1))
+        once = (3 if self._probes else 1) * tree.cost + 2 * EXPONENTIAL * sum(tables)
+        self.row_cost = sum(factor.cost for factor in factors if factor.has_rows) + once / cases
+        self.row_cost += EXPONENTIAL * len(self._listed)
+        self.cost = self.row_cost * cases + FACTOR_OVERHEAD * (len(factors) + 1)
+        self.width = max(self.width, tree.width)
 
     def _filled(self, values: Floats, span: slice) -> tuple[Floats, Ints]:
         """The rows with their listed gaps filled in every way, and the origin of each."""
-        ways = self.ways[span].astype(np.int64)
-        origins = np.repeat(np.arange(len(values)), ways)
         if not self._listed:
-            return values, origins
-        values, patterns = values[origins], self._patterns.numbers[self.rows[span]][origins]
+            return values, np.arange(len(values))
+        ways, patterns = self.ways[span].astype(np.int64), self._patterns
+        origins = np.repeat(np.arange(len(values)), ways)
+        values, of_cases = values[origins], patterns.numbers[self.rows[span]][origins]
         # A filling's number within its row has a digit for each gap, in that node's own base.
         numbers = np.arange(len(origins)) - (np.cumsum(ways) - ways)[origins]
         for node in self._listed:
-            gaps, size = self._patterns.open[node, patterns], self._dependencies.sizes[node]
+            gaps, size = (
+                patterns.open[patterns.dependencies.places[node], of_cases],
+                self._sizes[node],
+            )
             numbers[gaps], values[gaps, self._columns[node]] = np.divmod(numbers[gaps], size)
         return values, origins
 
-    def _contracted(
-        self, evaluators: list[Evaluator], cases: Cases, like: Array, backward: bool
-    ) -> tuple[Pass, Array]:
-        """The pass, and the log of each case's total. Logs are slower, so they come second."""
-        for arithmetic in (Linear(), Log()) if isinstance(like, np.ndarray) else (Log(),):
-            terms = [evaluate(cases, arithmetic) for evaluate in evaluators]
-            values = [values for values, _ in terms]
-            done = Pass(self._contraction, values, arithmetic, like, backward)
-            if done.is_reliable:
-                break
-        scales = [scale for _, scale in terms if not isinstance(scale, float)]
-        return done, sum(scales, done.log_totals + full([cases.count], 0.0, like))
+    def _contractor(self, parameters: Array, keep: bool) -> Callable[[Cases], tuple[Pass, Array]]:
+        """Gives the pass for some cases, and the log of the total of each."""
+        evaluators, plain = ([f.bind(parameters) for f in s] for s in (self._factors, self._plain))
+        shared: dict[bool, Any] = {False: {}, True: {}}
+        tree, maximise = self._search.tree, self.task.goal is Goal.MODE
+        assert tree is not None
+
+        def contract(cases: Cases) -> tuple[Pass, Array]:
+            def factor(number: int) -> Term:
+                values, scales[number] = evaluators[number](cases, arithmetic)
+                return Term(self._factors[number].scope, values)
+
+            # Logs are slower, so they come second.
+            for arithmetic in Linear(), Log():
+                scales: dict[int, Any] = {}
+                store = shared[arithmetic.is_log]
+                done = Pass(tree, factor, arithmetic, store, parameters, maximise, keep)
+                if done.is_reliable:
+                    break
+            logs = done.log_totals + full([cases.count], 0.0, parameters)
+            logs = sum((scale for scale in scales.values() if not isinstance(scale, float)), logs)
+            return done, sum((evaluate(cases, Log())[0] for evaluate in plain), logs)
+
+        return contract
 
     def _answer(
         self,
@@ -269,17 +308,18 @@ class Batch:
             totals = combine(full([len(rows)], -np.inf, logs), origins, logs)
         if task.goal is Goal.EVIDENCE:
             return Answer(totals, np.empty((len(rows), 0)))
-        shares = xp.nan_to_num(xp.exp(logs - take(totals, origins)))
+        shares = xp.nan_to_num(xp.exp(logs - take(totals, origins))) if self._listed else None
         if task.goal in (Goal.JOINT, Goal.MARGINALS):
-            probs = done.joint() if task.goal is Goal.JOINT else self._marginals(done, cases)
+            is_joint = task.goal is Goal.JOINT
+            probs = done.joint(self._kept) if is_joint else self._marginals(done, cases)
             if self._listed:
                 zeros = full((len(rows), probs.shape[1]), 0.0, logs)
                 probs = add_at(zeros, origins, probs * shares[:, None])
             return Answer(totals, to_numpy(probs))
         starts = np.searchsorted(origins, np.arange(len(rows)))
         if task.goal is Goal.MODE:
-            best = np.lexsort((-shares, origins))[starts]
-            return Answer(totals, np.maximum(self._positions(done.mode(best), cases, best), 0))
+            best = np.lexsort((-shares, origins))[starts] if self._listed else starts
+            return Answer(totals, self._positions(done.positions(best, None), cases, best).clip(0))
         assert rng is not None
         picked = starts.repeat(task.draws)
         if self._listed:
@@ -287,17 +327,22 @@ class Batch:
             running, ends = np.cumsum(shares), np.append(starts[1:], len(shares)) - 1
             points = (running - shares)[picked] + rng.random(len(picked))
             picked = np.minimum(np.searchsorted(running, points, "right"), ends.repeat(task.draws))
-        positions = self._positions(done.draws(picked, rng), cases, picked)
+        positions = self._positions(done.positions(picked, rng), cases, picked)
         positions = positions.reshape(len(rows), task.draws, len(task.asked))
-        needed = self._patterns.needed[list(task.asked)][:, self._patterns.numbers[rows]].T
+        patterns, needed = self._patterns, np.zeros((len(rows), len(task.asked)), dtype=bool)
+        for column, node in enumerate(task.asked):
+            if (place := patterns.dependencies.places.get(node)) is not None:
+                needed[:, column] = patterns.needed[place, patterns.numbers[rows]]
         return Answer(totals, np.where(needed[:, None], np.maximum(positions, 0), MISSING))
 
     def _marginals(self, done: Pass, cases: Cases) -> Floats:
-        asked, sizes = self.task.asked, self._dependencies.sizes
-        found = done.marginals(self._free.intersection(asked))
+        asked, sizes, probes = self.task.asked, self._sizes, self._probes
+        found = done.beliefs(probes.values(), np.ones(cases.count)) if probes else {}
         known = self._positions({}, cases, np.arange(cases.count)).clip(0)
         parts = [
-            found[node] if node in found else np.arange(sizes[node])[:, None] == known[:, place]
+            found[probes[node]]
+            if node in probes
+            else np.arange(sizes[node])[:, None] == known[:, place]
             for place, node in enumerate(asked)
         ]
         return np.vstack([np.broadcast_to(p, (len(p), cases.count)) for p in parts], dtype=float).T
@@ -309,9 +354,5 @@ class Batch:
             if node in chosen:
                 positions[:, place] = chosen[node]
             elif node in self._columns:
-                positions[:, place] = cases.positions([node])[picked, 0]
+                positions[:, place] = cases.column(node)[picked]
         return positions
-
-
-def _constant(table: object, parameters: Array) -> object:
-    return table

@@ -1,259 +1,222 @@
-"""Bucket elimination (Dechter, 1999), with a last axis of rows on every array.
+"""Multiplying the factors along a tree, with a last axis of rows on every array.
 
-Each *bucket* multiplies the factors that hold its node, sums the node out, and passes the result
-on to the bucket of the next node in it. The product, divided by that result, is the posterior of
-the node given the later ones. Going back through those gives marginals, draws or the mode.
+Going back down the tree gives posteriors. The derivative of the total in a product's term is the
+derivative in the product times the other term, and a factor times its derivative is the joint
+probability of its nodes and the evidence (Darwiche, 2003). A traced node is taken out of an array
+that is kept, from which it can be drawn or maximised once the later nodes have been.
 """
 
 import math
-from collections.abc import Collection, Sequence
-from functools import reduce
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sbn_pgm.inference.exact.arithmetic import LOG_UNDERFLOW, Arithmetic
-from sbn_pgm.inference.exact.elimination.factors import Factor
-from sbn_pgm.inference.exact.elimination.ordering import MAX_BITS, orders
-from sbn_pgm.inference.exact.job import ELEMENTWISE
+from sbn_pgm.inference.exact.elimination.tree import Step, Tree
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.backend import Array, full, namespace
+from sbn_pgm.model.backend import Array, full, namespace, permuted
 
-__all__ = ["Contraction", "Pass"]
+__all__ = ["Pass", "Term"]
 
-_ORDERING_COST = 2e6
-"""The operations that finding one order is worth, for each node."""
-_SEARCH_SHARE = 0.1
-"""More orders are tried while they have taken less than this share of the best one's cost."""
-_MAX_ORDERS = 64
+_ROWS = -1
+"""Stands for the axis of rows, where that is summed over like a node."""
 
 
-class _Bucket(NamedTuple):
-    scope: tuple[int, ...]
-    """The nodes of its product, in the order of elimination, so that its own is the first."""
-    operands: list[int]
-    """Numbers of factors and, after those, of earlier buckets' results; the smallest first."""
-    has_rows: bool
-    size: float
+class Term(NamedTuple):
+    """An array with an axis for each of some nodes, and a last one for the rows or of length 1."""
 
+    nodes: tuple[int, ...]
+    values: Array
 
-class Contraction:
-    """The buckets for some factors, in the cheapest order that was found.
+    def aligned(self, nodes: Sequence[int]) -> Array:
+        """A view with an axis for each of `nodes`, of length 1 where the term does not have it."""
+        values = self._ordered([node for node in nodes if node in self.nodes])
+        return values[tuple([slice(None) if node in self.nodes else None for node in nodes])]
 
-    Args:
-        factors: The terms of the product.
-        sizes: The number of states of each node.
-        rows: How many rows there will be.
-        kept: Nodes that are not summed out.
-        maximised: Nodes that are maximised over, once all others have been summed out.
-    """
+    def grouped(
+        self, first: list[int], second: list[int], third: list[int]
+    ) -> tuple[Array, list[tuple[int, ...]]]:
+        """The values with one axis for each group of nodes, and the shape that each group had."""
+        values = self._ordered(first + second + third)
+        start, stop, shape = len(first), len(first) + len(second), values.shape
+        shapes = [shape[:start], shape[start:stop], shape[stop:-1]]
+        return values.reshape(*map(math.prod, shapes), shape[-1]), shapes
 
-    def __init__(
-        self,
-        factors: Sequence[Factor],
-        sizes: Sequence[int],
-        rows: float,
-        kept: Sequence[int] = (),
-        maximised: Collection[int] = (),
-    ) -> None:
-        self.factors, self.sizes, self.kept, self.maximised = factors, sizes, tuple(kept), maximised
-        self.buckets: list[_Bucket] = []
-        self.final = _Bucket(self.kept, [], True, 2.0**MAX_BITS)
-        """What is left at the end: the factors of the kept nodes, and those without any."""
-        self.cost = math.inf
-        scopes = [factor.scope for factor in factors]
-        if max(map(len, scopes), default=0) > MAX_BITS:
-            return
-        effort = _ORDERING_COST * (1 + len({node for scope in scopes for node in scope}))
-        for attempt, order in enumerate(orders([*scopes, kept], sizes, {*kept, *maximised}), 1):
-            if order is not None:
-                *buckets, final = every = self._buckets([n for n in order if n not in kept])
-                values = sum(b.size * len(b.operands) * (rows if b.has_rows else 1) for b in every)
-                if ELEMENTWISE * values < self.cost:
-                    self.buckets, self.final, self.cost = buckets, final, ELEMENTWISE * values
-            most = _MAX_ORDERS if self.cost < math.inf else 2
-            if attempt >= most or attempt * effort > _SEARCH_SHARE * self.cost:
-                return
-
-    def _buckets(self, order: list[int]) -> list[_Bucket]:
-        """A bucket for each node of `order`, and the final one."""
-        rank = {node: place for place, node in enumerate([*order, *self.kept])}
-        waiting: list[list[int]] = [[] for _ in range(len(order) + 1)]
-        terms: list[tuple[bool, float, tuple[int, ...]]] = []
-
-        def add(scope: tuple[int, ...], has_rows: bool) -> None:
-            waiting[min([len(order), *map(rank.__getitem__, scope)])].append(len(terms))
-            terms.append((has_rows, math.prod(map(self.sizes.__getitem__, scope)), scope))
-
-        for factor in self.factors:
-            add(factor.scope, factor.has_rows)
-        buckets = []
-        for place, operands in enumerate(waiting):
-            nodes = {node for operand in operands for node in terms[operand][2]}
-            scope = tuple(sorted(nodes, key=rank.__getitem__)) if place < len(order) else self.kept
-            has_rows = any(terms[operand][0] for operand in operands)
-            size = float(math.prod(map(self.sizes.__getitem__, scope)))
-            buckets.append(_Bucket(scope, sorted(operands, key=terms.__getitem__), has_rows, size))
-            if place < len(order):
-                add(scope[1:], has_rows)
-        return buckets
+    def _ordered(self, nodes: list[int]) -> Array:
+        return permuted(self.values, (*map(self.nodes.index, nodes), len(nodes)))
 
 
 class Pass:
-    """One run of a contraction on the values of its factors.
+    """One run of a tree on a chunk of rows.
 
     Args:
-        contraction: The buckets.
-        values: An array for each factor, none of whose entries stands for more than 1.
-        arithmetic: The form in which they hold probabilities.
+        tree: The products.
+        factor: Gives a factor by its number. None of its entries stands for more than 1.
+        arithmetic: The form in which the terms hold probabilities.
+        shared: The products without rows, which the first pass puts here for the later ones.
         like: An array of the library and on the device to compute with.
-        backward: Whether to keep what `marginals`, `draws` and `mode` need. They take NumPy only.
+        maximise: Whether the traced nodes are maximised over, rather than summed out.
+        keep: Whether to keep the terms, for `beliefs`. Going back takes NumPy only.
     """
 
     def __init__(
         self,
-        contraction: Contraction,
-        values: list[Array],
+        tree: Tree,
+        factor: Callable[[int], Term],
         arithmetic: Arithmetic,
+        shared: dict[int, tuple[Term, list[Term]]],
         like: Array,
-        backward: bool,
+        maximise: bool,
+        keep: bool,
     ) -> None:
-        self._contraction, self._arithmetic = contraction, arithmetic
-        self._terms = dict(enumerate(values))
-        self._scopes = [factor.scope for factor in contraction.factors]
-        self._conditionals: list[Array] = []
-        for bucket in contraction.buckets:
-            operands = [self._aligned(number, bucket.scope) for number in bucket.operands]
-            result = self._traced(bucket, operands) if backward else self._summed(operands)
-            self._terms[len(self._scopes)] = result
-            self._scopes.append(bucket.scope[1:])
+        self._tree, self._arithmetic, self._maximise = tree, arithmetic, maximise
+        self._terms: dict[int, Term] = {}
+        self._traces: list[Term] = []
+        """For each traced node, the product that it was taken out of. It is the first node."""
+
+        def operand(number: int) -> Term:
+            # A factor is made only when it is needed, so that it is still in the cache.
+            if number not in self._terms:
+                self._terms[number] = factor(number)
+            return self._terms[number] if keep else self._terms.pop(number)
+
+        self._operand = operand
+        for step in tree.steps:
+            result = shared.get(step.number) or self._step(step)
+            if not step.has_rows:
+                shared[step.number] = result
+            self._terms[step.number] = result[0]
+            self._traces += result[1]
 
         # Parts that share no node are multiplied in logs, since there can be thousands of them.
-        final = contraction.final
-        joined = [number for number in final.operands if self._scopes[number]]
-        ones = full([*map(contraction.sizes.__getitem__, final.scope), 1], arithmetic.one, like)
-        table = reduce(arithmetic.mul, (self._aligned(n, final.scope) for n in joined), ones)
-        self._table = table.reshape(-1, table.shape[-1])
-        self._total = arithmetic.sum(self._table, 0)
-        logs = [arithmetic.to_log(part) for part in (self._total, *self._terms.values())]
-        self.log_totals: Array = sum(logs[1:], logs[0])
+        self._kept, self._totals = Term((), full([1], arithmetic.one, like)), {}
+        self.log_totals: Array = full([1], 0.0, like)
         """For each row, the log of the sum of the product over all nodes."""
-        self.is_reliable = arithmetic.is_log or all(part.min() > LOG_UNDERFLOW for part in logs)
+        self.is_reliable = True
         """Whether the totals are so large that whatever underflowed on the way cannot matter."""
+        for root in tree.roots:
+            nodes, total = term = operand(root)
+            if nodes:
+                self._kept, total = term, arithmetic.sum(total.reshape(-1, total.shape[-1]), 0)
+            logs, self._totals[root] = arithmetic.to_log(total), total
+            self.log_totals = self.log_totals + logs
+            self.is_reliable &= arithmetic.is_log or bool(logs.min() > LOG_UNDERFLOW)
 
-    def joint(self) -> Array:
-        """The posterior of the kept nodes, rows × combinations."""
-        return self._divided(self._table, self._total).T
+    def joint(self, nodes: Sequence[int]) -> Array:
+        """The posterior of the kept `nodes`, rows × combinations; 0 for an impossible row."""
+        arithmetic, table = self._arithmetic, self._kept.aligned(nodes)
+        table = table.reshape(-1, table.shape[-1])
+        return self._plain(arithmetic.mul(table, self._inverse(arithmetic.sum(table, 0)))).T
 
-    def marginals(self, nodes: Collection[int]) -> dict[int, Floats]:
-        """The posterior of each of these nodes, states × rows."""
-        buckets = self._contraction.buckets
-        place_of = {bucket.scope[0]: place for place, bucket in enumerate(buckets)}
-        wanted = set(nodes)
-        for bucket in buckets:
-            if bucket.scope[0] in wanted:
-                wanted.update(bucket.scope[1:2])
-        beliefs: dict[int, Floats] = {}
-        for bucket, belief in zip(buckets[::-1], self._conditionals[::-1], strict=True):
-            node, *later = bucket.scope
-            if node in wanted and later:
-                scope = buckets[place_of[later[0]]].scope
-                others = tuple(axis for axis, other in enumerate(scope) if other not in later)
-                belief = belief * beliefs[later[0]].sum(axis=others)
-            beliefs[node] = belief
-        return {n: beliefs[n].sum(axis=tuple(range(1, beliefs[n].ndim - 1))) for n in nodes}
+    def beliefs(self, factors: Collection[int], weights: Floats) -> dict[int, Floats]:
+        """For some factors, the posterior of their nodes × the rows' `weights`, in their shape.
 
-    def beliefs(self, weights: Floats) -> dict[int, Floats]:
-        """By each factor's number, the posterior of its nodes × the rows' `weights`, in its shape.
-
-        That is the derivative of Σ weights × log total in the factor's logs. No node may be kept.
+        That is the derivative of Σ weights × log total in the factor's logs, and is summed over
+        the rows for a factor without any. No node may be kept.
         """
-        contraction = self._contraction
-        found = dict.fromkeys(contraction.final.operands, weights)
-        for place, bucket in reversed(list(enumerate(contraction.buckets))):
-            above = found.pop(len(contraction.factors) + place)
-            if not bucket.has_rows:
-                above = above.sum(axis=-1, keepdims=True)
-            belief = self._conditionals[place] * above
-            for operand in bucket.operands:
-                axes = [*map(bucket.scope.index, self._scopes[operand]), len(bucket.scope)]
-                found[operand] = np.einsum(belief, list(range(belief.ndim)), axes)
-        return found
+        if weights.min() < 0:
+            plus, minus = (self.beliefs(factors, side.clip(0)) for side in (weights, -weights))
+            return {number: plus[number] - minus[number] for number in plus}
+        arithmetic, wanted, tree = self._arithmetic, set(factors), self._tree
+        for step in tree.steps:
+            if step.left in wanted or step.right in wanted:
+                wanted.add(step.number)
+        weights = np.log(weights) if arithmetic.is_log else weights
+        slopes = {}
+        for root, total in self._totals.items():
+            slope = arithmetic.mul(weights, self._inverse(total))
+            slopes[root] = Term(
+                (), slope if tree.has_rows(root) else arithmetic.sum(slope[None], 1)
+            )
+        for step in reversed(tree.steps):
+            above = slopes.pop(step.number, None)
+            for number, other in (step.left, step.right), (step.right, step.left):
+                if above and number in wanted:
+                    nodes, pair = self._operand(number).nodes, [above, self._operand(other)]
+                    summed = [node for node in pair[1].nodes if node not in nodes]
+                    if over_rows := step.has_rows and not tree.has_rows(number):
+                        count = len(weights)
+                        pair = [_with_rows_as_node(term, count) for term in pair]
+                        summed.append(_ROWS)
+                    slopes[number] = _product(
+                        *pair, summed, over_rows or step.by_matrices, arithmetic
+                    )
+        terms = {number: self._operand(number) for number in factors}
+        return {
+            number: self._plain(arithmetic.mul(slopes[number].aligned(nodes), values))
+            for number, (nodes, values) in terms.items()
+        }
 
-    def draws(self, rows: Ints, rng: np.random.Generator) -> dict[int, Ints]:
-        """A position of every node for each entry of `rows`, from that row's posterior."""
-        return self._back(rows, rng)
-
-    def mode(self, rows: Ints) -> dict[int, Ints]:
-        """The most probable positions of the maximised nodes, for each entry of `rows`."""
-        return self._back(rows, None)
-
-    def _back(self, rows: Ints, rng: np.random.Generator | None) -> dict[int, Ints]:
+    def positions(self, rows: Ints, rng: np.random.Generator | None) -> dict[int, Ints]:
+        """For each entry of `rows` the traced nodes' mode or, given `rng`, a posterior draw."""
         chosen: dict[int, Ints] = {}
-        for bucket, table in zip(
-            self._contraction.buckets[::-1], self._conditionals[::-1], strict=True
-        ):
-            node, *later = bucket.scope
-            if rng is None and node not in self._contraction.maximised:
-                break
-            probs = table[(..., *(chosen[other] for other in later), rows % table.shape[-1])]
+        for (node, *later), table in reversed(self._traces):
+            masses = table[(..., *(chosen[other] for other in later), rows % table.shape[-1])]
             if rng is None:
-                chosen[node] = probs.argmax(axis=0)
+                chosen[node] = masses.argmax(axis=0)
             else:
-                totals = probs.cumsum(axis=0)
+                is_log = self._arithmetic.is_log
+                totals = (np.exp(masses - masses.max(axis=0)) if is_log else masses).cumsum(axis=0)
                 chosen[node] = (totals[:-1] <= rng.random(len(rows)) * totals[-1]).sum(axis=0)
         return chosen
 
-    def _aligned(self, number: int, scope: tuple[int, ...]) -> Array:
-        """Take a term out, as a view with an axis for each node of `scope` and for the rows."""
-        values, nodes = self._terms.pop(number), self._scopes[number]
-        places = [scope.index(node) for node in nodes]
-        if places != sorted(places):
-            axes = (*sorted(range(len(nodes)), key=places.__getitem__), len(nodes))
-            values = (
-                values.transpose(axes) if isinstance(values, np.ndarray) else values.permute(axes)
+    def _step(self, step: Step) -> tuple[Term, list[Term]]:
+        """The product, and the traces that it leaves."""
+        left, right, traces = self._operand(step.left), self._operand(step.right), []
+        term = _product(left, right, step.summed, step.by_matrices, self._arithmetic)
+        for node in step.traced:
+            others = tuple(other for other in term.nodes if other != node)
+            traces.append(Term((node, *others), values := term.aligned((node, *others))))
+            term = Term(
+                others, values.max(0) if self._maximise else self._arithmetic.sum(values, 0)
             )
-        return values[tuple(slice(None) if node in nodes else None for node in scope)]
+        return term, traces
 
-    def _summed(self, operands: list[Array]) -> Array:
-        """The product of `operands`, summed over its first axis."""
+    def _inverse(self, totals: Array) -> Array:
+        """1 over `totals`, or 1 where they are 0."""
         arithmetic = self._arithmetic
-        if arithmetic.is_log or len(operands) == 1:
-            return arithmetic.sum(reduce(arithmetic.mul, operands), 0)
-        tables = [operand for operand in operands if operand.shape[-1] == 1]
-        if 0 < len(tables) < len(operands):
-            by_row = [operand for operand in operands if operand.shape[-1] > 1]
-            return _table_product(reduce(np.multiply, tables), reduce(np.multiply, by_row))
-        return np.einsum("i...,i...->...", reduce(np.multiply, operands[:-1]), operands[-1])
+        totals = namespace(totals).where(totals > arithmetic.zero, totals, arithmetic.one)
+        return -totals if arithmetic.is_log else 1 / totals
 
-    def _traced(self, bucket: _Bucket, operands: list[Floats]) -> Floats:
-        """As `_summed`, or the maximum; also keeps the node's posterior given the later ones."""
-        product = reduce(self._arithmetic.mul, operands)
-        if bucket.scope[0] in self._contraction.maximised:
-            self._conditionals.append(product)
-            return product.max(axis=0)
-        result = self._arithmetic.sum(product, 0)
-        self._conditionals.append(self._divided(product, result))
-        return result
-
-    def _divided(self, values: Array, totals: Array) -> Array:
-        """`values` over `totals` as plain probabilities; 0 where the total is."""
-        xp, arithmetic = namespace(values), self._arithmetic
-        totals = xp.where(totals > arithmetic.zero, totals, arithmetic.one)
-        return xp.exp(values - totals) if arithmetic.is_log else values / totals
+    def _plain(self, values: Array) -> Array:
+        return namespace(values).exp(values) if self._arithmetic.is_log else values
 
 
-def _table_product(table: Floats, by_row: Floats) -> Floats:
-    """Σ over the first axis of a table that all rows share, times an array with rows.
+def _product(
+    a: Term, b: Term, summed: list[int], by_matrices: bool, arithmetic: Arithmetic
+) -> Term:
+    """a × b, summed over some nodes that both have."""
+    if a.values.shape[-1] > b.values.shape[-1]:
+        a, b = b, a
+    common = [node for node in b.nodes if node in a.nodes and node not in summed]
+    of_a = [node for node in a.nodes if node not in b.nodes]
+    of_b = [node for node in b.nodes if node not in a.nodes]
+    nodes, is_numpy = (*common, *of_a, *of_b), isinstance(a.values, np.ndarray)
+    if not by_matrices:
+        left, right = a.aligned((*summed, *nodes)), b.aligned((*summed, *nodes))
+        if summed and is_numpy and not arithmetic.is_log:
+            axes = list(range(left.ndim))
+            return Term(nodes, np.einsum(left, axes, right, axes, axes[len(summed) :]))
+        product = arithmetic.mul(left, right)
+        shape = product.shape[len(summed) :]
+        return Term(nodes, arithmetic.sum(product.reshape(-1, *shape), 0) if summed else product)
 
-    The axes that only the table has become the rows of a matrix, so that BLAS does the work.
-    """
-    axes = range(1, table.ndim - 1)
-    alone = [axis for axis in axes if by_row.shape[axis] == 1]
-    others = [axis for axis in axes if by_row.shape[axis] > 1]
-    matrices = table[..., 0].transpose(*others, *alone, 0)
-    matrices = matrices.reshape(*matrices.shape[: len(others)], -1, len(table))
-    columns = by_row.transpose(*alone, *others, 0, -1)[(0,) * len(alone)]
-    shape = [by_row.shape[axis] for axis in others] + [table.shape[axis] for axis in alone]
-    product = (np.ascontiguousarray(matrices) @ columns).reshape(*shape, -1)
-    return product.transpose(*np.argsort(others + alone), -1)
+    summed = [node for node in b.nodes if node in summed]
+    left, (stack, height, _) = a.grouped(common, of_a, summed)
+    right, (_, _, width) = b.grouped(common, summed, of_b)
+    multiply = arithmetic.matmul if summed else arithmetic.mul
+    if left.shape[-1] == 1:
+        # All rows share the left matrix, so they are further columns of the right one.
+        product = multiply(left[..., 0], right.reshape(*right.shape[:2], -1))
+    else:
+        # Each row has matrices of its own, whose entries BLAS wants side by side.
+        packed = np.ascontiguousarray if is_numpy else type(left).contiguous
+        product = multiply(*(packed(permuted(side, (3, 0, 1, 2))) for side in (left, right)))
+        product = packed(permuted(product, (1, 2, 3, 0)))
+    return Term(nodes, product.reshape(*stack, *height, *width, -1))
+
+
+def _with_rows_as_node(term: Term, count: int) -> Term:
+    values = np.broadcast_to(term.values, (*term.values.shape[:-1], count))
+    return Term((*term.nodes, _ROWS), values[..., None])

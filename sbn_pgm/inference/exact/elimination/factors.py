@@ -18,7 +18,17 @@ from sbn_pgm.inference.exact.arithmetic import Arithmetic, Log
 from sbn_pgm.inference.exact.job import ELEMENTWISE, EXPONENTIAL
 from sbn_pgm.model import Graph, Variable
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.backend import Array, concatenate, constant, full, namespace, shared, take
+from sbn_pgm.model.backend import (
+    Array,
+    concatenate,
+    constant,
+    detached,
+    full,
+    namespace,
+    permuted,
+    shared,
+    take,
+)
 from sbn_pgm.model.coding import MISSING, all_positions
 from sbn_pgm.model.encodings import InputEncoding
 from sbn_pgm.model.heads import OutputHeads
@@ -57,6 +67,10 @@ class Cases:
     def positions(self, nodes: Sequence[int]) -> Ints:
         """Rows × nodes, with `MISSING` for a gap."""
         return self._positions[[self.columns[node] for node in nodes]].T
+
+    def column(self, node: int) -> Ints:
+        """The same for one node."""
+        return self._positions[self.columns[node]].astype(np.int64)
 
     def features(self, encoding: InputEncoding, nodes: Sequence[int]) -> Array:
         """Rows × the units of some known nodes. A gap feeds nothing that matters, so it is 0."""
@@ -101,7 +115,7 @@ class Factor(Protocol):
         """The factor under these parameters, which have a 0 appended."""
 
     def add_gradient(self, total: Floats, parameters: Floats, cases: Cases, belief: Floats) -> None:
-        """Add the gradient of Σ `belief` × log factor to `total`. The belief has rows or not."""
+        """Add the gradient of Σ `belief` × log factor to `total`. The belief has its shape."""
 
 
 class TableFactor:
@@ -109,75 +123,70 @@ class TableFactor:
 
     Args:
         nodes: The nodes of the table's axes. A gap in the last one, if that is known, gives 1.
-        sizes: The length of each axis.
-        known: Which of the axes are known.
-        log_table: Gives the logs of the table from the parameters, or is the `Logits` that do.
+        sizes: The number of states of every node.
+        free: The axes that stay.
+        source: The logs of the table, or the `Logits` of its last node.
     """
 
     def __init__(
-        self,
-        nodes: Sequence[int],
-        sizes: Sequence[int],
-        known: Sequence[bool],
-        log_table: "Callable[[Array], Array] | Logits",
+        self, nodes: Sequence[int], sizes: Sequence[int], free: list[int], source: "Floats | Logits"
     ) -> None:
-        self._sizes, self._logits = (
-            tuple(sizes),
-            log_table if isinstance(log_table, Logits) else None,
-        )
-        self._log_table = log_table.log_table if isinstance(log_table, Logits) else log_table
-        self._axes = sorted(range(len(nodes)), key=known.__getitem__)
-        free = len(nodes) - sum(known)
-        self.scope = tuple(nodes[axis] for axis in self._axes[:free])
-        self._shape = [sizes[axis] for axis in self._axes[:free]]
+        self._sizes, self._source = [sizes[node] for node in nodes], source
+        self._axes = free + [axis for axis in range(len(nodes)) if axis not in free]
+        self.scope = tuple([nodes[axis] for axis in free])
+        self._shape = [sizes[node] for node in self.scope]
         # A node of one state is known to be in it, with or without a column.
-        picking = [axis for axis in self._axes[free:] if sizes[axis] > 1]
-        self._known = [(nodes[axis], sizes[axis]) for axis in picking]
-        self._last_is_known, self.has_rows = len(nodes) - 1 in picking, bool(picking)
-        self._columns = math.prod(size for _, size in self._known)
-        self.size, self.shared_size = _count(self._shape), _count(sizes)
-        self.cost = 2 * ELEMENTWISE * (self.size + len(picking))
+        self._known = [nodes[axis] for axis in self._axes[len(free) :] if sizes[nodes[axis]] > 1]
+        self._known_sizes = [sizes[node] for node in self._known]
+        self._last_is_known, self.has_rows = len(nodes) - 1 not in free, bool(self._known)
+        self.size, self.shared_size = _count(self._shape), _count(self._sizes)
+        self.cost = 2 * ELEMENTWISE * (self.size + len(self._known))
 
     def bind(self, parameters: Array) -> Evaluator:
-        logs = shared(self._log_table(parameters), parameters).reshape(self._sizes)
-        logs = namespace(logs).moveaxis(logs, tuple(self._axes), tuple(range(logs.ndim)))
-        logs = logs.reshape(math.prod(self._shape), -1)
+        source, tables = self._source, dict[bool, Array]()
+        logs = source.log_table(parameters) if isinstance(source, Logits) else source
+        logs = permuted(shared(logs, parameters).reshape(self._sizes), self._axes)
+        logs = logs.reshape(*self._shape, -1)
         if self._last_is_known:
-            logs = concatenate([logs, full((len(logs), 1), 0.0, logs)])
-        tables: dict[bool, Array] = {}
+            logs = concatenate([logs, full((*self._shape, 1), 0.0, logs)])
 
         def evaluate(cases: Cases, arithmetic: Arithmetic) -> Evaluated:
             if arithmetic.is_log not in tables:
                 tables[arithmetic.is_log] = arithmetic.from_log(logs)
             table = tables[arithmetic.is_log]
-            if self.has_rows:
-                picks = cases.kept(self, lambda: self._picks(cases))
-                table = table.take(picks, 1) if isinstance(table, np.ndarray) else table[:, picks]
-            return table.reshape(*self._shape, -1), 0.0
+            if not self.has_rows:
+                return table, 0.0
+            picks = cases.kept(self, lambda: self._picks(cases))
+            return table.take(picks, -1) if isinstance(table, np.ndarray) else table[
+                ..., picks
+            ], 0.0
 
         return evaluate
 
     def add_gradient(self, total: Floats, parameters: Floats, cases: Cases, belief: Floats) -> None:
-        if self._logits is None:
+        if not isinstance(self._source, Logits):
             return
         masses = belief.reshape(-1, belief.shape[-1])
         if self.has_rows:
             # Moving the picks up by one makes room for `MISSING`, whose masses are dropped.
-            picks, columns = cases.kept(self, lambda: self._picks(cases)) + 1, 1 + self._columns
-            masses = np.array([np.bincount(picks, mass, columns)[1:] for mass in masses])
-        else:
-            masses = masses.sum(axis=1)
+            picks, count = (
+                cases.kept(self, lambda: self._picks(cases)),
+                math.prod(self._known_sizes),
+            )
+            masses = np.array([np.bincount(picks + 1, mass, count + 1)[1:] for mass in masses])
         masses = masses.reshape([self._sizes[axis] for axis in self._axes])
         masses = masses.transpose(np.argsort(self._axes)).reshape(-1, self._sizes[-1], 1)
-        self._logits.add_for_states(total, parameters, cases, masses.swapaxes(0, 1))
+        self._source.add_for_states(total, parameters, cases, masses.swapaxes(0, 1))
 
     def _picks(self, cases: Cases) -> Ints:
         """Each row's column of the table. `MISSING` is −1, which is the appended column of ones."""
-        columns = cases.positions([node for node, _ in self._known]).T.astype(np.int64)
-        if len(columns) == 1 and self._last_is_known:
-            return columns[0]
-        picks = np.ravel_multi_index(tuple(columns), [size for _, size in self._known], "clip")
-        return np.where(columns[-1] == MISSING, MISSING, picks) if self._last_is_known else picks
+        picks = last = cases.column(self._known[0])
+        for node, size in zip(self._known[1:], self._known_sizes[1:], strict=True):
+            picks = picks * size + (last := cases.column(node))
+        if len(self._known) == 1 and self._last_is_known:
+            return picks
+        # A parent has a gap only where the node is not needed, so any column will do there.
+        return np.where(last == MISSING, MISSING, picks) if self._last_is_known else picks.clip(0)
 
 
 class Logits:
@@ -328,8 +337,8 @@ class LogisticFactor:
                 logs = heads.log_prob(both, cases.positions(logits.nodes))
             if isinstance(arithmetic, Log):
                 return logs.reshape(*self._shape, -1), 0.0
-            peaks = logs.max(axis=0)
-            return np.exp(logs - peaks).reshape(*self._shape, -1), peaks
+            peaks = xp.amax(detached(logs), 0)
+            return xp.exp(logs - peaks).reshape(*self._shape, -1), peaks
 
         return evaluate
 

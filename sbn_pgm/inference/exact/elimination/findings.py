@@ -1,8 +1,7 @@
 """What some rows observe, and which nodes of the graph that leaves to be summed out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from graphlib import TopologicalSorter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +11,7 @@ from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.prior import ConditionalTable
 
-__all__ = ["Dependencies", "Findings", "Mask", "Patterns"]
+__all__ = ["Findings", "Mask", "Patterns"]
 
 Mask = NDArray[np.bool_]
 
@@ -42,51 +41,67 @@ class Findings:
 
 
 class Dependencies:
-    """The parents of each node, where `tables` take the place of some nodes' logistic units.
+    """The ancestors of some nodes, where `tables` take the place of some nodes' logistic units.
 
     The tables of a prior make the inputs depend on each other, and may bring more nodes, which
     are numbered after the graph's. Without a table an input is only ever conditioned on.
     """
 
-    def __init__(self, graph: Graph, tables: Mapping[int, ConditionalTable]) -> None:
+    def __init__(
+        self, graph: Graph, tables: Mapping[int, ConditionalTable], nodes: Iterable[int]
+    ) -> None:
         self.graph, self.tables = graph, tables
         extra = [tables[n].log_probs.shape[-1] for n in sorted(tables) if n >= graph.node_count]
         self.sizes: list[int] = graph.sizes.tolist() + extra
         """The number of states of each node; 0 for a real input."""
-        self.bits: Floats = np.log2(np.maximum(self.sizes, 1))
-        starts, parents = graph.edges.indptr.tolist(), graph.edges.indices.tolist()
-        self.parents: list[Sequence[int]] = [
-            tables[node].parents if node in tables else parents[starts[node] : starts[node + 1]]
-            for node in range(len(self.sizes))
-        ]
-        nodes = [*tables, *range(graph.first_hidden, graph.node_count)]
-        order = TopologicalSorter({node: self.parents[node] for node in nodes}).static_order()
-        self.order: list[int] = [n for n in order if n >= graph.first_hidden or n in tables]
-        """The nodes that have a factor, each after its parents."""
+        self.parents: dict[int, Sequence[int]] = {}
+        self.places: dict[int, int] = {}
+        """The `nodes` and their ancestors, each after its parents, and the place of each."""
+        waiting = list(nodes)
+        while waiting:
+            if (node := waiting[-1]) in self.parents:
+                self.places.setdefault(waiting.pop(), len(self.places))
+            else:
+                parents = tables[node].parents if node in tables else graph.parents(node).tolist()
+                self.parents[node] = parents
+                waiting += [parent for parent in parents if parent not in self.parents]
+        self.nodes: Ints = np.array(list(self.places), dtype=np.int64)
+        self.bits: Floats = np.log2([self.sizes[node] or 1 for node in self.places])
+        """For each place, the bits that its node's states take."""
+
+    def places_of(self, nodes: Iterable[int]) -> list[int]:
+        """The place of each of `nodes`."""
+        return [self.places[node] for node in nodes]
 
 
 class Patterns:
     """The distinct patterns of gaps among some rows, and the nodes that matter to each.
 
     A node matters if it is asked for, has evidence, or is an ancestor of such a node. Any other
-    sums out to 1, whatever its parents are. The masks are nodes × patterns.
+    sums out to 1, whatever its parents are. The masks are `dependencies.nodes` × patterns.
     """
 
     def __init__(
-        self, dependencies: Dependencies, findings: Findings, asked: Sequence[int]
+        self,
+        graph: Graph,
+        tables: Mapping[int, ConditionalTable],
+        findings: Findings,
+        asked: Sequence[int],
     ) -> None:
+        self.findings, columns = findings, findings.nodes.tolist()
+        always = [*asked, *findings.likelihoods]
+        self.dependencies = dependencies = Dependencies(graph, tables, columns + always)
         gaps = np.isnan(findings.values)
         first, self.numbers = np.zeros(1, np.int64), np.zeros(len(gaps), np.int64)
-        if len(gaps) > 1 and gaps.any():
+        if (has_gaps := gaps.any()) and len(gaps) > 1:
             first, self.numbers = distinct_rows(np.packbits(gaps, axis=1))
         self.counts: Ints = np.bincount(self.numbers, minlength=1)
         """The rows of each pattern. `numbers` has the pattern of each row."""
-        self.observed: Mask = np.zeros((len(dependencies.sizes), len(first)), dtype=bool)
-        self.observed[findings.nodes] = ~gaps[first].T if len(gaps) else True
-        self.needed: Mask = self.observed.copy()
-        self.needed[[*asked, *findings.likelihoods]] = True
-        for node in reversed(dependencies.order):
-            if (parents := dependencies.parents[node]) and self.needed[node].any():
-                self.needed[list(parents)] |= self.needed[node]
+        self.observed: Mask = np.zeros((len(dependencies.nodes), len(first)), dtype=bool)
+        self.observed[dependencies.places_of(columns)] = ~gaps[first].T if has_gaps else True
+        self.needed: Mask = self.observed | (not has_gaps)
+        self.needed[dependencies.places_of(always)] = True
+        for node, place in reversed(dependencies.places.items()) if has_gaps else ():
+            self.needed[dependencies.places_of(dependencies.parents[node])] |= self.needed[place]
         self.open: Mask = self.needed & ~self.observed & (dependencies.bits > 0)[:, None]
         """The nodes that must be summed out."""

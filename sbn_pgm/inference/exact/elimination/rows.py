@@ -4,12 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from sbn_pgm.inference.exact.elimination.batch import FACTOR_OVERHEAD, Answer, Batch, Goal, Task
-from sbn_pgm.inference.exact.elimination.findings import Dependencies, Findings, Mask, Patterns
+from sbn_pgm.inference.exact.elimination.findings import Findings, Mask, Patterns
 from sbn_pgm.inference.exact.evaluation import Tick
 from sbn_pgm.inference.exact.job import ELEMENTWISE, ELIMINATION, MAX_COST, MAX_MEMORY, check_limits
 from sbn_pgm.inference.exact.planning import Plan
@@ -69,36 +68,35 @@ class Elimination:
         check_limits(max_memory, max_cost)
         self._task = task = Task(list(asked), goal, draws, gradients, max_memory)
         self._graph, self._findings, self._max_row_cost = graph, findings, max_row_cost
+        self._max_cost = max_cost
         self._batches: list[Batch] = []
         self._input_batches: list[Batch] = []
         """They give p(observed inputs), by which the totals of rows with gaps are divided."""
         self.unreached: Mask = np.zeros(len(findings), dtype=bool)
         tables = dict(tables or {})
 
-        discrete = np.flatnonzero(graph.sizes[: graph.first_hidden] > 0)
-        of_inputs = np.isin(findings.nodes, discrete[graph.sizes[discrete] > 1])
-        has_gaps = np.isnan(findings.values[:, of_inputs]).any(axis=1)
-        has_gaps |= of_inputs.sum() < (graph.sizes[discrete] > 1).sum()
-        self._inputs = Findings(findings.nodes[of_inputs], findings.values[:, of_inputs])
-        if not has_gaps.all():
-            self._add(Dependencies(graph, tables), np.flatnonzero(~has_gaps))
-        if has_gaps.any():
+        sizes, columns = graph.sizes[: graph.first_hidden], findings.nodes
+        of_inputs = (columns < graph.first_hidden) & (graph.sizes[columns] > 1)
+        self._inputs = Findings(columns[of_inputs], findings.values[:, of_inputs])
+        has_gaps = np.isnan(self._inputs.values).any(axis=1)
+        has_gaps |= len(self._inputs.nodes) < np.count_nonzero(sizes > 1)
+        if len(rows := np.flatnonzero(~has_gaps)):
+            self._add(Patterns(graph, tables, findings, task.needed), rows)
+        if len(rows := np.flatnonzero(has_gaps)):
             assert prior is not None
+            discrete = np.flatnonzero(sizes > 0)
             extra = graph.node_count + np.arange(len(prior.tree.tables) - len(discrete) + 1)
-            nodes = np.r_[discrete, extra].tolist()
-            of_prior = _on_nodes(prior.tables(), nodes)
-            dependencies, rows = Dependencies(graph, of_prior | tables), np.flatnonzero(has_gaps)
-            self._add(dependencies, rows)
+            tables |= _on_nodes(prior.tables(), np.r_[discrete, extra].tolist())
+            self._add(Patterns(graph, tables, findings, task.needed), rows)
             if of_inputs.any():
-                patterns = Patterns(dependencies, self._inputs, ())
                 plain = replace(task, asked=(), goal=Goal.EVIDENCE, gradients=False)
-                self._input_batches.append(Batch(plain, dependencies, self._inputs, patterns, rows))
+                patterns = Patterns(graph, tables, self._inputs, ())
+                self._input_batches.append(Batch(plain, patterns, rows))
 
         batches = self._batches + self._input_batches
         memories = [batch.memory for batch in batches] or [0.0]
-        memory = (sum if gradients else max)(memories) + 8.0 * len(findings) * math.prod(
-            self._shape
-        )
+        result = 8.0 * len(findings) * math.prod(self._shape)
+        memory = (sum if gradients else max)(memories) + result
         cost = sum(batch.cost for batch in batches)
         width = max((batch.width for batch in batches), default=0)
         self.plan = Plan(cost, memory, 1, width, ELIMINATION, max_memory, max_cost)
@@ -173,20 +171,19 @@ class Elimination:
             raise impossible(self._graph.inputs, given)
         return logs
 
-    def _add(self, dependencies: Dependencies, rows: Ints) -> None:
+    def _add(self, patterns: Patterns, rows: Ints) -> None:
         """Cut `rows` into batches: one for all, unless their gaps make that the dearer way."""
-        patterns = Patterns(dependencies, self._findings, self._task.needed)
-        batch = partial(Batch, self._task, dependencies, self._findings, patterns)
+        batch = partial(Batch, self._task, patterns)
         whole, numbers = batch(rows), patterns.numbers[rows]
         to_beat = whole.cost if self._is_affordable(whole) else math.inf
-        overhead = FACTOR_OVERHEAD * (1 + patterns.needed.any(axis=1).sum())
-        if not np.ptp(numbers) or to_beat < 3 * overhead:
+        overhead = FACTOR_OVERHEAD * (1 + len(patterns.needed))
+        if len(patterns.counts) == 1 or not np.ptp(numbers) or to_beat < 3 * overhead:
             return self._keep([whole])
 
         # A row's gaps are listed if that is cheaper than its share of a batch for its pattern.
-        largest = _largest_factors(dependencies, patterns)[numbers]
+        largest = _largest_factors(patterns)[numbers]
         least_costs = ELEMENTWISE * largest + overhead / patterns.counts[numbers]
-        listed, ways = self._listable(dependencies, patterns, numbers)
+        listed, ways = self._listable(patterns, numbers)
         parts, by_listing = [], ways <= _MAX_WAYS
         if by_listing.any():
             trial = batch(rows[by_listing], listed)
@@ -211,38 +208,37 @@ class Elimination:
         self.unreached[rows[hopeless]] = True
         return self._keep(parts)
 
-    def _listable(
-        self, dependencies: Dependencies, patterns: Patterns, numbers: Ints
-    ) -> tuple[list[int], Floats]:
+    def _listable(self, patterns: Patterns, numbers: Ints) -> tuple[list[int], Floats]:
         """The nodes that some rows observe and others leave open, and each row's ways to fill
         its gaps in them."""
-        task, present = self._task, np.unique(numbers)
-        listable: Any = patterns.open[:, present].any(axis=1) & patterns.observed[:, present].any(
-            axis=1
-        )
+        task, dependencies, present = self._task, patterns.dependencies, np.unique(numbers)
+        listable = patterns.open[:, present].any(axis=1) & patterns.observed[:, present].any(axis=1)
         # A joint table needs its nodes' axes, and a mode must sum all other nodes out first.
-        is_asked = np.isin(np.arange(len(listable)), task.asked)
+        is_asked = np.isin(dependencies.nodes, task.asked)
         listable &= {Goal.JOINT: ~is_asked, Goal.MODE: is_asked}.get(task.goal, listable)
         ways = state_count((dependencies.bits * listable) @ patterns.open)
-        return np.flatnonzero(listable).tolist(), ways[numbers]
+        return dependencies.nodes[listable].tolist(), ways[numbers]
 
     def _is_affordable(self, batch: Batch) -> bool:
         return batch.memory <= self._task.max_memory and batch.row_cost <= self._max_row_cost
 
     def _keep(self, batches: list[Batch]) -> None:
         for batch in batches:
+            batch.improve(min(self._max_cost, self._max_row_cost * len(batch.rows)))
             if self._max_row_cost == math.inf or self._is_affordable(batch):
                 self._batches.append(batch)
             else:
                 self.unreached[batch.rows] = True
 
 
-def _largest_factors(dependencies: Dependencies, patterns: Patterns) -> Floats:
+def _largest_factors(patterns: Patterns) -> Floats:
     """For each pattern, the most combinations that the open parents of one node have."""
-    graph, open_bits = dependencies.graph, dependencies.bits[:, None] * patterns.open
-    nodes = [node for node in dependencies.order if node not in dependencies.tables]
-    bits = (graph.edges[nodes] @ open_bits[: graph.node_count]) * patterns.needed[nodes]
-    return state_count(bits.max(axis=0, initial=0))
+    dependencies, most = patterns.dependencies, np.zeros(len(patterns.counts))
+    for node, place in dependencies.places.items():
+        parents = dependencies.places_of(dependencies.parents[node])
+        bits = dependencies.bits[parents] @ patterns.open[parents]
+        np.maximum(most, bits, out=most, where=patterns.needed[place])
+    return state_count(most)
 
 
 def _on_nodes(
