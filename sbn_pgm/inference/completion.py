@@ -61,7 +61,9 @@ class Completions(NamedTuple):
 
 def has_real_gaps(encoding: InputEncoding, prior: Prior, x: Floats) -> NDArray[np.bool_]:
     """For each row, whether it lacks a real input that the prior can draw."""
-    return np.isnan(x[:, encoding.is_real & (prior.reals is not None)]).any(axis=1)
+    if prior.reals is None:
+        return np.zeros(len(x), dtype=bool)
+    return np.isnan(x)[:, encoding.is_real].any(axis=1)
 
 
 def count_completions(encoding: InputEncoding, prior: Prior, x: Floats) -> Floats:
@@ -101,12 +103,15 @@ def complete(
             numbers, so that a row's completions do not depend on the other rows.
         only_reals: Whether to leave rows without a real gap as they are, for elimination.
     """
-    estimated, logs = has_real_gaps(encoding, prior, x), np.zeros(len(x))
+    rows, logs = np.arange(len(x)), np.zeros(len(x))
+    if not np.isnan(x).any():
+        return Completions(x, rows, logs, np.zeros(len(x), dtype=bool))
+    estimated = has_real_gaps(encoding, prior, x)
     ways = np.where(estimated | (not only_reals), _ways(encoding, prior, x), 0)
     too_many = (ways > 0) & (count_completions(encoding, prior, x) > most)
     is_listed = (ways > 0) & ~too_many & (~estimated | (ways <= _FEW_WAYS))
-    is_listed &= np.isnan(x[:, ~encoding.is_real]).any(axis=1)
-    rows, estimated = np.arange(len(x)), estimated | too_many
+    is_listed &= np.isnan(x)[:, ~encoding.is_real].any(axis=1)
+    estimated = estimated | too_many
     if is_listed.any():
         x, rows, logs = _listed(encoding, prior, x, is_listed, ways)
     if not estimated.any():
@@ -131,7 +136,7 @@ def complete(
 
 def _ways(encoding: InputEncoding, prior: Prior, x: Floats) -> Floats:
     """For each row, the number of ways to fill its discrete gaps."""
-    missing = np.isnan(x[:, ~encoding.is_real])
+    missing = np.isnan(x)[:, ~encoding.is_real]
     if not missing.any():
         return np.ones(len(x))
     bits = missing @ np.log2([variable.size for variable in prior.variables])

@@ -260,7 +260,7 @@ def _rows(x: NDArray[Any], rows: Ints) -> NDArray[Any]:
 def _mostly_distinct(*sides: Floats | Ints) -> bool:
     """Whether so few of the first rows repeat that it is not worth looking for all that do."""
     x = np.hstack([side[:1024] for side in sides])
-    checksums = np.nan_to_num(x) @ np.sqrt(np.arange(x.shape[1]) + np.pi)
+    checksums = np.nan_to_num(x).clip(-1e300, 1e300) @ np.sqrt(np.arange(x.shape[1]) + np.pi)
     return len(np.unique(checksums)) > 0.9 * len(checksums)
 
 

@@ -18,6 +18,7 @@ from sbn_pgm.inference.exact.elimination.factors import (
     Factor,
     LogisticFactor,
     Logits,
+    RealsFactor,
     TableFactor,
 )
 from sbn_pgm.inference.exact.elimination.findings import Patterns
@@ -217,6 +218,9 @@ class Batch:
             indicators = np.where(np.eye(sizes[node]), 0, -np.inf)
             factors.append(TableFactor([node, node], sizes, [0], indicators))
         for node, weights in self._patterns.findings.likelihoods.items():
+            if callable(weights):
+                factors.append(RealsFactor(node, sizes[node], weights))
+                continue
             with np.errstate(divide="ignore"):
                 table([node], np.log(weights))
         return factors

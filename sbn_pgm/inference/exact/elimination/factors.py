@@ -33,7 +33,7 @@ from sbn_pgm.model.coding import MISSING, all_positions
 from sbn_pgm.model.encodings import InputEncoding
 from sbn_pgm.model.heads import OutputHeads
 
-__all__ = ["Cases", "Factor", "LogisticFactor", "Logits", "TableFactor"]
+__all__ = ["Cases", "Factor", "LogisticFactor", "Logits", "RealsFactor", "TableFactor"]
 
 _MAX_LISTED_STATES = 1024
 """The logits for more combinations of parents than this are sums over two halves of them."""
@@ -187,6 +187,27 @@ class TableFactor:
             return picks
         # A parent has a gap only where the node is not needed, so any column will do there.
         return np.where(last == MISSING, MISSING, picks) if self._last_is_known else picks.clip(0)
+
+
+class RealsFactor:
+    """The likelihood of each row's real inputs under the states of a latent node of the prior."""
+
+    has_rows, shared_size = True, 0.0
+
+    def __init__(self, node: int, size: int, log_likelihoods: Callable[[Floats], Floats]) -> None:
+        self.scope: tuple[int, ...] = (node,)
+        self.size, self.cost, self._logs = float(size), 2.0 * EXPONENTIAL * size, log_likelihoods
+
+    def bind(self, parameters: Array) -> Evaluator:
+        def evaluate(cases: Cases, arithmetic: Arithmetic) -> Evaluated:
+            columns = [cases.columns[node] for node in np.flatnonzero(cases.graph.sizes == 0)]
+            logs = cases.kept(self, lambda: self._logs(cases.values[:, columns]).T)
+            return arithmetic.from_log(shared(logs - logs.max(axis=0), parameters)), 0.0
+
+        return evaluate
+
+    def add_gradient(self, total: Floats, parameters: Floats, cases: Cases, belief: Floats) -> None:
+        """It has no parameters."""
 
 
 class Logits:

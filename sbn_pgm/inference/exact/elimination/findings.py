@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +25,9 @@ class Findings:
     """The node of each column. Every real input has one."""
     values: Floats
     """Rows × columns: the position of a state or the number of a real input; NaN for a gap."""
-    likelihoods: Mapping[int, Floats] = field(default_factory=dict)
-    """Soft evidence that all rows share: for a node, a weight of at most 1 for each state."""
+    likelihoods: Mapping[int, Any] = field(default_factory=dict)
+    """Soft evidence: for a node, a weight of at most 1 for each state, which all rows share; or a
+    function from the rows' real inputs to the logs of their own weights."""
 
     @classmethod
     def of_rows(cls, graph: Graph, x: Floats | Ints, y: Ints) -> "Findings":

@@ -87,6 +87,12 @@ class Elimination:
             discrete = np.flatnonzero(sizes > 0)
             extra = graph.node_count + np.arange(len(prior.tree.tables) - len(discrete) + 1)
             tables |= _on_nodes(prior.tables(), np.r_[discrete, extra].tolist())
+            if prior.is_coupled:
+                # The real inputs are soft evidence on the last node of the prior's tree.
+                soft = {int(extra[-2]): prior.log_likelihoods}
+                findings = replace(findings, likelihoods={**findings.likelihoods, **soft})
+                of_inputs |= graph.sizes[columns] == 0
+                self._inputs = Findings(columns[of_inputs], findings.values[:, of_inputs], soft)
             self._add(Patterns(graph, tables, findings, task.needed), rows)
             if of_inputs.any():
                 plain = replace(task, asked=(), goal=Goal.EVIDENCE, gradients=False)
