@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 from scipy.special import expit
 
 import sbn_pgm as sbn
-from sbn_pgm.inference.sampling.gibbs import sweep
+from sbn_pgm.inference.sampling.gibbs import LayerChains
 
 ROWS = 4
 
@@ -65,7 +65,7 @@ def trained(rng: np.random.Generator, hidden: Sequence[int] | None = None) -> Ca
     layers, seen = random_layers([0, *hidden, 64], 0.3, rng), y[ROWS:]
     heads, states = sbn.Network(layers).heads, np.zeros((len(seen), sum(hidden)), np.uint8)
     for _ in range(150):
-        sweep(layers, heads, seen[:, :0], seen, states, rng)
+        LayerChains(layers, heads, seen[:, :0], seen).sweep(states, rng)
         values = [seen[:, :0], *np.hsplit(states, np.cumsum(hidden[:-1], dtype=int)), seen]
         for (weight, bias), (parents, children) in zip(layers, pairwise(values), strict=True):
             errors = children - expit(parents @ weight.T + bias)

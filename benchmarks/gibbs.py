@@ -10,7 +10,7 @@ from scipy.special import expit
 from torch.nn.functional import logsigmoid, softplus
 
 import sbn_pgm as sbn
-from sbn_pgm.inference.sampling.gibbs import sweep
+from sbn_pgm.inference.sampling.gibbs import LayerChains
 
 UNITS, OUTPUTS, ROWS = 200, 784, 100
 SWEEPS = 1, 3, 100
@@ -37,7 +37,7 @@ def ours(sweeps: int) -> tuple[float, float]:
 
     def advance(count: int) -> float:
         before = states.copy()
-        sweep(layers, heads, y[:, :0], y, states, rng, sweeps=count)
+        LayerChains(layers, heads, y[:, :0], y).sweep(states, rng, count)
         return (states != before).mean()
 
     flips = np.mean([advance(1) for _ in range(DRAWS)])

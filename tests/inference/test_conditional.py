@@ -10,8 +10,8 @@ from scipy.special import expit
 import sbn_pgm as sbn
 from benchmarks import families
 from sbn_pgm.inference.questions import Question
-from sbn_pgm.inference.sampling.conditional import by_chains, by_enumeration, by_rejection
-from sbn_pgm.inference.sampling.evidence import Evidence
+from sbn_pgm.inference.sampling.conditional import Drawing
+from sbn_pgm.inference.sampling.evidence import findings_of
 from sbn_pgm.model.prior import IndependentPrior, JointPrior, Prior
 from tests.inference.cases import enumerate_query
 from tests.reference import networks, random_network, seeds
@@ -36,7 +36,7 @@ def assert_means_follow(draws, part, names, given, tolerance):
     assert np.abs(np.subtract(exact, unconditional)).max() > 1.5 * tolerance
 
 
-@pytest.mark.parametrize("way", [by_enumeration, by_rejection, by_chains])
+@pytest.mark.parametrize("way", ["by_elimination", "by_rejection", "by_chains"])
 @pytest.mark.parametrize("kind", ["independent", "joint", "mixed"])
 def test_each_way_draws_from_the_posterior(way, kind):
     inputs = [sbn.Variable("a", range(3)), sbn.Variable("b")]
@@ -49,9 +49,9 @@ def test_each_way_draws_from_the_posterior(way, kind):
     )
     net = random_network([4, 3, 2, 4], inputs=inputs, outputs=outputs, prior=prior)
     given, rng = {"c": 1, "h2_1": 1}, np.random.default_rng(0)
-    chunks = way(Evidence.of_question(Question(net, (), given)), 10_000, rng)
-    states = np.concatenate(list(chunks[0] if way is by_chains else chunks))
-    cells = np.column_stack([states["x"].astype(int), states["hidden"][:, [0, 4]]])
+    drawing = Drawing(net, findings_of(Question(net, (), given)), np.array([10_000]), rng)
+    drawing.run(getattr(drawing, way))
+    cells = np.column_stack([drawing.x.astype(int), drawing.positions[:, [2, 6]]])
     shares = np.bincount(np.ravel_multi_index(cells.T, (3, 2, 2, 2)), minlength=24) / 10_000
     np.testing.assert_allclose(shares, sbn.query(net, ["a", "b", "h1_1", "h2_2"], given), atol=0.02)
 
@@ -101,7 +101,7 @@ def test_a_real_input_must_be_given_and_comes_back():
 
 
 @hypothesis.given(networks(scales=(1, 8, 60), categorical=True), seeds)
-def test_listing_the_layers_is_exact_for_any_evidence(net, seed):
+def test_elimination_is_exact_for_any_evidence(net, seed):
     rng, last = np.random.default_rng(seed), net.outputs[-1]
     given = {name: int(rng.integers(2)) for name in net.hidden_names if rng.random() < 0.2}
     given[last.name] = last.states[-1]
@@ -121,7 +121,7 @@ def test_hidden_units_behind_a_very_rare_output_of_a_construction():
     net = sbn.construct(target / target.sum(axis=1, keepdims=True))
     given = {variable.name: 1 for variable in net.outputs}
     draws = sbn.sample(net, 4000, given, seed=0, hidden=True)
-    assert draws.attrs == {"exact": True, "method": "enumeration"}
+    assert draws.attrs == {"exact": True, "method": "elimination"}
     names = ["x1", *net.hidden_names[::9]]
     exact = [sbn.query(net, name, given)[1] for name in names]
     np.testing.assert_allclose(draws[names].mean(), exact, atol=0.03)

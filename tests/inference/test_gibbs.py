@@ -14,9 +14,7 @@ from scipy import stats
 from scipy.special import expit, log_expit, logsumexp, softmax
 
 import sbn_pgm as sbn
-from sbn_pgm.inference.sampling.chains import Chains, new_streams
-from sbn_pgm.inference.sampling.gibbs import anneal, sweep
-from sbn_pgm.inference.sampling.links import Link
+from sbn_pgm.inference.sampling.gibbs import LayerChains
 from sbn_pgm.inference.sampling.threads import in_threads
 from sbn_pgm.model.coding import MISSING
 from tests.reference import log_outputs, networks, random_network, seeds, states
@@ -54,7 +52,7 @@ def test_a_sweep_leaves_the_exact_posterior_invariant(net, seed):
     hidden, logs = log_joint(net, features, y)
     drawn = hidden[rng.choice(len(hidden), count, p=softmax(logs))].astype(np.uint8)
     rows = np.tile(features, (count, 1)), np.tile(y, (count, 1))
-    sweep(net.layers, net.heads, *rows, drawn, rng, sweeps=3)
+    LayerChains(net.layers, net.heads, *rows).sweep(drawn, rng, 3)
     assert_follows(drawn, softmax(logs))
 
 
@@ -64,25 +62,23 @@ def test_chains_reach_the_posterior_and_annealing_its_mass(width):
     net, rng = random_network([1, 3, 2, width], outputs=outputs), np.random.default_rng(0)
     y = np.tile([2, MISSING, 1], (20_000, 1))
     logs, drawn = log_joint(net, [1.0], y[0])[1], np.zeros((len(y), 5), np.int8)
-    sweep(net.layers, net.heads, np.ones((len(y), 1)), y, drawn, rng, sweeps=(30, 40))
+    chains = LayerChains(net.layers, net.heads, np.ones((len(y), 1)), y)
+    chains.sweep(drawn, rng, (30, 40))
     assert_follows(drawn, softmax(logs))
-    weights = anneal(net.layers, net.heads, np.ones((len(y), 1)), y, rng, steps=10)[1]
+    weights = chains.anneal(rng, 10)[1]
     assert logsumexp(weights) - np.log(len(y)) == pytest.approx(logsumexp(logs), abs=0.02)
 
 
 def test_rounding_does_not_add_up_over_a_long_schedule():
     net, rng = random_network([0, 100, 800], scale=0.2), np.random.default_rng(0)
-    links, y = (
-        [Link(*net.layers[0]), Link(*net.layers[1], net.heads)],
-        rng.integers(2, size=(4, 800)),
-    )
-    start = links[0].logits(y[:, :0]), [np.zeros((4, 100))]
-    chains = Chains(links, *start, y, new_streams(4, rng))
-    before = chains.log_prob(0) + chains.log_prob(1, beta=0.1)
-    for _ in range(1000):
-        chains.sweep(0, child_beta=0.1)
-    after = chains.log_prob(0) + chains.log_prob(1, beta=0.1)
-    np.testing.assert_allclose(chains.gains, after - before, atol=0.01)
+    y, betas = rng.integers(2, size=(4, 800)), np.array([1, 1, 0.1])
+
+    def check(_, chains):
+        before = chains.log_prob(betas)
+        chains.run(np.tile(betas, (1000, 1)))
+        np.testing.assert_allclose(chains.gains, chains.log_prob(betas) - before, atol=0.01)
+
+    LayerChains(net.layers, net.heads, y[:, :0], y)._run(check, np.zeros((4, 100), "u1"), rng, 1)
 
 
 @pytest.mark.parametrize("size", [2, 5])
@@ -102,7 +98,7 @@ def test_each_draw_of_a_wide_layer_has_the_exact_conditional(size, scale, densit
     y[:, 0] = 0
     before = rng.integers(2, size=(len(y), units), dtype=np.uint8)
     after, probs = before.copy(), np.empty(before.shape)
-    sweep(net.layers, net.heads, np.zeros((len(y), 0)), y, after, rng, probs=probs)
+    LayerChains(net.layers, net.heads, np.zeros((len(y), 0)), y).sweep(after, rng, probs=probs)
     assert (before != after).mean() > 0.2
     for unit in range(units):
         both = np.stack([np.hstack([after[:, :unit], before[:, unit:]])] * 2)
@@ -116,7 +112,8 @@ def swept(threads=None, device=None):
     net, rng = random_network([5, 40, 30, 40], outputs=outputs), np.random.default_rng(0)
     features, y = rng.normal(size=(101, 5)), rng.integers(-1, 3, (101, 20))
     drawn = np.zeros((101, 70), np.uint8)
-    sweep(net.layers, net.heads, features, y, drawn, rng, sweeps=5, threads=threads, device=device)
+    chains = LayerChains(net.layers, net.heads, features, y, threads=threads, device=device)
+    chains.sweep(drawn, rng, 5)
     return drawn
 
 
@@ -147,17 +144,18 @@ def test_products_on_a_torch_device_give_the_same_chains():
     assert (swept(device="cpu:0") == swept()).all(axis=1).mean() > 0.95
 
 
-def test_numba_loads_on_first_use_and_caches_wherever_it_can_write(tmp_path):
+def test_numba_loads_on_first_use_and_caches_current_code_wherever_it_can_write(tmp_path):
     kernels = tmp_path / "sbn_pgm/inference/sampling/kernels"
     ignore = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(sbn.__file__).parent, tmp_path / "sbn_pgm", ignore=ignore)
     # A file in the place of a folder stops every user from writing there, root included.
     (blocked := kernels / "__pycache__").touch()
+    (kernels / "probe.py").write_text("def one():\n    return 1\n")
     program = (
         "import sys, numpy, sbn_pgm.inference.sampling.gibbs; assert 'numba' not in sys.modules\n"
-        "from sbn_pgm.inference.sampling.kernels.common import uniforms\n"
-        "uniforms(numpy.ones(1, 'u8'), out := numpy.zeros(1)); assert 0 < out[0] < 1\n"
-        "print(sum(uniforms.stats.cache_hits.values()))"
+        "from sbn_pgm.inference.sampling.kernels.common import compiled\n"
+        "from sbn_pgm.inference.sampling.kernels.probe import one\n"
+        "one = compiled(one); assert one() == 1; print(sum(one.stats.cache_hits.values()))"
     )
 
     def cache_hits(home):
@@ -166,3 +164,6 @@ def test_numba_loads_on_first_use_and_caches_wherever_it_can_write(tmp_path):
         return int(subprocess.check_output(command, cwd=tmp_path, env=os.environ | places))
 
     assert [cache_hits(home) for home in (blocked, tmp_path, tmp_path)] == [0, 0, 1]
+    with (kernels / "lanes.py").open("a") as upgraded:
+        upgraded.write("# Any change in a file that is compiled into the kernels.\n")
+    assert cache_hits(tmp_path) == 0

@@ -9,12 +9,12 @@ from sbn_pgm.inference.exact.pieces import node_tables
 from sbn_pgm.inference.exact.planning import LayeredPlan, Plan
 from sbn_pgm.model import Graph, Network
 
-__all__ = ["cheaper", "eliminating", "plan_of"]
+__all__ = ["MAX_LAYERED_NODES", "cheaper", "eliminating", "plan_of"]
 
 _WORTH_PLANNING = 4e7
 """Layers that cost fewer operations than this, for each node, are over before an elimination
 could have been planned several times."""
-_MAX_NODES = 5000
+MAX_LAYERED_NODES = 5000
 """A layered network with more nodes is a construction or is dense, and too wide to eliminate."""
 
 
@@ -30,7 +30,7 @@ def cheaper(
         return by_elimination()
     layers = by_layers()
     is_cheap = layers.fits and layers.cost < _WORTH_PLANNING * graph.node_count
-    if wanted is not None or is_cheap or graph.node_count > _MAX_NODES:
+    if wanted is not None or is_cheap or graph.node_count > MAX_LAYERED_NODES:
         return layers
     elimination = by_elimination()
     is_better = elimination.plan.fits and (not layers.fits or elimination.plan.cost < layers.cost)

@@ -1,15 +1,19 @@
-"""A batch of Markov chains over the hidden units. Importing this module loads numba."""
+"""A batch of Markov chains over the unobserved nodes. Importing this module loads numba."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container
+
+from typing import Any
 
 import numpy as np
-from scipy.special import log_expit, log_softmax, logsumexp
+from numpy.typing import NDArray
 
-from sbn_pgm.inference.sampling.kernels.common import Step, uniforms
-from sbn_pgm.inference.sampling.links import Link, LinkState
+from sbn_pgm.inference.sampling.kernels.common import Step
+from sbn_pgm.inference.sampling.kernels.dense import CHAINS_AT_ONCE, Scratch, sweep_dense
+from sbn_pgm.inference.sampling.kernels.lanes import LANES
+from sbn_pgm.inference.sampling.kernels.sparse import FREE, log_probs, sweep_sparse
+from sbn_pgm.inference.sampling.layout import aligned_zeros
+from sbn_pgm.inference.sampling.moves import DenseMove, Moves
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.coding import MISSING, bit_table
-from sbn_pgm.model.heads import OutputHeads
 
 __all__ = ["Chains", "new_streams"]
 
@@ -20,134 +24,168 @@ def new_streams(count: int, rng: np.random.Generator) -> np.ndarray:
 
 
 class Chains:
-    """The values and logits of every layer after the inputs, with a row for each chain.
+    """The values and logits of the nodes of a `Layout`, with a row for each chain.
 
-    Layers are counted from 0 here, and the output layer is the last. The chains are tempered: they
-    leave Π p(layer | its parents)^β invariant, with a β of the caller's choice for each layer.
+    The chains are tempered: they leave Π p(node | its parents)^β invariant, with a β of the
+    caller's choice for each tier. Soft evidence has the last β. Tier 0 is for open inputs: their
+    prior is never tempered, and they start where the caller drew them.
 
     Args:
-        links: For each layer, the weights into it. Of the first, only the layout is used.
-        first_logits: The logits of layer 0, in the columns of its layout. They are kept.
-        hidden: The starting values of each hidden layer.
-        y: The outputs' positions, which may be missing.
+        moves: The nodes and the weights out of those that move.
+        offsets: Chains × columns: the rest of the logits, from biases and nodes that never move.
+        positions: Chains × nodes, `MISSING` for an absent node.
+        free: Which nodes may change; one row may stand for all chains.
         streams: From `new_streams`.
-        free: For each hidden layer, which of its units may change; by default all.
     """
 
     def __init__(
         self,
-        links: Sequence[Link],
-        first_logits: Floats,
-        hidden: Sequence[np.ndarray],
-        y: Ints,
+        moves: Moves,
+        offsets: Floats,
+        positions: np.ndarray,
+        free: NDArray[np.bool_],
         streams: np.ndarray,
-        free: Sequence[np.ndarray] | None = None,
     ) -> None:
-        self.layouts, self.y, self._streams = [link.layout for link in links], y, streams
-        assert self.layouts[-1].heads is not None
-        self.heads: OutputHeads = self.layouts[-1].heads
-        outputs, absent = self.layouts[-1].observe(y)
-        self.values = [self.layouts[i].spread(own, np.uint8) for i, own in enumerate(hidden)]
-        self.values.append(outputs)
-        self.logits = [first_logits, *(links[i + 1].logits(own) for i, own in enumerate(hidden))]
-        np.putmask(self.logits[-1], absent, -np.inf)
-        self._links = [
-            LinkState(links[i], self.values[i], self.logits[i]) for i in range(1, len(links))
-        ]
-        self._free = [np.ones((1, own.shape[1]), bool) for own in hidden]
-        if free is not None:
-            self._free = [np.array(own, ndmin=2) for own in free]
-        self.posterior_logits = [np.zeros(own.shape) for own in hidden]
-        """Each hidden unit's logit given all other units, when it was last drawn."""
-        self.gains = np.zeros(len(y))
-        """For each chain, the total that all moves so far added to its tempered log p(h, y)."""
-        self._spare_codes = [
-            (place, rows)
-            for place in ([] if self.heads.softmax else self.heads.joint_heads)
-            if len(rows := np.flatnonzero(y[:, place] == self.heads.variables[place].size - 1))
-        ]
+        self._moves, self._layout, self._streams = moves, moves.layout, streams
+        self.values, self._absent = self._layout.encode(positions)
+        self._offsets, self._logits = offsets, self._logits_of(self.values, offsets)
+        self.set_free(free, positions)
+        self.posterior_logits = np.empty(offsets.shape)
+        """Each two-state node's logit given all other nodes, when it was last drawn."""
+        self.gains = np.zeros(len(offsets))
+        """For each chain, the total that all moves so far added to its tempered log-probability."""
+        self._dense = {move: _DenseState(move, self.values) for move in moves.dense}
 
-    def hidden(self, layer: int) -> np.ndarray:
-        """The values of a hidden layer, chains × units."""
-        return self.values[layer][:, self.layouts[layer].index]
+    @property
+    def positions(self) -> np.ndarray:
+        """Chains × nodes. That of an absent node means nothing."""
+        return self._layout.decode(self.values)
 
-    def anneal(self, betas: Floats, move_inputs: Callable[[float], None] | None = None) -> Floats:
-        """Sweep all layers once for each row of `betas`, which is steps × layers.
+    def set_free(self, free: NDArray[np.bool_], positions: np.ndarray) -> None:
+        """Say which nodes may change from their `positions`."""
+        self._freedoms = self._layout.freedoms(free, positions)
+        self._free = self._layout.spread(self._layout.by_unit(self._freedoms), np.uint8)
 
-        The result, less the log-probability with which the start was drawn, is the log weight of
-        annealed importance sampling (Neal, 2001). That weight is usually summed over the changes of
-        β, at the price of a likelihood each. Here it is what is left of log p(h, y | x) at the end
-        once the gains of the moves are taken away, which the moves know anyway.
+    def anneal(
+        self, start: Floats, betas: Floats, jump: Callable[[Floats], None] | None = None
+    ) -> Floats:
+        """Draw the free nodes afresh, and then `run`.
+
+        A tier whose β at the `start` is 1 is drawn given its parents, and one with 0 uniformly. The
+        result is the log weight of annealed importance sampling (Neal, 2001). That is usually
+        summed over the changes of β, at the price of a likelihood each. Here it is what is left of
+        the final log-probability once the gains of the moves are taken away, which they know anyway.
         """
-        for row in betas.tolist():
-            if move_inputs is not None:
-                move_inputs(row[0])
-            for layer in range(len(row) - 1):
-                self.sweep(layer, row[layer], row[layer + 1])
-        return sum(self.log_prob(layer) for layer in range(len(self.values))) - self.gains
+        layout, freedoms = self._layout, self._freedoms
+        # Without the children, a sweep in the order of the graph is a forward draw.
+        self._sweep(start, np.zeros_like(start), self._free * (layout.column_tiers > 0))
+        is_drawn = (start[layout.tiers] == 1) & (freedoms > 0) | (layout.tiers == 0)
+        owners = layout.owners[layout.scored_units]
+        wanted = is_drawn.any(axis=0)[owners]
+        logs = self._log_probs(self.values, self._logits, layout.scored_units[wanted])
+        ways = layout.options - np.where(freedoms == FREE, 0, layout.sizes - 1)
+        log_start = (logs * is_drawn[:, owners[wanted]]).sum(axis=1)
+        log_start -= np.log(ways, where=(freedoms > 0) & ~is_drawn, out=0.0 * ways).sum(axis=1)
+        self.gains[:] = 0
+        self.run(betas, jump)
+        return self.log_prob(betas[-1]) - self.gains - log_start
 
-    def sweep(self, layer: int, beta: float = 1.0, child_beta: float = 1.0) -> None:
-        """Draw each free unit of a hidden layer anew, under its own β and that of the next."""
-        units = self.values[layer], self._free[layer], self.logits[layer]
-        posterior_logits = self.posterior_logits[layer]
-        self.sweep_parents(
-            layer + 1, self._links[layer], *units, beta, child_beta, posterior_logits
-        )
+    def run(self, betas: Floats, jump: Callable[[Floats], None] | None = None) -> None:
+        """Call `jump` and sweep, for each row of `betas`, which is steps × tiers."""
+        for row in betas:
+            if jump is not None:
+                jump(row)
+            self.sweep(row)
 
-    def sweep_parents(
-        self,
-        layer: int,
-        link: LinkState,
-        states: np.ndarray,
-        free: np.ndarray,
-        logits: Floats,
-        beta: float,
-        child_beta: float,
-        posterior_logits: Floats,
+    def sweep(self, betas: Floats, tiers: Container[int] | None = None) -> None:
+        """Draw each free node anew. Dense moves of other `tiers` than these are left out."""
+        self._sweep(betas, betas, self._free, tiers)
+
+    def log_prob(self, betas: Floats) -> Floats:
+        """The tempered log-probability of each chain."""
+        return sum(self._tempered(self.values, self._logits, betas, self._layout.scored_units))
+
+    def propose(
+        self, positions: np.ndarray, offsets: Floats, units: Ints, betas: Floats, slack: Floats
+    ) -> NDArray[np.bool_]:
+        """A Metropolis step to inputs that their prior proposed; tells which chains took it.
+
+        Args:
+            positions: Chains × nodes, with new ones in tier 0.
+            offsets: The offsets that go with them.
+            units: The scored units whose probability that can change.
+            betas: As in `sweep`.
+            slack: Exponential noise: how many nats each chain is willing to lose.
+        """
+        layout, values = self._layout, self.values.copy()
+        inputs = slice(layout.starts[layout.tiers.searchsorted(1)])
+        values[:, layout.columns[inputs]] = layout.values(positions)[:, inputs]
+        logits = self._logits_of(values, offsets)
+        prior, rest = self._tempered(values, logits, betas, units)
+        old_prior, old_rest = self._tempered(self.values, self._logits, betas, units)
+        accepted = rest - old_rest > -slack
+        self.gains[accepted] += (prior - old_prior + (rest - old_rest))[accepted]
+        for old, new in (self.values, values), (self._logits, logits), (self._offsets, offsets):
+            old[accepted] = new[accepted]
+        return accepted
+
+    def _sweep(
+        self, betas: Floats, child_betas: Floats, free: Any, tiers: Container[int] | None = None
     ) -> None:
-        """Sweep any binary units that feed `layer` through `link`. The rest is as in `Step`."""
-        # An output in its last state has several codes. One of them is drawn and held during the
-        # sweep; then it is summed out again, so its probability is taken out of the gain.
-        spare = self._spare_codes if layer == len(self.values) - 1 else []
-        codes = [self._draw_code(place, rows, child_beta) for place, rows in spare]
-        children = link.child_values, link.child_logits, float(beta), float(child_beta)
-        link.sweep(
-            Step(states, free, logits, *children, self._streams, self.gains, posterior_logits)
-        )
-        for (place, rows), code in zip(spare, codes, strict=True):
-            logs = log_softmax(child_beta * self._code_log_probs(place, rows), axis=1)
-            self.gains[rows] -= logs[np.arange(len(rows)), code]
+        moves, columns = self._moves, self._layout.column_tiers
+        tempering = betas[columns], child_betas[columns], float(child_betas[-1])
+        state = self.values, self._logits, free, self._offsets
+        step = Step(*state, *tempering, self._streams, self.gains, self.posterior_logits)
+        for move in moves.order:
+            if isinstance(move, slice):
+                sweep_sparse(step, moves.sparse, move.start, move.stop)
+            elif tiers is None or move.tier in tiers:
+                self._dense[move].sweep(step, move.child_tier in moves.moving_tiers)
 
-    def log_prob(self, layer: int, beta: float = 1.0, logits: Floats | None = None) -> Floats:
-        """log p(a layer's values | its parents)^β, or that under other `logits`, chains × units."""
-        if logits is None:
-            logits = self.logits[layer][:, self.layouts[layer].index]
-        if layer < len(self.values) - 1:
-            return beta * log_expit(np.where(self.hidden(layer), logits, -logits)).sum(axis=1)
-        logits = np.where((self.y == MISSING)[:, self.heads.owners], 0, logits)
-        logs = beta * self.heads.log_prob(logits, self.y)
-        for place, rows in self._spare_codes:
-            # The sweeps raise each code to the power, rather than their sum.
-            codes = log_softmax(self._code_log_probs(place, rows, logits), axis=1)
-            logs[rows] += logsumexp(beta * codes, axis=1)
+    def _logits_of(self, values: np.ndarray, offsets: Floats) -> Floats:
+        logits = self._moves.logits(values, offsets)
+        np.putmask(logits, self._absent, -np.inf)
+        return logits
+
+    def _log_probs(self, values: np.ndarray, logits: Floats, units: Ints) -> Floats:
+        logs = np.empty((len(values), len(units)))
+        log_probs(values, logits, self._layout.spans, self._layout.columns[units], logs)
         return logs
 
-    def _codes(self, place: int) -> Ints:
-        """The codes of an output's last state, codes × bits."""
-        variable = self.heads.variables[place]
-        return bit_table(variable.bits, np.arange(variable.size - 1, 2**variable.bits))
+    def _tempered(
+        self, values: np.ndarray, logits: Floats, betas: Floats, units: Ints
+    ) -> tuple[Floats, Floats]:
+        """Σ β log p over some scored units and the soft evidence: that of tier 0, and the rest."""
+        tiers = self._layout.tiers[self._layout.owners[units]]
+        logs, inputs = self._log_probs(values, logits, units) * betas[tiers], (tiers == 0).sum()
+        rest = logs[:, inputs:].sum(axis=1)
+        if likelihoods := self._moves.likelihoods:
+            positions = self._layout.decode(values)
+            rest += betas[-1] * sum(soft[positions[:, node]] for node, soft in likelihoods.items())
+        return logs[:, :inputs].sum(axis=1), rest
 
-    def _code_log_probs(self, place: int, rows: Ints, logits: Floats | None = None) -> Floats:
-        own = (self.logits[-1] if logits is None else logits)[rows, self.heads.slices[place]]
-        bits = self._codes(place).T
-        return log_expit(own) @ bits + log_expit(-own) @ (1 - bits)
 
-    def _draw_code(self, place: int, rows: Ints, beta: float) -> Ints:
-        logs = log_softmax(beta * self._code_log_probs(place, rows), axis=1)
-        streams, noise = self._streams[rows], np.empty(len(rows))
-        uniforms(streams, noise)
-        self._streams[rows] = streams
-        code = (np.exp(logs[:, :-1]).cumsum(axis=1) < noise[:, None]).sum(axis=1)
-        self.values[-1][rows, self.heads.slices[place]] = self._codes(place)[code]
-        self.gains[rows] += logs[np.arange(len(rows)), code]
-        return code
+class _DenseState:
+    """What a batch of chains keeps between the sweeps of one dense move."""
+
+    def __init__(self, move: DenseMove, values: np.ndarray) -> None:
+        self._move, self._children = move, values[:, move.children].view(np.int8)
+        self._pulls, self._counted = move.pulls(values), self._children.copy()
+        slots, lists = CHAINS_AT_ONCE, (CHAINS_AT_ONCE, len(move.tables.units))
+        self._scratch = Scratch(
+            masses=aligned_zeros(2 * slots, self._children.shape[1]),
+            thresholds=np.empty(lists),
+            products=aligned_zeros(slots, 2 * LANES),
+            log_products=np.empty(slots),
+            log_normalisers=np.empty(slots),
+            drifts=np.empty(slots),
+            flipped=np.empty(lists, np.int64),
+            signs=np.empty(lists, np.float32),
+            counts=np.empty(slots, np.int64),
+        )
+
+    def sweep(self, step: Step, children_move: bool) -> None:
+        if children_move:
+            self._move.update_pulls(self._pulls, self._children - self._counted)
+            self._counted[:] = self._children
+        sweep_dense(step, self._move.tables, self._pulls, self._scratch)

@@ -1,22 +1,32 @@
-"""Ways to draw the unknown inputs and hidden units of one row from their posterior.
+"""Unweighted draws from the posterior of each row, by the first way that is affordable."""
 
-Each gives the `count` draws in chunks of `Evidence.state_type`. The exact ones give None instead if
-they would take too long.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from sbn_pgm.inference.sampling.enumeration import LayerLists
+from sbn_pgm.errors import TooLargeError
+from sbn_pgm.inference.completion import batches
+from sbn_pgm.inference.exact.choice import MAX_LAYERED_NODES, eliminating
+from sbn_pgm.inference.exact.elimination import Findings, Goal
+from sbn_pgm.inference.exact.job import MAX_MEMORY
+from sbn_pgm.inference.exact.pieces import pieces_of
+from sbn_pgm.inference.exact.posteriors import plan_query, posterior
+from sbn_pgm.inference.questions import Question
+from sbn_pgm.inference.sampling.estimates import exact_budget
 from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence
+from sbn_pgm.inference.sampling.forward import ranges
+from sbn_pgm.inference.sampling.inputs import fill_from_prior
 from sbn_pgm.inference.sampling.schedules import Path
 from sbn_pgm.inference.sampling.weighing import weigh
+from sbn_pgm.model import Network, Real
+from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
+from sbn_pgm.model.coding import MISSING
 from sbn_pgm.progress import progress_bar
 
-__all__ = ["by_chains", "by_enumeration", "by_rejection"]
-
-Chunks = Iterator[np.ndarray]
+__all__ = ["Drawing", "draw_given"]
 
 _SECOND = 7e9
 """The work that takes about a second on one core."""
@@ -24,65 +34,235 @@ _CHUNK_VALUES = 2**22
 """The values of all units, in as many draws as are handled at a time."""
 _KEPT_BYTES = 2**28
 """The most memory for the states that one run of `weigh` keeps."""
+_SMALL_TABLE, _FEW_ROWS, _MANY_ROWS = 2**16, 8, 512
+"""Each row's table is a query of its own. Small ones for few rows are the first way to be tried."""
 
 
-def by_enumeration(evidence: Evidence, count: int, rng: np.random.Generator) -> Chunks | None:
-    """Exact draws from lists of the states of the open inputs and of each hidden layer."""
-    lists = LayerLists(evidence)
-    if lists.cost > 2 * _SECOND:
-        return None
-    lists.filter()
-    return (lists.draw(len(own), rng) for own in _chunked(evidence, np.arange(count)))
+def draw_given(
+    net: Network,
+    findings: Findings,
+    count: int,
+    rng: np.random.Generator,
+    hidden: bool = True,
+    device: Any = None,
+) -> tuple[Floats, np.ndarray, dict[str, Any]]:
+    """`count` draws for each row in turn: the input values, the positions, and `sample`'s attrs.
 
-
-def by_rejection(evidence: Evidence, count: int, rng: np.random.Generator) -> Chunks | None:
-    """Exact draws: forward ones, each kept with the probability that it gives the evidence."""
-    affordable = max(5 * _SECOND / evidence.forward_cost, 20 * count)
-    # A pilot run finds the share that would be kept. It is long enough to expect four of them.
-    trials = int(np.clip(4 * affordable / count, 64, affordable / 16 + 64))
-    pilot = evidence.draw(np.zeros(trials, np.int64), Path.FORWARD, 1, rng)
-    rate = np.exp(pilot.log_weights).mean()
-    if count > rate * affordable:
-        return None
-
-    def chunks() -> Chunks:
-        lacking = count
-        while lacking:
-            rows = np.zeros(min(int(1.2 * lacking / rate) + 16, _chunk(evidence)), np.int64)
-            drawn = evidence.draw(rows, Path.FORWARD, 1, rng, KEEP_STATES)
-            kept = drawn.records[rng.random(len(rows)) < np.exp(drawn.log_weights), 0][:lacking]
-            lacking -= len(kept)
-            yield kept
-
-    return chunks()
-
-
-def by_chains(evidence: Evidence, count: int, rng: np.random.Generator) -> tuple[Chunks, float]:
-    """Approximate draws, and the effective number of the annealed chains that they descend from.
-
-    Each draw picks a chain by its weight, and goes on from there with sweeps of its own.
+    The positions have a column for each node, of which the inputs' mean nothing; or without
+    `hidden`, for each output.
     """
-    # There are 500 sweeps for each draw, but they take from about half a second to ten in all.
-    per_second = _SECOND / evidence.sweep_cost
-    fewest, most = min(per_second / 2, 2e5), min(10 * per_second, 2e6)
-    sweeps = max(2000, int(np.clip(500 * count, fewest, most)))
-    with progress_bar(sweeps, "Annealing") as bar:
-        particles = max(4, _KEPT_BYTES // max(1, evidence.state_type.itemsize))
-        weighed = weigh(evidence, np.arange(1), sweeps, rng, KEEP_STATES, particles, bar)
-    sample = weighed.sample
-
-    def chunks() -> Chunks:
-        for own in _chunked(evidence, rng.choice(len(sample.weights), count, p=sample.weights)):
-            states, more = sample.particles.records[own, 0], int(np.clip(sweeps / count, 10, 200))
-            evidence.advance(np.zeros(len(own), np.int64), states, more, rng)
-            yield states
-
-    return chunks(), 0.0 if np.isinf(weighed.biases[0]) else float(sample.effective[0])
-
-
-def _chunk(evidence: Evidence) -> int:
-    return max(16, _CHUNK_VALUES // evidence.net.wiring.units)
+    first, numbers = distinct_rows(findings.values)
+    distinct = Findings(findings.nodes, findings.values[first], findings.likelihoods)
+    drawing = Drawing(net, distinct, count * np.bincount(numbers), rng, hidden, device)
+    drawing.run(
+        drawing.by_forward_draws,
+        partial(drawing.by_tables, cells=_SMALL_TABLE, most_rows=_FEW_ROWS),
+        drawing.by_elimination,
+        drawing.by_rejection,
+        drawing.by_tables,
+        drawing.by_chains,
+    )
+    if (np.diff(numbers) >= 0).all():
+        return drawing.x, drawing.positions, drawing.attrs
+    order = ranges(
+        count * np.argsort(np.argsort(numbers, kind="stable")), np.full_like(numbers, count)
+    )
+    return drawing.x[order], drawing.positions[order], drawing.attrs
 
 
-def _chunked(evidence: Evidence, values: np.ndarray) -> list[np.ndarray]:
-    return np.array_split(values, -(-len(values) // _chunk(evidence)))
+class Drawing:
+    """`counts` draws for each row. Each way draws for those of some rows that it can afford."""
+
+    def __init__(
+        self,
+        net: Network,
+        findings: Findings,
+        counts: Ints,
+        rng: np.random.Generator,
+        hidden: bool = True,
+        device: Any = None,
+    ) -> None:
+        graph = net.graph
+        self._net, self._findings, self._counts, self._rng = net, findings, counts, rng
+        self._hidden, self._evidence = hidden, Evidence(net, findings, device=device)
+        self._nodes = np.arange(
+            graph.first_hidden if hidden else graph.first_output, graph.node_count
+        )
+        self._chunk = max(16, _CHUNK_VALUES // net.wiring.units)
+        self._lacking, self._ends = counts.copy(), counts.cumsum()
+        self._bar: Any = None
+        self.x = np.empty((counts.sum(), graph.first_hidden))
+        columns = graph.node_count if hidden else len(net.outputs)
+        self.positions = np.zeros((len(self.x), columns), self._evidence.forward.dtype, order="F")
+        self.attrs: dict[str, Any] = {"exact": True, "method": "forward"}
+        """The method is the last that any row needed."""
+
+    def run(self, *ways: Callable[[Ints], None]) -> None:
+        """Try the ways in turn, on the rows that still lack draws."""
+        with progress_bar(len(self.x), "Sampling") as self._bar:
+            for way in ways:
+                if len(rows := np.flatnonzero(self._lacking)):
+                    way(rows)
+
+    def by_forward_draws(self, rows: Ints) -> None:
+        """Exact draws for the rows that know nothing but inputs."""
+        rows = rows[~self._evidence.has_evidence[rows]]
+        rows = rows.repeat(self._lacking[rows])
+        x = fill_from_prior(self._net, self._evidence.x, rows, self._rng)
+        self._store("forward", rows, x, None)
+
+    def by_tables(self, rows: Ints, cells: float = np.inf, most_rows: int = _MANY_ROWS) -> None:
+        """Exact draws from `query`, which sums out wider layers than elimination can."""
+        net, graph, findings = self._net, self._net.graph, self._findings
+        if not net.is_layered or len(rows) > most_rows or (self._hidden and len(net.widths) > 2):
+            return
+        visible = np.r_[: graph.first_hidden, graph.first_output : graph.node_count]
+        soft = {graph.variable(n).name: weights for n, weights in findings.likelihoods.items()}
+        budget = exact_budget(self._evidence, 1000 * self._counts[rows].sum()) / len(rows)
+        for row in self._without_real_gaps(rows):
+            known = np.full(graph.node_count, np.nan)
+            known[findings.nodes] = findings.values[row]
+            is_asked, values = (
+                np.isnan(known[visible]),
+                known[visible][None].repeat(self._lacking[row], 0),
+            )
+            sizes = graph.sizes[asked := visible[is_asked]]
+            if np.log2(sizes).sum() > np.log2(cells):
+                continue
+            pairs = [(graph.variable(n), known[n]) for n in np.flatnonzero(~np.isnan(known))]
+            given = {v.name: c if isinstance(v, Real) else v.states[int(c)] for v, c in pairs}
+            with suppress(TooLargeError):
+                if len(asked):
+                    question = Question(net, [graph.variable(n).name for n in asked], given, soft)
+                    way = plan_query(question, MAX_MEMORY, budget, None)
+                    probs = posterior(question, way, None)
+                    drawn = self._rng.choice(len(probs), len(values), p=probs)
+                    values[:, is_asked] = np.transpose(np.unravel_index(drawn, sizes))
+                x, y = np.hsplit(values, [graph.first_hidden])
+                self._keep("table", np.full(len(values), row), x, y)
+
+    def by_elimination(self, rows: Ints) -> None:
+        """Exact draws of the nodes behind the evidence, from which the rest are drawn forward."""
+        net, graph, evidence = self._net, self._net.graph, self._evidence
+        rows, is_asked = self._without_real_gaps(rows), evidence.relevant & (graph.sizes > 1)
+        if not len(rows) or (net.is_layered and is_asked.sum() > MAX_LAYERED_NODES):
+            return
+        is_named = np.isin(np.arange(graph.node_count), evidence.witnesses)
+        pieces = {n: p for n, p in pieces_of(net).items() if not is_named[p.hidden].any()}
+        for piece in pieces.values():
+            is_asked[piece.hidden] = False
+        asked, draws = np.flatnonzero(is_asked), int(np.gcd.reduce(self._counts[rows]))
+        rounds = -(-draws * len(asked) // (4 * _CHUNK_VALUES))
+        cases, draws = rows.repeat(self._counts[rows] // draws), -(-draws // rounds)
+        budget = exact_budget(evidence, 100 * self._counts[rows].sum()) / (len(cases) * rounds)
+        for span in batches(np.full(len(cases), draws * len(asked)), 4 * _CHUNK_VALUES):
+            findings = Findings(
+                self._findings.nodes, self._findings.values[cases[span]], evidence.likelihoods
+            )
+            way = eliminating(
+                net, findings, asked, Goal.DRAWS, draws=draws, max_cost=np.inf, max_row_cost=budget
+            )
+            for _ in range(rounds if not way.unreached.all() else 0):
+                log_probs, positions = way.run(net.parameters, rng=self._rng)
+                if np.isneginf(log_probs).any():
+                    raise ValueError(
+                        "The evidence is impossible: the network gives it probability 0."
+                    )
+                reached = cases[span][~way.unreached].repeat(draws)
+                positions = positions[~way.unreached].reshape(len(reached), len(asked))
+                self._complete(reached, asked, positions, pieces)
+
+    def by_rejection(self, rows: Ints) -> None:
+        """Exact draws: forward ones, each kept with the probability that it gives the evidence."""
+        evidence, counts = self._evidence, self._counts
+        affordable = np.maximum(5 * _SECOND / evidence.forward_cost / len(rows), 20 * counts)
+        # By then a row that is just affordable should have had four draws kept.
+        patience = np.minimum(4 * affordable / counts, affordable / 16) + 64
+        trials, hits = np.zeros((2, len(counts)))
+        while len(rows):
+            wanted = 1.2 * self._lacking[rows] * (trials[rows] + 1) / (hits[rows] + 0.1)
+            sizes = (
+                np.minimum(wanted, np.minimum(4 * trials[rows] + 16, self._chunk)).astype(int) + 1
+            )
+            span = next(batches(sizes, self._chunk))
+            drawn = evidence.draw(
+                rows[span].repeat(sizes[span]), Path.FORWARD, 1, self._rng, KEEP_STATES
+            )
+            weights = np.exp(drawn.log_weights)
+            kept = self._rng.random(len(weights)) < weights
+            # The weights of the kept draws must not decide what happens next, or they would be biased.
+            hits += np.bincount(drawn.rows, np.where(kept, 1, weights), len(hits))
+            trials[rows[span]] += sizes[span]
+            self._keep_states("rejection", drawn.rows[kept], drawn.records[kept, 0])
+            is_hopeless = (trials >= patience) & (hits * affordable < counts * trials)
+            rows = rows[(self._lacking > 0)[rows] & ~is_hopeless[rows]]
+
+    def by_chains(self, rows: Ints) -> None:
+        """Approximate draws: each picks an annealed chain by its weight, and sweeps on from there."""
+        evidence, count = self._evidence, self._lacking[rows].max()
+        # There are 500 sweeps for each draw, but they take from about half a second to ten in all.
+        per_second = _SECOND / evidence.sweep_cost / len(rows)
+        fewest, most = min(per_second / 2, 2e5), min(10 * per_second, 2e6)
+        sweeps = max(2000, int(np.clip(500 * count, fewest, most)))
+        particles, effective = max(4, _KEPT_BYTES // evidence.state_type.itemsize), np.inf
+        with progress_bar(sweeps * len(rows), "Annealing") as bar:
+            for span in batches(np.full(len(rows), sweeps), particles):
+                weighed = weigh(
+                    evidence, rows[span], sweeps, self._rng, KEEP_STATES, particles, bar
+                )
+                sample, cases = weighed.sample, rows[span].repeat(self._lacking[rows[span]])
+                effective = min(effective, (sample.effective * np.isfinite(weighed.biases)).min())
+                for some in np.array_split(cases, -(-len(cases) // self._chunk)):
+                    states = sample.particles.records[sample.pick(some, self._rng), 0]
+                    evidence.advance(some, states, int(np.clip(sweeps / count, 10, 200)), self._rng)
+                    self._keep_states("Markov chain", some, states)
+        self.attrs |= {"exact": False, "effective_samples": float(effective)}
+
+    def _without_real_gaps(self, rows: Ints) -> Ints:
+        return rows[~np.isnan(self._evidence.x[:, self._net.encoding.is_real][rows]).any(axis=1)]
+
+    def _complete(self, rows: Ints, nodes: Ints, positions: Ints, pieces: dict[int, Any]) -> None:
+        """Keep draws of which some `nodes` are known, unless `MISSING`, and lead to no evidence."""
+        net, inputs = self._net, nodes < self._net.graph.first_hidden
+        for start in range(0, len(rows), self._chunk):
+            span = slice(start, start + self._chunk)
+            x, drawn = self._evidence.x[rows[span]], positions[span][:, inputs]
+            x[:, nodes[inputs]] = np.where(drawn == MISSING, x[:, nodes[inputs]], drawn)
+            x = fill_from_prior(net, x, np.arange(len(x)), self._rng)
+            known = np.full(
+                (len(x), net.graph.node_count), MISSING, self.positions.dtype, order="F"
+            )
+            known[:, nodes] = positions[span]
+            slots = self._store("elimination", rows[span], x, known)
+            for node, piece in pieces.items() if self._hidden else ():
+                # Given its parents and its output, a piece is independent of everything else.
+                graph = piece.network.graph
+                cells = self.positions[slots]
+                cells[:, : x.shape[1]] = np.where(net.encoding.is_real, 0, x)
+                findings = Findings.of_rows(graph, cells[:, piece.parents], cells[:, [node]])
+                _, drawn, attrs = draw_given(piece.network, findings, 1, self._rng)
+                self.positions[np.ix_(slots, piece.hidden)] = drawn[:, graph.first_hidden : -1]
+                self.attrs |= {} if attrs["exact"] else attrs
+
+    def _store(self, method: str, rows: Ints, x: Floats, known: np.ndarray | None) -> Ints:
+        forward = self._evidence.forward.with_rng(self._rng)
+        return self._keep(method, rows, x, forward.draw(x, self._nodes, known))
+
+    def _keep_states(self, method: str, rows: Ints, states: np.ndarray) -> None:
+        self._keep(method, rows, states["x"], states["positions"][:, self._nodes])
+
+    def _keep(self, method: str, rows: Ints, x: Floats, positions: np.ndarray) -> Ints:
+        """Keep draws for the ascending `rows`, as far as they lack any; tells where they went."""
+        ranks = np.arange(len(rows)) - rows.searchsorted(rows)
+        is_wanted = ranks < self._lacking[rows]
+        slots = ((self._ends - self._lacking)[rows] + ranks)[is_wanted]
+        to: Any = slots
+        wanted: Any = is_wanted
+        if 0 < len(slots) == len(rows) > slots[-1] - slots[0]:  # A run needs no fancy indexing.
+            to, wanted = slice(slots[0], slots[-1] + 1), slice(None)
+        self.x[to], self.positions[to, -len(self._nodes) :] = x[wanted], positions[wanted]
+        self._lacking -= np.bincount(rows[is_wanted], minlength=len(self._lacking))
+        if len(slots) and self.attrs["exact"]:
+            self.attrs["method"] = method
+        self._bar.update(len(slots))
+        return slots

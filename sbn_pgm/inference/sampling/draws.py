@@ -1,25 +1,23 @@
 """Samples from a network, given any of its variables."""
 
-from contextlib import suppress
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.exact.calls import query
-from sbn_pgm.inference.questions import Given, Question
-from sbn_pgm.inference.sampling.conditional import by_chains, by_enumeration, by_rejection
-from sbn_pgm.inference.sampling.estimates import exact_budget
-from sbn_pgm.inference.sampling.evidence import Evidence
-from sbn_pgm.inference.sampling.forward import ForwardSampler, Seed
-from sbn_pgm.inference.support import check_question
-from sbn_pgm.model import Network
-from sbn_pgm.model.arrays import Ints
-from sbn_pgm.model.checks import checked_integer
-from sbn_pgm.model.coding import combinations
-from sbn_pgm.model.schema import decode
-from sbn_pgm.progress import progress_bar
+from sbn_pgm.errors import TooLargeError, listing, unknown
+from sbn_pgm.inference.exact.elimination import Findings
+from sbn_pgm.inference.questions import Given, Likelihoods, Question
+from sbn_pgm.inference.sampling.conditional import draw_given
+from sbn_pgm.inference.sampling.evidence import findings_of
+from sbn_pgm.inference.sampling.forward import Seed
+from sbn_pgm.inference.support import check_question, check_rows
+from sbn_pgm.model import Input, Name, Network
+from sbn_pgm.model.checks import check_network, checked_integer
+from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.schema import decode, encode_inputs
+from sbn_pgm.model.variable import discrete
 
 if TYPE_CHECKING:
     from sbn_pgm.inference.exact.engine import Device
@@ -28,15 +26,15 @@ __all__ = ["sample"]
 
 _MAX_BYTES = 2**32
 """The most memory for the result of one call."""
-_SMALL_TABLE = 2**16
-"""A posterior table of up to this many cells is the first way to be tried, and else the last."""
 
 
 def sample(
     net: Network,
     n: int,
-    given: Given = None,
+    given: Given | pd.DataFrame = None,
     *,
+    likelihood: Likelihoods = None,
+    do: Given = None,
     seed: Seed = None,
     hidden: bool = False,
     device: "Device" = None,
@@ -49,108 +47,110 @@ def sample(
 
     Args:
         net: The network.
-        n: The number of draws.
-        given: States of inputs, hidden units and outputs, and the value of every real input. The
-            other inputs come from the prior, conditioned on all of this.
+        n: The number of draws, for each row if `given` has rows.
+        given: States of inputs, hidden units and outputs, and values of real inputs. The other
+            inputs come from the prior, conditioned on all of this. A DataFrame gives one such row
+            after another, with gaps for what is to be drawn; each draw has the label of its row.
+        likelihood: Soft evidence, as for `query`.
+        do: Interventions, as for `query`.
         seed: Makes the draws repeatable.
         hidden: Whether to add a column for each hidden unit.
         device: A torch device for the matrix products of Markov chains.
 
     Example:
-        >>> net = Network([([[40.0]], [-20.0]), ([[40.0]], [-20.0])])  # Two copies of x1.
+        >>> net = Network([([[80.0]], [-40.0]), ([[80.0]], [-40.0])])  # Two copies of x1.
         >>> sample(net, 2, {"y1": 1}, seed=0, hidden=True)
            x1  h1_1  y1
         0   1     1   1
         1   1     1   1
+        >>> sample(net, 2, pd.DataFrame({"x1": [0, None], "y1": [None, 1]}, index=["a", "b"]))
+           x1  y1
+        a   0   0
+        a   0   0
+        b   1   1
+        b   1   1
     """
-    question, n = Question(net, (), given), checked_integer("n", n, 0)
-    check_question(question)
-    variables, units = net.inputs + net.outputs, len(net.hidden_names) if hidden else 0
-    if n > (most := _MAX_BYTES // (24 * len(variables) + units)):
+    check_network(net)
+    n, index = checked_integer("n", n, 0), None
+    if isinstance(given, pd.DataFrame):
+        source, findings, fixed = _of_frame(net, given, likelihood, do)
+        index = given.index
+    else:
+        question = Question(net, (), given, likelihood, do)
+        check_question(question)
+        source, findings = question.net, findings_of(question)
+        fixed = question.settings | question.reals
+    graph, total = source.graph, n * len(findings)
+    units = graph.first_output - graph.first_hidden if hidden else 0
+    if total > (most := _MAX_BYTES // (24 * len(net.inputs + net.outputs) + units)):
         raise TooLargeError(
-            f"Expected at most {most:,} samples, which take 4 GiB, got {n:,}. "
+            f"Expected at most {most:,} samples, which take 4 GiB, got {total:,}. "
             "Draw them in several calls, with one numpy Generator as the seed."
         )
-    rng, drawn = np.random.default_rng(seed), np.empty((units, n), np.int8)
-    if n and (question.hidden or question.outputs):
-        evidence = Evidence.of_question(question, device)
-        x, y, attrs = _from_posterior(net, question, given, evidence, drawn, rng)
-    else:
-        x, attrs = question.net.compact_prior.sample(n, question.inputs, rng), _exact("forward")
-        graph = question.net.graph
-        nodes = np.arange(graph.first_hidden if hidden else graph.first_output, graph.node_count)
-        drawn, y = np.split(ForwardSampler(question.net, rng).draw(x, nodes).T, [units])
-        y = y.T
-    middle = [pd.DataFrame(drawn.T, columns=net.hidden_names, copy=False)] if hidden else []
-    if hidden and net.graph.named_hidden:
-        middle = [decode(net.hidden, drawn.T)]
-    frame = pd.concat(
-        [decode(question.input_variables, x), *middle, decode(net.outputs, y)], axis=1
+    x, positions, attrs = draw_given(
+        source, findings, n, np.random.default_rng(seed), hidden, device
     )
+    is_real = source.encoding.is_real
+    parts = [decode(discrete(source.inputs), x[:, ~is_real].astype(np.int64))]
+    if hidden:
+        drawn = positions[:, graph.first_hidden : graph.first_output]
+        plain = pd.DataFrame(drawn, columns=net.hidden_names, copy=False)
+        parts.append(decode(net.hidden, drawn) if graph.named_hidden else plain)
+    parts.append(decode(net.outputs, positions[:, -len(net.outputs) :]))
+    frame = pd.concat(parts, axis=1)
+    fixed |= {source.inputs[place].name: x[:, place] for place in np.flatnonzero(is_real)}
     for place, variable in enumerate(net.inputs):
-        if variable.name in question.reals:
-            frame.insert(place, variable.name, question.reals[variable.name])
+        if variable.name in fixed:
+            frame.insert(place, variable.name, fixed[variable.name])
     frame.attrs = attrs
-    return frame
+    return frame if index is None else frame.set_axis(index.repeat(n))
 
 
-def _exact(method: str) -> dict[str, Any]:
-    return {"exact": True, "method": method}
+def _of_frame(
+    net: Network, frame: pd.DataFrame, likelihood: Likelihoods, do: Given
+) -> tuple[Network, Findings, dict[Name, Any]]:
+    """The network under the interventions, the rows as its findings, and the inputs that are set."""
+    # A question checks the arguments that all rows share. Its real values are not used.
+    is_set = {net.graph.node(name) for name in do or {}}
+    reals = {net.inputs[i].name: 0 for i in {*np.flatnonzero(net.encoding.is_real)} - is_set}
+    question = Question(net, (), reals, likelihood, do)
+    cut, soft = (
+        {question.net.graph.variable(node).name: value for node, value in by_node.items()}
+        for by_node in (question.observed, question.likelihoods)
+    )
+    variables = _variables_in(net, frame)
+    columns = dict(zip((v.name for v in variables), encode_inputs(variables, frame).T, strict=True))
+    columns = {name: cells for name, cells in columns.items() if not np.isnan(cells).all()}
+    if twice := [name for name in (*question.settings, *cut, *soft) if name in columns]:
+        raise ValueError(f"Expected each variable once, given or set, got {listing(twice)} twice.")
+    net = net.without_parents([*map(net.graph.node, cut)]) if cut else net
+    net = net.fix_inputs(question.settings, intervene=True)
+    graph, gaps = net.graph, np.full(len(frame), np.nan)
+    columns = {variable.name: gaps for variable in net.inputs + net.outputs} | columns
+    columns |= {name: np.full(len(frame), position) for name, position in cut.items()}
+    nodes, values = np.array([*map(graph.node, columns)]), np.column_stack([*columns.values()])
+    x, y = np.hsplit(values[:, : len(net.inputs + net.outputs)], [len(net.inputs)])
+    is_open = net.encoding.is_real & np.isnan(x).any(axis=0)
+    if is_open.any() and net.compact_prior.reals is None:
+        names = listing([net.inputs[place].name for place in np.flatnonzero(is_open)])
+        raise ValueError(f"Expected a value for the real input(s) {names}: they have no prior.")
+    is_plain = np.isnan(values[:, len(net.inputs + net.outputs) :]).all(axis=1)
+    y = np.nan_to_num(y[is_plain], nan=MISSING).astype(np.int64)
+    check_rows(net, x[is_plain], y, frame.index[is_plain])
+    likelihoods = {graph.node(name): weights for name, weights in soft.items()}
+    return net, Findings(nodes, values, likelihoods), question.settings
 
 
-def _from_posterior(
-    net: Network,
-    question: Question,
-    given: Given,
-    evidence: Evidence,
-    hidden: np.ndarray,
-    rng: np.random.Generator,
-) -> tuple[Ints, Ints, dict[str, Any]]:
-    """The positions of inputs and outputs, and the attrs, by the first way that is affordable.
-
-    Fills `hidden`, which is units × draws, and has no rows if the hidden units are not wanted.
-    """
-    n, inputs = hidden.shape[1], len(question.input_variables)
-    variables = question.input_variables + net.outputs
-    known = question.inputs | {inputs + i: position for i, position in question.outputs.items()}
-    free = [place for place in range(len(variables)) if place not in known]
-    positions = np.empty((n, len(variables)), dtype=np.int64)
-    x, y = positions[:, :inputs], positions[:, inputs:]
-    positions[:, list(known)] = list(known.values())
-    asked = [variables[place] for place in free]
-
-    def by_table() -> bool:
-        if asked and not len(hidden):
-            with suppress(TooLargeError):
-                names, budget = [v.name for v in asked], exact_budget(evidence, 1000 * n)
-                probs = query(net, names, given, max_cost=budget).to_numpy()
-                cells = np.unravel_index(
-                    rng.choice(len(probs), n, p=probs), [v.size for v in asked]
-                )
-                positions[:, free] = np.transpose(cells)
-                return True
-        return not (asked or len(hidden))
-
-    small = combinations(asked) <= _SMALL_TABLE
-    if small and by_table():
-        return x, y, _exact("table")
-    if chunks := by_enumeration(evidence, n, rng):
-        attrs = _exact("enumeration")
-    elif chunks := by_rejection(evidence, n, rng):
-        attrs = _exact("rejection")
-    elif not small and by_table():
-        return x, y, _exact("table")
-    else:
-        chunks, effective = by_chains(evidence, n, rng)
-        attrs = {"exact": False, "method": "Markov chain", "effective_samples": effective}
-    done = 0
-    with progress_bar(n, "Sampling") as bar:
-        for states in chunks:
-            own, done = slice(done, done + len(states)), done + len(states)
-            logits = evidence.forward.output_logits(states["x"], states["hidden"])
-            x[own], y[own] = states["x"], net.heads.sample(logits, rng)
-            if len(hidden):
-                hidden[:, own] = states["hidden"].T
-            bar.update(len(states))
-    positions[:, list(known)] = list(known.values())
-    return x, y, attrs
+def _variables_in(net: Network, frame: pd.DataFrame) -> list[Input]:
+    """The variables that have a column. Others are ignored, unless they look like misspellings."""
+    nodes, others = set(), []
+    for label in frame.columns:
+        try:
+            nodes.add(net.graph.node(label))
+        except ValueError:
+            others.append(label)
+    absent = [v.name for v in net.inputs + net.outputs if net.graph.node(v.name) not in nodes]
+    for label in others:
+        if not nodes or get_close_matches(str(label), [*map(str, absent)], cutoff=0.8):
+            raise unknown("variable", label, absent)
+    return [*map(net.graph.variable, nodes)]

@@ -9,24 +9,27 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.exact.calls import log_prob, query
-from sbn_pgm.inference.questions import Given, Question, observed_rows
-from sbn_pgm.inference.sampling.evidence import Evidence, Recorder
+from sbn_pgm.inference.exact.calls import log_prob
+from sbn_pgm.inference.exact.elimination import Findings
+from sbn_pgm.inference.exact.job import MAX_MEMORY
+from sbn_pgm.inference.exact.posteriors import plan_query, posterior
+from sbn_pgm.inference.questions import Given, Likelihoods, Question, observed_rows
+from sbn_pgm.inference.sampling.evidence import Evidence, Recorder, findings_of
 from sbn_pgm.inference.sampling.forward import Seed
 from sbn_pgm.inference.sampling.particles import WeightedSample
 from sbn_pgm.inference.sampling.weighing import weigh
 from sbn_pgm.inference.support import check_question
-from sbn_pgm.model import Name, Network, Variable
-from sbn_pgm.model.arrays import Floats, distinct_rows
+from sbn_pgm.model import Name, Network
+from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.checks import checked_integer
-from sbn_pgm.model.coding import MISSING, combinations, flat_index
+from sbn_pgm.model.coding import combinations, flat_index
 from sbn_pgm.model.schema import state_index
 from sbn_pgm.progress import progress_bar
 
 if TYPE_CHECKING:
     from sbn_pgm.inference.exact.engine import Device
 
-__all__ = ["estimate_log_prob", "estimate_query", "exact_budget"]
+__all__ = ["estimate_log_prob", "estimate_query", "estimate_rows", "exact_budget"]
 
 _DEFAULT_SWEEPS = 1500, 200_000
 """The least and the most for a row."""
@@ -71,43 +74,26 @@ def estimate_log_prob(
         0    -0.236             0.0                inf
     """
     x, y = observed_rows(net, frame)
-    first, numbers = distinct_rows(np.hstack([x, y]))
-    evidence = Evidence(net, x[first], y[first], device=device)
-    if samples is None:
-        affordable = _DEFAULT_WORK / (evidence.forward_cost * max(1, len(first)))
-        samples = int(np.clip(affordable, *_DEFAULT_SWEEPS))
-    samples, rng = checked_integer("samples", samples, 2), np.random.default_rng(seed)
-    if not (force_sampling and len(x)):
+    evidence, numbers, samples = _distinct_evidence(net, x, y, samples, device)
+    if not (force_sampling and len(x)) and not _has_real_gaps(evidence):
         with suppress(TooLargeError):
-            budget = exact_budget(evidence, samples * len(first))
+            budget = exact_budget(evidence, samples * len(evidence.x))
             table = _table(log_prob(net, frame, max_cost=budget, device=device), frame.index)
             table.attrs["standard_error_of_mean"] = 0.0
             return table
-    estimates, noise, shortfalls, biases, log_biases = np.zeros((5, len(first)))
-    effective = np.full(len(first), np.inf)
-    # A row without any observed output has probability 1.
-    rows, span = np.flatnonzero((y[first] != MISSING).any(axis=1)), max(1, _BATCH_SWEEPS // samples)
-    with progress_bar(len(rows) * samples, "Estimating") as bar:
-        for start in range(0, len(rows), span):
-            own = rows[start : start + span]
-            weighed = weigh(evidence, own, samples, rng, bar=bar)
-            sample, shortfalls[own], biases[own] = (
-                weighed.sample,
-                weighed.shortfalls,
-                weighed.biases,
-            )
-            estimates[own], noise[own] = sample.estimates, sample.noise
-            # The log of a noisy mean is low, by half of that mean's relative variance.
-            effective[own], log_biases[own] = sample.effective, sample.variance / sample.counts / 2
-    estimates, errors = np.minimum(estimates, 0), np.hypot(noise, biases)
-    table = _table(estimates[numbers], frame.index, errors[numbers], effective[numbers])
-    shares = np.bincount(numbers) / len(numbers)
-    # The shortfalls are a cautious guess, so it is enough that three standard errors reach them.
-    # However doubtful a row is, its truth is at most 0.
-    biases = np.minimum(biases, -estimates)
-    bias = max(shares @ shortfalls / 3, shares @ biases, shares @ log_biases)
-    table.attrs["standard_error_of_mean"] = float(np.hypot(np.linalg.norm(shares * noise), bias))
-    return table
+    return _log_probs(evidence, numbers, samples, np.random.default_rng(seed)).set_axis(frame.index)
+
+
+def estimate_rows(
+    net: Network,
+    x: Floats,
+    y: Ints,
+    samples: int | None = None,
+    rng: Seed = None,
+    device: "Device" = None,
+) -> pd.DataFrame:
+    """`estimate_log_prob` with `force_sampling`, for input values and output positions."""
+    return _log_probs(*_distinct_evidence(net, x, y, samples, device), np.random.default_rng(rng))
 
 
 def estimate_query(
@@ -115,6 +101,8 @@ def estimate_query(
     variables: Name | Iterable[Name],
     given: Given = None,
     *,
+    likelihood: Likelihoods = None,
+    do: Given = None,
     samples: int = 100_000,
     seed: Seed = None,
     force_sampling: bool = False,
@@ -125,7 +113,9 @@ def estimate_query(
     Args:
         net: The network.
         variables: The inputs, hidden units and outputs whose joint posterior is wanted.
-        given: The states of others, and the value of every real input.
+        given: As for `query`.
+        likelihood: As for `query`.
+        do: As for `query`.
         samples: The work, in sweeps over the hidden units; a forward draw counts as one.
         seed: Makes the result repeatable.
         force_sampling: Whether to estimate even where the exact answer is cheap.
@@ -136,26 +126,22 @@ def estimate_query(
         >>> estimate_query(net, "x1", {"y1": 1})["estimate"].round(2).tolist()
         [0.21, 0.79]
     """
-    if isinstance(variables, Iterable) and not isinstance(variables, str):
-        variables = list(variables)  # An iterator could be read only once.
-    question = Question(net, variables, given)
+    question = Question(net, variables, given, likelihood, do)
     if not question.variables:
         raise ValueError("Expected at least one variable to ask for, got none.")
     check_question(question)
     samples, rng = checked_integer("samples", samples, 2), np.random.default_rng(seed)
-    evidence, index = Evidence.of_question(question, device), state_index(question.variables)
-    if not force_sampling:
+    evidence = Evidence(question.net, findings_of(question), question.nodes, device)
+    index = state_index(question.variables)
+    if not force_sampling and not _has_real_gaps(evidence):
         with suppress(TooLargeError):
-            budget = exact_budget(evidence, samples)
-            return _table(query(net, variables, given, max_cost=budget, device=device), index)
+            way = plan_query(question, MAX_MEMORY, exact_budget(evidence, samples), None)
+            return _table(posterior(question, way, device), index)
     with progress_bar(samples, "Estimating") as bar:
         recorder = _cell_recorder(question, evidence)
         weighed = weigh(evidence, np.arange(1), samples, rng, recorder, bar=bar)
     probs, noise = _shares(weighed.sample, combinations(question.variables))
-    # The mass that the estimate of the evidence lacks could belong to any cell.
-    lacking = np.inf if np.isinf(weighed.biases[0]) else -np.expm1(-weighed.biases[0]) / 2
-    probs, errors = map(question.in_users_order, (probs, np.hypot(noise, lacking)))
-    return _table(probs, index, errors, weighed.sample.effective[0])
+    return _table(probs, index, np.hypot(noise, weighed.doubts), weighed.sample.effective[0])
 
 
 def exact_budget(evidence: Evidence, sweeps: float) -> float:
@@ -166,24 +152,59 @@ def exact_budget(evidence: Evidence, sweeps: float) -> float:
     return max(1e11, 50 * sweeps * evidence.forward_cost)
 
 
+def _distinct_evidence(
+    net: Network, x: Floats, y: Ints, samples: int | None, device: "Device"
+) -> tuple[Evidence, Ints, int]:
+    """The distinct rows, the number of each row among them, and the sweeps for each."""
+    first, numbers = distinct_rows(np.hstack([x, y]))
+    evidence = Evidence(net, Findings.of_rows(net.graph, x[first], y[first]), (), device)
+    if samples is None:
+        affordable = _DEFAULT_WORK / (evidence.forward_cost * max(1, len(first)))
+        samples = int(np.clip(affordable, *_DEFAULT_SWEEPS))
+    return evidence, numbers, checked_integer("samples", samples, 2)
+
+
+def _has_real_gaps(evidence: Evidence) -> bool:
+    """Whether real inputs must be drawn, so that no answer is exact."""
+    net = evidence.net
+    return bool(net.compact_prior.reals and np.isnan(evidence.x[:, net.encoding.is_real]).any())
+
+
+def _log_probs(
+    evidence: Evidence, numbers: Ints, samples: int, rng: np.random.Generator
+) -> pd.DataFrame:
+    estimates, noise, shortfalls, biases, log_biases = np.zeros((5, len(evidence.x)))
+    effective = np.full(len(evidence.x), np.inf)
+    # A row without any observed output has probability 1.
+    rows, span = np.flatnonzero(evidence.has_evidence), max(1, _BATCH_SWEEPS // samples)
+    with progress_bar(len(rows) * samples, "Estimating") as bar:
+        for start in range(0, len(rows), span):
+            batch = rows[start : start + span]
+            sample, shortfalls[batch], biases[batch] = weigh(evidence, batch, samples, rng, bar=bar)
+            estimates[batch], noise[batch] = sample.estimates, sample.noise
+            effective[batch] = sample.effective
+            # The log of a noisy mean is low, by half of that mean's relative variance.
+            log_biases[batch] = sample.variance / sample.counts / 2
+    estimates, errors = np.minimum(estimates, 0), np.hypot(noise, biases)
+    table = _table(estimates[numbers], None, errors[numbers], effective[numbers])
+    shares = np.bincount(numbers) / len(numbers)
+    # The shortfalls are a cautious guess, so it is enough that three standard errors reach them.
+    # However doubtful a row is, its truth is at most 0.
+    biases = np.minimum(biases, -estimates)
+    bias = max(shares @ shortfalls / 3, shares @ biases, shares @ log_biases)
+    table.attrs["standard_error_of_mean"] = float(np.hypot(np.linalg.norm(shares * noise), bias))
+    return table
+
+
 def _cell_recorder(question: Question, evidence: Evidence) -> Recorder:
-    """Records the cell of each draw in a table over the asked inputs, hidden units and outputs."""
-    net = question.net
-    inputs, hidden, outputs = map(
-        question.asked, (question.inputs, question.hidden, question.outputs)
-    )
-    asked = [question.input_variables[place] for place in inputs]
-    asked += [*map(Variable, hidden), *(net.outputs[place] for place in outputs)]
-    heads, units = net.heads.select(outputs), net.heads.units(outputs)
+    """Records the cell of each draw in the table that the question asks for."""
 
-    def read(states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        y = heads.sample(
-            evidence.forward.output_logits(states["x"], states["hidden"])[:, units], rng
-        )
-        values = states["x"][:, inputs], states["hidden"][:, [unit - net.d for unit in hidden]], y
-        return flat_index(asked, np.hstack(values).astype(np.int64))
+    def read(states: np.ndarray) -> np.ndarray:
+        inputs = states["x"].shape[1]
+        cells = [states["x" if node < inputs else "positions"][:, node] for node in question.nodes]
+        return flat_index(question.variables, np.transpose(cells).astype(np.int64))
 
-    return Recorder(read, 1 if evidence.is_empty else _DRAWS_OF_A_CHAIN)
+    return Recorder(read, _DRAWS_OF_A_CHAIN if evidence.has_evidence[0] else 1)
 
 
 def _shares(sample: WeightedSample, cells: int) -> tuple[Floats, Floats]:
@@ -193,20 +214,20 @@ def _shares(sample: WeightedSample, cells: int) -> tuple[Floats, Floats]:
     pairs, counts = np.unique(
         np.arange(len(records))[:, None] * cells + records, return_counts=True
     )
-    chains, own_cells = np.divmod(pairs, cells)
-    weights, own_shares = sample.weights[chains], counts / records.shape[1]
-    masses = np.bincount(own_cells, weights * own_shares, cells).astype(np.float64)
+    chains, visited = np.divmod(pairs, cells)
+    weights, shares = sample.weights[chains], counts / records.shape[1]
+    masses = np.bincount(visited, weights * shares, cells).astype(np.float64)
     probs = masses / masses.sum()
     # Σ w² (share − p)² over all chains, of which most have no share in a given cell.
-    excess = weights**2 * own_shares * (own_shares - 2 * probs[own_cells])
-    variance = np.bincount(own_cells, excess, cells) + probs**2 / effective
+    excess = weights**2 * shares * (shares - 2 * probs[visited])
+    variance = np.bincount(visited, excess, cells) + probs**2 / effective
     # One more chain could have ended elsewhere, so a cell that never or always came is not sure.
     return probs, np.sqrt(np.maximum(variance, 0) + (effective + 1) ** -2)
 
 
 def _table(
     estimates: ArrayLike,
-    index: pd.Index,
+    index: pd.Index | None,
     errors: Floats | None = None,
     effective: ArrayLike = np.inf,
 ) -> pd.DataFrame:

@@ -1,6 +1,6 @@
-"""Weighted draws of what is unknown in some rows: their open inputs and their hidden units."""
+"""Weighted draws of what is unknown in some rows: their open inputs and unobserved nodes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -8,21 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_expit
 
+from sbn_pgm.inference.exact.elimination import Findings
 from sbn_pgm.inference.exact.engine import checked_device
 from sbn_pgm.inference.questions import Question
-from sbn_pgm.inference.sampling.inputs import InputMoves, fill_from_prior
-from sbn_pgm.inference.sampling.layered import ForwardSampler, fastest_form, hidden_slices
+from sbn_pgm.inference.sampling.forward import ForwardSampler
+from sbn_pgm.inference.sampling.inputs import fill_from_prior, floored_log
 from sbn_pgm.inference.sampling.particles import Particles
-from sbn_pgm.inference.sampling.schedules import Path, Ramp
+from sbn_pgm.inference.sampling.schedules import Path
 from sbn_pgm.inference.sampling.threads import in_threads
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
 
 if TYPE_CHECKING:
-    from sbn_pgm.inference.sampling.links import Link
+    from sbn_pgm.inference.sampling.annealing import Annealer
 
-__all__ = ["KEEP_STATES", "Evidence", "Recorder"]
+__all__ = ["KEEP_STATES", "Evidence", "Recorder", "findings_of"]
 
 _Result = TypeVar("_Result")
 
@@ -37,77 +38,90 @@ _JOB_VALUES = 2**20
 class Recorder(NamedTuple):
     """What to keep of each particle."""
 
-    read: Callable[[np.ndarray, np.random.Generator], np.ndarray]
-    """From an array of `Evidence.state_type`, with a random stream, to an entry for each state."""
+    read: Callable[[np.ndarray], np.ndarray]
+    """From an array of `Evidence.state_type` to an entry for each state."""
     draws: int = 1
     """A chain goes on after its annealing, and is read this many times in all."""
 
 
-KEEP_STATES = Recorder(lambda states, _: states)
+KEEP_STATES = Recorder(np.copy)
+
+
+def findings_of(question: Question) -> Findings:
+    """The single row of what is known in a question."""
+    cells = dict.fromkeys(range(len(question.net.inputs)), np.nan) | question.observed
+    values = np.array([[*cells.values()]], dtype=np.float64)
+    return Findings(np.array([*cells], dtype=np.int64), values, question.likelihoods)
 
 
 class Evidence:
-    """What is known in some rows. Only the units that lead to an observed one take part in chains.
+    """What is known in some rows, and the ways to draw the rest.
 
     Args:
         net: The network.
-        x: Input values, rows × inputs, NaN where missing.
-        y: Output positions, rows × outputs, which may be `MISSING`.
-        hidden: The values of the observed hidden units by their numbers, the same in all rows.
+        findings: The rows. A node with soft evidence is observed in none of them.
+        asked: The nodes to draw even where they lead to no evidence; by default all.
         device: A torch device for the matrix products of the chains.
     """
 
     def __init__(
         self,
         net: Network,
-        x: Floats,
-        y: Ints,
-        hidden: Mapping[int, int] | None = None,
+        findings: Findings,
+        asked: Sequence[int] | Ints | None = None,
         device: Any = None,
     ) -> None:
-        self.net, self.x, self.y = net, x, y
-        self._device = None if device is None else checked_device(device)
-        seen = np.flatnonzero((y != MISSING).any(axis=0))
-        self._heads, self._y = net.heads.select(seen.tolist()), y[:, seen]
-        self._output_units, self._slices = net.heads.units(seen), hidden_slices(net)
-        self.known = np.full(sum(net.widths[1:-1]), MISSING, np.int8)
-        """For each hidden unit, its value if it is observed."""
-        for unit, value in (hidden or {}).items():
-            self.known[unit - net.d] = value
-        self.held = self.known != MISSING
-        """For each hidden unit, whether it is observed."""
-        self.is_empty = not (len(seen) or self.held.any())
-        """Whether nothing but inputs is known, so that forward draws are exact."""
-        self.state_type = np.dtype([("x", "f8", x.shape[1:]), ("hidden", "i1", self.known.shape)])
-        """The input values and all hidden units of one draw."""
-        self.forward = ForwardSampler(net, None)
-        self._beside_chains = ForwardSampler(net, None, blas=False)
+        graph, (nodes, values) = net.graph, (findings.nodes, findings.values)
+        self.net, self._device = net, None if device is None else checked_device(device)
+        self.x: Floats = np.full((len(values), graph.first_hidden), np.nan)
+        """The input values, rows × inputs, with NaN for a gap."""
+        is_input = nodes < graph.first_hidden
+        self.x[:, nodes[is_input]] = values[:, is_input]
+        is_seen = ~is_input & ~np.isnan(values).all(axis=0) & (graph.sizes[nodes] > 1)
+        self.likelihoods = {n: w for n, w in findings.likelihoods.items() if len(w) > 1}
+        self._seen, known = nodes[is_seen], np.nan_to_num(values[:, is_seen], nan=MISSING)
+        self.witnesses: Ints = np.append(self._seen, [*self.likelihoods]).astype(np.int64)
+        """The nodes that some row observes, other than inputs, and those with soft evidence."""
+        self.relevant = graph.ancestors(self.witnesses)
+        """For each node, whether it is a witness or leads to one."""
+        self.has_evidence = (known != MISSING).any(axis=1) | bool(self.likelihoods)
+        """For each row, whether more than inputs is known. If not, forward draws are exact."""
+        self._asked = None if asked is None else np.append(self.witnesses, asked).astype(np.int64)
+        self.forward = ForwardSampler(net, None, self._asked)
+        self._known = known.astype(self.forward.dtype)
+        self.state_type = np.dtype(
+            [("x", "f8", self.x.shape[1:]), ("positions", self.forward.dtype, (graph.node_count,))]
+        )
+        """The input values of one draw, and the position of each node that is no input."""
         self.forward_cost = net.wiring.connections / 4 + 150 * net.wiring.units
-        """The work of one forward draw, in the units of `Link.cost`."""
-
-    @classmethod
-    def of_question(cls, question: Question, device: Any = None) -> "Evidence":
-        """The single row of what is given in a question."""
-        net = question.net
-        x, y = np.full((1, len(net.inputs)), np.nan), np.full((1, len(net.outputs)), MISSING)
-        for row, side in (x, question.inputs), (y, question.outputs):
-            given = question.given(side)
-            row[0, list(given)] = list(given.values())
-        return cls(net, x, y, question.given(question.hidden), device)
-
-    @cached_property
-    def relevant(self) -> NDArray[np.bool_]:
-        """For each hidden unit, whether it is observed or leads to something that is."""
-        relevant, children = self.held.copy(), self._output_units
-        for units, layer in zip(self._slices[::-1], self.net.layers[:0:-1], strict=True):
-            relevant[units][layer.weight[children].indices] = True
-            children = np.flatnonzero(relevant[units])
-        return relevant
+        """The work of one forward draw, in the units of `Moves.cost`."""
 
     @property
     def sweep_cost(self) -> float:
-        """The work of one sweep of one chain, in the units of `Link.cost`."""
-        return sum(link.cost for link in self._links[1:]) + 1000
+        """The work of one sweep of one chain, in the same units."""
+        return self._annealer.cost
+
+    def roles(self, nodes: Ints) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Which relevant `nodes` lead to a row's own evidence, and which of those it leaves free.
+
+        Both are rows × nodes, with a single row if all rows have the same gaps.
+        """
+        graph, gaps = self.net.graph, self._known == MISSING
+        places = np.zeros(graph.node_count, np.int64)
+        places[nodes] = np.arange(len(nodes))
+        observed = np.zeros((len(gaps) if gaps.any() else 1, len(nodes)), dtype=bool)
+        observed[:, places[self._seen]] = ~gaps[: len(observed)]
+        # Nodes before the first gap are taken to lead to evidence. A chain draws them rightly even
+        # if they do not, and the layers of a network then need no search.
+        is_late = graph.depths[nodes] >= graph.depths[self._seen[gaps.any(axis=0)]].min(
+            initial=2**62
+        )
+        present = observed | ~is_late | np.isin(nodes, [*self.likelihoods])
+        late, edges = present[:, is_late], graph.edges[nodes[is_late]][:, nodes[is_late]]
+        while (found := late @ edges & ~late).any():
+            late |= found
+        present[:, is_late] = late
+        return present, present & ~observed
 
     def draw(
         self,
@@ -123,18 +137,22 @@ class Evidence:
         `tick` is told of the sweeps as they are done.
         """
 
-        def work(own: slice, rng: np.random.Generator) -> Particles:
-            states, logs, surprises = self._draw(rows[own], path, steps, rng)
+        def work(span: slice, rng: np.random.Generator) -> Particles:
+            states = self.start(rows[span], rng)
+            if path.anneals:
+                logs, surprises = self._run(rows[span], states, path, steps, rng)
+            else:
+                logs, surprises = self._fill(states, self.forward.with_rng(rng), path)
             records = np.zeros((len(states), 0))
             if recorder is not None:
-                read = [recorder.read(states, rng).copy()]
+                read = [recorder.read(states)]
                 for _ in range(1, recorder.draws):
                     if path.anneals:
-                        self._advance(rows[own], states, -(-steps // (2 * recorder.draws)), rng)
-                    read.append(recorder.read(states, rng).copy() if path.anneals else read[0])
+                        self._run(rows[span], states, None, -(-steps // (2 * recorder.draws)), rng)
+                    read.append(recorder.read(states) if path.anneals else read[0])
                 records = np.stack(read, axis=1)
             tick(len(states) * steps)
-            return Particles(rows[own], logs, surprises, records)
+            return Particles(rows[span], logs, surprises, records)
 
         cost = self.sweep_cost if path.anneals else self.forward_cost
         return Particles.join(self._in_jobs(work, len(rows), cost, steps, rng))
@@ -144,43 +162,58 @@ class Evidence:
     ) -> None:
         """Move `states` in place by more sweeps under the posterior of their `rows`."""
 
-        def work(own: slice, rng: np.random.Generator) -> None:
-            self._advance(rows[own], states[own], sweeps, rng)
+        def work(span: slice, rng: np.random.Generator) -> None:
+            self._run(rows[span], states[span], None, sweeps, rng)
 
         self._in_jobs(work, len(rows), self.sweep_cost, sweeps, rng)
 
     def start(self, rows: Ints, rng: np.random.Generator) -> np.ndarray:
-        """States with the given values, and with their open inputs drawn from the prior."""
+        """States with the observed nodes, and with their open inputs drawn from the prior."""
         states = np.empty(len(rows), self.state_type)
-        states["x"], states["hidden"] = fill_from_prior(self.net, self.x, rows, rng), self.known
+        states["x"], states["positions"] = fill_from_prior(self.net, self.x, rows, rng), MISSING
+        states["positions"][:, self._seen] = self._known[rows]
         return states
 
-    def fill(
+    def _fill(
+        self, states: np.ndarray, forward: ForwardSampler, path: Path | None = None
+    ) -> tuple[Floats, Floats]:
+        """Draw the `MISSING` nodes of `states` in place, and return their log weights on a path
+        without annealing, and their surprises."""
+        x, positions, graph = states["x"], states["positions"], self.net.graph
+        logs, surprises, clip = np.zeros(len(x)), np.zeros(len(x)), np.inf
+        if path == Path.CLIPPED:
+            drawn_nodes = sum(stage.binaries for stage in forward.stages) - len(self._seen)
+            clip = max(4.0, np.log(max(drawn_nodes, 0) + 1) + 1)
+        for stage, logits, drawn in forward.walk(x, positions, clip=clip):
+            is_relevant = self.relevant[stage.nodes]
+            if clip < np.inf or is_relevant.any():
+                agreements = stage.agreements(logits, drawn)
+                surprises = np.maximum(surprises, -agreements[is_relevant].min(axis=0, initial=0))
+            if path is not None and (clip < np.inf or is_relevant.any()):
+                observed = positions.T[stage.nodes] != MISSING
+                some = observed.any(axis=1)
+                logs += (log_expit(agreements[some]) * observed[some]).sum(axis=0)
+                if clip < np.inf:
+                    free = (agreements * ~observed)[: stage.binaries]
+                    logs += (log_expit(free) - log_expit(free.clip(-clip, clip))).sum(axis=0)
+            positions.T[stage.nodes] = drawn
+        for node, weights in self.likelihoods.items():
+            cells = x[:, node].astype(np.int64) if node < graph.first_hidden else positions[:, node]
+            soft = floored_log(weights)[cells]
+            logs, surprises = logs + soft, np.maximum(surprises, -soft)
+        return logs, surprises
+
+    def _run(
         self,
         rows: Ints,
         states: np.ndarray,
-        held: NDArray[np.bool_],
-        forward: ForwardSampler,
-        clip: float = np.inf,
+        path: Path | None,
+        steps: int,
+        rng: np.random.Generator,
     ) -> tuple[Floats, Floats]:
-        """Draw the hidden units of `states` that are not `held`, in place, by `forward` sampling.
-
-        Returns the log-probability of the held units and the observed outputs, corrected for the
-        `clip` of `ForwardSampler.around`, and the surprise of each state.
-        """
-        x, hidden = states["x"], states["hidden"]
-        logs, surprises = np.zeros(len(rows)), np.zeros(len(rows))
-        for units, agreements in forward.around(x, hidden, held, clip):
-            logs += log_expit(agreements[held[units]]).sum(axis=0)
-            if clip < np.inf:
-                free = agreements[~held[units]]
-                logs += (log_expit(free) - log_expit(free.clip(-clip, clip))).sum(axis=0)
-            surprises = np.maximum(surprises, -agreements[self.relevant[units]].min(0, initial=0))
-        if len(self._output_units):
-            logits = forward.output_logits(x, hidden)[:, self._output_units]
-            terms = self._heads.terms(logits) * self._heads.indicators(self._y[rows])
-            logs, surprises = logs + terms.sum(axis=1), np.maximum(surprises, -terms.min(axis=1))
-        return logs, surprises
+        """`Annealer.run`, after which the rest is drawn: the log weights and the surprises."""
+        logs = self._annealer.run(rows, states, path, steps, rng)
+        return logs, self._fill(states, self._beside_chains.with_rng(rng))[1]
 
     def _in_jobs(
         self,
@@ -198,81 +231,12 @@ class Evidence:
         jobs = list(zip(map(slice, ends, ends[1:]), map(np.random.default_rng, seeds), strict=True))
         return in_threads(lambda job: work(*job), jobs)
 
-    def _draw(
-        self, rows: Ints, path: Path, steps: int, rng: np.random.Generator
-    ) -> tuple[np.ndarray, Floats, Floats]:
-        """States, log weights and surprises."""
-        states = self.start(rows, rng)
-        if not path.anneals:
-            clip = max(4.0, np.log(len(self.held) + 1) + 1) if path == Path.CLIPPED else np.inf
-            return states, *self.fill(rows, states, self.held, self.forward.with_rng(rng), clip)
-        logs, hidden, free = np.zeros(len(rows)), states["hidden"], self.relevant & ~self.held
-        forward = self._beside_chains.with_rng(rng)
-        # The weights are divided by the probability of the start.
-        if path == Path.OUTPUTS:
-            for units, agreements in forward.around(states["x"], hidden, self.held):
-                logs -= log_expit(agreements[free[units]]).sum(axis=0)
-        else:
-            hidden[:, free] = rng.integers(2, size=(len(rows), free.sum()), dtype=np.int8)
-            logs += free.sum() * np.log(2)
-        logs += self._run(rows, states, self._ramp.betas(path, steps), rng)
-        return states, logs, self.fill(rows, states, self.relevant, forward)[1]
+    @cached_property
+    def _annealer(self) -> "Annealer":
+        from sbn_pgm.inference.sampling.annealing import Annealer
 
-    def _advance(
-        self, rows: Ints, states: np.ndarray, sweeps: int, rng: np.random.Generator
-    ) -> None:
-        self._run(rows, states, np.ones((sweeps, len(self._layers))), rng)
-        if not self.relevant.all():
-            self.fill(rows, states, self.relevant, self._beside_chains.with_rng(rng))
-
-    def _run(
-        self, rows: Ints, states: np.ndarray, betas: Floats, rng: np.random.Generator
-    ) -> Floats:
-        """Move the relevant units of `states` in place, and return what `Chains.anneal` does."""
-        from sbn_pgm.inference.sampling.chains import Chains, new_streams
-
-        x, hidden = states["x"], states["hidden"]
-        links, first_units = self._links, [*self._units, self._output_units][0]
-        logits = self._beside_chains.logits(1, self.net.encoding.features(x).T)[first_units]
-        logits = links[0].layout.spread(logits.T, np.float64)
-        values, free = [hidden[:, own] for own in self._units], [~self.held[i] for i in self._units]
-        chains = Chains(links, logits, values, self._y[rows], new_streams(len(x), rng), free)
-        moves = None
-        if np.isnan(self.x[rows][:, ~self.net.encoding.is_real]).any():
-            moves = InputMoves(self.net, self._layers[0], self.x, rows, x, chains, rng)
-        logs = chains.anneal(betas, moves)
-        for layer, own in enumerate(self._units):
-            hidden[:, own] = chains.hidden(layer)
-        return logs
+        return Annealer(self, self._device)
 
     @cached_property
-    def _units(self) -> list[Ints]:
-        """The relevant units of each hidden layer, counted among all hidden units."""
-        return [np.flatnonzero(self.relevant[own]) + own.start for own in self._slices]
-
-    @cached_property
-    def _layers(self) -> list[tuple[Any, Floats]]:
-        """The weights among the relevant units."""
-        kept = [np.flatnonzero(self.relevant[own]) for own in self._slices]
-        pairs = zip([np.arange(self.net.d), *kept], [*kept, self._output_units], strict=True)
-        layers = [
-            (weight[children][:, parents], bias[children])
-            for (weight, bias), (parents, children) in zip(self.net.layers, pairs, strict=True)
-        ]
-        return [(fastest_form(weight), bias) for weight, bias in layers]
-
-    @cached_property
-    def _links(self) -> list["Link"]:
-        from sbn_pgm.inference.sampling.links import Link
-
-        # Real inputs can be of any size, so the first layer's product is not left to float32.
-        bias = self._layers[0][1]
-        *hidden, last = (np.zeros((len(bias), 0)), bias), *self._layers[1:]
-        links = [Link(*layer, device=self._device) for layer in hidden]
-        return [*links, Link(*last, self._heads, self._device)]
-
-    @cached_property
-    def _ramp(self) -> Ramp:
-        weight, bias = self._layers[0]
-        real = self.net.encoding.is_real[self.net.encoding.owners]
-        return Ramp([(weight[:, np.flatnonzero(~real)], bias), *self._layers[1:]])
+    def _beside_chains(self) -> ForwardSampler:
+        return ForwardSampler(self.net, None, self._asked, blas=False)

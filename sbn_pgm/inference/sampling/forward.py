@@ -19,7 +19,7 @@ from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.heads import BinaryCodeHead, Head, SoftmaxHead
 from sbn_pgm.progress import progress_bar
 
-__all__ = ["ForwardSampler", "Seed", "Stage", "fastest_form"]
+__all__ = ["ForwardSampler", "Seed", "Stage", "fastest_form", "ranges"]
 
 Seed = int | np.random.Generator | None
 
@@ -42,13 +42,19 @@ class Stage(NamedTuple):
     """Where the parents' values stand in the sampler's buffer."""
     writes: slice
 
+    def agreements(self, logits: Floats, positions: np.ndarray) -> Floats:
+        """The log-odds of each node's position given its parents, nodes × cases."""
+        odds, binary = np.empty(positions.shape), slice(self.binaries)
+        np.multiply(logits[binary], 2 * positions[binary] - 1, out=odds[binary])
+        for row, (head, units) in enumerate(self.heads, self.binaries):
+            logs = head.log_probs(logits[units].T)[np.arange(odds.shape[1]), positions[row]]
+            with np.errstate(divide="ignore"):
+                odds[row] = logs - np.log(np.abs(np.expm1(logs)))
+        return odds
+
     def log_probs(self, logits: Floats, positions: np.ndarray) -> Floats:
         """log p(each node's position | its parents), nodes × cases."""
-        logs, binary = np.empty(positions.shape), slice(self.binaries)
-        log_expit(logits[binary] * (2 * positions[binary] - 1), out=logs[binary])
-        for row, (head, units) in enumerate(self.heads, self.binaries):
-            logs[row] = head.log_probs(logits[units].T)[np.arange(logs.shape[1]), positions[row]]
-        return logs
+        return log_expit(self.agreements(logits, positions))
 
 
 class ForwardSampler:
@@ -173,6 +179,11 @@ class ForwardSampler:
             out[row] = (totals <= levels).sum(axis=0)
 
 
+def ranges(starts: Ints, lengths: Ints) -> Ints:
+    """The ranges of these `lengths` from these `starts`, one after the other."""
+    return np.arange(lengths.sum()) + (starts - lengths.cumsum() + lengths).repeat(lengths)
+
+
 def fastest_form(weight: Any) -> Any:
     """A sparse matrix as it is, or dense if that multiplies faster."""
     return weight.toarray() if weight.shape[0] * weight.shape[1] <= 16 * weight.nnz else weight
@@ -184,8 +195,7 @@ def _stages(net: Network, wanted: Sequence[int] | Ints | None, blas: bool) -> It
     nodes = np.flatnonzero(is_drawn if wanted is None else is_drawn & graph.ancestors(wanted))
     nodes = nodes[np.lexsort((graph.sizes[nodes] != 2, graph.depths[nodes]))]
     widths = np.diff(graph.unit_starts)[nodes]
-    starts = np.append(0, widths.cumsum())
-    units = np.arange(starts[-1]) + (graph.unit_starts[nodes] - starts[:-1]).repeat(widths)
+    starts, units = np.append(0, widths.cumsum()), ranges(graph.unit_starts[nodes], widths)
     weights, biases = net.weights[units], net.biases[units - net.d, None]
     slots = np.arange(net.wiring.units)
     for first, stop in pairwise(np.flatnonzero(np.diff(graph.depths[nodes], prepend=0, append=0))):

@@ -1,7 +1,6 @@
-"""Gibbs sweeps on bare weights, for training, where the weights change at every step."""
+"""Gibbs sweeps on bare layers, for training, where the weights change at every step."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,11 +14,9 @@ from sbn_pgm.model.backend import Array, to_numpy
 from sbn_pgm.model.heads import OutputHeads
 
 if TYPE_CHECKING:
-    from sbn_pgm.inference.sampling.links import Link
+    from sbn_pgm.inference.sampling.chains import Chains
 
-__all__ = ["anneal", "sweep"]
-
-Layers = Sequence[tuple[Array, Array]]
+__all__ = ["LayerChains"]
 
 _WORK_OF_A_THREAD = 4e6
 """The multiply-adds, about half a millisecond, that are worth starting a thread for."""
@@ -27,131 +24,126 @@ _CHAINS_OF_A_JOB = 256
 """More chains than this are swept in several jobs, which bounds the memory for their logits."""
 
 
-def sweep(
-    layers: Layers,
-    heads: OutputHeads,
-    features: Array,
-    y: Ints,
-    states: np.ndarray,
-    rng: np.random.Generator,
-    *,
-    sweeps: int | Sequence[int] = 1,
-    probs: np.ndarray | None = None,
-    device: Any = None,
-    threads: int | None = None,
-) -> None:
-    """Advance a Markov chain for each row, in place, leaving p(hidden units | x, y) invariant.
+class LayerChains:
+    """A Markov chain for each row, which leaves p(hidden units | x, y) invariant.
+
+    The results do not depend on the number of threads.
 
     Args:
         layers: A (weight, bias) pair for each layer, the output layer last. A weight is
-            units × parents, as a NumPy array, a SciPy sparse array or a tensor.
+            units × parents, as a NumPy array, a SciPy sparse array or a tensor. A bias may be
+            rows × units, which is how direct weights and links from observed outputs come in.
         heads: The heads of the output layer.
-        features: The inputs' features, rows × features.
+        features: The inputs' features, rows × features, of the same kind as the weights.
         y: The outputs' positions, rows × outputs. They may be `MISSING`.
-        states: The hidden units, layer after layer: rows × units, of one byte each.
-        rng: The source of randomness. The result does not depend on the number of threads.
-        sweeps: How often each unit is drawn; or that number for each hidden layer.
-        probs: An array like `states`, which receives each unit's probability of being on given
-            all the others, at the moment of its last draw.
         device: A torch device for the matrix products.
         threads: By default one for each core.
 
     Example:
         >>> from sbn_pgm import Network
         >>> net = Network([(np.zeros((1, 0)), [0.0]), ([[60.0]], [-30.0])])  # y1 copies h1_1.
-        >>> y, states = np.array([[1], [0]]), np.zeros((2, 1), np.uint8)
-        >>> sweep(net.layers, net.heads, np.zeros((2, 0)), y, states, np.random.default_rng(0))
+        >>> y, states, rng = np.array([[1], [0]]), np.zeros((2, 1), "u1"), np.random.default_rng(0)
+        >>> LayerChains(net.layers, net.heads, np.zeros((2, 0)), y).sweep(states, rng)
         >>> states.ravel().tolist()
         [1, 0]
     """
-    from sbn_pgm.inference.sampling.chains import Chains, new_streams
 
-    links, features = _links(_on_cpu(layers), heads, device), to_numpy(features)
-    units = _hidden_slices(links)
-    counts, streams = np.broadcast_to(sweeps, len(units)), new_streams(len(y), rng)
+    def __init__(
+        self,
+        layers: Sequence[tuple[Array, Array]],
+        heads: OutputHeads,
+        features: Array,
+        y: Ints,
+        *,
+        device: Any = None,
+        threads: int | None = None,
+    ) -> None:
+        from sbn_pgm.inference.sampling.layout import Layout
+        from sbn_pgm.inference.sampling.moves import Block, Moves
 
-    def advance(rows: slice) -> None:
-        hidden = [states[rows, own] for own in units]
-        chains = Chains(links, links[0].logits(features[rows]), hidden, y[rows], streams[rows])
-        for remaining in range(counts.max(initial=0), 0, -1):
-            for layer in np.flatnonzero(counts >= remaining).tolist():
-                chains.sweep(layer)
-        for layer, own in enumerate(units):
-            states[rows, own] = chains.hidden(layer)
+        (first, first_bias), *later = layers
+        self._weights = [w if sparse.issparse(w) else to_numpy(w) for w, _ in later]
+        biases = [features @ first.T + first_bias, *(bias for _, bias in later)]
+        self._biases = [np.atleast_2d(to_numpy(bias)) for bias in biases]
+        widths = [weight.shape[1] for weight in self._weights]
+        self._y, self._threads, self._units, ends = y, threads, sum(widths), np.cumsum([0, *widths])
+        layout = Layout(
+            np.append(np.full(self._units, 2), [v.size for v in heads.variables]),
+            np.append(np.ones(self._units, np.int64), heads.widths),
+            np.arange(1, len(layers) + 1).repeat([*widths, len(heads.widths)]),
+        )
+        nodes = map(np.arange, ends, ends[1:])
+        blocks = map(Block, nodes, ends[1:], self._weights)
+        sizes = np.concatenate([bias[0] for bias in self._biases])
+        self._moves = Moves(layout, blocks, sizes, device=device)
+
+    def sweep(
+        self,
+        states: np.ndarray,
+        rng: np.random.Generator,
+        sweeps: int | Sequence[int] = 1,
+        probs: np.ndarray | None = None,
+    ) -> None:
+        """Advance the chains in place.
+
+        Args:
+            states: The hidden units, layer after layer: rows × units, of one byte each.
+            rng: The source of randomness.
+            sweeps: How often each unit is drawn; or at least that number for each hidden layer.
+            probs: An array like `states`, which receives each unit's probability of being on given
+                all the others, at the moment of its last draw.
+        """
+        counts, betas = np.broadcast_to(sweeps, len(self._weights)), np.ones(len(self._biases) + 1)
+
+        def advance(rows: slice, chains: "Chains") -> None:
+            for remaining in range(counts.max(initial=0), 0, -1):
+                chains.sweep(betas, 1 + np.flatnonzero(counts >= remaining))
             if probs is not None:
-                probs[rows, own] = expit(chains.posterior_logits[layer])
+                probs[rows] = expit(chains.posterior_logits[:, : self._units])
 
-    cost = sum(count * link.cost for count, link in zip(counts, links[1:], strict=True))
-    _share_out(advance, len(y), cost, threads)
+        self._run(advance, states, rng, counts.max(initial=0))
 
+    def anneal(self, rng: np.random.Generator, steps: int) -> tuple[np.ndarray, Floats]:
+        """One run of annealed importance sampling for each row, in `steps` sweeps.
 
-def anneal(
-    layers: Layers,
-    heads: OutputHeads,
-    features: Array,
-    y: Ints,
-    rng: np.random.Generator,
-    *,
-    steps: int,
-    device: Any = None,
-    threads: int | None = None,
-) -> tuple[np.ndarray, Floats]:
-    """One run of annealed importance sampling for each row, in `steps` sweeps.
+        Returns the end states, rows × hidden units, and log weights whose exponentials have the
+        mean p(y|x).
+        """
+        ramp = Ramp(self._weights, [bias[0] for bias in self._biases[:-1]], len(self._biases))
+        schedule = ramp.schedule(Path.OUTPUTS, steps)
+        states, log_weights = (
+            np.zeros((len(self._y), self._units), np.uint8),
+            np.empty(len(self._y)),
+        )
 
-    The other arguments are those of `sweep`. Returns the end states, rows × hidden units, and log
-    weights whose exponentials have the mean p(y|x).
+        def run(rows: slice, chains: "Chains") -> None:
+            log_weights[rows] = chains.anneal(*schedule)
 
-    Example:
-        >>> from sbn_pgm import Network
-        >>> net = Network([(np.zeros((1, 0)), [0.0]), ([[4.0]], [-2.0])])  # p(y1 = 1) is 1/2.
-        >>> x, y, rng = np.zeros((5000, 0)), np.ones((5000, 1), int), np.random.default_rng(0)
-        >>> _, log_weights = anneal(net.layers, net.heads, x, y, rng, steps=20)
-        >>> print(np.exp(log_weights).mean().round(1))
-        0.5
-    """
-    from sbn_pgm.inference.sampling.chains import Chains, new_streams
+        self._run(run, states, rng, steps)
+        return states, log_weights
 
-    layers, features = _on_cpu(layers), to_numpy(features)
-    links = _links(layers, heads, device)
-    units, betas = _hidden_slices(links), Ramp(layers).betas(Path.OUTPUTS, steps)
-    noise = rng.random((len(y), sum(link.parents for link in links[1:])), dtype=np.float32)
-    states, log_weights = np.empty(noise.shape, np.uint8), np.empty(len(y))
-    streams = new_streams(len(y), rng)
+    def _run(
+        self,
+        work: Callable[[slice, "Chains"], None],
+        states: np.ndarray,
+        rng: np.random.Generator,
+        sweeps: int,
+    ) -> None:
+        """Call `work` on slices of the rows, in as many threads as their `sweeps` are worth."""
+        from sbn_pgm.inference.sampling.chains import Chains, new_streams
 
-    def run(rows: slice) -> None:
-        logits = first_logits = links[0].logits(features[rows])
-        for own, link in zip(units, links[1:], strict=True):
-            states[rows, own] = noise[rows, own] < expit(logits[:, : link.parents])
-            logits = link.logits(states[rows, own])
-        hidden = [states[rows, own] for own in units]
-        chains = Chains(links, first_logits, hidden, y[rows], streams[rows])
-        log_start = sum(chains.log_prob(layer) for layer in range(len(units)))
-        log_weights[rows] = chains.anneal(betas) - log_start
-        for layer, own in enumerate(units):
-            states[rows, own] = chains.hidden(layer)
+        moves, count = self._moves, len(states)
+        streams, free = new_streams(count, rng), moves.layout.tiers[None] < len(self._biases)
 
-    _share_out(run, len(y), sum(link.cost for link in links[1:]), threads)
-    return states, log_weights
+        def job(rows: slice) -> None:
+            positions = np.hstack([states[rows].view(np.int8), self._y[rows]])
+            biases = [bias[rows] if len(bias) > 1 else bias for bias in self._biases]
+            biases = [np.broadcast_to(bias, (len(positions), bias.shape[1])) for bias in biases]
+            offsets = moves.layout.spread(np.hstack(biases), np.float64)
+            work(rows, chains := Chains(moves, offsets, positions, free, streams[rows]))
+            states[rows] = chains.values[:, : self._units]
 
-
-def _hidden_slices(links: list["Link"]) -> list[slice]:
-    ends = np.cumsum([0, *(link.parents for link in links[1:])])
-    return [slice(*pair) for pair in pairwise(ends.tolist())]
-
-
-def _share_out(job: Callable[[slice], None], rows: int, cost: float, threads: int | None) -> None:
-    """Call `job` on slices of the rows, in as many threads as their work is worth."""
-    threads = threads or int(np.clip(rows * cost // _WORK_OF_A_THREAD, 1, thread_count()))
-    span = min(_CHAINS_OF_A_JOB, max(1, -(-rows // threads)))
-    in_threads(job, [slice(start, start + span) for start in range(0, rows, span)], threads)
-
-
-def _on_cpu(layers: Layers) -> Layers:
-    return [(w if sparse.issparse(w) else to_numpy(w), to_numpy(bias)) for w, bias in layers]
-
-
-def _links(layers: Layers, heads: OutputHeads, device: Any) -> list["Link"]:
-    from sbn_pgm.inference.sampling.links import Link
-
-    hidden = [Link(*layer, device=device) for layer in layers[:-1]]
-    return [*hidden, Link(*layers[-1], heads, device)]
+        worth = int(np.clip(count * sweeps * moves.cost // _WORK_OF_A_THREAD, 1, thread_count()))
+        threads = self._threads or worth
+        span = min(_CHAINS_OF_A_JOB, max(1, -(-count // threads)))
+        in_threads(job, [slice(start, start + span) for start in range(0, count, span)], threads)

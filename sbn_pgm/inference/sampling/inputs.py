@@ -1,143 +1,122 @@
-"""Open discrete inputs: drawing them from the prior, and moving them along with the chains."""
+"""Open inputs: drawing them from the prior, and that prior's tree as logistic nodes of a chain."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logit
+from numpy.typing import NDArray
+from scipy import sparse
 
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.encodings import InputEncoding
+from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.tree import ROOT
 
-if TYPE_CHECKING:
-    from sbn_pgm.inference.sampling.chains import Chains
+__all__ = ["InputNodes", "Proposal", "fill_from_prior", "floored_log"]
 
-__all__ = ["InputMoves", "fill_from_prior"]
-
+_LOG_ZERO = -1e6
+"""Stands for the log of 0, since the chains add up differences of logs."""
 _PROPOSED_VALUES = 2**20
 """Proposals for many steps are drawn at once, up to this many values."""
 
 
+def floored_log(probs: Floats) -> Floats:
+    """The logs, with a finite one for 0."""
+    return np.log(probs, where=probs > 0, out=np.full(probs.shape, _LOG_ZERO))
+
+
 def fill_from_prior(net: Network, x: Floats, rows: Ints, rng: np.random.Generator) -> Floats:
-    """`x[rows]` with the gaps in its discrete inputs drawn afresh for each; `rows` is ascending."""
-    filled, columns = x[rows], np.flatnonzero(~net.encoding.is_real)
-    distinct, starts, counts = np.unique(rows, return_index=True, return_counts=True)
-    gappy = np.isnan(x[distinct][:, columns]).any(axis=1)
-    for row, start, count in zip(distinct[gappy], starts[gappy], counts[gappy], strict=True):
-        cells = x[row, columns].tolist()
-        given = {column: int(cell) for column, cell in enumerate(cells) if not np.isnan(cell)}
-        filled[start : start + count, columns] = net.compact_prior.sample(count, given, rng)
+    """`x[rows]` with its gaps drawn afresh for each; `rows` is ascending.
+
+    A real gap stays if the prior does not cover the real inputs.
+    """
+    filled, is_real = x[rows], net.encoding.is_real
+    if len(gappy := np.flatnonzero(np.isnan(filled).any(axis=1))):
+        # Draws for the same row share the work on its posterior.
+        draws = int(np.gcd.reduce(np.bincount(rows[gappy] - rows[0])))
+        cells = filled[gappy[::draws]]
+        positions, values = net.compact_prior.draw(
+            np.nan_to_num(cells[:, ~is_real], nan=MISSING).astype(np.int64),
+            draws,
+            lambda used: rng.random((len(used), draws)),
+            cells[:, is_real] if is_real.any() else None,
+        )
+        for columns, drawn in (~is_real, positions), (is_real, values):
+            if drawn is not None:
+                filled[np.ix_(gappy, columns)] = drawn.reshape(len(gappy), -1)
     return filled
 
 
-class InputMoves:
-    """Markov moves of the open inputs of a batch of chains. Calling it with a β makes one round.
+class Proposal(NamedTuple):
+    """A draw from the prior for each chain."""
 
-    Where the prior is independent, inputs move one at a time: two-state ones in the Gibbs sweep, as
-    one more layer, and the others by Metropolis steps. Listed combinations are seldom neighbours,
-    so a prior that has any also proposes whole new rows. The prior itself is not tempered.
+    x: Floats
+    positions: Ints
+    """Chains × the nodes of `InputNodes`."""
+    free: NDArray[np.bool_]
+    """Which of those may move alone: the open inputs of a draw that came from the prior's tree."""
 
-    Args:
-        net: The network.
-        first_layer: The weight and bias of the chains' first layer.
-        x: Input values with gaps, rows × inputs.
-        rows: The ascending row of each chain.
-        filled: The chains' input values. The moves change them in place.
-        chains: The chains.
-        rng: The source of randomness.
+
+class InputNodes:
+    """The discrete inputs with a gap in `x` and their neighbours in the prior's tree.
+
+    A node of that tree is a logistic node, so sweeps can move the inputs one at a time. That cannot
+    reach a listed combination, a latent node or a real input, for which there are `proposals`.
     """
 
-    def __init__(
-        self,
-        net: Network,
-        first_layer: tuple[Any, Floats],
-        x: Floats,
-        rows: Ints,
-        filled: Floats,
-        chains: "Chains",
-        rng: np.random.Generator,
-    ) -> None:
-        from sbn_pgm.inference.sampling.kernels.sparse import GIANT
-        from sbn_pgm.inference.sampling.links import Link, LinkState
+    def __init__(self, net: Network, x: Floats) -> None:
+        self._net, self._x, prior = net, x, net.compact_prior
+        tree, self._columns = prior.tree, np.flatnonzero(~net.encoding.is_real)
+        sizes = np.array([table.shape[1] for table in tree.tables], dtype=np.int64)
+        gaps, is_open = np.isnan(x).any(axis=0), np.zeros(len(sizes) + 1, dtype=bool)
+        is_open[: len(self._columns)] = gaps[self._columns]
+        is_near = is_open | np.append(is_open[tree.parents], False)
+        is_near[tree.parents[is_open[:-1]]] = True
+        self._nodes = np.flatnonzero(is_near[:-1] & (sizes > 1))
+        self.sizes: Ints = sizes[self._nodes]
+        self.widths: Ints = np.where(self.sizes > 2, self.sizes, 1)
+        self.is_open = is_open[self._nodes]
+        self.open_inputs: Ints = self._columns[self._nodes[self.is_open]]
+        """The graph's node for each that `is_open`."""
+        has_reals = prior.reals is not None and gaps[net.encoding.is_real].any()
+        has_rest = prior.share or len(sizes) > len(self._columns)
+        self.needs_proposals = bool(has_reals or (has_rest and len(self._nodes)))
 
-        self._net, self._filled, self._chains, self._rng = net, filled, chains, rng
-        (self._weight, self._bias), prior, encoding = first_layer, net.compact_prior, net.encoding
-        self._open = np.isnan(x[rows]) & ~encoding.is_real
-        self._features = encoding.features(filled)
-        self._independent = self._from_independent_part(filled)
-        """For each chain, whether its inputs are taken to come from the independent prior."""
-        self._proposals = None if prior.is_independent else self._propose_rows(x, rows)
-        self._marginals: dict[int, Floats] = {}
-        if prior.share < 1 and (prior.tree.parents < 0).all():
-            vectors = prior.tree.marginals()
-            self._marginals = dict(zip(np.flatnonzero(~encoding.is_real), vectors, strict=True))
-        sizes = np.bincount(encoding.owners, abs(self._weight).sum(axis=0), len(net.inputs))
-        movable = [
-            place
-            for place, marginal in self._marginals.items()
-            if self._open[:, place].any() and sizes[place] and np.count_nonzero(marginal) > 1
-        ]
-        self._binary = [i for i in movable if encoding.widths[i] == 1 and sizes[i] < GIANT]
-        self._others = sorted(set(movable) - set(self._binary))
-        self._binary_units = encoding.units(self._binary)
-        if self._binary:
-            link = Link(self._weight[:, self._binary_units], self._bias, chains.layouts[0].heads)
-            self._link = LinkState(link, chains.values[0], chains.logits[0])
-            logits = logit([self._marginals[place][1] for place in self._binary])
-            self._prior_logits = np.tile(logits, (len(rows), 1))
+    def weights(self) -> tuple[sparse.csr_array, Floats]:
+        """The weights among the nodes' units, children × parents, and their biases."""
+        tree, ends = self._net.compact_prior.tree, self.widths.cumsum()
+        units = dict(zip(self._nodes.tolist(), map(slice, ends - self.widths, ends), strict=True))
+        weights, biases = sparse.lil_array((self.widths.sum(),) * 2), np.zeros(self.widths.sum())
+        for node, children in units.items():
+            logs = floored_log(tree.tables[node])
+            logits = logs if logs.shape[1] > 2 else logs[:, 1:] - logs[:, :1]
+            biases[children] = logits[0]
+            if (parent := tree.parents[node]) != ROOT and parent in units:
+                weights[children, units[parent]] = (logits - logits[0])[int(len(logs) == 2) :].T
+        return weights.tocsr(), biases
 
-    def __call__(self, beta: float) -> None:
-        if self._proposals is not None:
-            proposed, independent = next(self._proposals)
-            accepted = self._try(proposed, self._net.encoding.features(proposed), beta)
-            self._independent[accepted] = independent[accepted]
-        if self._binary:
-            self._sweep_binary(beta)
-        for place in self._others:
-            marginal, units = self._marginals[place], self._net.encoding.slices[place]
-            states = self._rng.choice(len(marginal), len(self._filled), p=marginal)
-            proposed, features = self._filled.copy(), self._features.copy()
-            np.copyto(proposed[:, place], states, where=self._open[:, place] & self._independent)
-            alone = InputEncoding([self._net.inputs[place]], self._net.encoding.one_hot)
-            features[:, units] = alone.features(proposed[:, [place]])
-            self._try(proposed, features, beta)
+    def start(self, x: Floats, rows: Ints, rng: np.random.Generator) -> Proposal:
+        """The filled inputs `x` of these rows, with the prior's latent parts drawn given them."""
+        prior, is_real = self._net.compact_prior, self._net.encoding.is_real
+        positions, free = x[:, ~is_real].astype(np.int64), np.zeros((len(x), len(self.sizes)), bool)
+        if len(self._nodes) and prior.share < 1:
+            free[:, self.is_open] = np.isnan(self._x[:, self.open_inputs])[rows]
+        if len(self._nodes) and self.needs_proposals:
+            values = x[:, is_real] if is_real.any() else None
+            logs, likelihoods = prior.tree.upward(positions, prior.log_likelihoods(values))
+            if 0 < prior.share < 1:
+                in_tree = (1 - prior.share) * np.exp(logs - prior.log_prob(positions))
+                free &= rng.random((len(x), 1)) < in_tree[:, None]
+            unused = np.zeros(len(x), np.int64)
+            positions = prior.tree.downward(
+                positions, likelihoods, 1, lambda used: rng.random((len(used), 1)), unused
+            )[..., 0].T
+        return Proposal(x, positions[:, self._nodes], free)
 
-    def _sweep_binary(self, beta: float) -> None:
-        before, logits = self._filled[:, self._binary], self._prior_logits
-        states = np.array(before, np.uint8, order="C")
-        free = np.ascontiguousarray(self._open[:, self._binary] & self._independent[:, None])
-        scratch = np.empty_like(logits)
-        self._chains.sweep_parents(0, self._link, states, free, logits, 1.0, beta, scratch)
-        # The prior is in the start as in the end, so it has no part in the weights.
-        self._chains.gains -= ((states - before) * logits).sum(axis=1)
-        self._filled[:, self._binary] = self._features[:, self._binary_units] = states
-
-    def _try(self, proposed: Floats, features: Floats, beta: float) -> Any:
-        """A Metropolis step to inputs that the prior proposed; tells which chains took it."""
-        chains, columns = self._chains, self._chains.layouts[0].index
-        logits, current = features @ self._weight.T + self._bias, chains.logits[0][:, columns]
-        gains = chains.log_prob(0, beta, logits) - chains.log_prob(0, beta)
-        accepted = gains > -self._rng.standard_exponential(len(gains))
-        chains.gains[accepted] += gains[accepted]
-        renewed = accepted[:, None] & np.isfinite(current)  # A missing output stays at −∞.
-        chains.logits[0][:, columns] = np.where(renewed, logits, current)
-        self._filled[accepted], self._features[accepted] = proposed[accepted], features[accepted]
-        return accepted
-
-    def _propose_rows(self, x: Floats, rows: Ints) -> Iterator[tuple[Floats, Any]]:
-        steps = int(np.clip(_PROPOSED_VALUES // self._filled.size, 1, 64))
+    def proposals(self, rows: Ints, rng: np.random.Generator) -> Iterator[Proposal]:
+        """Fresh draws of all the gaps in these rows, for ever."""
+        steps = int(np.clip(_PROPOSED_VALUES // (len(rows) * self._x.shape[1]), 1, 64))
         while True:
-            proposed = fill_from_prior(self._net, x, rows.repeat(steps), self._rng)
-            independent = self._from_independent_part(proposed)
-            for step in range(steps):
-                yield proposed[step::steps], independent[step::steps]
-
-    def _from_independent_part(self, filled: Floats) -> Any:
-        """Draw, given each row of inputs, which part of a mixed prior it came from."""
-        prior = self._net.compact_prior
-        if prior.share in (0, 1) or (prior.tree.parents >= 0).any():
-            return np.full(len(filled), prior.is_independent)
-        positions = filled[:, ~self._net.encoding.is_real].astype(np.int64)
-        ratios = np.exp(prior.tree.upward(positions)[0] - prior.log_prob(positions))
-        return self._rng.random(len(filled)) < (1 - prior.share) * ratios
+            repeated = rows.repeat(steps)
+            drawn = self.start(fill_from_prior(self._net, self._x, repeated, rng), repeated, rng)
+            yield from (Proposal(*(part[step::steps] for part in drawn)) for step in range(steps))

@@ -77,6 +77,13 @@ class WeightedSample:
         """The particles of some of the rows."""
         return self.particles.take(self.spread(chosen))
 
+    def pick(self, rows: Ints, rng: np.random.Generator) -> Ints:
+        """The number of a particle, drawn by its weight, for each of these rows of the evidence."""
+        places, totals = self.rows.searchsorted(rows), self.weights.cumsum()
+        # The weights of a row add up to 1, so those of the k-th row fill the interval from k.
+        picks = totals.searchsorted(places + rng.random(len(rows)), side="right")
+        return picks.clip(self._starts[places], (self._starts + self.counts - 1)[places])
+
     def log_mass(self, chosen: NDArray[np.bool_]) -> Floats:
         """The part of each row's estimate that comes from the `chosen` particles."""
         with np.errstate(divide="ignore"):
@@ -100,8 +107,8 @@ class WeightedSample:
         return self.estimates - np.minimum(2 * self.noise, MARKOV_NATS)
 
     @property
-    def luck(self) -> Floats:
-        """The nats to take off an estimate before choosing between it and another.
+    def selection_penalty(self) -> Floats:
+        """min(2 standard errors, a cap), taken off an estimate before it is compared with another.
 
         Where one particle outweighs very many, a run whose particles agree is the better guide even
         if it is lower. Among a few particles, such a lead is usual.
@@ -110,8 +117,8 @@ class WeightedSample:
         return np.minimum(2 * self.noise, most)
 
     def beats(self, other: "WeightedSample") -> NDArray[np.bool_]:
-        """For each row, whether this estimate is the higher one once luck is allowed for."""
-        return self.estimates - self.luck > other.estimates - other.luck
+        """For each row, whether this estimate is the higher one after the penalties."""
+        return self.estimates - self.selection_penalty > other.estimates - other.selection_penalty
 
     @property
     def variance(self) -> Floats:

@@ -1,6 +1,10 @@
-"""Annealing schedules: how the power β of each layer's probability rises from 0 to 1."""
+"""Annealing schedules: how the power β of each tier's probability rises from 0 to 1.
 
-from collections.abc import Sequence
+The *tiers* of a layered network are its layers. In another graph the nodes with evidence make the
+last tier, and any other node's tier is its depth. Tier 0 holds the inputs, and always has β = 1.
+"""
+
+from collections.abc import Iterable
 from enum import IntEnum
 from typing import Any
 
@@ -18,16 +22,16 @@ _FROZEN = 2000.0
 
 
 class Path(IntEnum):
-    """The order in which the layers are brought in. Each finds states that the others miss."""
+    """The order in which the tiers are brought in. Each finds states that the others miss."""
 
     FORWARD = 0
     """No annealing: draws from p(h|x), weighted by the evidence. Best where that says little."""
     OUTPUTS = 1
-    """From p(h|x), raising only the outputs' β. Best for trained networks."""
+    """From p(h|x), raising only the last tier's β. Best for trained networks."""
     TOGETHER = 2
     """From uniform hidden units, raising every β at once. It gets through saturated units."""
     BACKWARD = 3
-    """The outputs first and the first layer last. It finds rare causes of the evidence."""
+    """The last tier first and the first one last. It finds rare causes of the evidence."""
     CLIPPED = 4
     """As `FORWARD`, with the logits clipped so that about every third draw takes one rare turn.
     It finds the rare moves of deep constructions, whose gates stop every Markov chain."""
@@ -45,13 +49,14 @@ class Ramp:
     ranges where all weights are either settled or still without effect.
 
     Args:
-        layers: The (weight, bias) pairs, with dense or sparse weights.
+        weights: Dense or sparse matrices, children × parents.
+        biases: Those of the nodes that move.
+        tiers: The number of tiers after that of the inputs.
     """
 
-    def __init__(self, layers: Sequence[tuple[Any, Any]]) -> None:
-        self._layers = len(layers)
-        sizes = [np.ones(1), *(np.abs(bias) for _, bias in layers[:-1])]
-        sizes += [_column_norms(weight) for weight, _ in layers]
+    def __init__(self, weights: Iterable[Any], biases: Iterable[Floats], tiers: int) -> None:
+        self._tiers = tiers
+        sizes = [np.ones(1), *map(np.abs, biases), *map(_column_norms, weights)]
         octaves = np.unique(np.log2(np.maximum(np.concatenate(sizes), 1)).round())
         log_sizes = octaves * np.log(2) + np.log(_FIRST_EFFECT)
         self._log_betas = np.linspace(-log_sizes[-1] - 10, 0, 4096)
@@ -59,15 +64,14 @@ class Ramp:
         pace = (effects / (1 + effects) * (effects < _FROZEN)).max(axis=1)
         self._times = pace.cumsum() / pace.sum()
 
-    def betas(self, path: Path, steps: int) -> Floats:
-        """Steps × layers. The last step has β = 1 throughout."""
-        times = np.linspace(0, 1, steps + 1)[1:, None].repeat(self._layers, axis=1)
+    def schedule(self, path: Path, steps: int) -> tuple[Floats, Floats]:
+        """Each tier's β at the start, which is 0 or 1; and steps × tiers, whose last row is 1."""
+        times = np.linspace(0, 1, steps + 1)[:, None].repeat(1 + self._tiers, axis=1)
         if path == Path.BACKWARD:
-            lag = min(self._layers - 1, 2)
-            times = times * (1 + lag) - np.linspace(lag, 0, self._layers)
-        elif path != Path.TOGETHER:
-            times[:, :-1] = 1
-        return np.exp(np.interp(times, self._times, self._log_betas))
+            lag = min(self._tiers - 1, 2)
+            times[:, 1:] = times[:, 1:] * (1 + lag) - np.linspace(lag, 0, self._tiers)
+        times[:, : -1 if path == Path.OUTPUTS else 1] = 1
+        return 1.0 * (times[0] == 1), np.exp(np.interp(times[1:], self._times, self._log_betas))
 
 
 def _column_norms(weight: Any) -> Floats:

@@ -14,7 +14,7 @@ too high. So the paths check each other:
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,8 +44,7 @@ _FROM_UNIFORM = Path.TOGETHER, Path.BACKWARD
 """The paths that can reach any state, however rare forward draws make it."""
 
 
-@dataclass(frozen=True)
-class Weighed:
+class Weighed(NamedTuple):
     """The result for some rows."""
 
     sample: WeightedSample
@@ -55,6 +54,12 @@ class Weighed:
     biases: Floats
     """The nats by which the estimate is seen to fall short, or may; infinite if nothing explains
     the evidence and the chains could not search for more."""
+
+    @property
+    def doubts(self) -> Floats:
+        """The error that this bias adds to a posterior probability: the mass that the estimate of
+        the evidence lacks could belong to any state."""
+        return np.where(np.isinf(self.biases), np.inf, -np.expm1(-self.biases) / 2)
 
 
 def weigh(
@@ -85,7 +90,7 @@ def weigh(
             bar.update(min(done, max(0, end - bar.n)))
 
     runner = _Runner(evidence, sweeps, rng, recorder, max_particles, tick)
-    if evidence.is_empty:
+    if not evidence.has_evidence[rows].any():
         sample = runner.run(rows, Path.FORWARD, 1, sweeps)
         return Weighed(sample, np.zeros(len(rows)), np.zeros(len(rows)))
     search = _Search(runner, rows)
@@ -158,7 +163,7 @@ class _Search:
         """Run a row again on another path whose scout is credibly higher."""
         estimates = np.array([scout.estimates for scout in self.scouts])
         higher = np.array(
-            [(own.lower > self.best.lower) | own.beats(self.best) for own in self.scouts]
+            [(run.lower > self.best.lower) | run.beats(self.best) for run in self.scouts]
         )
         higher[self.paths, np.arange(len(self.paths))] = False
         paths = _surest(np.where(higher, estimates, -np.inf), self.scouts)
@@ -184,10 +189,10 @@ class _Search:
         rounding = _ROUNDING_NATS * self.steps * self._runner.evidence.net.wiring.units
         for path, scout in zip(Path, self.scouts, strict=True):
             if path.anneals:
-                own, gains = self.paths == path, best.estimates - scout.estimates
+                taken, gains = self.paths == path, best.estimates - scout.estimates
                 beyond_noise = gains - np.hypot(scout.noise, best.noise)
-                shortfalls[own] = (share * gains)[own]
-                biases[own] = np.maximum(share * beyond_noise, rounding)[own]
+                shortfalls[taken] = (share * gains)[taken]
+                biases[taken] = np.maximum(share * beyond_noise, rounding)[taken]
         sample = self._with_unlike_particles()
         for _, run in self.runs:
             # The mass of a less surprising explanation rests on few particles. Three standard
@@ -205,9 +210,9 @@ class _Search:
         """A long run of the `chosen` rows, each on its own path: the particles, and its steps."""
         runner, particles, lengths = self._runner, [], np.ones(len(paths), np.int64)
         for path, scout in zip(Path, self.scouts, strict=True):
-            if (own := chosen & (paths == path)).any():
-                lengths[own] = steps = runner.long_steps(scout, own) if path.anneals else 1
-                run = runner.run(scout.rows[own], path, steps, runner.long_budget // steps)
+            if (taken := chosen & (paths == path)).any():
+                lengths[taken] = steps = runner.long_steps(scout, taken) if path.anneals else 1
+                run = runner.run(scout.rows[taken], path, steps, runner.long_budget // steps)
                 particles.append(run.particles)
         return particles, lengths
 
@@ -259,5 +264,5 @@ class _Search:
 
 
 def _surest(log_masses: Floats, runs: list[WeightedSample]) -> Ints:
-    """For each row, the run with the most mass, runs × rows, once luck is allowed for."""
-    return (log_masses - [run.luck for run in runs]).argmax(axis=0)
+    """For each row, the run with the most mass, runs × rows, less its `selection_penalty`."""
+    return (log_masses - [run.selection_penalty for run in runs]).argmax(axis=0)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import dropout, linear
 
-from sbn_pgm.inference.sampling.gibbs import anneal, sweep
+from sbn_pgm.inference.sampling.gibbs import LayerChains
 from sbn_pgm.learning.chains.batches import Layers, Outputs, log_bernoulli, sent, shares, shuffled
 from sbn_pgm.learning.chains.rows import TensorRows
 from sbn_pgm.learning.chains.schedule import Schedule
@@ -104,7 +104,7 @@ class Chains:
             fetched, *parts = _fetched([features, *(part for layer in layers for part in layer)])
             pairs, y = list(zip(parts[::2], parts[1::2], strict=True)), batch.outputs.y
             sweeps = self._schedule.sweeps
-            sweep(pairs, table.heads, fetched, y, states, self._rng, sweeps=sweeps, probs=probs)
+            LayerChains(pairs, table.heads, fetched, y).sweep(states, self._rng, sweeps, probs)
         self._states[batch.chains] = np.packbits(states, axis=1)
         self._completions[batch.chains] = completions
         # The clip keeps 0 × log 0 at 0.
@@ -115,7 +115,7 @@ class Chains:
     def annealed(self, layers: Layers, features: Tensor, outputs: Outputs) -> np.ndarray:
         """A `Starter` for trained weights, under which a forward draw would get stuck."""
         heads, steps = self._table.heads, _STARTING_STEPS
-        return anneal(layers, heads, features, outputs.y, self._rng, steps=steps)[0]
+        return LayerChains(layers, heads, features, outputs.y).anneal(self._rng, steps)[0]
 
     def _dropped(self, features: Tensor) -> Tensor:
         return dropout(features, self._schedule.dropout) if self._schedule.dropout else features

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy.special import logsumexp
 
-from sbn_pgm.inference.sampling.gibbs import anneal
+from sbn_pgm.inference.sampling.gibbs import LayerChains
 from sbn_pgm.learning.chains.batches import Layers
 from sbn_pgm.learning.chains.rows import TensorRows
 
@@ -45,6 +45,6 @@ class Scorer:
     @torch.no_grad()
     def __call__(self, layers: Layers) -> float:
         rng = np.random.default_rng(self._seed)
-        _, logs = anneal(layers, self._heads, self._features, self._y, rng, steps=self._steps)
+        _, logs = LayerChains(layers, self._heads, self._features, self._y).anneal(rng, self._steps)
         logs = logs.reshape(len(self._shares), -1)
         return float((np.log(logs.shape[1]) - logsumexp(logs, axis=1)) @ self._shares)

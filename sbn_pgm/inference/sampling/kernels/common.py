@@ -1,22 +1,28 @@
 """What the two kernels share: how they are compiled, their arguments, and their random numbers."""
 
 import math
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numba.extending import register_jitable
 
-__all__ = ["LOG_2", "Step", "compiled", "draw_thresholds", "log", "uniforms"]
+__all__ = ["LOG_2", "Step", "compiled", "draw_thresholds", "log", "threshold"]
 
 LOG_2 = math.log(2)
 _BITS_OF_ROOT_HALF = int(np.sqrt(0.5).view(np.int64))
+_CHECKSUM = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 
 
-def compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """`function` in machine code that releases the GIL, and that is cached on disk if possible."""
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    # numba notices changes only in a function's own file, but it names the cache after the
+    # function. With this in the name, a change in any of the kernels' files starts a new cache.
+    function.__qualname__ += f"_{_CHECKSUM:08x}"
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:  # Neither the package's folder nor the user's cache is writeable.
@@ -24,28 +30,28 @@ def compiled(function: Callable[..., Any]) -> Any:
 
 
 class Step(NamedTuple):
-    """One layer of a batch of chains, for one sweep. Arrays have a row for each chain."""
+    """A batch of chains, for one sweep. Tables are chains × the columns of a `Layout`."""
 
-    states: np.ndarray
+    values: np.ndarray
     """The units' values, as bytes. The kernels change them."""
-    free: np.ndarray
-    """Which units may change; one row may stand for all chains."""
     logits: np.ndarray
-    """The units' logits given their parents."""
-    child_values: np.ndarray
-    """The children's values as bytes, in the columns of a `ChildLayout`."""
-    child_logits: np.ndarray
-    """The children's logits in the same columns. The kernels keep them right."""
-    beta: float
-    """The power to which the probability of these units is raised."""
-    child_beta: float
-    """The power to which the probability of their children is raised."""
+    """The units' logits given their parents. The kernels keep them right."""
+    free: np.ndarray
+    """Not 0 for the units that may change; one row may stand for all chains."""
+    offsets: np.ndarray
+    """The part of the logits that no sweep changes: the biases and the observed parents."""
+    betas: np.ndarray
+    """For each column, the power to which its probability is raised when it is drawn."""
+    child_betas: np.ndarray
+    """The same, when a parent of it is drawn."""
+    soft_beta: float
+    """The power to which soft evidence is raised."""
     streams: np.ndarray
     """The state of each chain's own random numbers, so that threads cannot change the result."""
     gains: np.ndarray
     """For each chain, a running total of what the flips added to its log-probability."""
     posterior_logits: np.ndarray
-    """Receives each unit's logit given all the others, at the moment when it was drawn."""
+    """Receives each two-state node's logit given all the others, at the moment it was drawn."""
 
 
 @register_jitable(forceinline=True, error_model="numpy", fastmath={"contract"})
@@ -62,27 +68,27 @@ def log(x: float) -> float:
     )
 
 
-@register_jitable(forceinline=True)
-def _uniform(state: Any) -> tuple[Any, float]:
-    """The next state of a SplitMix64 stream, and a number strictly between 0 and 1."""
+@register_jitable(forceinline=True, error_model="numpy")
+def _logistic(state: Any) -> tuple[Any, float]:
+    """The next state of a SplitMix64 stream, and noise that is below z with probability σ(z)."""
     state += np.uint64(0x9E3779B97F4A7C15)
     bits = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return state, (np.int64((bits ^ bits >> np.uint64(31)) >> np.uint64(12)) + 0.5) * 2.0**-52
+    u = (np.int64((bits ^ bits >> np.uint64(31)) >> np.uint64(12)) + 0.5) * 2.0**-52
+    return state, log(u / (1 - u))
+
+
+@register_jitable(forceinline=True, _nrt=False)
+def threshold(streams: Any, chain: int) -> float:
+    """The next logistic noise of one chain."""
+    streams[chain], noise = _logistic(streams[chain])
+    return noise
 
 
 @register_jitable(_nrt=False, error_model="numpy")
 def draw_thresholds(streams: Any, chain: int, out: Any, row: Any) -> None:
-    """Fill `out[row]` with logistic noise, which is below z with probability σ(z)."""
+    """Fill `out[row]` with that noise."""
     state = streams[chain]
     for column in range(out.shape[1]):
-        state, u = _uniform(state)
-        out[row, column] = log(u / (1 - u))
+        state, out[row, column] = _logistic(state)
     streams[chain] = state
-
-
-@compiled
-def uniforms(streams: np.ndarray, out: np.ndarray) -> None:
-    """Fill `out` with the next number of each stream."""
-    for chain in range(len(streams)):
-        streams[chain], out[chain] = _uniform(streams[chain])

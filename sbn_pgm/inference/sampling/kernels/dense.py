@@ -56,16 +56,20 @@ _FLOOR = math.exp(_LOG_FLOOR)
 
 
 class DenseTables(NamedTuple):
-    """The weights of some units of a layer, in the columns of a `ChildLayout`."""
+    """The weights of some units that do not feed each other, and whose children share one β."""
 
     units: np.ndarray
-    """Their numbers within the layer."""
+    """Their columns in a `Layout`."""
+    start: int
+    """The first of a run of its columns that holds all their children. Below, they count from it."""
+    child: int
+    """The column of one of the children."""
     weights: np.ndarray
     """Those units × columns."""
     drifts: np.ndarray
     """For each unit, the most that its flip can move the log-odds of a child."""
     blocks: np.ndarray
-    """`ChildLayout.blocks`."""
+    """As `Layout.blocks`."""
     growth: np.ndarray
     """exp(weights)."""
     sums: np.ndarray
@@ -99,53 +103,57 @@ class Scratch(NamedTuple):
 @compiled
 def tabulate(tables: DenseTables) -> None:
     """Fill in what follows from the weights."""
-    _, weights, _, blocks, growth, sums = tables
+    _, _, _, weights, _, blocks, growth, sums = tables
     for unit in range(len(weights)):
         mantissas, exponents = fill(1), fill(0)
         for column in range(0, weights.shape[1], LANES):
-            own = exp(load(weights, unit, column))
-            store(growth, unit, column, own)
+            factors = exp(load(weights, unit, column))
+            store(growth, unit, column, factors)
             if column < blocks[0]:
-                mantissas, exponent = frexp(mantissas * own)
+                mantissas, exponent = frexp(mantissas * factors)
                 exponents = exponents + exponent
         sums[unit] = _log_of_product(mantissas, exponents)
 
 
 @compiled
-def add_products(out: Any, left: Any, right: Any, rows: Any, factors: Any) -> None:
-    """`out += left @ right`, skipping zeros. `rows` and `factors` are scratch like a row of `left`.
+def add_products(out: Any, start: int, left: Any, right: Any) -> None:
+    """Add `left @ right` to the columns of `out` from `start` on, skipping zeros.
 
     Unlike BLAS, this starts no threads that would compete with those of the sweep, and its
     rounding does not depend on how the chains are shared out.
     """
+    shape = 1, left.shape[1]
+    rows, factors = np.empty(shape, np.int64), np.empty(shape, np.float32)
     for chain in range(len(left)):
         count = np.uint64(0)
         for inner in range(left.shape[1]):
             rows[0, count], factors[0, count] = inner, left[chain, inner]
             count += np.uint64(left[chain, inner] != 0)
-        _add_rows(out, chain, right, rows, factors, np.int64(0), np.int64(count))
+        _add_rows(out, chain, start, right, rows, factors, np.int64(0), np.int64(count))
 
 
 @register_jitable(_nrt=False)
 def _add_rows(
-    out: Any, chain: int, matrix: Any, rows: Any, factors: Any, slot: Any, count: Any
+    out: Any, chain: int, start: int, matrix: Any, rows: Any, factors: Any, slot: Any, count: Any
 ) -> None:
-    """Add to `out[chain]` the first `count` of the `rows[slot]` of `matrix`, times `factors`."""
+    """Add to `out[chain, start:]` the first `count` `rows[slot]` of `matrix`, times `factors`."""
     for column in range(0, matrix.shape[1] if count else 0, 2 * LANES):
         a = b = fill(0)
         for entry in range(count):
             row, factor = rows[slot, entry], factors[slot, entry]
             a = a + load(matrix, row, column) * factor
             b = b + load(matrix, row, column + LANES) * factor
-        store(out, chain, column, load(out, chain, column) + double(a))
-        store(out, chain, column + LANES, load(out, chain, column + LANES) + double(b))
+        at = start + column
+        store(out, chain, at, load(out, chain, at) + double(a))
+        store(out, chain, at + LANES, load(out, chain, at + LANES) + double(b))
 
 
 @compiled
 def sweep_dense(step: Step, tables: DenseTables, pulls: np.ndarray, scratch: Scratch) -> None:
     """Draw each of the units anew, in every chain. `pulls` is Σ c_k w_k, chains × those units."""
-    states, free, logits, _, child_logits, beta, child_beta, streams, gains, posterior_logits = step
-    units, weights, unit_drifts, blocks, growth, sums = tables
+    states, logits, free, _, betas, child_betas, _, streams, gains, posterior_logits = step
+    units, start, child, weights, unit_drifts, blocks, growth, sums = tables
+    child_beta = child_betas[child]
     masses, thresholds, products, log_products, log_normalisers, drifts, flipped, signs, counts = (
         scratch
     )
@@ -160,10 +168,9 @@ def sweep_dense(step: Step, tables: DenseTables, pulls: np.ndarray, scratch: Scr
             # on one chain while another waits for a result.
             for slot in range(slots):
                 if drifts[slot] + drift > _MAX_DRIFT:
-                    _add_rows(
-                        child_logits, first + slot, weights, flipped, signs, slot, counts[slot]
-                    )
-                    _renew(masses, 2 * slot, child_logits, first + slot, blocks)
+                    row = first + slot
+                    _add_rows(logits, row, start, weights, flipped, signs, slot, counts[slot])
+                    _renew(masses, 2 * slot, logits, row, start, blocks)
                     log_normalisers[slot], drifts[slot], counts[slot] = 0, 0, 0
                 value = np.int64(states[np.uint64(first + slot), unit])
                 mantissas, exponents = _product(masses, 2 * slot, value, growth, place, blocks)
@@ -180,7 +187,7 @@ def sweep_dense(step: Step, tables: DenseTables, pulls: np.ndarray, scratch: Scr
                 sign = 1 - 2 * value
                 linear = sign * pulls[chain, place] + value * sums[place]
                 log_ratio = linear + log_normalisers[slot] - log_product
-                log_odds = beta * sign * logits[chain, unit] + child_beta * log_ratio
+                log_odds = betas[unit] * sign * logits[chain, unit] + child_beta * log_ratio
                 posterior_logits[chain, unit] = sign * log_odds
                 if thresholds[slot, place] < log_odds:
                     states[chain, unit] = 1 - value
@@ -191,7 +198,7 @@ def sweep_dense(step: Step, tables: DenseTables, pulls: np.ndarray, scratch: Scr
                     drifts[slot] += drift
                     counts[slot] += 1
         for slot in range(slots):
-            _add_rows(child_logits, first + slot, weights, flipped, signs, slot, counts[slot])
+            _add_rows(logits, first + slot, start, weights, flipped, signs, slot, counts[slot])
 
 
 @register_jitable(forceinline=True, _nrt=False)
@@ -239,10 +246,10 @@ def _grow(masses: Any, off: int, value: Any, growth: Any, unit: int, blocks: Any
 
 
 @register_jitable(_nrt=False)
-def _renew(masses: Any, off: int, logits: Any, chain: int, blocks: Any) -> None:
+def _renew(masses: Any, off: int, logits: Any, chain: int, start: int, blocks: Any) -> None:
     """Set the masses to the children's probabilities."""
     for column in range(0, blocks[-1], LANES):
-        store(masses, off, column, single(load(logits, chain, column)))
+        store(masses, off, column, single(load(logits, chain, start + column)))
     # Short loops, one after the other, let the processor overlap more of their steps.
     for column in range(0, blocks[0], LANES):
         against = maximum(0 - maximum(load(masses, off, column), _LOG_FLOOR), _LOG_FLOOR)
