@@ -1,7 +1,6 @@
 """A batch of Markov chains over the unobserved nodes. Importing this module loads numba."""
 
 from collections.abc import Callable, Container
-
 from typing import Any
 
 import numpy as np

@@ -53,7 +53,8 @@ def sweep_sparse(step: Step, tables: SparseTables, first: int, stop: int) -> Non
         for node in range(first, stop):
             column, units = nodes[node, 0], nodes[node, 1]
             options, last = nodes[node, 2], nodes[node, 3] - 1
-            if not (freedom := free[chain if len(free) > 1 else 0, column]):
+            freedom = free[min(chain, len(free) - 1), column]
+            if not freedom:
                 continue
             one_hot, was = spans[column, 1] > 0, 0
             for rank in range(units):

@@ -1,0 +1,159 @@
+"""Draws and estimates on any graph, against plain enumeration."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import logsumexp
+
+import sbn_pgm as sbn
+from sbn_pgm.inference.exact.elimination import Findings
+from sbn_pgm.inference.questions import Question, observed_rows
+from sbn_pgm.inference.sampling.conditional import Drawing
+from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence, findings_of
+from sbn_pgm.inference.sampling.schedules import Path
+from sbn_pgm.model import Prior
+from sbn_pgm.model.tree import Tree
+from tests.graph_reference import diagnosis, models, random_model
+from tests.inference.test_sampling import assert_drawn_from, tally
+from tests.reference import random_network, seeds
+
+
+def random_roles(model, rng):
+    """Some variables to ask for, and `given`, `likelihood` and `do` for others, as positions."""
+    variables = [model.discrete[i] for i in rng.permutation(len(model.discrete))]
+    asked, given, soft, do = variables[:2], {v.name: rng.normal() for v in model.reals}, {}, {}
+    for variable in variables:
+        role = rng.choice(["open", "given", "soft", "do"], p=[0.2, 0.45, 0.2, 0.15])
+        if role == "soft":
+            soft[variable.name] = rng.random(variable.size) + np.eye(variable.size)[0] / 2
+            soft[variable.name][-1] *= rng.random() < 0.7
+        elif role != "open" and variable not in asked:
+            (given if role == "given" else do)[variable.name] = int(rng.integers(variable.size))
+    return asked, given, soft, do
+
+
+def assert_mean_weight(log_weights, exact):
+    ratios = np.exp(log_weights - exact)
+    assert abs(ratios.mean() - 1) < 5 * ratios.std() / len(ratios) ** 0.5 + 1e-4
+
+
+@settings(max_examples=40)
+@given(models(), seeds, st.booleans())
+def test_samples_follow_the_posterior_under_soft_evidence_and_interventions(model, seed, hidden):
+    asked, seen, soft, do = random_roles(model, np.random.default_rng(seed))
+    options = {"likelihood": soft, "do": model.labelled(do), "hidden": hidden, "seed": 0}
+    draws = sbn.sample(model.network(), 5000, model.labelled(seen), **options)
+    assert draws.attrs["exact"]
+    for name, cell in model.labelled(seen | do).items():
+        assert (not hidden and name not in draws) or (draws[name] == cell).all()
+    if asked := [variable for variable in asked if variable.name in draws]:
+        exact = model.posterior([v.name for v in asked], seen, soft, do)
+        assert_drawn_from(tally(draws, asked), exact)
+
+
+@settings(max_examples=25)
+@given(models(), seeds)
+def test_each_row_of_a_frame_gets_its_own_posterior(model, seed):
+    frame, rows = model.random_rows(3, seed, gaps=0.5)
+    frame, rows = frame.iloc[[0, 1, 0, 2]].set_axis(list("dcba")), [rows[i] for i in (0, 1, 0, 2)]
+    draws = sbn.sample(model.network(), 3000, frame.assign(note="ignored"), hidden=True, seed=0)
+    assert draws.index.equals(frame.index.repeat(3000))
+    asked = model.discrete[:: max(1, len(model.discrete) // 3)]
+    for label, row in zip("dcba", rows, strict=True):
+        exact = model.posterior([v.name for v in asked], row)
+        assert_drawn_from(tally(draws.loc[label], asked), exact)
+
+
+@settings(max_examples=40)
+@given(models(scales=(1.0,)), seeds, st.sampled_from(Path))
+def test_every_path_weighs_soft_evidence_rightly_and_sweeps_keep_the_posterior(model, seed, path):
+    rng, net, count = np.random.default_rng(seed), model.network(), 3000
+    asked, seen, soft, _ = random_roles(model, rng)
+    soft = {name: weights / weights.max() for name, weights in soft.items()}
+    question = Question(net, [v.name for v in asked], model.labelled(seen), soft)
+    evidence, rows = Evidence(question.net, findings_of(question)), np.zeros(count, np.int64)
+    if evidence.has_evidence[0]:
+        inputs = {v.name: seen[v.name] for v in model.inputs if v.name in seen}
+        exact = model.log_table([], seen, soft) - model.log_table([], inputs)
+        assert_mean_weight(evidence.draw(rows, path, 12, rng).log_weights, exact)
+
+        drawing = Drawing(question.net, findings_of(question), np.array([count]), rng)
+        drawing.run(drawing.by_elimination)
+        states = np.empty(count, evidence.state_type)
+        states["x"], states["positions"] = drawing.x, drawing.positions
+        evidence.advance(rows, states, 3, rng)
+        cells = np.hstack([states["x"], states["positions"][:, drawing.x.shape[1] :]])
+        counts = np.zeros([v.size for v in asked], np.int64)
+        np.add.at(counts, tuple(cells[:, question.nodes].astype(int).T), 1)
+        assert_drawn_from(counts, model.posterior([v.name for v in asked], seen, soft))
+
+
+@settings(max_examples=25)
+@given(models(scales=(1.0,)), seeds, st.sampled_from(Path))
+def test_rows_with_different_gaps_share_a_run(model, seed, path):
+    net, (frame, rows) = model.network(), model.random_rows(4, seed)
+    evidence = Evidence(net, Findings.of_rows(net.graph, *observed_rows(net, frame)))
+    if len(informed := np.flatnonzero(evidence.has_evidence)):
+        drawn = evidence.draw(informed.repeat(2000), path, 12, np.random.default_rng(0))
+        for row, logs in zip(informed, drawn.log_weights.reshape(-1, 2000), strict=True):
+            assert_mean_weight(logs, model.log_prob(rows[row]))
+
+
+@pytest.mark.parametrize(("share", "latent"), [(0, 0), (0.5, 0), (0, 1)])
+def test_chains_move_coded_inputs_under_a_tree_prior(share, latent):
+    rng, sizes = np.random.default_rng(0), [3, 2, 2, 4, 2][: 4 + latent]
+    inputs = [sbn.Variable(f"x{i}", range(size)) for i, size in enumerate(sizes[:4])]
+    parents = [4 if latent else -1, 0, 1, 0, -1][: len(sizes)]
+    tables = [
+        rng.dirichlet(np.ones(size), [*sizes, 1][parent])
+        for size, parent in zip(sizes, parents, strict=True)
+    ]
+    prior = Prior(inputs, Tree(parents, tables), [[2, 1, 0, 3], [0, 0, 0, 1]], [0.4, 0.6], share)
+    net = random_network([6, 3, 4], inputs=inputs, prior=prior)
+    question = Question(net, (), {"x2": 0, "y1": 1, "y2": 0, "y3": 1})
+    evidence = Evidence(net, findings_of(question))
+    drawn = evidence.draw(np.zeros(20_000, np.int64), Path.OUTPUTS, 10, rng, KEEP_STATES)
+    assert_mean_weight(drawn.log_weights, np.log(sbn.query(net, ["y1", "y2", "y3"], {"x2": 0})[1, 0, 1]))
+    cells = np.ravel_multi_index(drawn.records["x"][:, 0, [0, 1, 3]].astype(int).T, (3, 2, 4))
+    shares = np.bincount(cells, np.exp(drawn.log_weights - logsumexp(drawn.log_weights)), 24)
+    exact = sbn.query(net, ["x0", "x1", "x3"], {"x2": 0, "y1": 1, "y2": 0, "y3": 1})
+    np.testing.assert_allclose(shares, exact, atol=0.012)
+
+
+def test_three_standard_errors_cover_the_truth_on_random_graphs():
+    covered = []
+    for seed in range(12):
+        model, rng = random_model(seed, hidden=3, outputs=4, scale=2.5), np.random.default_rng(seed)
+        net, options = model.network(), {"samples": 2000, "seed": 0, "force_sampling": True}
+        frame, rows = model.random_rows(5, seed)
+        asked, seen, soft, do = random_roles(model, rng)
+        names = [variable.name for variable in asked]
+        roles = {"given": model.labelled(seen), "likelihood": soft, "do": model.labelled(do)}
+        for result, exact in [
+            (sbn.estimate_log_prob(net, frame, **options), [*map(model.log_prob, rows)]),
+            (sbn.estimate_query(net, names, **roles, **options), model.posterior(names, seen, soft, do)),
+        ]:
+            assert result["standard_error"].median() < 0.25
+            errors = abs(result["estimate"] - np.ravel(exact))
+            covered += list(errors <= 3 * result["standard_error"] + 1e-12)
+    assert np.mean(covered) > 0.97
+
+
+def test_a_frame_takes_interventions_and_refuses_what_is_unclear():
+    net, rows = diagnosis().network(), pd.DataFrame({"age": [30, 70], "test": [1, None]})
+    roles = {"do": {"fever": 0, "season": "winter"}, "likelihood": {"flu": [1, 0.5]}}
+    draws = sbn.sample(net, 20_000, rows, hidden=True, seed=0, **roles)
+    assert list(draws) == ["season", "age", "flu", "fever", "test"]
+    assert (draws[["season", "fever"]] == ["winter", 0]).all(axis=None)
+    for label, row in rows.iterrows():
+        assert_drawn_from(tally(draws.loc[label], net.hidden), sbn.query(net, "flu", row, **roles))
+    assert sbn.sample(net, 3, rows[:0]).shape == sbn.sample(net, 0, rows).shape == (0, 4)
+    for frame, options, message in [
+        (rows, {"do": {"test": 1}}, "twice"),
+        (rows.assign(fevre=1), {}, "fever"),
+        (rows.assign(age=[30, None]), {}, "age"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            sbn.sample(net, 1, frame, **options)
