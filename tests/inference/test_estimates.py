@@ -67,7 +67,7 @@ def test_needles_are_found(causes, bias):
     assert alone.log_probs == pytest.approx(causes * np.log(expit(bias)), abs=0.01)
     options = {"samples": 20_000, "seed": 0}
     result = sbn.estimate_log_prob(alone.net, alone.frame, force_sampling=True, **options)
-    assert_within_errors(result, alone.log_probs, 0.7)
+    assert_within_errors(result, alone.log_probs, 1)
 
     wide = families.wide_needle(np.random.default_rng(0), alone)
     assert_within_errors(

@@ -115,7 +115,9 @@ def test_chains_move_coded_inputs_under_a_tree_prior(share, latent):
     question = Question(net, (), {"x2": 0, "y1": 1, "y2": 0, "y3": 1})
     evidence = Evidence(net, findings_of(question))
     drawn = evidence.draw(np.zeros(20_000, np.int64), Path.OUTPUTS, 10, rng, KEEP_STATES)
-    assert_mean_weight(drawn.log_weights, np.log(sbn.query(net, ["y1", "y2", "y3"], {"x2": 0})[1, 0, 1]))
+    assert_mean_weight(
+        drawn.log_weights, np.log(sbn.query(net, ["y1", "y2", "y3"], {"x2": 0})[1, 0, 1])
+    )
     cells = np.ravel_multi_index(drawn.records["x"][:, 0, [0, 1, 3]].astype(int).T, (3, 2, 4))
     shares = np.bincount(cells, np.exp(drawn.log_weights - logsumexp(drawn.log_weights)), 24)
     exact = sbn.query(net, ["x0", "x1", "x3"], {"x2": 0, "y1": 1, "y2": 0, "y3": 1})
@@ -133,7 +135,10 @@ def test_three_standard_errors_cover_the_truth_on_random_graphs():
         roles = {"given": model.labelled(seen), "likelihood": soft, "do": model.labelled(do)}
         for result, exact in [
             (sbn.estimate_log_prob(net, frame, **options), [*map(model.log_prob, rows)]),
-            (sbn.estimate_query(net, names, **roles, **options), model.posterior(names, seen, soft, do)),
+            (
+                sbn.estimate_query(net, names, **roles, **options),
+                model.posterior(names, seen, soft, do),
+            ),
         ]:
             assert result["standard_error"].median() < 0.25
             errors = abs(result["estimate"] - np.ravel(exact))

@@ -73,7 +73,7 @@ class Chains:
         A tier whose β at the `start` is 1 is drawn given its parents, and one with 0 uniformly. The
         result is the log weight of annealed importance sampling (Neal, 2001). That is usually
         summed over the changes of β, at the price of a likelihood each. Here it is what is left of
-        the final log-probability once the gains of the moves are taken away, which they know anyway.
+        the final log-probability without the gains of the moves, which the moves know anyway.
         """
         layout, freedoms = self._layout, self._freedoms
         # Without the children, a sweep in the order of the graph is a forward draw.

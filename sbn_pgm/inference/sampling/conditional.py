@@ -190,7 +190,7 @@ class Drawing:
             )
             weights = np.exp(drawn.log_weights)
             kept = self._rng.random(len(weights)) < weights
-            # The weights of the kept draws must not decide what happens next, or they would be biased.
+            # A kept draw's weight must not decide what happens next, which would bias the draws.
             hits += np.bincount(drawn.rows, np.where(kept, 1, weights), len(hits))
             trials[rows[span]] += sizes[span]
             self._keep_states("rejection", drawn.rows[kept], drawn.records[kept, 0])
@@ -198,7 +198,7 @@ class Drawing:
             rows = rows[(self._lacking > 0)[rows] & ~is_hopeless[rows]]
 
     def by_chains(self, rows: Ints) -> None:
-        """Approximate draws: each picks an annealed chain by its weight, and sweeps on from there."""
+        """Approximate draws: each picks an annealed chain by its weight, and sweeps on."""
         evidence, count = self._evidence, self._lacking[rows].max()
         # There are 500 sweeps for each draw, but they take from about half a second to ten in all.
         per_second = _SECOND / evidence.sweep_cost / len(rows)

@@ -109,7 +109,7 @@ def sample(
 def _of_frame(
     net: Network, frame: pd.DataFrame, likelihood: Likelihoods, do: Given
 ) -> tuple[Network, Findings, dict[Name, Any]]:
-    """The network under the interventions, the rows as its findings, and the inputs that are set."""
+    """The network under the interventions, the rows as its findings, and the set inputs."""
     # A question checks the arguments that all rows share. Its real values are not used.
     is_set = {net.graph.node(name) for name in do or {}}
     reals = {net.inputs[i].name: 0 for i in {*np.flatnonzero(net.encoding.is_real)} - is_set}

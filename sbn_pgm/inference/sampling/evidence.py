@@ -194,7 +194,7 @@ class Evidence:
                 some = observed.any(axis=1)
                 logs += (log_expit(agreements[some]) * observed[some]).sum(axis=0)
                 if clip < np.inf:
-                    free = (agreements * ~observed)[: stage.binaries]
+                    free = agreements[: stage.binaries] * ~observed[: stage.binaries]
                     logs += (log_expit(free) - log_expit(free.clip(-clip, clip))).sum(axis=0)
             positions.T[stage.nodes] = drawn
         for node, weights in self.likelihoods.items():

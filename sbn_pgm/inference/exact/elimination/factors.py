@@ -226,7 +226,7 @@ class Logits:
         """The heads of the nodes."""
         graph = self._graph
         variables = [graph.variable(node) for node in self.nodes]
-        softmax = graph.heads.softmax or self.nodes[0] < graph.first_output
+        softmax = graph.heads.softmax or min(self.nodes) < graph.first_output
         return OutputHeads([v for v in variables if isinstance(v, Variable)], softmax)
 
     def by_state(self, parameters: Array) -> Array:

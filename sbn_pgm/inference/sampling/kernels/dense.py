@@ -61,7 +61,7 @@ class DenseTables(NamedTuple):
     units: np.ndarray
     """Their columns in a `Layout`."""
     start: int
-    """The first of a run of its columns that holds all their children. Below, they count from it."""
+    """The first of a run of its columns that holds all their children. The rest count from it."""
     child: int
     """The column of one of the children."""
     weights: np.ndarray
