@@ -1,35 +1,37 @@
 """The rows that `fit` learns from: distinct, sorted and counted."""
 
-import math
 import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from sbn_pgm.errors import DataWarning, listing
 from sbn_pgm.files.ranks import row_ranks
 from sbn_pgm.files.tables import read_observations
-from sbn_pgm.model import Input, Kernel, Name, Network, Observations, Real
-from sbn_pgm.model.arrays import Floats, distinct_rows
+from sbn_pgm.model import Input, Kernel, Name, Network, Observations, Real, Variable
+from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.coding import MISSING, all_positions, combinations, flat_index
+from sbn_pgm.model.observations import moments
 from sbn_pgm.model.schema import find_name
 from sbn_pgm.model.variable import discrete
 
 __all__ = [
     "cell_counts",
+    "deal_folds",
     "degrees_of_freedom",
     "entropy",
     "has_gaps",
     "hold_out",
-    "moments",
+    "name_ranks",
     "tally",
     "training_rows",
 ]
 
-_ROUNDING = 1e-15
-"""Values that differ by this share, as 0.1 + 0.2 and 0.3 do, are one value."""
+_MOST_CELLS = 2**17
 
 
 def training_rows(
@@ -79,8 +81,8 @@ def _agreed(asked: Any, known: tuple[Input, ...], what: str) -> tuple[Input, ...
     if asked is not None:
         asked = [asked] if isinstance(asked, Name | Input) else list(asked)
         if len(asked) != len(known) or not all(
-            item == own if isinstance(item, Input) else find_name([own.name], item)
-            for item, own in zip(asked, known, strict=True)
+            item == variable if isinstance(item, Input) else find_name([variable.name], item)
+            for item, variable in zip(asked, known, strict=True)
         ):
             raise ValueError(f"Expected the {what}, [{listing(known)}], got [{listing(asked)}].")
     return known
@@ -106,22 +108,56 @@ def hold_out(
     """Training and held-out rows. Single observations are split, however they were counted."""
     if not 0 < share < 1:
         raise ValueError(f"Expected a table or a share between 0 and 1 to hold out, got {share}.")
-    if (fractional := rows.counts % 1 != 0).any():
+    individuals = rows.individuals
+    if (fractional := individuals % 1 != 0).any():
         raise ValueError(
-            f"Expected whole counts to hold out a share of, got {rows.counts[fractional][0]}. "
+            f"Expected whole counts to hold out a share of, got {individuals[fractional][0]}. "
             "Pass a second table as held_out."
         )
-    held = rng.binomial(rows.counts.astype(np.int64), share).astype(np.float64)
-    if not 0 < held.sum() < rows.counts.sum():
+    held = rng.binomial(individuals.astype(np.int64), share)
+    if not 0 < held.sum() < individuals.sum():
         raise ValueError(
             f"Expected rows on both sides, but a share of {share} held out {held.sum():g} "
-            f"of {rows.counts.sum():g}."
+            f"of {individuals.sum():g}."
         )
-    kept, out = (
-        replace(rows, x=rows.x[counts > 0], y=rows.y[counts > 0], counts=counts[counts > 0])
-        for counts in (rows.counts - held, held)
-    )
-    return kept, out
+    weights = rows.counts / individuals
+    return rows.with_counts((individuals - held) * weights), rows.with_counts(held * weights)
+
+
+def deal_folds(rows: Observations, folds: int) -> Floats:
+    """Folds × rows: the count that each fold holds out.
+
+    A row's individuals are dealt out at random, as if they had come one by one. Single ones go
+    round the folds in the order of their outputs, so that each fold gets its share of a rare class.
+    The deal is always the same, and goes by the names of the states and not by their order.
+    """
+    columns = [*_by_name(rows.outputs, rows.y), *_by_name(rows.inputs, rows.x)]
+    order, rng = np.argsort(row_ranks(columns), kind="stable"), np.random.default_rng(0)
+    individuals = rows.individuals[order]
+    whole = np.where(individuals < 2, 0, np.floor(individuals)).clip(max=2**62).astype(np.int64)
+    held = rng.multinomial(whole, np.full(folds, 1 / folds)).astype(np.float64)
+    single = np.flatnonzero(individuals > whole)
+    outputs = row_ranks(columns[: len(rows.outputs)])[order]
+    single = single[np.lexsort([rng.random(len(single)), outputs[single]])]
+    held[single, np.arange(len(single)) % folds] += (individuals - whole)[single]
+    return held[np.argsort(order)].T * (rows.counts / rows.individuals)
+
+
+def _by_name(variables: Sequence[Input], table: Any) -> Iterator[NDArray[Any]]:
+    """Each column, with a state's position replaced by its rank among the sorted names."""
+    if sparse.issparse(table):
+        return
+    for variable, column in zip(variables, table.T, strict=True):
+        if isinstance(variable, Real):
+            yield column
+        else:
+            positions = np.nan_to_num(column, nan=MISSING).astype(np.int64)
+            yield np.append(name_ranks(variable), MISSING)[positions]
+
+
+def name_ranks(variable: Variable) -> Ints:
+    """The position that each state would have if they were sorted by name."""
+    return np.argsort(np.argsort([str(state) for state in variable.states]))
 
 
 def _with_moments(rows: Observations) -> Observations:
@@ -135,19 +171,6 @@ def _with_moments(rows: Observations) -> Observations:
             mean, deviation = moments(rows.x[:, place], rows.counts)
             inputs[place] = Real(variable.name, mean, deviation or 1.0)
     return replace(rows, inputs=tuple(inputs))
-
-
-def moments(column: Floats, counts: Floats) -> tuple[float, float]:
-    """The mean and standard deviation of the values that are not NaN."""
-    seen = ~np.isnan(column)
-    values, weights = column[seen], counts[seen]
-    if not len(values) or math.isclose(values.min(), values.max(), rel_tol=_ROUNDING):
-        return float(values[0]) if len(values) else 0.0, 0.0
-    # Squares of very large or very small numbers would leave the range of float64.
-    size = np.abs(values).max()
-    mean = np.average(values / size, weights=weights)
-    variance = np.average((values / size - mean) ** 2, weights=weights)
-    return float(mean * size), float(np.sqrt(variance) * size)
 
 
 def cell_counts(rows: Observations) -> Floats:
@@ -170,7 +193,12 @@ def degrees_of_freedom(rows: Observations) -> int:
 
 
 def entropy(rows: Observations) -> float:
-    """The loss of the empirical table, in nats a row, which no network can beat on these rows."""
+    """The loss of the empirical table, in nats a row, which no network can beat on these rows.
+
+    For a table far too large to be matched it is taken to be 0.
+    """
+    if sparse.issparse(rows.x) or len(rows.y) > _MOST_CELLS:
+        return 0.0
     _, groups = distinct_rows(np.hstack([rows.x, rows.y == MISSING]))
     totals = np.bincount(groups, rows.counts)[groups]
     return float(np.average(np.log(totals) - np.log(rows.counts), weights=rows.counts))

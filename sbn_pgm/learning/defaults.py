@@ -1,70 +1,64 @@
-"""What `fit` chooses where the user has not. All of it follows from the rows, none from a clock."""
+"""The defaults of training, in one table. Whatever else `fit` needs, it chooses from the rows.
 
-from collections.abc import Sequence
-from dataclasses import replace
-from itertools import pairwise
+A *scale* of weights from the inputs is the standard deviation of the logit that they add up to,
+over the rows. So it means the same for 3 features as for 3,000. The first guesses lie in the middle
+of what won on seven multi-label tables; see docs/methods/training.md.
+"""
 
-import numpy as np
+from dataclasses import dataclass
 
-from sbn_pgm.learning.losses import DenseLoss
-from sbn_pgm.model import Observations, Real
-from sbn_pgm.model.arrays import distinct_rows
-from sbn_pgm.model.coding import MISSING, combinations
-from sbn_pgm.model.encodings import InputEncoding
-from sbn_pgm.model.heads import OutputHeads
-from sbn_pgm.model.variable import discrete
-
-__all__ = ["as_observations", "default_hidden", "is_too_wide", "should_match"]
-
-_NARROWEST, _WIDEST = 8, 12
-_SECONDS_PER_STEP = 0.02
-"""The default layer is widened only while an exact step is predicted to take less than this."""
-_MOST_LISTED = 30
-"""The states of a wider layer cannot be listed, and only a narrow next layer spares that."""
-_COUNT_PER_CELL = 5
-"""A table with this many observations for each of its cells is a table of large counts."""
-_TRUTH_TABLE = 32
-"""A table of at most this many cells that lists every input is taken at its word, as XOR is."""
+__all__ = ["DEFAULTS"]
 
 
-def default_hidden(rows: Observations) -> list[int]:
-    """One layer of 8 to 12 units: one for each output, since it carries all that they share."""
-    features, outputs = (
-        InputEncoding(rows.inputs, True).width,
-        OutputHeads(rows.outputs, True).width,
-    )
-    bits = sum(variable.bits for variable in rows.outputs)
-    sizes = len(rows.y), len(distinct_rows(rows.y)[0])
-    for width in range(min(bits, _WIDEST), _NARROWEST, -1):
-        if DenseLoss.predict_seconds((features, width, outputs), *sizes) < _SECONDS_PER_STEP:
-            return [width]
-    return [_NARROWEST]
+@dataclass(frozen=True)
+class Defaults:
+    """Each field is used in one way, by every kind of exact training."""
+
+    # Priors. A search starts at the first number of a pair, and moves by factors of the second.
+    normal_scale: tuple[float, float] = 1.4, 2.0
+    """Direct weights, where many inputs each say a little."""
+    cauchy_scale: tuple[float, float] = 0.35, 2.7
+    """Direct weights, where a few inputs say much."""
+    link_scale: tuple[float, float] = 0.6, 3.2
+    link_degrees: float = 3.0
+    hidden_scale: tuple[float, float] = 2.0, 2.5
+    """Weights from the inputs into hidden units."""
+    shared_direct: float = 0.6
+    """What is left of the direct scale once hidden units share the work."""
+    later_scale: float = 4.0
+    """The deviation of a weight from a hidden unit, which must be large to pass its state on."""
+    bias_scale: float = 5.0
+    """Keeps a state that never occurred from getting probability 0."""
+    squash_radius: float = 3.0
+    """In standard deviations of a real input."""
+
+    # The choice among candidates.
+    widths: tuple[int, ...] = 4, 6, 8
+    """Hidden units. Each width is tried if the one before it won."""
+    most_moves: int = 6
+    """How far a scale may move from its first guess."""
+    most_link_moves: int = 1
+    """Wider links would make impossible whichever pair of labels has not occurred yet."""
+    doubt: float = 0.7
+    """A scale that has moved m times must gain this many nats × log(1 + m) on the held-out rows."""
+    folds: tuple[int, int] = 3, 10
+    """The fewest and the most. More are taken while they cost next to nothing."""
+    single_fold_rows: int = 4096
+    """From this many rows on, one fold holds out enough."""
+
+    # Steps of Adam.
+    candidate_steps: int = 120
+    steps: int = 250
+    """Before the polish. A loss with a single minimum needs only a tenth of them."""
+    most_steps: int = 8000
+    batch_rows: tuple[int, int] = 2**10, 2**13
+    """The fewest and the most. Candidates are compared on at most two such minibatches."""
+    align: bool = False
+    rate: float = 0.3
+    """A step in a bias, or in a weight from one of a few other units."""
+    feature_rates: tuple[float, float] = 0.15, 1.0
+    """About how far a step in all weights from the inputs moves a logit. Within these limits it is
+    a tenth of their scale."""
 
 
-def is_too_wide(widths: Sequence[int]) -> bool:
-    """Whether dense layers are so far beyond exact training that planning it would waste time."""
-    return any(own > _MOST_LISTED and after > _NARROWEST for own, after in pairwise(widths[1:]))
-
-
-def should_match(rows: Observations) -> bool:
-    """Whether the rows are a table to be matched, rather than a sample to generalise from."""
-    if any(isinstance(variable, Real) for variable in rows.inputs):
-        return False
-    inputs = combinations(discrete(rows.inputs))
-    cells = inputs * combinations(rows.outputs)
-    # A row says no more about p(y|x) than the share of its outputs that it has.
-    observed = (rows.y != MISSING).mean(axis=1)
-    if _COUNT_PER_CELL * cells <= float(rows.counts @ observed):
-        return True
-    complete = rows.x[~np.isnan(rows.x).any(axis=1) & (observed > 0)]
-    return cells <= _TRUTH_TABLE and len(distinct_rows(complete)[0]) == inputs
-
-
-def as_observations(rows: Observations) -> Observations:
-    """The rows with weights that can stand for numbers of observations.
-
-    Weights that average less than 1, such as shares, would make many rows look like hardly any
-    evidence. They are scaled to average 1.
-    """
-    mean = rows.counts.mean()
-    return rows if mean >= 1 else replace(rows, counts=rows.counts / mean)
+DEFAULTS = Defaults()

@@ -7,7 +7,7 @@ import numpy as np
 
 from sbn_pgm.learning.curvature import Curvature
 from sbn_pgm.learning.family import family_graph
-from sbn_pgm.learning.losses import DenseLoss, completions
+from sbn_pgm.learning.losses import completions, exact_loss
 from sbn_pgm.learning.optimizers import QuasiNewton, descend, solve_convex
 from sbn_pgm.learning.parameterization import Weights
 from sbn_pgm.learning.regularization import WeightPrior
@@ -54,7 +54,7 @@ def fit_logistic(
     own.randomize(rows, np.random.default_rng(0))
     has_gaps = np.isnan(rows.x).any()
     input_prior = estimate_prior(rows.inputs, rows.x, rows.counts) if has_gaps else None
-    loss = DenseLoss(own, rows, completions(own, rows, input_prior))
+    loss = exact_loss(own, rows, completions(own, rows, input_prior))
     count, curvature = rows.counts.sum(), Curvature(loss)
     prior = WeightPrior(own, count, weight_scale)
     values = solve_convex(partial(descend, loss, prior), prior, curvature, own.start, 1e-10)

@@ -118,6 +118,19 @@ class Weights(Parameterization):
         return float(np.sqrt(max(self.standard.variances[: self.wiring.widths[0]].sum(), 0.25)))
 
     @cached_property
+    def sizes(self) -> Floats:
+        """For each unit, the size of weight with which all inputs give a logit of about ± 1."""
+        standard, inputs = self.standard, slice(self.wiring.widths[0])
+        total = (standard.variances / standard.spreads**2)[inputs].sum()
+        return 1 / (standard.spreads * np.sqrt(max(1, total)))
+
+    @cached_property
+    def trended(self) -> Ints:
+        """For each trend, one of the connections that it adds to."""
+        by_trend = self.trends.tocsc()
+        return by_trend.indices[by_trend.indptr[:-1]]
+
+    @cached_property
     def matrix(self) -> sparse.csr_array:  # type: ignore[override]
         """It gives weight = value / scale, and bias = value − Σ weight × mean."""
         wiring, standard, every = self.wiring, self.standard, np.arange(self.wiring.size)

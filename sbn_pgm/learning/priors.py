@@ -14,7 +14,7 @@ __all__ = ["WeightPrior"]
 
 @dataclass(frozen=True, eq=False)
 class WeightPrior:
-    """A distribution for each value. The arrays are values, or values × members of a batch."""
+    """A distribution for each value. The arrays are values, or members of a batch × values."""
 
     centre: Floats
     scales: Floats
@@ -35,7 +35,9 @@ class WeightPrior:
     def stack(cls, priors: Sequence["WeightPrior"]) -> "WeightPrior":
         """The priors as one for a batch, in float32."""
         fields = zip(*((p.centre, p.scales, p.degrees, p.count) for p in priors), strict=True)
-        return cls(*(np.stack(field, axis=-1, dtype=np.float32) for field in fields))
+        return cls(
+            *(np.stack(field, dtype=np.float32).reshape(len(priors), -1) for field in fields)
+        )
 
     def with_count(self, count: float) -> "WeightPrior":
         """The same prior, for another number of observations."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sbn_pgm.learning.losses import Loss
 from sbn_pgm.learning.parameterization import Parameterization
+from sbn_pgm.learning.priors import WeightPrior
 from sbn_pgm.model import Observations, Prior
 from sbn_pgm.model.arrays import Floats
 
@@ -39,9 +40,12 @@ class Problem:
     rows: Observations
     held_out: Observations | None
     input_prior: Prior
-    """p(x), under which missing discrete inputs are summed out."""
+    """p(x), under which missing inputs are summed out."""
+    prior: WeightPrior
+    """On the values: the one that was chosen or, for a sampled run, the first guess."""
     weight_scale: float | None
     """The standard deviation of the prior on every weight; infinite for no prior."""
+    link_scale: float | None
     max_steps: int | None
     batch_size: int | None
     particles: int | None

@@ -30,9 +30,12 @@ class Standardization(NamedTuple):
     """Half the usual change in a standardised parent: ½ if binary, and 1 if real, or more if it is
     mostly 0. Priors go by this, since by its deviation a rare word would get a huge weight."""
 
-    def norm(self, units: slice) -> float:
-        """The root of the total variance of these units in their spreads, and at least 1."""
-        return float(np.sqrt(max(1, (self.variances / self.spreads**2)[units].sum())))
+    def with_hidden(self, inputs: int, count: int) -> "Standardization":
+        """With that many binary hidden units after the units of the inputs."""
+        fields = zip(self, (0.5, 1.0, 0.25, 0.5), strict=True)
+        return Standardization(
+            *(np.insert(a, inputs, np.full(count, value)) for a, value in fields)
+        )
 
 
 def standardization(graph: Graph, rows: Observations) -> Standardization:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from sbn_pgm.constructions.margins import log_odds
 from sbn_pgm.constructions.sharing import Sharing
-from sbn_pgm.learning.data import cell_counts
+from sbn_pgm.learning.data import cell_counts, name_ranks
 from sbn_pgm.model import Graph, Input, Observations, Variable, Wiring
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
@@ -107,7 +107,7 @@ def _by_name(variables: Sequence[Input]) -> tuple[Ints, Floats]:
     places, signs = np.arange(layout.width), np.ones(layout.width)
     for variable, span in zip(variables, layout.slices, strict=True):
         if isinstance(variable, Variable):
-            ranks = np.argsort(np.argsort([str(state) for state in variable.states]))
+            ranks = name_ranks(variable)
             if variable.size > 2:
                 places[span] = span.start + ranks
             else:

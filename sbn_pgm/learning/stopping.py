@@ -6,8 +6,8 @@ import numpy as np
 
 from sbn_pgm.learning.data import entropy
 from sbn_pgm.learning.losses import Loss
+from sbn_pgm.learning.priors import WeightPrior
 from sbn_pgm.learning.problem import DivergenceError
-from sbn_pgm.learning.regularization import WeightPrior
 from sbn_pgm.model.arrays import Floats
 
 __all__ = ["BAD_STEPS", "History", "Stalls", "divergence"]
@@ -40,17 +40,11 @@ class History:
         """The loss after 0, 1, 2, … steps."""
         self.held_out_losses: dict[int, float] = {}
         self.best, self.best_step = loss.parameterization.start, 0
+        self.best_score = math.inf
         self.floor = entropy((held_out or loss).rows)
         """No score can be lower."""
         self._held_out, self._prior = held_out, prior
         self._outputs = loss.parameterization.wiring.widths[-1]
-
-    @property
-    def best_score(self) -> float:
-        """The score of `best`, under the prior as it is now."""
-        if self._held_out is not None:
-            return self.held_out_losses.get(self.best_step, math.inf)
-        return self.losses[self.best_step] + self._prior.penalty(self.best)[0]
 
     def record(self, values: Floats, loss: float, last: bool = False) -> None:
         """Note the `loss` at the `values` that the next step starts from."""
@@ -64,12 +58,7 @@ class History:
         else:
             return
         if score <= self.best_score:
-            self.best, self.best_step = values.copy(), step
-
-    def restart(self, values: Floats, loss: float) -> None:
-        """Note a new start, and from now on look for the best values among what follows it."""
-        self.best, self.best_step = values.copy(), len(self.losses)
-        self.losses.append(loss)
+            self.best, self.best_step, self.best_score = values.copy(), step, score
 
     def _check(self, values: Floats, last: bool) -> None:
         first, latest = self.losses[0], self.losses[-1]

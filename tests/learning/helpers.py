@@ -2,7 +2,7 @@ import numpy as np
 
 import sbn_pgm as sbn
 from sbn_pgm.learning.family import family_graph
-from sbn_pgm.learning.losses import DenseLoss, completions
+from sbn_pgm.learning.losses import ShallowLoss, completions
 from sbn_pgm.learning.parameterization import Weights
 from sbn_pgm.model import Observations
 
@@ -24,10 +24,10 @@ def regression(rows=300, features=4):
     x = rng.normal(size=(rows, features)) + 2 * rng.normal(size=(rows, 1))
     y = x[:, :1] - x[:, 1:2] + rng.logistic(size=(rows, 1)) > 0
     table = observations([sbn.Real(f"x{i}") for i in range(features)], [sbn.Variable("y")], x, y)
-    own = random_weights(table, [], rng)
+    weights = random_weights(table, [], rng)
     design = np.c_[(x - x.mean(axis=0)) / x.std(axis=0), np.ones(rows)]
 
     def hessian(values):
         return (design.T / (2 + 2 * np.cosh(design @ values))) @ design / rows
 
-    return DenseLoss(own, table, completions(own, table, None)), hessian
+    return ShallowLoss(weights, table, completions(weights, table, None)), hessian

@@ -3,9 +3,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
 
 import sbn_pgm as sbn
-from sbn_pgm.learning.losses import DenseLoss, EngineLoss, completions, exact_loss, final_loss
+from sbn_pgm.learning.candidates import Family, Structure
+from sbn_pgm.learning.losses import (
+    DenseLoss,
+    EngineLoss,
+    ShallowLoss,
+    completions,
+    exact_loss,
+    final_loss,
+    table_loss,
+)
+from sbn_pgm.learning.losses.output_gaps import count_output_completions, listable_outputs
 from sbn_pgm.learning.parameterization import Weights
 from sbn_pgm.model.coding import MISSING
 from tests.learning.helpers import observations, random_weights
@@ -31,50 +43,112 @@ def test_losses_equal_enumeration_and_have_its_gradient(net, seed):
     rng, (_, x, columns) = np.random.default_rng(seed), random_frame(net, 12, seed)
     y = np.column_stack(np.unravel_index(columns, [v.size for v in net.outputs]))
     rows = observations(net.inputs, net.outputs, x, y, rng.integers(1, 9, 12))
-    own = Weights.of(net, rows)
+    weights = Weights.of(net, rows)
     logs = enumerate_log_probs(net, rows=x)[np.arange(12), columns]
-    filled = completions(own, rows, None)
-    for loss in exact_loss(own, rows, filled), EngineLoss(own, rows, filled):
-        assert loss(own.start)[0] == pytest.approx(-np.average(logs, weights=rows.counts))
-        assert_gradient(loss, own.start, rng)
+    filled = completions(weights, rows, None)
+    for loss in exact_loss(weights, rows, filled), EngineLoss(weights, rows, filled):
+        assert loss(weights.start)[0] == pytest.approx(-np.average(logs, weights=rows.counts))
+        assert_gradient(loss, weights.start, rng)
 
 
-@pytest.mark.parametrize("kind", [DenseLoss, EngineLoss])
-@pytest.mark.parametrize("hidden", [[], [5], [3, 2]])
+@pytest.mark.parametrize(
+    ("kind", "hidden"),
+    [
+        (ShallowLoss, []),
+        (ShallowLoss, [5]),
+        (DenseLoss, [5]),
+        (DenseLoss, [3, 2]),
+        (EngineLoss, [3, 2]),
+    ],
+)
 def test_gaps_in_inputs_and_outputs_are_summed_out(kind, hidden):
     net = random_network([2, *hidden, 2], prior=[0.1, 0.2, 0.3, 0.4])
     x, y = [[0, np.nan], [np.nan, np.nan], [1, 0]], [[1, 0], [MISSING, 1], [0, MISSING]]
     rows = observations(net.inputs, net.outputs, x, y, [1, 2, 3])
-    own, table = Weights.of(net, rows), enumerate_probs(net)
-    loss = kind(own, rows, completions(own, rows, net.compact_prior))
+    weights, table = Weights.of(net, rows), enumerate_probs(net)
+    loss = kind(weights, rows, completions(weights, rows, net.compact_prior))
     probs = [table[:2, 2] @ [1 / 3, 2 / 3], net.prior @ table[:, 1::2].sum(1), table[2, :2].sum()]
-    np.testing.assert_allclose(loss.log_probs(own.start), np.log(probs))
-    assert_gradient(loss, own.start, np.random.default_rng(0))
+    np.testing.assert_allclose(loss.log_probs(weights.start), np.log(probs))
+    assert_gradient(loss, weights.start, np.random.default_rng(0))
+
+
+def mixed_rows(seed, count=14, gaps=0.25):
+    rng = np.random.default_rng(seed)
+    inputs = [sbn.Variable("kids", [0, 1, 2, 5]), sbn.Real("age", 40, 10), sbn.Variable("sex")]
+    outputs = [sbn.Variable(f"y{i}", range(size)) for i, size in enumerate(rng.integers(2, 4, 4))]
+    x = np.c_[rng.integers(4, size=count), rng.normal(40, 10, count), rng.integers(2, size=count)]
+    y = rng.integers([variable.size for variable in outputs], size=(count, 4))
+    x[rng.random(count) < gaps, 0], y[rng.random(y.shape) < gaps] = np.nan, MISSING
+    return observations(inputs, outputs, x, y, rng.integers(1, 9, count))
+
+
+@settings(max_examples=20)
+@given(seeds, st.sampled_from([(), (1,), (3,)]), st.booleans(), st.booleans(), st.booleans())
+def test_the_shallow_loss_equals_the_engines_alone_and_in_a_batch(
+    seed, hidden, direct, links, squashed
+):
+    rows, rng = mixed_rows(seed), np.random.default_rng(seed)
+    weights = Family(rows, seed).weights(Structure(hidden, direct, links, squashed))
+    filled = completions(weights, rows, None)
+    shallow, engine = ShallowLoss(weights, rows, filled), EngineLoss(weights, rows, filled)
+    values, shares = rng.normal(0, 1.5, (3, len(weights.start))), rng.dirichlet(np.ones(14), 3)
+    np.testing.assert_allclose(shallow.log_probs(values[0]), engine.log_probs(values[0]), atol=1e-9)
+    np.testing.assert_allclose(shallow(values[0])[1], engine(values[0])[1], atol=1e-9)
+    batch = shallow.batch(values.astype(np.float32), shares.astype(np.float32))
+    assert batch[1].dtype == np.float32
+    for found, expected in zip(batch, engine.batch(values, shares), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("hidden", [(), (2,)])
+def test_sparse_and_split_tables_have_the_loss_of_the_whole_dense_one(hidden):
+    rng, inputs = np.random.default_rng(0), [sbn.Real(name) for name in "abc"]
+    x, y = rng.poisson(0.2, (17_000, 3)), rng.integers(2, size=(17_000, 2))
+    rows = observations(inputs, [sbn.Variable("u"), sbn.Variable("v")], x, y, rng.random(17_000))
+    thin, structure = replace(rows, x=sparse.csr_array(rows.x)), Structure(hidden, True, True)
+    weights, same = (Family(table, 0).weights(structure) for table in (rows, thin))
+    np.testing.assert_allclose(same.sizes, weights.sizes)
+    values, split = rng.normal(size=len(weights.start)), table_loss(same, thin, None)
+    assert len(split.parts) == 2
+    whole = EngineLoss(weights, rows, completions(weights, rows, None))
+    np.testing.assert_allclose(split.log_probs(values), whole.log_probs(values), atol=1e-9)
+    np.testing.assert_allclose(split(values)[1], whole(values)[1], atol=1e-9)
+
+
+def test_outputs_are_cut_only_as_far_as_listing_them_needs():
+    rows = mixed_rows(0, 200, gaps=0.4)
+    family = Family(rows, 0)
+    graph = family.weights(Structure(links=True)).graph
+    ways = count_output_completions(graph, rows.y).sum()
+    np.testing.assert_array_equal(listable_outputs(rows, family.order, ways + 1), rows.y)
+    y = listable_outputs(rows, family.order, ways / 2)
+    assert 200 < count_output_completions(graph, y).sum() <= ways / 2
+    assert ((y == rows.y) | (y == MISSING)).all()
 
 
 def test_the_final_loss_lists_the_gaps_that_training_draws():
     net = random_network([8, 1])
     rows = observations(net.inputs, net.outputs, np.full((1, 8), np.nan), [[1]])
-    own = Weights.of(net, rows)
-    loss = DenseLoss(own, rows, completions(own, rows, None, extra=8))
+    weights = Weights.of(net, rows)
+    loss = ShallowLoss(weights, rows, completions(weights, rows, None, extra=8))
     exact = -np.log(enumerate_probs(net)[:, 1].mean())
-    assert loss.value(own.start) != pytest.approx(exact)
-    assert final_loss(loss, net.compact_prior, own.start, None) == (pytest.approx(exact), True)
+    assert loss.value(weights.start) != pytest.approx(exact)
+    assert final_loss(loss, net.compact_prior, weights.start, None) == (pytest.approx(exact), True)
 
 
 def test_other_counts_give_the_loss_of_those_rows():
     net = random_network([1, 2, 1])
     rows = observations(net.inputs, net.outputs, [[0], [1]], [[0], [1]])
-    own = Weights.of(net, rows)
-    loss = DenseLoss(own, rows, completions(own, rows, None))
-    other = DenseLoss(own, replace(rows, counts=np.array([0.0, 5])), loss.filled)
-    assert loss.with_counts(other.rows.counts).value(own.start) == other.value(own.start)
-    assert loss.value(own.start) != other.value(own.start)
+    weights = Weights.of(net, rows)
+    loss = DenseLoss(weights, rows, completions(weights, rows, None))
+    other = DenseLoss(weights, replace(rows, counts=np.array([0.0, 5])), loss.filled)
+    assert loss.with_counts(other.rows.counts).value(weights.start) == other.value(weights.start)
+    assert loss.value(weights.start) != other.value(weights.start)
 
 
 def test_layers_too_wide_for_either_loss_are_refused():
     net = random_network([2, 2])
     rows = observations(net.inputs, net.outputs, [[0, 1]], [[1, 1]])
-    own = random_weights(rows, [40, 40], np.random.default_rng(0))
+    weights = random_weights(rows, [40, 40], np.random.default_rng(0))
     with pytest.raises(sbn.TooLargeError):
-        exact_loss(own, rows, completions(own, rows, None))
+        exact_loss(weights, rows, completions(weights, rows, None))

@@ -1,14 +1,16 @@
 """What comes before the first step: the rows, the defaults, the values and their start."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 
 import sbn_pgm as sbn
-from sbn_pgm.learning.data import degrees_of_freedom, entropy, hold_out, moments, tally
-from sbn_pgm.learning.defaults import as_observations, default_hidden, is_too_wide, should_match
+from sbn_pgm.learning.data import deal_folds, degrees_of_freedom, entropy, hold_out, tally
 from sbn_pgm.learning.parameterization import Weights
 from sbn_pgm.learning.starts import aligned_start
+from sbn_pgm.model.observations import moments
 from tests.learning.helpers import observations, random_weights
 from tests.reference import enumerate_probs, networks, random_frame
 
@@ -55,51 +57,43 @@ def test_the_entropy_and_freedom_of_a_table():
     assert degrees_of_freedom(rows) == 6
 
 
-def test_large_counts_and_truth_tables_are_matched_but_samples_are_not():
-    x, y = coins(100, 6), coins(100, 2, seed=1)
-    assert not should_match(binary(x, y))
-    assert should_match(binary(x, y, np.full(100, 50)))
-    assert should_match(binary([[0, 0], [0, 1], [1, 0], [1, 1]], [[0], [1], [1], [0]]))
-    assert not should_match(binary([[0, 0], [0, 1], [1, 0]], [[0], [1], [1]]))
-    assert not should_match(observations([sbn.Real("x")], [sbn.Variable("y")], [[0]], [[0]], [1e6]))
+def test_folds_split_counts_but_keep_a_weighted_individual_whole():
+    rows = binary(np.arange(40)[:, None] % 2, coins(40, 1), [3000, 2.5] + [1] * 38)
+    held = deal_folds(rows, 3)
+    np.testing.assert_allclose(held.sum(axis=0), rows.counts)
+    np.testing.assert_allclose(held[:, 0], 1000, rtol=0.1)
+    single = replace(rows, counts=np.ones(40)).with_sampling_weights(np.linspace(1, 50, 40))
+    assert single.counts.sum() == pytest.approx(25.5**2 * 40 / np.mean(np.linspace(1, 50, 40) ** 2))
+    assert (np.count_nonzero(deal_folds(single, 3), axis=0) == 1).all()
 
 
-def test_shares_are_scaled_up_and_counts_left_alone():
-    for counts, expected in ([0.25, 0.75], [0.5, 1.5]), ([2, 6], [2, 6]):
-        assert as_observations(binary([[0], [1]], [[0], [1]], counts)).counts.tolist() == expected
-
-
-def test_the_default_layer_widens_with_the_outputs_while_a_step_is_quick():
-    sizes = [(100, 2), (100, 10), (100, 30), (20_000, 30)]
-    found = [default_hidden(binary(coins(n, 3), coins(n, outputs))) for n, outputs in sizes]
-    assert found == [[8], [10], [12], [8]]
-
-
-def test_only_a_wide_layer_before_many_units_skips_the_planner():
-    shapes = [(0, 200, 784), (4, 64, 64, 2), (4, 64, 2), (784, 12, 784)]
-    assert list(map(is_too_wide, shapes)) == [True, True, False, False]
+def test_one_wild_value_hardly_moves_the_moments():
+    ages = np.append(np.linspace(20, 80, 999), 999_999)
+    np.testing.assert_allclose(moments(ages, np.ones(1000)), [50, 17.3], rtol=0.06)
 
 
 @given(networks(categorical=True, reals=True))
 def test_standardised_values_give_the_same_network(net):
     _, x, _ = random_frame(net, 10)
-    own = Weights.of(
+    weights = Weights.of(
         net, observations(net.inputs, net.outputs, x, np.zeros((10, len(net.outputs))))
     )
-    np.testing.assert_allclose(own.parameters(own.start), net.parameters, atol=1e-12)
-    np.testing.assert_allclose(own.project(own.start), own.start, atol=1e-12)
+    np.testing.assert_allclose(weights.parameters(weights.start), net.parameters, atol=1e-12)
+    np.testing.assert_allclose(weights.project(weights.start), weights.start, atol=1e-12)
 
 
 def test_a_start_without_hidden_units_has_the_outputs_frequencies():
     outputs = [sbn.Variable("y", list("abc"))]
     rows = observations([sbn.Variable("x")], outputs, [[0], [1], [1]], [[0], [1], [2]], [1, 3, 6])
-    own = random_weights(rows, [], np.random.default_rng(0))
-    probs = enumerate_probs(own.network(own.start, None))
+    weights = random_weights(rows, [], np.random.default_rng(0))
+    probs = enumerate_probs(weights.network(weights.start, None))
     np.testing.assert_allclose(probs, [[0.1, 0.3, 0.6]] * 2, atol=0.005)
 
 
 def test_an_aligned_start_gives_each_group_of_outputs_a_unit():
     rows = binary(coins(400, 1), coins(400, 2, seed=1)[:, [0, 1, 0, 1, 0]])
-    own = random_weights(rows, [2], np.random.default_rng(0))
-    weight = own.network(aligned_start(rows, own.wiring, own.start), None).layers[-1].weight
+    weights = random_weights(rows, [2], np.random.default_rng(0))
+    weight = (
+        weights.network(aligned_start(rows, weights.wiring, weights.start), None).layers[-1].weight
+    )
     assert (weight.toarray().T > 1.5).astype(int).tolist() == [[1, 0, 1, 0, 1], [0, 1, 0, 1, 0]]

@@ -52,29 +52,31 @@ def test_defaults_match_a_kernel_even_where_its_prior_is_zero():
     np.testing.assert_array_equal(result.network.prior, target.prior)
 
 
-def test_a_small_table_of_single_rows_is_matched_and_not_regularised():
+def test_a_small_table_of_single_rows_is_matched_only_without_a_prior():
     frame = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "xor": [0, 1, 1, 0]})
-    result = fit(frame, ["a", "b"], ["xor"], hidden=[4], max_steps=400, seed=0)
+    result = fit(frame, ["a", "b"], ["xor"], weight_scale=np.inf, seed=0)
     assert sbn.log_prob(result.network, frame).min() > -0.01
+    assert sbn.infer(fit(frame, ["a", "b"], ["xor"], seed=0).network).probs.min() > 0.1
 
 
 def test_a_stuck_fit_starts_again(monkeypatch):
     xor = sbn.Kernel(np.eye(2)[[0, 1, 1, 0]] * 0.6 + 0.2)
     # Zero weights are a saddle point, which no step leaves.
-    monkeypatch.setattr(parameterization, "random_start", lambda *_: np.zeros(17))
+    starts = iter([lambda *_: np.zeros(17)] * 2 + [parameterization.random_start] * 2)
+    monkeypatch.setattr(parameterization, "random_start", lambda *given: next(starts)(*given))
     result = fit(xor, hidden=[4], seed=0)
     assert result.losses[50] == pytest.approx(np.log(2))
     assert sbn.infer(result.network).distance(xor) < 1e-3
 
 
-@pytest.mark.parametrize("options", [{}, {"weight_scale": 1}, {"held_out": 0.2}])
 @pytest.mark.parametrize("hidden", [[], [3]])
-def test_every_step_is_one_of_svi(hidden, options, monkeypatch):
+def test_the_steps_are_those_of_svi_with_pyros_adam(hidden, monkeypatch):
     calls, step = [], SVI.step
-    monkeypatch.setattr(SVI, "step", lambda self: calls.append(step(self)) or calls[-1])
-    result = fit_miners(hidden=hidden, max_steps=60, **options)
-    assert len(calls) == len(result.losses) > 5
-    assert calls[0] + 1e-12 >= result.losses[0] > result.loss
+    monkeypatch.setattr(SVI, "step", lambda self: calls.append((self, step(self))) or calls[-1][1])
+    result = fit_miners(hidden=hidden, max_steps=60, weight_scale=1, held_out=0.2)
+    assert len(calls) == len(result.losses) == 60
+    assert calls[0][0].optim.pt_optim_constructor is torch.optim.Adam
+    assert calls[0][1] + 1e-12 >= result.losses[0] > result.loss
 
 
 @pytest.mark.parametrize("method", ["deep", "shallow", "lookup"])

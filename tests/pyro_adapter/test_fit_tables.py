@@ -50,19 +50,18 @@ def test_no_hidden_layer_and_no_prior_is_logistic_regression(states, model):
     assert result.stopped == "converged"
 
 
-@pytest.mark.parametrize("each", [10, 1000])
 @pytest.mark.parametrize("order", ["abcd", "cadb"])
-def test_each_state_of_an_input_gets_its_own_rate(order, each):
+def test_each_state_of_an_input_gets_its_own_rate(order):
     rates = np.array([0.1, 0.9, 0.9, 0.1])
-    frame = counted(np.c_[1 - rates, rates], each)
+    frame = counted(np.c_[1 - rates, rates], 10_000)
     net = fit(frame, [sbn.Variable("x", list(order))], ["y"], weight="n", hidden=[]).network
-    np.testing.assert_allclose(np.exp(sbn.log_prob(net, frame)), frame["n"] / each, atol=1e-5)
+    np.testing.assert_allclose(np.exp(sbn.log_prob(net, frame)), frame["n"] / 10_000, atol=1e-3)
 
 
 def test_each_state_of_an_output_gets_its_own_rate():
-    frame = counted([[0.4, 0.1, 0.1, 0.4], [0.1, 0.4, 0.4, 0.1]], 100)
+    frame = counted([[0.4, 0.1, 0.1, 0.4], [0.1, 0.4, 0.4, 0.1]], 10_000)
     net = fit(frame, ["x"], ["y"], weight="n", hidden=[]).network
-    np.testing.assert_allclose(np.exp(sbn.log_prob(net, frame)), frame["n"] / 100, atol=1e-5)
+    np.testing.assert_allclose(np.exp(sbn.log_prob(net, frame)), frame["n"] / 10_000, atol=1e-3)
 
 
 @pytest.mark.parametrize("hidden", [[], [4]])
@@ -101,10 +100,10 @@ def test_a_missing_real_input_keeps_its_row():
     assert result.loss == pytest.approx(-sbn.log_prob(result.network, frame).mean())
 
 
-def test_a_table_of_large_counts_is_matched_by_default():
+def test_a_table_of_large_counts_is_matched_as_closely_as_its_counts_warrant():
     frame, names = sbn.datasets.coal_miners(), (["Age"], ["Breathless", "Wheeze"])
     net = fit(frame, *names, weight="Freq", seed=0).network
-    assert sbn.infer(net).distance(sbn.read_table(frame, *names, weight="Freq")) < 1e-3
+    assert sbn.infer(net).distance(sbn.read_table(frame, *names, weight="Freq")) < 0.02
 
 
 def test_a_curved_boundary_is_found_by_default():

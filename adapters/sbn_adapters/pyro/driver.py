@@ -12,7 +12,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from sbn_pgm.model.arrays import Floats
 
-__all__ = ["svi_steps", "with_gradient"]
+__all__ = ["descend", "svi_steps", "with_gradient"]
 
 
 def svi_steps(
@@ -47,6 +47,26 @@ def svi_steps(
         if isinstance(stepper, PyroLRScheduler):
             stepper.step(*[loss] * (stepper.pt_scheduler_constructor is ReduceLROnPlateau))
         yield loss
+
+
+def descend(
+    objective: Callable[[Floats], tuple[float, Floats]],
+    point: Floats,
+    rates: Iterable[float],
+    optimizer: PyroOptim | None,
+) -> None:
+    """Move `point` in place by SVI, as a parameter whose ELBO is −`objective`.
+
+    The objective gives its value and its gradient, either of which may be a noisy estimate.
+    """
+    parameter = torch.from_numpy(point).requires_grad_()
+
+    def model() -> None:
+        values = pyro.param("values", parameter)
+        pyro.factor("rows", -with_gradient(values, *objective(point)))
+
+    for _ in svi_steps(model, None, rates, optimizer):
+        pass
 
 
 def with_gradient(tensor: Tensor, value: float, gradient: Floats) -> Tensor:

@@ -35,6 +35,8 @@ class FitResult:
     weight_scales: tuple[float, ...]
     """For each layer, the standard deviation of the prior on its weights; infinite for none."""
     dropped_rows: int
+    candidates: pd.DataFrame | None
+    """What cross-validation compared, the best first; None for a construction or a sampled run."""
     posterior: Posterior | None
 
     @property

@@ -1,6 +1,5 @@
 """Training a network on a table or a kernel."""
 
-import math
 import numbers
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -12,23 +11,20 @@ from numpy.typing import ArrayLike
 from pyro.optim import PyroOptim
 
 from sbn_adapters.pyro.chains import predicted_seconds, train_sampled
+from sbn_adapters.pyro.driver import descend
 from sbn_adapters.pyro.posterior import Posterior
 from sbn_adapters.pyro.result import FitResult
 from sbn_adapters.pyro.state import isolated
-from sbn_adapters.pyro.trainer import Trainer
 from sbn_adapters.pyro.variational import approximate, check_posterior
 from sbn_pgm.constructions.sharing import has_logits
-from sbn_pgm.errors import TooLargeError, unknown
+from sbn_pgm.errors import unknown
 from sbn_pgm.files.atomic import FilePath
 from sbn_pgm.files.sources import Header
 from sbn_pgm.files.tables import Columns, Weight
 from sbn_pgm.inference.exact.engine import checked_device
 from sbn_pgm.learning.data import hold_out, training_rows
-from sbn_pgm.learning.defaults import as_observations, default_hidden, is_too_wide, should_match
-from sbn_pgm.learning.family import family_graph
-from sbn_pgm.learning.losses import Loss, completions, exact_loss
-from sbn_pgm.learning.parameterization import Logits, Parameterization, Weights
-from sbn_pgm.learning.problem import Problem
+from sbn_pgm.learning.descent import Descent
+from sbn_pgm.learning.planning import Planner, Settings
 from sbn_pgm.model import Kernel, Network, Observations
 from sbn_pgm.model.checks import checked_integer
 from sbn_pgm.model.smoothing import estimate_prior
@@ -36,10 +32,6 @@ from sbn_pgm.model.smoothing import estimate_prior
 __all__ = ["fit"]
 
 _ESTIMATORS = ("auto", "exact", "sampled")
-_EXACT_CALLS = 800
-"""About how many gradients an exact run takes."""
-_SHORT_RUN = 15.0
-"""An exact run that is predicted to take fewer seconds than this is always worth its accuracy."""
 
 
 def fit(
@@ -48,11 +40,14 @@ def fit(
     outputs: Columns | None = None,
     *,
     hidden: Iterable[int] | None = None,
+    direct: bool | None = None,
+    links: bool | None = None,
     start: Network | None = None,
     free_weights: bool = False,
     weight: Weight = None,
     held_out: float | FilePath | pd.DataFrame | Observations | None = None,
     weight_scale: float | None = None,
+    link_scale: float | None = None,
     estimator: str = "auto",
     batch_size: int | None = None,
     particles: int | None = None,
@@ -103,7 +98,7 @@ def fit(
         array([[0.9, 0.1],
                [0.4, 0.6]])
     """
-    _check_options(estimator, optimizer, weight_scale, posterior, start)
+    _check_options(estimator, optimizer, posterior, start)
     for name, size in (
         ("batch_size", batch_size),
         ("particles", particles),
@@ -129,36 +124,47 @@ def fit(
     elif held_out is not None:
         held = training_rows(held_out, rows.inputs, rows.outputs, None, **reading)
 
-    own = _parameterization(rows, hidden, start, free_weights, rng)
-    own.network(own.start, input_prior)  # Refuses a bad name now rather than after the training.
-    check_posterior(own, bool(posterior), weight_scale, concentration)
-    if isinstance(own, Logits) and weight_scale is not None:
-        raise ValueError("A weight_scale needs free_weights=True when start is a construction.")
-    if isinstance(data, Kernel) or isinstance(own, Logits):
-        weight_scale = weight_scale or math.inf
-    elif weight_scale is None:
-        rows = as_observations(rows)
-        weight_scale = math.inf if should_match(rows) else None
-    settings = weight_scale, max_steps, batch_size, particles, device, progress
-    problem = Problem(own, rows, held, input_prior, *settings)
+    widths = None if hidden is None else _widths(hidden)
+    settings = Settings(
+        widths,
+        direct,
+        links,
+        start,
+        free_weights,
+        weight_scale,
+        link_scale,
+        estimator,
+        max_steps,
+        batch_size,
+        particles,
+        device,
+        progress,
+    )
+    _check_settings(settings)
+    planner = Planner(rows, held, input_prior, settings, descend, predicted_seconds)
 
     with isolated(int(rng.integers(2**63)), device):
-        loss = _exact_loss(estimator, problem)
-        run = (
-            Trainer(problem, loss, optimizer, rng).run()
-            if loss
-            else train_sampled(problem, optimizer, rng)
-        )
+        problem, loss, candidates, interrupted = planner.plan(not isinstance(data, Kernel), rng)
+        parameterization = problem.parameterization
+        check_posterior(parameterization, bool(posterior), weight_scale, concentration)
+        if loss is None:
+            run = train_sampled(problem, optimizer, rng)
+        elif interrupted is None:
+            run = Descent(problem, loss, descend, optimizer, rng).run()
+        else:
+            run = Descent(problem, loss, descend, optimizer, rng).result(
+                interrupted, [], "interrupted"
+            )
         stopped, fitted = run.stopped, None
         if posterior and stopped != "interrupted":
             family = posterior if callable(posterior) else None
             try:
                 draws = approximate(problem, run, family, concentration, rng)
-                fitted = Posterior(*draws, own, input_prior)
+                fitted = Posterior(*draws, parameterization, input_prior)
             except KeyboardInterrupt:
                 stopped = "interrupted"
     return FitResult(
-        network=own.network(run.values, input_prior),
+        network=parameterization.network(run.values, input_prior),
         loss=run.loss,
         loss_is_exact=run.loss_is_exact,
         losses=np.array(run.losses),
@@ -166,57 +172,38 @@ def fit(
         estimator="exact" if loss else "sampled",
         stopped=stopped,
         best_step=run.best_step,
-        trained_parameters=len(own.start),
+        trained_parameters=len(parameterization.start),
         weight_scales=run.weight_scales,
         dropped_rows=rows.dropped_rows,
+        candidates=candidates,
         posterior=fitted,
     )
 
 
-def _parameterization(
-    rows: Observations,
-    hidden: Iterable[int] | None,
-    start: Network | None,
-    free_weights: bool,
-    rng: np.random.Generator,
-) -> Parameterization:
-    if start is None:
-        hidden = default_hidden(rows) if hidden is None else hidden
-        widths = list(hidden) if np.iterable(hidden) else [hidden]
-        checked = [checked_integer("each of the hidden widths", width, 1) for width in widths]
-        return Weights(
-            family_graph(rows.inputs, rows.outputs, checked, not checked), rows
-        ).randomize(rows, rng)
-    if hidden is not None:
-        raise ValueError("Expected hidden or start, got both. A start network keeps its layers.")
-    if has_logits(start) and not free_weights:
-        return Logits(start)
-    return Weights.of(start, rows)
+def _widths(hidden: Iterable[int]) -> tuple[int, ...]:
+    widths = list(hidden) if np.iterable(hidden) else [hidden]
+    return tuple(checked_integer("each of the hidden widths", width, 1) for width in widths)
 
 
-def _exact_loss(estimator: str, problem: Problem) -> Loss | None:
-    """The exact loss, or None if the run is to be sampled."""
-    if estimator == "sampled":
-        return None
-    own, rows = problem.parameterization, problem.rows
-    if estimator == "auto" and own.is_random and is_too_wide(own.wiring.widths):
-        return None
-    try:
-        loss = exact_loss(own, rows, completions(own, rows, problem.input_prior), problem.device)
-    except TooLargeError:
-        if estimator == "exact":
-            raise
-        return None
-    # A construction's hidden units are all but certain, so chains could not move between states.
-    if estimator == "exact" or isinstance(own, Logits) or len(own.wiring.widths) == 2:
-        return loss
-    seconds = loss.seconds * min(_EXACT_CALLS, problem.max_steps or _EXACT_CALLS)
-    return loss if seconds <= _SHORT_RUN or seconds <= predicted_seconds(problem) else None
+def _check_settings(settings: Settings) -> None:
+    start = settings.start
+    for name in "direct", "links":
+        if not isinstance(value := getattr(settings, name), bool | np.bool_ | None):
+            raise ValueError(f"Expected True, False or None as {name}, got {value!r}.")
+    for name in "weight_scale", "link_scale":
+        scale = getattr(settings, name)
+        if scale is not None and not (isinstance(scale, numbers.Real) and float(scale) > 0):
+            raise ValueError(f"Expected a positive {name}, got {scale!r}.")
+        if scale and start is not None and has_logits(start) and not settings.free_weights:
+            raise ValueError(f"A {name} needs free_weights=True when start is a construction.")
+    for name in "hidden", "direct", "links":
+        if start is not None and getattr(settings, name) is not None:
+            raise ValueError(
+                f"Expected {name} or start, got both. A start network keeps its connections."
+            )
 
 
-def _check_options(
-    estimator: str, optimizer: object, scale: object, posterior: object, start: object
-) -> None:
+def _check_options(estimator: str, optimizer: object, posterior: object, start: object) -> None:
     if estimator not in _ESTIMATORS:
         raise unknown("estimator", estimator, _ESTIMATORS)
     if not isinstance(optimizer, PyroOptim | None):
@@ -224,8 +211,6 @@ def _check_options(
             "Expected a Pyro optimizer, such as pyro.optim.Adam({'lr': 0.05}), "
             f"got {optimizer!r}."
         )
-    if scale is not None and not (isinstance(scale, numbers.Real) and float(scale) > 0):
-        raise ValueError(f"Expected a positive weight_scale, got {scale!r}.")
     if not (isinstance(posterior, bool) or callable(posterior)):
         raise ValueError(f"Expected True or an autoguide class as posterior, got {posterior!r}.")
     if not isinstance(start, Network | None):

@@ -1,17 +1,62 @@
-"""The sum over all states of the first hidden layer, row by row, compiled with numba."""
+"""The sums over the states of hidden units, compiled with numba."""
+
+from functools import partial
 
 import numba
 import numpy as np
 
+from sbn_pgm.inference.sampling.kernels.common import compiled
 from sbn_pgm.model.arrays import Floats, Ints
 
-__all__ = ["sum_states"]
+__all__ = ["sigmoid_normalisers", "sigmoid_sums", "sum_states"]
 
 _TINY = 1e-300
 """Keeps a sum that has underflowed from dividing by zero."""
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+_vectorised = partial(compiled, fastmath=True)
+
+
+@_vectorised
+def sigmoid_normalisers(odds: Floats, factors: Floats, start: int, count: int) -> Floats:
+    """Π (1 + odds × factor) over `count` units from `start`: members × states × cases, in float64.
+
+    `odds` is members × units × cases, and `factors` is members × units × states.
+    """
+    members, units, cases = odds.shape
+    products = np.ones((members, factors.shape[2], cases))
+    for member in range(members):
+        for state in range(factors.shape[2]):
+            product = products[member, state]
+            for unit in range(start, min(start + count, units)):
+                row, factor = odds[member, unit], factors[member, unit, state]
+                for case in range(cases):
+                    product[case] *= 1 + row[case] * factor
+    return products
+
+
+@_vectorised
+def sigmoid_sums(odds: Floats, factors: Floats, masses: Floats) -> tuple[Floats, Floats]:
+    """mass × σ(log odds + log factor), summed over the states and over the cases.
+
+    `masses` is members × states × cases. The results are shaped as `odds` and as `factors`.
+    """
+    members, units, cases = odds.shape
+    by_case, by_state, one = np.zeros_like(odds), np.empty_like(factors), odds.dtype.type(1)
+    for member in range(members):
+        for unit in range(units):
+            row, sums = odds[member, unit], by_case[member, unit]
+            for state in range(factors.shape[2]):
+                mass, factor, total = masses[member, state], factors[member, unit, state], one - one
+                for case in range(cases):
+                    term = mass[case] * (row[case] * factor) / (one + row[case] * factor)
+                    sums[case] += term
+                    total += term
+                by_state[member, unit, state] = total
+    return by_case, by_state
+
+
+@_vectorised
 def sum_states(
     odds: Floats, messages: Floats, patterns: Ints, weights: Floats, reached: Floats
 ) -> tuple[Floats, Floats]:

@@ -1,0 +1,155 @@
+"""The exact loss, −log p(y|x) in nats a row, and its gradient, by the quickest of three routes."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from sbn_pgm.errors import TooLargeError
+from sbn_pgm.inference.completion import Completions, complete, count_completions
+from sbn_pgm.learning.defaults import DEFAULTS
+from sbn_pgm.learning.losses.base import SECONDS_PER_ENGINE_CALL, EngineLoss, Loss, SplitLoss
+from sbn_pgm.learning.losses.dense import DenseLoss
+from sbn_pgm.learning.losses.shallow import ShallowLoss
+from sbn_pgm.learning.parameterization import Parameterization, Weights
+from sbn_pgm.model import IndependentPrior, Observations, Prior
+from sbn_pgm.model.arrays import Floats, distinct_rows
+from sbn_pgm.model.coding import check_table_size
+from sbn_pgm.model.heads import BinaryCodeHead
+from sbn_pgm.model.variable import discrete
+
+__all__ = [
+    "DenseLoss",
+    "EngineLoss",
+    "Loss",
+    "ShallowLoss",
+    "batch_rows",
+    "completions",
+    "exact_loss",
+    "final_loss",
+    "table_loss",
+]
+
+_MAX_START = 30.0
+"""A start with a larger value can have probabilities that only the engine keeps from underflow."""
+_BATCH_PRODUCTS = 2**28
+_COMPLETIONS = 2**13
+"""What the gaps of a minibatch may add to its rows."""
+_FINAL_SECONDS, _FINAL_ENTRIES = 0.3, 2**24
+"""What the one evaluation of `final_loss` is planned to take, and its cases × units."""
+
+
+def completions(
+    parameterization: Parameterization,
+    rows: Observations,
+    prior: Prior | None,
+    extra: int | None = None,
+) -> Completions:
+    """The rows with their missing inputs filled in every way, or by draws.
+
+    Rows with the most ways get draws, so that there are about `extra` more completions than rows:
+    by default 2,048 or the number of rows. The draws are always the same, so the loss is a plain
+    function of the values.
+    """
+    if sparse.issparse(rows.x):
+        return Completions(rows.x, np.arange(len(rows.y)), np.zeros(len(rows.y)), False)
+    encoding, most = parameterization.encoding, 2**20
+    prior = prior or IndependentPrior(discrete(rows.inputs))
+    counts = count_completions(encoding, prior, rows.x)
+    room = len(counts) + (extra or max(2048, len(counts)))
+    while most > 4 and np.minimum(counts, most).sum() > room:
+        most //= 2
+    return complete(encoding, prior, rows.x, most, np.random.default_rng(0))
+
+
+def exact_loss(
+    parameterization: Parameterization,
+    rows: Observations,
+    filled: Completions,
+    device: torch.device | None = None,
+) -> Loss:
+    """The quickest loss for any graph. Raises `TooLargeError` if none can be computed."""
+    graph, heads, widths = (
+        parameterization.graph,
+        parameterization.heads,
+        parameterization.wiring.widths,
+    )
+    shallow = dense = np.inf
+    has_hidden = graph.first_output > graph.first_hidden
+    is_extreme = has_hidden and np.abs(parameterization.start).max() > _MAX_START
+    if (
+        (device is None or device.type == "cpu")
+        and isinstance(parameterization, Weights)
+        and not is_extreme
+    ):
+        shallow = ShallowLoss.predict_seconds(parameterization, rows, filled)
+        has_spare_codes = any(isinstance(heads.heads[i], BinaryCodeHead) for i in heads.joint_heads)
+        if has_hidden and graph.is_layered and not (has_spare_codes or sparse.issparse(rows.x)):
+            dense = DenseLoss.predict_seconds(
+                widths, len(filled.rows), len(distinct_rows(rows.y)[0])
+            )
+    if sparse.issparse(rows.x) and shallow == np.inf:
+        advice = "Sparse inputs train on the CPU, with at most one layer of about 10 hidden units."
+        check_table_size(rows.x.shape[0] * rows.x.shape[1], "The inputs as a dense table", advice)
+        rows, filled = replace(rows, x=(x := rows.x.toarray())), filled._replace(x=x)
+    # Planning takes time, so the engine is asked only where it may well be quicker.
+    is_settled = shallow < np.inf and (
+        sparse.issparse(rows.x) or not (has_hidden or rows.has_gaps.any())
+    )
+    if (seconds := min(shallow, dense)) > 10 * SECONDS_PER_ENGINE_CALL and not is_settled:
+        try:
+            engine = EngineLoss(parameterization, rows, filled, device)
+        except TooLargeError:
+            if seconds == np.inf:
+                raise
+        else:
+            if engine.seconds < seconds:
+                return engine
+    assert isinstance(parameterization, Weights)
+    return (DenseLoss if dense < shallow else ShallowLoss)(parameterization, rows, filled)
+
+
+def batch_rows(parameterization: Parameterization, rows: Observations) -> int:
+    """The rows in a minibatch: fewer for many weights, unless sparse inputs leave most unused."""
+    fewest, most = DEFAULTS.batch_rows
+    affordable = (
+        most if sparse.issparse(rows.x) else _BATCH_PRODUCTS // parameterization.wiring.size
+    )
+    return min(max(affordable, fewest), most)
+
+
+def table_loss(
+    parameterization: Parameterization,
+    rows: Observations,
+    prior: Prior | None,
+    device: torch.device | None = None,
+) -> Loss:
+    """`exact_loss` for rows with or without gaps. A large table is split into minibatches."""
+    count = len(rows.y) // batch_rows(parameterization, rows)
+    parts = (
+        [rows.take(slice(number, None, count)) for number in range(count)] if count > 1 else [rows]
+    )
+    losses = [
+        exact_loss(
+            parameterization, part, completions(parameterization, part, prior, _COMPLETIONS), device
+        )
+        for part in parts
+    ]
+    return SplitLoss(rows, losses) if count > 1 else losses[0]
+
+
+def final_loss(
+    loss: Loss, prior: Prior, values: Floats, device: torch.device
+) -> tuple[float, bool]:
+    """The loss at `values`, with far more completions than each step of training can afford, and
+    whether those were all of them."""
+    if loss.filled.drawn:
+        parameterization, rows, cases = loss.parameterization, loss.rows, len(loss.filled.rows)
+        extra = cases * min(_FINAL_SECONDS / loss.seconds, 2**10)
+        extra = min(extra, _FINAL_ENTRIES / max(parameterization.wiring.widths))
+        with suppress(TooLargeError):
+            filled = completions(parameterization, rows, prior, max(int(extra), cases))
+            loss = exact_loss(parameterization, rows, filled, device)
+    return loss.value(values), loss.is_exact
