@@ -61,8 +61,8 @@ def test_a_small_table_of_single_rows_is_matched_only_without_a_prior():
 
 def test_a_stuck_fit_starts_again(monkeypatch):
     xor = sbn.Kernel(np.eye(2)[[0, 1, 1, 0]] * 0.6 + 0.2)
-    # Zero weights are a saddle point, which no step leaves.
-    starts = iter([lambda *_: np.zeros(17)] * 2 + [parameterization.random_start] * 2)
+    # Hidden units that are always off get no gradient to speak of.
+    starts = iter([lambda *_: np.r_[[0] * 12, [-29] * 4, 0]] * 2 + [parameterization.random_start] * 2)
     monkeypatch.setattr(parameterization, "random_start", lambda *given: next(starts)(*given))
     result = fit(xor, hidden=[4], seed=0)
     assert result.losses[50] == pytest.approx(np.log(2))

@@ -96,8 +96,10 @@ def test_a_missing_real_input_keeps_its_row():
     frame = survey(2)[0][["age", "income", "vote"]]
     frame.loc[::3, "age"] = np.nan
     result = fit(frame, ["age", "income"], ["vote"], hidden=[])
-    assert result.dropped_rows == 0
-    assert result.loss == pytest.approx(-sbn.log_prob(result.network, frame).mean())
+    assert (result.dropped_rows, result.loss_is_exact) == (0, False)
+    probs = sbn.predict_proba(result.network, frame[["age", "income"]]).to_numpy()
+    loss = -np.log(probs[np.arange(len(frame)), frame["vote"]]).mean()
+    assert result.loss == pytest.approx(loss, abs=2e-3)
 
 
 def test_a_table_of_large_counts_is_matched_as_closely_as_its_counts_warrant():

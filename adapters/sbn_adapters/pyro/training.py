@@ -118,7 +118,7 @@ def fit(
         input_prior = data.compact_prior
     else:
         earlier = None if start is None else start.compact_prior
-        input_prior = estimate_prior(rows.inputs, rows.x, rows.counts, earlier)
+        input_prior = estimate_prior(rows.inputs, rows.x, rows.counts, earlier, rows.individuals)
     if isinstance(held_out, numbers.Real):
         rows, held = hold_out(rows, float(held_out), rng)
     elif held_out is not None:

@@ -10,7 +10,13 @@ from scipy import sparse
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.completion import Completions, complete, count_completions
 from sbn_pgm.learning.defaults import DEFAULTS
-from sbn_pgm.learning.losses.base import SECONDS_PER_ENGINE_CALL, EngineLoss, Loss, SplitLoss
+from sbn_pgm.learning.losses.base import (
+    SECONDS_PER_ENGINE_CALL,
+    EngineLoss,
+    Loss,
+    SplitLoss,
+    as_they_are,
+)
 from sbn_pgm.learning.losses.dense import DenseLoss
 from sbn_pgm.learning.losses.shallow import ShallowLoss
 from sbn_pgm.learning.parameterization import Parameterization, Weights
@@ -54,7 +60,7 @@ def completions(
     function of the values.
     """
     if sparse.issparse(rows.x):
-        return Completions(rows.x, np.arange(len(rows.y)), np.zeros(len(rows.y)), False)
+        return as_they_are(rows)
     encoding, most = parameterization.encoding, 2**20
     prior = prior or IndependentPrior(discrete(rows.inputs))
     counts = count_completions(encoding, prior, rows.x)

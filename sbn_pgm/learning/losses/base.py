@@ -12,10 +12,16 @@ from sbn_pgm.learning.parameterization import Parameterization
 from sbn_pgm.model import Observations
 from sbn_pgm.model.arrays import Floats
 
-__all__ = ["SECONDS_PER_ENGINE_CALL", "EngineLoss", "Loss", "SplitLoss"]
+__all__ = ["SECONDS_PER_ENGINE_CALL", "EngineLoss", "Loss", "SplitLoss", "as_they_are"]
 
 SECONDS_PER_ENGINE_CALL = 1.5e-3
 _SECONDS_PER_ENGINE_OPERATION = 1.5e-10
+
+
+def as_they_are(rows: Observations) -> Completions:
+    """Each row as its own only completion."""
+    count = len(rows.y)
+    return Completions(rows.x, np.arange(count), np.zeros(count), np.zeros(count, dtype=bool))
 
 
 class Loss(ABC):
@@ -124,9 +130,7 @@ class SplitLoss(Loss):
     """
 
     def __init__(self, rows: Observations, parts: Sequence[Loss]) -> None:
-        each = np.arange(len(rows.y))
-        filled = Completions(rows.x, each, np.zeros(len(each)), False)
-        super().__init__(parts[0].parameterization, rows, filled)
+        super().__init__(parts[0].parameterization, rows, as_they_are(rows))
         self._parts, self.seconds = parts, sum(part.seconds for part in parts)
         self.is_exact = all(part.is_exact for part in parts)
 
