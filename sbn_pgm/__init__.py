@@ -14,6 +14,7 @@ from sbn_pgm.files import load, read_table, save, write_table
 from sbn_pgm.inference import (
     estimate_log_prob,
     estimate_query,
+    impute,
     infer,
     log_prob,
     plan,
@@ -50,6 +51,7 @@ __all__ = [
     "error_to_weight",
     "estimate_log_prob",
     "estimate_query",
+    "impute",
     "infer",
     "load",
     "log_prob",

@@ -1,14 +1,16 @@
-"""p(y | row) as a mixture of components under which the outputs are independent.
+"""The posterior of some variables in each row, as a mixture of simple components.
 
-Given the last hidden layer the outputs are independent, so its states, or draws of them, are such
-components. Marginals and the most probable combination then need no table over all combinations.
-The *state axis* lists the states of the first output, then those of the second, and so on.
+Given the hidden units that feed them, the outputs are independent but for their links. So the
+states of those units, or draws of them, are such components. Marginals and the most probable
+combination then need no table over all combinations. The *state axis* lists the states of the first
+variable, then those of the second, and so on.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +18,25 @@ from numpy.typing import NDArray
 from sbn_pgm.model import Variable
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING, all_positions
+from sbn_pgm.model.uniforms import uniforms
 
-__all__ = ["LOG_ZERO", "Mixture", "TableMixture", "log_evidence", "normalised", "state_indicators"]
+__all__ = [
+    "LOG_ZERO",
+    "MAX_LOGIT",
+    "Links",
+    "Mixture",
+    "TableMixture",
+    "normalised",
+    "state_indicators",
+]
 
-_SEARCH_VALUES = 2**22
-"""The most values in one array of the search for the most probable combination."""
-_BEAMS = (1, 32, 1024)
-"""How many partial combinations a row may keep, in each round of that search."""
+_SEARCH_VALUES = 2**25
+"""The most values that one round of the search for the mode may compute in a row."""
+_SET_SIZE = 64
+"""The quasi-random draws in each of the independent sets whose spread gives a standard error."""
+MAX_LOGIT = 100.0
+"""Beside offsets or links, a unit's weights from other units may add up to this at most. The
+products of their exponentials then neither overflow nor lose a term that matters."""
 LOG_ZERO = -1e30
 """Stands for log 0 in matrix products, where 0 × −∞ would be NaN."""
 
@@ -35,77 +49,183 @@ def normalised(logs: Floats) -> Floats:
     return weights
 
 
-def state_indicators(outputs: Sequence[Variable], y: Ints) -> NDArray[np.bool_]:
-    """Rows × state axis: the states that the positions `y` name. A missing output has none."""
-    sizes = [variable.size for variable in outputs]
-    return y.repeat(sizes, axis=1) == np.concatenate([np.arange(size) for size in sizes])
+def state_indicators(variables: Sequence[Variable], y: Ints) -> NDArray[np.bool_]:
+    """Rows × state axis: the states that the positions `y` name. A missing variable has none."""
+    sizes = [variable.size for variable in variables]
+    return y.repeat(sizes, axis=-1) == np.concatenate([np.arange(size) for size in sizes])
 
 
-def log_evidence(outputs: Sequence[Variable], log_probs: Floats, given: Ints) -> Floats:
-    """log p(given | component), rows × components, from the fields of a `Mixture`."""
-    indicators = state_indicators(outputs, given).astype(np.float64)
-    return _row_products(indicators, np.maximum(log_probs, LOG_ZERO).mT)
+class Links(NamedTuple):
+    """The weights between the variables of a mixture."""
+
+    weights: Floats
+    """State axis × state axis: what a parent's state (row) adds to the logit of a child's."""
+    order: Ints
+    """The places of the variables, each after its parents."""
 
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """For each row, weights over components, and each component's output distributions."""
+    """For each row, weights over components, and each component's distributions.
 
-    outputs: tuple[Variable, ...]
+    In a component, a variable's distribution is the softmax of logits + offsets + links.
+    """
+
+    variables: tuple[Variable, ...]
     weights: Floats
-    """Rows × components. Each row sums to 1, and includes the evidence in `given`."""
-    log_probs: Floats
-    """Rows × components × state axis, or with a single row if all rows share their components."""
+    """Rows × components. Each row sums to 1, and includes the evidence of the `given` variables,
+    but for those with links into them."""
+    logits: Floats
+    """Rows × components × state axis, or with a single row if all rows share their components.
+    They are the log probabilities that hold without offsets and links."""
     given: Ints
-    """Rows × outputs: the positions that are conditioned on, else `MISSING`."""
+    """Rows × variables: the positions that are conditioned on, else `MISSING`."""
+    offsets: Floats | None = None
+    """Rows × state axis."""
+    links: Links | None = None
     drawn: bool = False
     """Whether the components are random draws, so that every answer is an estimate."""
 
+    def states(self, places: Sequence[int] | Ints) -> Ints:
+        """The part of the state axis that belongs to the variables at `places`."""
+        return np.concatenate([np.arange(*self._starts[place : place + 2]) for place in places])
+
+    def select(self, places: Sequence[int] | Ints) -> "Mixture":
+        """The mixture of the variables at `places`, among which must be the parents of each."""
+        if np.array_equal(places, range(len(self.variables))):
+            return self
+        states, links = self.states(places), self.links
+        if links is not None:
+            order = np.argsort(np.argsort(links.order)[places])
+            links = Links(links.weights[np.ix_(states, states)], order)
+        variables = tuple(self.variables[place] for place in places)
+        offsets = None if self.offsets is None else self.offsets[:, states]
+        logits, given = self.logits[..., states], self.given[:, places]
+        return Mixture(variables, self.weights, logits, given, offsets, links, self.drawn)
+
+    def log_evidence(self, given: Ints) -> Floats:
+        """log p(given | component) without any links, rows × components."""
+        indicators = state_indicators(self.variables, given).astype(np.float64)
+        return _row_products(indicators, np.maximum(self._log_probs, LOG_ZERO).mT)
+
+    def weighed(self, log_weights: Floats) -> Self:
+        """The mixture whose weights are these, times the evidence that they have to include."""
+        given = np.where(self._is_linked, MISSING, self.given)
+        if (given != MISSING).any():
+            log_weights = log_weights + self.log_evidence(given)
+        return replace(self, weights=normalised(log_weights))
+
     def marginals(self) -> tuple[Floats, Floats]:
-        """Each output's probabilities and their standard errors, both rows × state axis."""
-        means, errors = self._average(np.exp(self.log_probs))
-        known = (self.given != MISSING).repeat([v.size for v in self.outputs], axis=1)
-        return np.where(known, state_indicators(self.outputs, self.given), means), errors * ~known
+        """Without links: each state's probability and its standard error, rows × state axis."""
+        means, errors = self._average(np.exp(self._log_probs))
+        return self._held(means[:, None])[:, 0], errors * ~self._is_given
+
+    def linked_marginals(self, samples: int, target: float, seed: int) -> tuple[Floats, Floats]:
+        """Marginals with links but with nothing given, and each row's largest standard error.
+
+        All rows take the same independent sets of quasi-random numbers: as many as make `samples`
+        draws, and then more until the spread between the sets meets the `target`.
+        """
+        from sbn_pgm.inference.sequential import draw_marginals, over_rows
+
+        # No probability has a deviation over ½, so 1 / target² draws are always ample.
+        least, size = max(8, samples // _SET_SIZE), len(self.variables) + 1
+        shape = max(least, int(target**-2) // _SET_SIZE), size, 1
+        numbers = (
+            uniforms(_SET_SIZE)(np.arange(size)) + np.random.default_rng(seed).random(shape)
+        ) % 1
+        means, errors = np.empty((len(self.given), self._starts[-1])), np.empty(len(self.given))
+        over_rows(
+            draw_marginals, len(means), self._exponentials, numbers, least, target, means, errors
+        )
+        return means[:, self.states(self._order).argsort()], errors
 
     def joint(self) -> tuple[Floats, Floats]:
-        """The probabilities of all combinations, and standard errors: rows × combinations."""
-        if (self.given != MISSING).any():
-            probs = np.stack([*map(self._held_at_given, range(len(self.given)))])
-        else:
-            probs = np.exp(self.log_probs)
+        """Without links: the probabilities of all combinations, and their standard errors."""
+        probs = np.exp(self._log_probs)
+        probs = self._held(probs) if self._is_given.any() else probs
         table = np.ones((*probs.shape[:2], 1))
-        for own in self._slices:
-            table = (table[..., None] * probs[..., None, own]).reshape(*probs.shape[:2], -1)
+        for start, end in pairwise(self._starts):
+            table = (table[..., None] * probs[..., None, start:end]).reshape(*probs.shape[:2], -1)
         return self._average(table)
 
-    def mode(self) -> tuple[Ints, Floats, bool]:
-        """The most probable combinations, rows × outputs, by branch and bound.
+    def mode(self) -> tuple[Ints, Floats, NDArray[np.bool_]]:
+        """The most probable combinations, rows × variables; the standard error of each one's
+        probability; and whether each is proven to be the best."""
+        count, links = len(self.given), self.links
+        if links is None and self.weights.shape[1] == 1:
+            logs = self._held(self._log_probs)[:, 0]
+            best = [logs[:, start:end].argmax(axis=1) for start, end in pairwise(self._starts)]
+            return np.transpose(best), np.zeros((count, 1)), np.ones(count, dtype=bool)
+        # Loading numba takes half a second, which most predictions do without.
+        from sbn_pgm.inference.sequential import over_rows, search
 
-        Also the standard error of each one's probability, and whether all are proven to be best.
-        """
-        best, values = np.zeros_like(self.given), np.zeros(len(self.given))
-        pending, (ratios, peaks) = np.arange(len(best)), self._relative_to_modes()
-        per_candidate = ratios.shape[1] * max(v.size for v in self.outputs) + len(self.outputs)
-        # Among draws, the widest search is slow and mostly finds combinations that were lucky.
-        for beam in _BEAMS[:-1] if self.drawn else _BEAMS:
-            # Many components or outputs leave room for a narrow beam only.
-            beam = max(1, min(beam, 4 * _SEARCH_VALUES // (ratios[0].size + per_candidate)))
-            span, unproven = max(1, _SEARCH_VALUES // (beam * per_candidate)), [pending[:0]]
-            for rows in (pending[start : start + span] for start in range(0, len(pending), span)):
-                dropped = self._search(rows, beam, ratios, peaks, best, values)
-                unproven.append(rows[dropped > values[rows]])
-            pending = np.concatenate(unproven)
-        errors = np.zeros(len(best))
+        order, size = self._order, len(self.variables)
+        # Among draws, a long search is slow and mostly finds combinations that were lucky.
+        steps = size * np.clip(_SEARCH_VALUES // self.logits[0].size, 1, 32 if self.drawn else 1024)
+        # Most rows are proven at once. For the others, changing a variable or two at a time is the
+        # quickest way to a good combination, which then prunes the last attempt at a proof.
+        rounds = np.array([(size, 16 * size), *((limit, steps) for limit in (1, 1, 2, 1, size))])
+        best, proven = np.zeros((count, size), np.int64), np.zeros(count, dtype=bool)
+        evidence = self.given.take(order, axis=1), self._is_linked[order]
+        over_rows(search, count, self._exponentials, evidence, rounds, best, proven)
+        best, errors = best[:, order.argsort()], np.zeros((count, 1))
         if self.drawn:
-            predicted = np.where(self.given == MISSING, best, MISSING)
-            logs = log_evidence(self.outputs, self.log_probs, predicted)
-            errors = self._average(np.exp(logs)[..., None])[1][:, 0]
-        return best, errors, not len(pending)
+            shifts = (
+                None if links is None else state_indicators(self.variables, best) @ links.weights
+            )
+            logs = replace(self, offsets=shifts).log_evidence(
+                np.where(self.given < 0, best, MISSING)
+            )
+            errors = self._average(np.exp(logs)[..., None])[1]
+        return best, errors, proven
+
+    @property
+    def _order(self) -> Ints:
+        return np.arange(len(self.variables)) if self.links is None else self.links.order
+
+    @property
+    def _is_linked(self) -> NDArray[np.bool_]:
+        """For each variable, whether it has links into it."""
+        if self.links is None:
+            return np.zeros(len(self.variables), dtype=bool)
+        return np.logical_or.reduceat(self.links.weights.any(axis=0), self._starts[:-1])
 
     @cached_property
-    def _slices(self) -> list[slice]:
-        ends = np.cumsum([0, *(variable.size for variable in self.outputs)]).tolist()
-        return [slice(*pair) for pair in pairwise(ends)]
+    def _exponentials(self) -> tuple[Any, ...]:
+        """The mixture as the loops of `sequential` take it."""
+        states, sizes = self.states(self._order), np.diff(self._starts)
+        offsets = np.zeros((len(self.given), len(states))) if self.offsets is None else self.offsets
+        if sizes.max() > 2:
+            offsets = offsets - np.maximum.reduceat(offsets, self._starts[:-1], 1).repeat(sizes, 1)
+        links = (
+            np.zeros((0, 0)) if self.links is None else self.links.weights[np.ix_(states, states)]
+        )
+        logs = self.logits.mT[:, states], offsets[:, states], links
+        parts = (np.exp(part.clip(-3 * MAX_LOGIT, 3 * MAX_LOGIT), order="C") for part in logs)
+        return np.array(self.weights, order="C"), *parts, np.append(0, sizes[self._order].cumsum())
+
+    @cached_property
+    def _starts(self) -> Ints:
+        return np.cumsum([0, *(variable.size for variable in self.variables)])
+
+    @cached_property
+    def _is_given(self) -> NDArray[np.bool_]:
+        return (self.given != MISSING).repeat(np.diff(self._starts), axis=1)
+
+    @cached_property
+    def _log_probs(self) -> Floats:
+        """The logits with their offsets, normalised."""
+        if self.offsets is None:
+            return self.logits
+        logs = self.logits + self.offsets[:, None]
+        totals = np.logaddexp.reduceat(logs, self._starts[:-1], axis=-1)
+        return logs - totals.repeat(np.diff(self._starts), axis=-1)
+
+    def _held(self, probs: Floats) -> Floats:
+        """Rows × components × state axis, with all probability on the given states."""
+        indicators = state_indicators(self.variables, self.given)
+        return np.where(self._is_given[:, None], indicators[:, None], probs)
 
     def _average(self, values: Floats) -> tuple[Floats, Floats]:
         """The weighted mean of rows × components × columns, and its standard error if drawn."""
@@ -114,70 +234,22 @@ class Mixture:
             return means, np.zeros_like(means)
         return means, np.sqrt(_row_products(self.weights**2, (values - means[:, None]) ** 2))
 
-    def _held_at_given(self, row: int) -> Floats:
-        """One row's components × state axis, with all probability on its given states."""
-        given, probs = self.given[[row]], np.exp(self.log_probs[row % len(self.log_probs)])
-        known = (given != MISSING).repeat([variable.size for variable in self.outputs], axis=1)
-        return np.where(known, state_indicators(self.outputs, given), probs)
-
-    def _relative_to_modes(self) -> tuple[Floats, Floats]:
-        """Each state's probability over that of its output's likeliest state, in each component,
-        and each component's weight times the probability of its own best combination."""
-        tops = np.maximum.reduceat(self.log_probs, [own.start for own in self._slices], axis=-1)
-        ratios = np.exp(self.log_probs - tops.repeat([v.size for v in self.outputs], axis=-1))
-        free = (self.given == MISSING).astype(np.float64)
-        with np.errstate(divide="ignore"):
-            return ratios, normalised(np.log(self.weights) + _row_products(free, tops.mT))
-
-    def _search(
-        self, rows: Ints, beam: int, ratios: Floats, peaks: Floats, best: Ints, values: Floats
-    ) -> Floats:
-        """Improve `best` and its `values` for `rows`; returns the highest bound that was cut off.
-
-        A candidate fixes the first few outputs. Its *bound* is the probability that it would reach
-        if each component could choose the other outputs for itself.
-        """
-        owners, shares, dropped = rows, peaks[rows], np.zeros(len(values))
-        history = []
-        for place, own in enumerate(self._slices):
-            given = self.given[owners, place, None]
-            factors = ratios[:, :, own] if len(ratios) == 1 else ratios[owners, :, own]
-            bounds = np.where(
-                given == MISSING,
-                _row_products(shares, factors),
-                shares.sum(axis=1, keepdims=True) * (given == np.arange(factors.shape[2])),
-            )
-            parents, states = np.nonzero(bounds > values[owners, None])
-            owners, bounds = owners[parents], bounds[parents, states]
-            order = np.lexsort((-bounds, owners))
-            ranks = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
-            np.maximum.at(dropped, owners[order[ranks == beam]], bounds[order[ranks == beam]])
-            kept = order[ranks < (beam if own is not self._slices[-1] else 1)]
-            parents, states, owners = parents[kept], states[kept], owners[kept]
-            chosen = factors[parents % len(factors), :, states]
-            shares = shares[parents] * np.where(given[parents] == MISSING, chosen, 1)
-            history.append((parents, states))
-        values[owners], path = shares.sum(axis=1), np.arange(len(owners))
-        for place, (parents, states) in reversed(list(enumerate(history))):
-            best[owners, place], path = states[path], parents[path]
-        return dropped[rows]
-
 
 class TableMixture(Mixture):
     """A table over all combinations: each is a component that gives it probability 1."""
 
     @staticmethod
-    def components(outputs: Sequence[Variable]) -> Floats:
-        """The `log_probs` of such a mixture."""
-        return np.where(state_indicators(outputs, all_positions(outputs)), 0, -np.inf)[None]
+    def components(variables: Sequence[Variable]) -> Floats:
+        """The `logits` of such a mixture."""
+        return np.where(state_indicators(variables, all_positions(variables)), 0, -np.inf)[None]
 
     def joint(self) -> tuple[Floats, Floats]:
         return self.weights, np.zeros((len(self.weights), 1))
 
-    def mode(self) -> tuple[Ints, Floats, bool]:
-        sizes = [variable.size for variable in self.outputs]
+    def mode(self) -> tuple[Ints, Floats, NDArray[np.bool_]]:
+        sizes = [variable.size for variable in self.variables]
         best = np.transpose(np.unravel_index(self.weights.argmax(axis=1), sizes))
-        return best, np.zeros(len(best)), True
+        return best, np.zeros((len(best), 1)), np.ones(len(best), dtype=bool)
 
 
 def _row_products(vectors: Floats, matrices: Floats) -> Floats:

@@ -1,31 +1,36 @@
 """Predictions for the rows of a table: probabilities, and the most probable combination."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sbn_pgm.errors import listing
+from sbn_pgm.inference.exact.engine import Device
 from sbn_pgm.inference.exact.planning import MAX_COST, MAX_MEMORY
-from sbn_pgm.inference.predictor import Goal, predict_arrays
+from sbn_pgm.inference.predictor import Goal, Prediction, entropy_of, predict_arrays
 from sbn_pgm.inference.sampling.forward import Seed
-from sbn_pgm.inference.support import check_rows
 from sbn_pgm.model import Name, Network, Real
 from sbn_pgm.model.checks import check_network
-from sbn_pgm.model.coding import MISSING, check_table_size, combinations
-from sbn_pgm.model.schema import decode, encode, encode_inputs, find_columns, find_name, state_index
+from sbn_pgm.model.coding import check_table_size, combinations
+from sbn_pgm.model.schema import (
+    Unknown,
+    decode,
+    encode,
+    encode_inputs,
+    find_columns,
+    find_name,
+    state_index,
+)
 from sbn_pgm.progress import progress_bar
-
-if TYPE_CHECKING:
-    from sbn_pgm.inference.exact.engine import Device
 
 __all__ = ["predict", "predict_proba"]
 
 _CHUNK_CELLS = 2**22
 """The cells of a table that are encoded at a time, which bounds the memory."""
 
-Names = Name | Iterable[Name]
+Names = Name | Iterable[Name] | None
 
 
 def predict_proba(
@@ -34,53 +39,62 @@ def predict_proba(
     *,
     joint: bool = False,
     given: Names = (),
-    variables: Names | None = None,
-    samples: int = 1000,
+    variables: Names = None,
+    unknown: Unknown = "error",
+    samples: int = 256,
     seed: Seed = None,
     max_memory: float = MAX_MEMORY,
     max_cost: float = MAX_COST,
-    device: "Device" = None,
+    device: Device = None,
 ) -> pd.DataFrame:
     """The probability of each state of each output, for each of `rows`, on their index.
 
-    The columns are (output, state). The result is exact where the plan fits the limits, and
-    otherwise sampled. `attrs["exact"]` tells which, and a sampled result has the largest standard
-    error of its cells in `attrs["standard_error"]`.
+    The columns are (output, state). The result is exact where a plan fits the limits, and otherwise
+    estimated, which `attrs["exact"]` tells. An estimate has the largest standard error of its cells
+    in `attrs["standard_error"]`. That is at most 0.01, or else `TooLargeError` is raised.
 
     Args:
         net: The network.
-        rows: A column for each input; other columns are ignored. A missing discrete input is summed
-            out under the prior, and a missing real one takes its training mean.
-        joint: Whether to give a column for each combination of output states instead.
-        given: Outputs to condition on, in the rows where their cells are filled.
-        samples: The draws for each row, if it is sampled.
-        seed: Makes a sampled result repeatable.
+        rows: A column for each input; other columns are ignored. A missing input is averaged over,
+            under the network's prior.
+        joint: Whether to give a column for each combination of states instead.
+        given: Outputs or hidden variables to condition on, in the rows where they are filled.
+        variables: What to predict in place of the outputs: any outputs, hidden variables and
+            discrete inputs. Such an input needs no column.
+        unknown: With "missing", a state that the network has never seen is a gap, not an error.
+        samples: The draws with which an estimated row starts.
+        seed: Gives other draws. Without it, they are the same in every call.
         max_memory: The bytes that exact inference may take.
         max_cost: The operations that it may take.
-        device: A torch device for exact inference.
+        device: A torch device for the layered engine.
 
     Example:
-        >>> from sbn_pgm import Real, Variable
-        >>> net = Network([([[0.1]], [-4.0])], [Real("age")], [Variable("ill", ["no", "yes"])])
-        >>> predict_proba(net, pd.DataFrame({"age": [40, 62]}))["ill", "yes"].round(2).tolist()
-        [0.5, 0.9]
+        >>> weights = {"flu": {"age": 0.05}, "fever": {"flu": 4.0}}
+        >>> net = Network.from_graph(weights, {"flu": -4, "fever": -2}, [Real("age")], ["fever"])
+        >>> rows = pd.DataFrame({"age": [20, 70], "fever": [1, None]})
+        >>> predict_proba(net, rows)["fever", 1].round(2).tolist()
+        [0.16, 0.41]
+        >>> predict_proba(net, rows, given="fever", variables="flu")["flu", 1].round(2).tolist()
+        [0.27, 0.38]
     """
-    asked, labels = _asked(net, rows, variables)
+    nodes, asked = _asked(net, rows, variables)
     if joint:
         advice = "Use predict, or predict_proba without joint, or fewer rows at a time."
-        check_table_size(max(1, len(rows)) * combinations(labels), "The result", advice)
-        columns = state_index(labels)
+        check_table_size(max(1, len(rows)) * combinations(asked), "The result", advice)
+        columns = state_index(asked)
     else:
-        names = [variable.name for variable in labels for _ in variable.states]
-        states = [state for variable in labels for state in variable.states]
+        names = [variable.name for variable in asked for _ in variable.states]
+        states = [state for variable in asked for state in variable.states]
         columns = pd.MultiIndex.from_arrays(
             [pd.Index(level, dtype=object) for level in (names, states)],
             names=["output" if variables is None else "variable", "state"],
         )
     values, goal = np.empty((len(rows), len(columns))), Goal.JOINT if joint else Goal.MARGINALS
-    limits = {"max_memory": max_memory, "max_cost": max_cost, "device": device}
-    attrs = _fill(values, net, rows, goal, asked, given, seed, samples=samples, **limits)
-    return _labelled(pd.DataFrame(values, columns=columns, copy=False), rows, attrs)
+    options = {"samples": samples, "max_memory": max_memory, "device": device}
+    attrs = _fill(values, net, rows, goal, nodes, given, unknown, seed, max_cost, options)
+    result = pd.DataFrame(values, rows.index, columns, copy=False)
+    result.attrs = attrs
+    return result
 
 
 def predict(
@@ -88,12 +102,13 @@ def predict(
     rows: pd.DataFrame,
     *,
     given: Names = (),
-    variables: Names | None = None,
+    variables: Names = None,
+    unknown: Unknown = "error",
     samples: int = 1000,
     seed: Seed = None,
     max_memory: float = MAX_MEMORY,
     max_cost: float = MAX_COST,
-    device: "Device" = None,
+    device: Device = None,
 ) -> pd.DataFrame:
     """The most probable combination of output states for each of `rows`, a column an output.
 
@@ -103,29 +118,32 @@ def predict(
     Args:
         net: The network.
         rows: A column for each input, as for `predict_proba`.
-        given: Outputs to condition on. Their filled cells are kept, and their gaps are predicted.
-        samples: The draws for each row, if it is sampled.
-        seed: Makes a sampled result repeatable.
-        max_memory: The bytes that exact inference may take.
-        max_cost: The operations that it may take.
-        device: A torch device for exact inference.
+        given: Outputs or hidden variables to condition on. Their filled cells are kept.
+        variables: The variables to predict together, in place of the outputs. All others that are
+            not observed are summed out.
+        unknown: As for `predict_proba`.
+        samples: As for `predict_proba`.
+        seed: As for `predict_proba`.
+        max_memory: As for `predict_proba`.
+        max_cost: As for `predict_proba`.
+        device: As for `predict_proba`.
 
     Example:
-        >>> from sbn_pgm import Real, Variable
+        >>> from sbn_pgm import Variable
         >>> net = Network([([[0.1]], [-4.0])], [Real("age")], [Variable("ill", ["no", "yes"])])
         >>> predict(net, pd.DataFrame({"age": [25, 62]}))["ill"].tolist()
         ['no', 'yes']
     """
-    asked, labels = _asked(net, rows, variables)
-    positions = np.empty((len(rows), len(asked)), dtype=np.int64)
-    limits = {"max_memory": max_memory, "max_cost": max_cost, "device": device}
-    attrs = _fill(positions, net, rows, Goal.MODE, asked, given, seed, samples=samples, **limits)
-    return _labelled(decode(labels, positions), rows, attrs)
+    nodes, asked = _asked(net, rows, variables)
+    positions = np.empty((len(rows), len(nodes)), dtype=np.int64)
+    options = {"samples": samples, "max_memory": max_memory, "device": device}
+    attrs = _fill(positions, net, rows, Goal.MODE, nodes, given, unknown, seed, max_cost, options)
+    result = decode(asked, positions)
+    result.index, result.attrs = rows.index, attrs
+    return result
 
 
-def _asked(
-    net: Network, rows: pd.DataFrame, variables: Names | None
-) -> tuple[list[int], list[Any]]:
+def _asked(net: Network, rows: pd.DataFrame, variables: Names) -> tuple[list[int], list[Any]]:
     """The nodes that are asked for, and their variables."""
     check_network(net)
     if not isinstance(rows, pd.DataFrame):
@@ -133,21 +151,21 @@ def _asked(
     graph = net.graph
     if variables is None:
         return list(range(graph.first_output, graph.node_count)), list(net.outputs)
-    asked = _nodes(net, "variables", variables)
-    labels = [*map(graph.variable, asked)]
-    if not asked or len(set(asked)) < len(asked):
-        got = listing(variable.name for variable in labels) or "none"
+    nodes = _nodes(net, "variables", variables)
+    asked = [*map(graph.variable, nodes)]
+    if not nodes or len(set(nodes)) < len(nodes):
+        got = listing(variable.name for variable in asked) or "none"
         raise ValueError(f"Expected one or more variables, each of them once, got {got}.")
-    if reals := [variable.name for variable in labels if isinstance(variable, Real)]:
+    if reals := [variable.name for variable in asked if isinstance(variable, Real)]:
         raise ValueError(f"{reals[0]!r} is a real input, which can be given but not asked for.")
-    return asked, labels
+    return nodes, asked
 
 
-def _nodes(net: Network, argument: str, names: Names | None) -> list[int]:
+def _nodes(net: Network, argument: str, names: Any) -> list[int]:
     if isinstance(names, Mapping):
         raise ValueError(f"Expected names as {argument}, got a dict; rows holds the states.")
-    several = isinstance(names, Iterable) and not isinstance(names, str)
-    return [] if names is None else [*map(net.graph.node, names if several else [names])]  # type: ignore[arg-type]
+    are_several = isinstance(names, Iterable) and not isinstance(names, str)
+    return [] if names is None else [*map(net.graph.node, names if are_several else [names])]
 
 
 def _fill(
@@ -157,40 +175,31 @@ def _fill(
     goal: Goal,
     asked: Sequence[int],
     given: Names,
+    unknown: Unknown,
     seed: Seed,
-    **options: Any,
+    max_cost: float,
+    options: dict[str, Any],
 ) -> dict[str, Any]:
     """Write each row's answer into `values`, a chunk at a time, and say how exact they are."""
-    graph, labels, rng = net.graph, list(rows.columns), np.random.default_rng(seed)
+    graph, labels = net.graph, list(rows.columns)
     seen = sorted({node for node in _nodes(net, "given", given) if node >= graph.first_hidden})
     observed: list[Any] = [*map(graph.variable, seen)]
-    # An input that is asked for needs no column.
     absent = [
         n for n in asked if n < graph.first_hidden and not find_name(labels, net.inputs[n].name)
     ]
-    present = [node for node in range(graph.first_hidden) if node not in absent]
-    inputs = [net.inputs[node] for node in present]
+    inputs = [variable for node, variable in enumerate(net.inputs) if node not in absent]
     find_columns(labels, [v.name for v in inputs + observed], [v.name for v in net.outputs])
-    span, attrs = max(1, _CHUNK_CELLS // (net.d + len(net.outputs))), dict[str, Any](exact=True)
-    with progress_bar(len(rows), "Predicting") as bar:
+    span, exact, error = max(1, _CHUNK_CELLS // (net.d + len(net.outputs))), True, 0.0
+    options |= {"seed": entropy_of(seed), "max_cost": max_cost * min(1, span / max(1, len(rows)))}
+    with progress_bar(len(rows), "Rows") as bar:
         for start in range(0, max(1, len(rows)), span):
             chunk = rows.iloc[start : start + span]
-            x = np.full((len(chunk), len(net.inputs)), np.nan, order="F")
-            x[:, present] = encode_inputs(inputs, chunk)
-            evidence = dict(zip(seen, encode(observed, chunk).T, strict=True))
-            if seen and seen[0] >= graph.first_output:
-                y = np.full((len(chunk), len(net.outputs)), MISSING)
-                y[:, np.subtract(seen, graph.first_output)] = np.transpose([*evidence.values()])
-                check_rows(net, x, y, chunk.index)
-            answer = predict_arrays(net, x, goal, asked, evidence, seed=rng, **options)
+            x = encode_inputs(inputs, chunk, unknown=unknown)
+            if absent:
+                x = np.insert(x, np.sort(absent) - np.arange(len(absent)), np.nan, axis=1)
+            evidence = dict(zip(seen, encode(observed, chunk, unknown=unknown).T, strict=True))
+            answer = predict_arrays(net, x, goal, asked, evidence, index=chunk.index, **options)
             values[start : start + span] = answer.values
-            attrs["exact"] &= answer.exact
-            if answer.standard_error:
-                attrs["standard_error"] = max(attrs.get("standard_error", 0), answer.standard_error)
+            exact, error = exact and answer.exact, max(error, answer.standard_error)
             bar.update(len(chunk))
-    return attrs
-
-
-def _labelled(result: pd.DataFrame, rows: pd.DataFrame, attrs: dict[str, Any]) -> pd.DataFrame:
-    result.index, result.attrs = rows.index, attrs
-    return result
+    return Prediction(values, exact, error).attrs

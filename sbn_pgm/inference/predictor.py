@@ -1,27 +1,56 @@
-"""Predictions for arrays of rows: exactly where that fits, and else from draws."""
+"""Predictions for arrays of rows. Each row takes the first of these routes that can answer it.
 
+| Route | Serves | Exact |
+|---|---|---|
+| Listed components | Outputs that few hidden states feed, directly or through layers | Yes |
+| Elimination | Any variables of a sparse or narrow graph | Yes |
+| One query a row | Any variables of a layered network that its engine reaches | Yes |
+| Draws along links | The marginals of many linked outputs, where nothing is given | No |
+| Posterior draws | Anything | No |
+"""
+
+import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+import pandas as pd
 
-from sbn_pgm.inference.components import Components
-from sbn_pgm.inference.exact.choice import eliminating
+from sbn_pgm.errors import TooLargeError
+from sbn_pgm.inference.completion import has_real_gaps
+from sbn_pgm.inference.components import SEARCH_START, Components, drawn_mixture, split, take_rows
+from sbn_pgm.inference.exact.calls import query
+from sbn_pgm.inference.exact.choice import MAX_LAYERED_NODES, eliminating
 from sbn_pgm.inference.exact.elimination import Findings, Goal
-from sbn_pgm.inference.exact.planning import MAX_COST, MAX_MEMORY
+from sbn_pgm.inference.exact.engine import Device
+from sbn_pgm.inference.exact.evaluation import Tick
+from sbn_pgm.inference.exact.job import EXPONENTIAL, MAX_COST, MAX_MEMORY, check_limits
+from sbn_pgm.inference.exact.progress import scaled_tick
+from sbn_pgm.inference.folding import folded
+from sbn_pgm.inference.mixtures import Mixture, TableMixture
 from sbn_pgm.inference.sampling.forward import Seed
-from sbn_pgm.model import Network
+from sbn_pgm.inference.sampling.posterior import draw_posterior
+from sbn_pgm.inference.support import check_rows
+from sbn_pgm.model import Network, Real
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.checks import checked_integer
-from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.coding import MISSING, combinations
+from sbn_pgm.model.column import place
+from sbn_pgm.progress import progress_bar
 
-if TYPE_CHECKING:
-    from sbn_pgm.inference.exact.engine import Device
+__all__ = ["Goal", "Prediction", "entropy_of", "predict_arrays"]
 
-__all__ = ["Goal", "Prediction", "predict_arrays"]
-
-_CHUNK_CELLS = 2**22
+_STANDARD_ERROR = 0.01
+"""A row is drawn again, and more often, until none of its cells has a larger standard error."""
+_MAX_DRAWS = 2**18
+"""A row that is not precise after this many draws is refused."""
+_PATIENCE = 0.01
+"""Where nothing is given, draws are so quick that elimination gets only this share of max_cost."""
+_FEW_COMPONENTS, _QUICK = 256, 1e10
+"""So few components, or layers that take so few operations in all, need no other plan first."""
+_QUERY_OVERHEAD, _QUERY_COLUMNS = 2e8, 2**16
+"""The operations that planning one query is worth, and the most combinations that it asks for."""
 
 
 class Prediction(NamedTuple):
@@ -30,8 +59,20 @@ class Prediction(NamedTuple):
     values: Any
     """A row for each, as the `Goal` says."""
     exact: bool
+    """Whether nothing was drawn, and every combination is proven to be the most probable."""
     standard_error: float
     """The largest of any cell; 0 if nothing was drawn."""
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """How a frame says so."""
+        error = {"standard_error": self.standard_error} if self.standard_error else {}
+        return {"exact": self.exact} | error
+
+
+def entropy_of(seed: Seed) -> int:
+    """A whole number for `seed`, so that the same numbers can be drawn for every batch of rows."""
+    return int(np.random.default_rng(0 if seed is None else seed).integers(2**63))
 
 
 def predict_arrays(
@@ -41,60 +82,234 @@ def predict_arrays(
     asked: Sequence[int] | None = None,
     given: Mapping[int, Ints] | None = None,
     *,
-    samples: int = 1000,
+    index: pd.Index | None = None,
+    samples: int = 256,
     seed: Seed = None,
     max_memory: float = MAX_MEMORY,
     max_cost: float = MAX_COST,
-    device: "Device" = None,
+    device: Device = None,
 ) -> Prediction:
-    """What `predict` and `predict_proba` compute, without frames."""
-    graph, given = net.graph, given or {}
-    if sparse.issparse(x):
-        x, span = x.tocsr(), max(1, _CHUNK_CELLS // x.shape[1])
-        parts = [
-            predict_arrays(
-                net,
-                x[start : start + span].toarray(),
-                goal,
-                asked,
-                {node: column[start : start + span] for node, column in given.items()},
-                seed=seed,
+    """What `predict` and `predict_proba` compute, without frames. The other options are theirs.
+
+    Args:
+        net: The network.
+        x: Input values, rows × inputs, dense or sparse, with NaN where one is missing.
+        goal: `MARGINALS`, `JOINT` or `MODE`.
+        asked: The nodes to predict, by default the outputs.
+        given: For each observed hidden or output node, its positions, with −1 for a gap.
+        index: The labels by which an error names the rows, by default their numbers.
+
+    Example:
+        >>> net = Network.from_graph({"a": {"x": 2.0}, "b": {"a": -3.0}}, inputs=[Real("x")])
+        >>> predict_arrays(net, np.array([[0.0], [1.0]]), asked=[2]).values.round(2)
+        array([[0.73, 0.27],
+               [0.9 , 0.1 ]])
+    """
+    graph, given, count = net.graph, given or {}, x.shape[0]
+    check_limits(max_memory, max_cost)
+    options = goal, checked_integer("samples", samples, 2), entropy_of(seed), device
+    nodes = np.arange(graph.first_output, graph.node_count) if asked is None else np.array(asked)
+    sizes, index = graph.sizes[nodes].tolist(), pd.RangeIndex(count) if index is None else index
+    columns = {Goal.MODE: len(sizes), Goal.MARGINALS: sum(sizes)}.get(goal) or math.prod(sizes)
+    values = np.empty((count, columns), np.int64 if goal is Goal.MODE else np.float64)
+    exact, error = True, 0.0
+    with progress_bar(count, "Predicting") as bar:
+        for rows, part, cells in folded(net, x, keeps_inputs=nodes.min() < graph.first_hidden):
+            if given:
+                cells = np.vstack([cells.T, *(take_rows(c, rows) for c in given.values())]).T
+                evidence = cells[:, -len(given) :]
+                evidence[evidence == MISSING] = np.nan
+            # Discrete rows repeat, and each distinct one is answered once. Real ones hardly do.
+            first = numbers = np.arange(len(rows))
+            if not net.encoding.is_real.any():
+                first, numbers = distinct_rows(cells)
+            shift = part.graph.first_hidden - graph.first_hidden
+            seen = np.array([*range(len(part.inputs)), *(node + shift for node in given)], np.int64)
+            findings = Findings(seen, take_rows(cells, first))
+            limits = {"max_memory": max_memory, "max_cost": max_cost * len(rows) / count}
+            tick = scaled_tick(bar, len(rows) / len(first))
+            job = _Job(part, findings, index[rows[first]], nodes + shift, *options, limits, tick)
+            values[rows] = job.run(np.empty((len(first), columns), values.dtype))[numbers]
+            exact &= not (job.standard_error or job.is_guessed.any())
+            error = max(error, job.standard_error)
+    return Prediction(values, exact, error)
+
+
+@dataclass
+class _Job:
+    """One question about some distinct rows, its routes, and what they have answered so far."""
+
+    net: Network
+    findings: Findings
+    index: pd.Index
+    asked: Ints
+    goal: Goal
+    samples: int
+    entropy: int
+    device: Device
+    limits: dict[str, float]
+    tick: Tick
+
+    def __post_init__(self) -> None:
+        net, count = self.net, len(self.findings)
+        self.x, evidence = np.hsplit(self.findings.values, [len(net.inputs)])
+        self.is_open, self.is_guessed = np.ones(count, dtype=bool), np.zeros(count, dtype=bool)
+        """The rows without a final answer, and those whose mode is only the best that was found."""
+        self.has_evidence = ~np.isnan(evidence).all(axis=1)
+        self.must_draw = has_real_gaps(net.encoding, net.compact_prior, self.x)
+        self.standard_error, self._places = 0.0, self.asked - net.graph.first_output
+
+    def run(self, values: Any) -> Any:
+        """Fill in `values`, which have a row for each of the findings."""
+        net, goal, self.values = self.net, self.goal, values
+        components = Components(net, len(values), goal, self.device, **self.limits)
+        # A mixture is about outputs alone, and its search cannot sum out one that has links.
+        nodes = np.append(self.asked, self.findings.nodes[len(net.inputs) :])
+        applies = nodes.min() >= net.graph.first_output and components.cost <= self._row_cost(1)
+        is_whole_mode = goal is Goal.MODE and len(self.asked) == len(net.outputs)
+        is_exact = applies and (is_whole_mode or not components.links)
+        to_beat = self._cost_to_beat(components) if is_exact else math.inf
+        self._eliminate(to_beat)
+        rows = np.flatnonzero(self.is_open & self.has_evidence)
+        if len(rows) and net.construction is not None:
+            check_rows(net, *self._cases(rows), self.index[rows])
+        if is_exact:
+            self._list(components)
+            self._eliminate(math.inf if to_beat < math.inf else 0)
+        self.is_open &= ~self.is_guessed
+        if net.is_layered:
+            self._query()
+        if applies and components.links and goal is Goal.MARGINALS:
+            self._draw_along_links(components)
+        rng = np.random.default_rng(self.entropy)
+        self._draw_size = net.graph.node_count + net.d + values.shape[1]
+        for rows in split(np.flatnonzero(self.is_open), self.samples * self._draw_size):
+            self._draw(rows, self.samples, rng)
+        return values
+
+    def _cost_to_beat(self, components: Components) -> float:
+        """The operations for a row below which elimination goes before the components."""
+        net, rows, outputs = self.net, len(self.findings), len(self.net.outputs)
+        if net.is_layered:
+            return 0 if rows * components.cost < _QUICK else components.cost / 4
+        table = components.count * combinations(net.outputs)
+        if self.goal is Goal.MODE and rows * table < SEARCH_START / (10 * EXPONENTIAL):
+            return math.inf
+        # Elimination thrives on sparse links, and the bounds of the search cannot foresee evidence.
+        is_sparse = 4 * components.links < outputs**2 - outputs
+        if components.links and (is_sparse or self.has_evidence.any()):
+            return math.inf
+        return 0 if components.count <= _FEW_COMPONENTS else components.cost
+
+    def _row_cost(self, share: float) -> float:
+        """What an exact row may take: its part of a share of the limit, or as much as its draws."""
+        drawing = 4000 * (self.net.wiring.connections + 50 * self.net.wiring.units)
+        limit = self.limits["max_cost"]
+        return max(share * limit / len(self.findings), min(drawing, limit))
+
+    def _part(self, rows: Ints) -> Findings:
+        return Findings(self.findings.nodes, take_rows(self.findings.values, rows))
+
+    def _positions(self, rows: Ints, nodes: Ints) -> Ints:
+        """Rows × discrete nodes: what the rows observe, and else `MISSING`."""
+        positions = np.full((len(rows), len(nodes)), MISSING)
+        _, places, columns = np.intersect1d(nodes, self.findings.nodes, return_indices=True)
+        positions[:, places] = np.fmax(self.findings.values[np.ix_(rows, columns)], MISSING)
+        return positions
+
+    def _cases(self, rows: Ints) -> tuple[Floats, Ints]:
+        """The input values and the output positions of some rows."""
+        outputs = np.arange(self.net.graph.first_output, self.net.graph.node_count)
+        return take_rows(self.x, rows), self._positions(rows, outputs)
+
+    def _answer(self, mixture: Mixture) -> tuple[Any, Floats, Any]:
+        """The values, their standard errors, and which rows' are final."""
+        if self.goal is Goal.MODE:
+            return mixture.mode()
+        return *(mixture.joint() if self.goal is Goal.JOINT else mixture.marginals()), True
+
+    def _store(self, rows: Ints, values: Any, errors: Floats, is_final: Any = True) -> None:
+        self.values[rows] = values
+        self.is_open[rows] = self.is_guessed[rows] = np.logical_not(is_final)
+        self.standard_error = max(self.standard_error, float(errors.max(initial=0)))
+        self.tick(len(rows))
+
+    def _list(self, components: Components) -> None:
+        rows, places = np.flatnonzero(self.is_open & ~self.must_draw), self._places
+        for batch, mixture in components.mixtures(*self._cases(rows)):
+            self._store(rows[batch], *self._answer(mixture.select(places)))
+
+    def _draw_along_links(self, components: Components) -> None:
+        rows = np.flatnonzero(self.is_open & ~self.has_evidence & ~np.isnan(self.x).any(axis=1))
+        for batch, mixture in components.mixtures(*self._cases(rows)):
+            means, errors = mixture.linked_marginals(self.samples, _STANDARD_ERROR, self.entropy)
+            self._store(rows[batch], means[:, mixture.states(self._places)], errors)
+
+    def _eliminate(self, to_beat: float) -> None:
+        """Impossible rows stay open, and are then refused by name."""
+        rows = np.flatnonzero(self.is_open & ~self.must_draw)
+        is_huge = self.net.is_layered and self.net.graph.node_count > MAX_LAYERED_NODES
+        if not len(rows) or not to_beat or is_huge:
+            return
+        row_cost = min(to_beat, self._row_cost(1 if self.has_evidence[rows].any() else _PATIENCE))
+        limits = self.limits | {"max_cost": math.inf, "max_row_cost": row_cost}
+        way = eliminating(self.net, self._part(rows), self.asked.tolist(), self.goal, **limits)
+        if way.plan.fits and not way.unreached.all():
+            scale = (~way.unreached).sum() / way.plan.cost
+            logs, values = way.run(self.net.parameters, lambda cost: self.tick(scale * cost))
+            done = np.flatnonzero(~way.unreached & (logs > -np.inf))
+            self.values[rows[done]] = take_rows(values, done)
+            self.is_open[rows[done]] = self.is_guessed[rows[done]] = False
+
+    def _query(self) -> None:
+        """Ask the layered engine about one row after another, until one is out of its reach."""
+        asked: Any = tuple(map(self.net.graph.variable, self.asked))
+        limits: Any = self.limits | {"max_cost": self._row_cost(1), "device": self.device}
+        if limits["max_cost"] < _QUERY_OVERHEAD or combinations(asked) > _QUERY_COLUMNS:
+            return
+        for row in np.flatnonzero(self.is_open & ~self.must_draw)[:, None]:
+            cells = zip(self.findings.nodes, self.findings.values[row[0]], strict=True)
+            seen = {self.net.graph.variable(node): cell for node, cell in cells if cell == cell}
+            # Only by way of a likelihood can a variable be both asked for and observed.
+            soft = {v.name: np.arange(v.size) == seen.pop(v) for v in asked if v in seen}
+            given = {
+                v.name: c if isinstance(v, Real) else v.states[int(c)] for v, c in seen.items()
+            }
+            try:
+                table = query(self.net, [v.name for v in asked], given, likelihood=soft, **limits)
+            except TooLargeError:
+                return
+            parts = table.to_numpy()[None], TableMixture.components(asked)
+            self._store(
+                row, *self._answer(TableMixture(asked, *parts, self._positions(row, self.asked)))
             )
-            for start in range(0, max(1, x.shape[0]), span)
-        ]
-        values, exact, errors = zip(*parts, strict=True)
-        return Prediction(np.concatenate(values), all(exact), max(errors))
-    outputs = list(range(graph.first_output, graph.node_count))
-    asked = outputs if asked is None else list(asked)
-    cells: Floats = np.column_stack([x, *(np.where(c < 0, np.nan, c) for c in given.values())])
-    cells, numbers = cells.astype(float), np.arange(len(x))
-    if not net.encoding.is_real.any():
-        first, numbers = distinct_rows(cells)
-        cells = cells[first]
-    if not net.is_layered or asked != outputs or not set(given) <= set(outputs) or not len(x):
-        findings = Findings(np.array([*range(graph.first_hidden), *given], dtype=int), cells)
-        way = eliminating(net, findings, asked, goal, max_memory=max_memory, max_cost=max_cost)
-        return Prediction(way.run(net.parameters).values[numbers], True, 0.0)
-    y = np.full((len(cells), len(outputs)), MISSING)
-    y[:, [node - graph.first_output for node in given]] = np.nan_to_num(
-        cells[:, graph.first_hidden :], nan=MISSING
-    )
-    components = Components(
-        net,
-        len(cells),
-        joint=goal is Goal.JOINT,
-        samples=checked_integer("samples", samples, 2),
-        rng=np.random.default_rng(seed),
-        max_memory=max_memory,
-        max_cost=max_cost,
-        device=device,
-    )
-    order, answers, is_exact, error = [], [], True, 0.0
-    for batch, mixture in components.mixtures(cells[:, : graph.first_hidden], y):
-        answer = getattr(mixture, goal.name.lower())()
-        order.append(batch)
-        answers.append(answer[0])
-        is_exact &= all(answer[2:]) and not mixture.drawn
-        error = max(error, float(answer[1].max()))
-    places = np.argsort(np.concatenate(order))[numbers]
-    return Prediction(np.concatenate(answers)[places], is_exact, error)
+
+    def _draw(self, rows: Ints, count: int, rng: np.random.Generator) -> None:
+        """Estimate the rows from `count` posterior draws, and again from more if need be."""
+        errors = np.empty(len(rows))
+        for places in split(np.arange(len(rows)), count * self._draw_size):
+            batch = rows[places]
+            findings, given = self._part(batch), self._positions(batch, self.asked)
+            draws = draw_posterior(self.net, findings, count, rng, self.device)
+            seen = findings.nodes[~np.isnan(findings.values).all(axis=0)]
+            mixture = drawn_mixture(self.net, draws, self.asked, given, seen, self.goal)
+            self.values[batch], cell_errors, _ = self._answer(mixture)
+            # What no draw has come upon may still be as probable as one effective draw.
+            unseen = np.maximum(draws.doubts, (mixture.weights**2).sum(axis=1))
+            errors[places] = found = np.maximum(cell_errors.max(axis=1), unseen)
+            if count >= _MAX_DRAWS and found.max() > _STANDARD_ERROR:
+                raise TooLargeError(
+                    f"After {count:,} draws, the prediction for "
+                    f"{place(self.index[batch], found == found.max())} still has a standard error "
+                    f"of {found.max():.2g}, where {_STANDARD_ERROR} is allowed. Raise samples, give"
+                    " fewer columns, or use estimate_query, which returns an estimate of any error."
+                )
+        is_precise = errors <= _STANDARD_ERROR
+        self.standard_error = max([self.standard_error, *errors[is_precise].tolist()])
+        self.tick(is_precise.sum())
+        # Errors fall with the root of the draws, or faster. The worst rows go first, so that a
+        # refusal comes early.
+        growths = 2 ** np.ceil(np.log2(1.25 * (errors / _STANDARD_ERROR) ** 2)).clip(1, 4)
+        for growth in np.unique(growths[~is_precise])[::-1]:
+            again = rows[~is_precise & (growths == growth)]
+            self._draw(again, min(int(count * growth), _MAX_DRAWS), rng)

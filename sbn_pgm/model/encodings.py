@@ -74,9 +74,10 @@ class InputEncoding(UnitLayout):
         if len(self._squashed_units):
             centres, radii = constant(self._centres, features), constant(self._radii, features)
             offsets = features[..., self._squashed_units] - centres
-            # The square of a huge offset would overflow, which `hypot` avoids.
-            shares = offsets / namespace(features).hypot(offsets, radii)
-            features[..., self._squashed_units] = centres + radii * shares
+            # The square of a huge offset would overflow. `hypot` avoids that too, but is slow.
+            offsets = offsets.clip(-1e18 * radii, 1e18 * radii)
+            lengths = namespace(features).sqrt((offsets / radii) ** 2 + 1)
+            features[..., self._squashed_units] = offsets / lengths + centres
         return features
 
     def _states(self, positions: Floats, own: slice) -> Floats:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.backend import (
@@ -19,8 +18,8 @@ from sbn_pgm.model.backend import (
     logsumexp,
     sum_log_sigmoid,
 )
-from sbn_pgm.model.coding import MISSING, bit_table, from_bits
-from sbn_pgm.model.units import UnitLayout, has_unit_per_state
+from sbn_pgm.model.coding import MISSING, bit_table
+from sbn_pgm.model.units import UnitLayout
 from sbn_pgm.model.variable import Variable
 
 __all__ = ["BinaryCodeHead", "Head", "OutputHeads", "SoftmaxHead"]
@@ -45,10 +44,6 @@ class BinaryCodeHead:
         codes = log_sigmoid(logits) @ bits + log_sigmoid(-logits) @ (1 - bits)
         return concatenate([codes[..., :last], logsumexp(codes[..., last:])])
 
-    def sample(self, logits: Floats, rng: np.random.Generator) -> Ints:
-        """A position for each row of logits."""
-        return from_bits([self.variable], rng.random(logits.shape) < expit(logits))[:, 0]
-
 
 @dataclass(frozen=True)
 class SoftmaxHead:
@@ -60,10 +55,6 @@ class SoftmaxHead:
     def log_probs(self, logits: Array) -> Array:
         """As `BinaryCodeHead.log_probs`."""
         return logits - logsumexp(logits)
-
-    def sample(self, logits: Floats, rng: np.random.Generator) -> Ints:
-        """As `BinaryCodeHead.sample`, by the Gumbel-max trick."""
-        return (logits + rng.gumbel(size=logits.shape)).argmax(axis=-1)
 
 
 Head = BinaryCodeHead | SoftmaxHead
@@ -95,20 +86,15 @@ class OutputHeads(UnitLayout):
         self.joint_heads: list[int] = np.flatnonzero(~factorises).tolist()
         """The places of the other heads, whose units are scored together."""
 
-    @classmethod
-    def of_width(cls, variables: Sequence[Variable], width: int) -> "OutputHeads":
-        """The heads for `variables` that have `width` units."""
-        return cls(variables, has_unit_per_state(variables, width, "outputs"))
-
     def select(self, places: Sequence[int]) -> "OutputHeads":
         """The heads at the ascending `places` alone; their logits are those of `units(places)`."""
         return OutputHeads([self.variables[place] for place in places], self.softmax)
 
     def terms(self, logits: Array) -> Array:
         """[..., terms]: log p(off) and log p(on) of the sigmoid units, then the other states'."""
-        own = logits[..., self.sigmoid_units] if self.joint_heads else logits
+        sigmoids = logits[..., self.sigmoid_units] if self.joint_heads else logits
         joint = [self.heads[i].log_probs(logits[..., self.slices[i]]) for i in self.joint_heads]
-        return concatenate([log_sigmoid(-own), log_sigmoid(own), *joint])
+        return concatenate([log_sigmoid(-sigmoids), log_sigmoid(sigmoids), *joint])
 
     def indicators(self, y: Ints) -> Array:
         """Booleans, [..., terms]: which of `terms` each row of positions adds up."""
@@ -133,20 +119,9 @@ class OutputHeads(UnitLayout):
         """log p of each state of the first output, then of the second, and so on: [..., states]."""
         starts = np.cumsum([0, *(variable.size for variable in self.variables)])
         logs, single = np.empty((*logits.shape[:-1], starts[-1])), self.widths == 1
-        own, offs = logits[..., single[self.owners]], starts[:-1][single]
-        logs[..., offs], logs[..., offs + 1] = log_sigmoid(-own), log_sigmoid(own)
+        binary, offs = logits[..., single[self.owners]], starts[:-1][single]
+        logs[..., offs], logs[..., offs + 1] = log_sigmoid(-binary), log_sigmoid(binary)
         for place in np.flatnonzero(~single).tolist():
             states = slice(starts[place], starts[place + 1])
             logs[..., states] = self.heads[place].log_probs(logits[..., self.slices[place]])
         return logs
-
-    def sample(self, logits: Floats, rng: np.random.Generator) -> Ints:
-        """Positions, cases × outputs, from logits, cases × units."""
-        y = np.empty((len(logits), len(self.heads)), dtype=np.int64)
-        # Two-state outputs can number in the hundreds, so they are drawn in one call.
-        single = self.widths == 1
-        own = logits[:, single[self.owners]]
-        y[:, single] = rng.random(own.shape) < expit(own)
-        for place in np.flatnonzero(~single).tolist():
-            y[:, place] = self.heads[place].sample(logits[:, self.slices[place]], rng)
-        return y

@@ -1,14 +1,19 @@
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from scipy.special import log_expit, logsumexp, softmax
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+from scipy.special import log_expit, log_softmax, logsumexp, softmax
 
 import sbn_pgm as sbn
+from sbn_pgm.inference import predictor
 from sbn_pgm.inference.mixtures import Mixture
 from sbn_pgm.model.coding import MISSING, all_positions
 from sbn_pgm.model.schema import encode
-from tests.graph_reference import models
+from tests.graph_reference import Model, models
 from tests.reference import (
     enumerate_log_probs,
     log_transition,
@@ -74,16 +79,15 @@ def test_missing_inputs_are_summed_out_as_in_query(net, seed):
         np.testing.assert_allclose(result.loc[row], sbn.query(net, names[0], cells), atol=1e-9)
 
 
-@given(seeds)
-def test_the_search_finds_the_mode_of_any_mixture(seed):
+@given(seeds, st.sampled_from([1.0, 2000.0]))
+def test_the_search_finds_the_mode_of_any_mixture(seed, scale):
     rng, outputs = np.random.default_rng(seed), [sbn.Variable(i, range(3)) for i in range(6)]
-    probs = rng.dirichlet(np.ones(3), (4, 9, 6))
+    logits = log_softmax(rng.normal(0, scale, (4, 9, 6, 3)), axis=-1).reshape(4, 9, 18)
     given_ = np.where(rng.random((4, 6)) < 0.2, 1, MISSING)
-    mixture = Mixture(
-        outputs, rng.dirichlet(np.ones(9), 4), np.log(probs).reshape(4, 9, 18), given_
-    )
+    offsets = rng.normal(0, 3, (4, 18)) if scale == 1 else None
+    mixture = Mixture(outputs, rng.dirichlet(np.ones(9), 4), logits, given_, offsets)
     best, _, proven = mixture.mode()
-    assert proven
+    assert proven.all()
     assert best.tolist() == all_positions(outputs)[mixture.joint()[0].argmax(axis=1)].tolist()
 
 
@@ -108,7 +112,7 @@ def test_past_the_limits_a_result_is_sampled_and_says_so(joint):
     exact = sbn.predict_proba(net, frame, given=names[:1], joint=joint)
     drawn = sbn.predict_proba(net, frame, given=names[:1], joint=joint, max_memory=100, seed=0)
     assert not drawn.attrs["exact"]
-    assert 0 < np.abs(drawn - exact).max(axis=None) < 4 * drawn.attrs["standard_error"] < 0.15
+    assert 0 < np.abs(drawn - exact).max(axis=None) < 4 * drawn.attrs["standard_error"] <= 0.04
     assert sbn.predict(net, frame, max_memory=100, seed=0).attrs["standard_error"] > 0
 
 
@@ -151,3 +155,123 @@ def check_any_variables(model, seed, tolerance=1e-9, **options):
 def test_any_variables_of_any_graph_match_enumeration(model, seed):
     for result in check_any_variables(model, seed):
         assert result.attrs == {"exact": True}
+
+
+@settings(max_examples=12)
+@given(models(), seeds)
+def test_estimates_of_any_variables_are_near_enumeration(model, seed):
+    for result in check_any_variables(model, seed, tolerance=0.05, max_memory=1):
+        assert result.attrs["exact"] or 0 < result.attrs["standard_error"] <= 0.01
+
+
+def linked_model(seed, sizes, hidden=2, reals=1, scale=1.5):
+    """Direct weights, hidden units, and links among all outputs in an order that is not theirs."""
+    rng = np.random.default_rng(seed)
+    inputs = [sbn.Variable("group", list("abc")), *(sbn.Real(f"real{i}") for i in range(reals))]
+    causes = [sbn.Variable(f"cause{i}") for i in range(hidden)]
+    outputs = [sbn.Variable(f"out{i}", range(size)) for i, size in enumerate(sizes)]
+    model, earlier = Model({}, {}, inputs, causes, outputs), list(inputs)
+    for node in causes + [outputs[i] for i in rng.permutation(len(outputs))]:
+        shape = () if node.size == 2 else (node.size,)
+        model.biases[node.name] = rng.normal(0, scale, shape)
+        model.weights[node.name] = {
+            v.name: rng.normal(0, scale, (v.size, *shape) if getattr(v, "size", 2) > 2 else shape)
+            for v in earlier
+        }
+        earlier.append(node)
+    return model
+
+
+def without_elimination():
+    return mock.patch.object(predictor._Job, "_eliminate")
+
+
+@settings(max_examples=25)
+@given(seeds, st.integers(0, 2), st.sampled_from([1, 30]), st.sampled_from([0.0, 0.4]))
+def test_the_search_follows_links_gaps_and_evidence(seed, hidden, reals, gaps):
+    model = linked_model(seed, [2, 3, 2, 4, 2], hidden, reals)
+    net, (frame, rows) = model.network(), model.random_rows(4, seed, gaps)
+    names = [v.name for v in model.outputs][::-1]
+    for known in [], names[1:4]:
+        with without_elimination():
+            best = sbn.predict(net, frame, given=known, variables=names)
+        assert best.attrs == {"exact": True}
+        for row, found in zip(rows, best.to_numpy().tolist(), strict=True):
+            table = model.posterior(names, {n: row[n] for n in row if n in known or n not in names})
+            assert table[tuple(found)] == pytest.approx(table.max(), abs=1e-9)
+
+
+@pytest.mark.parametrize("hidden", [0, 3])
+def test_marginals_along_links_have_their_stated_error_in_any_batch(hidden):
+    model = linked_model(0, [2, 3, 2, 2, 4, 2, 2], hidden, reals=40, scale=0.7)
+    net, (frame, _) = model.network(), model.random_rows(300, gaps=0)
+    exact = sbn.predict_proba(net, frame)
+    with without_elimination():
+        drawn, alone = sbn.predict_proba(net, frame), sbn.predict_proba(net, frame[7:9])
+        some = sbn.predict_proba(net, frame, variables=["out4", "out0"], seed=1)
+    assert (exact.attrs["exact"], drawn.attrs["exact"]) == (True, False)
+    assert 0 < np.abs(drawn - exact).max(axis=None) < 4 * drawn.attrs["standard_error"] <= 0.04
+    np.testing.assert_allclose(alone, drawn[7:9], atol=1e-6)
+    np.testing.assert_allclose(some, exact[["out4", "out0"]], atol=0.04)
+
+
+@pytest.mark.parametrize("squash", [None, (1, 2)])
+def test_many_inputs_dense_or_sparse_answer_as_in_query(squash):
+    rng, inputs = np.random.default_rng(0), [sbn.Real(i, 0.5, squash=squash) for i in range(30)]
+    direct = {name: dict(enumerate(rng.normal(size=30))) for name in "abc"}
+    net = sbn.Network.from_graph(
+        direct | {"c": direct["c"] | {"a": 2, "b": -1}}, {}, inputs, [*"bc"]
+    )
+    x = rng.normal(size=(6, 30)) * (rng.random((6, 30)) < 0.2)
+    expected = [sbn.query(net, ["b", "c"], dict(enumerate(row))) for row in x]
+    for form in np.array, sparse.csr_array, sparse.coo_matrix:
+        found = predictor.predict_arrays(net, form(x), predictor.Goal.JOINT)
+        np.testing.assert_allclose(found.values, expected, atol=1e-12)
+
+
+def test_a_construction_past_elimination_answers_about_inputs_and_hidden_units():
+    target = sbn.Kernel(np.random.default_rng(0).dirichlet(np.ones(16), 16))
+    net, outputs = sbn.construct(target, "shallow"), ["y1", "y2"]
+    rows = pd.DataFrame({"x2": [0, 1, None], "x3": 1, "x4": 0, "y1": [1, None, 0], "y2": 1})
+    for names in ["x1", "x2"], list(net.hidden_names[:2]):
+        result = sbn.predict_proba(net, rows.assign(x1=None), given=outputs, variables=names)
+        assert result.attrs == {"exact": True}
+        for row, cells in rows.iterrows():
+            expected = sbn.query(net, names[0], cells)
+            np.testing.assert_allclose(result.loc[row, names[0]], expected, atol=1e-9)
+    assert sbn.predict(net, rows, given=outputs, variables=["x1", "x2"])["x2"][:2].tolist() == [
+        0,
+        1,
+    ]
+
+
+def test_a_sampled_prediction_goes_on_until_it_is_precise_or_refuses():
+    net = random_network([2, 12, 10], scale=3)
+    frame, _, _ = random_frame(net, 3)
+    frame.index, options = list("abc"), {"given": [v.name for v in net.outputs[1:]], "samples": 8}
+    drawn = sbn.predict_proba(net, frame, max_memory=100, **options)
+    assert drawn.attrs["standard_error"] <= 0.01
+    np.testing.assert_allclose(drawn, sbn.predict_proba(net, frame, **options), atol=0.04)
+    with (
+        mock.patch.object(predictor, "_MAX_DRAWS", 16),
+        pytest.raises(sbn.TooLargeError, match=r"row [abc] still has a standard error"),
+    ):
+        sbn.predict_proba(net, frame, max_memory=100, **options)
+
+
+def test_a_state_never_seen_can_be_a_gap():
+    net = random_network([1, 2, 2], inputs=[sbn.Variable("sex", ["f", "m"])])
+    name = net.outputs[0].name
+    strange, gaps = (pd.DataFrame({"sex": [c, "f"], name: [1, c]}) for c in ("x", None))
+    found = sbn.predict_proba(net, strange, given=name, unknown="missing")
+    assert found.equals(sbn.predict_proba(net, gaps, given=name))
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [([], "got none"), (["out0", "out0"], "once"), ("real0", "real input"), ({"out0": 1}, "dict")],
+)
+def test_variables_that_cannot_be_asked_for_are_refused(variables, message):
+    model = linked_model(0, [2, 2])
+    with pytest.raises(ValueError, match=message):
+        sbn.predict(model.network(), model.random_rows(1)[0], variables=variables)

@@ -51,15 +51,3 @@ def draw_posterior(
     picks = starts[:, None] + ranks * is_drawn
     states, log_weights = states[picks, 0], np.where(is_drawn, log_weights[picks], -np.inf)
     return Draws(states["x"], states["positions"], log_weights, doubts)
-
-
-def draw_output_logits(
-    net: Network, x: Floats, y: np.ndarray, count: int, rng: np.random.Generator, device: "Device"
-) -> tuple[Floats, Floats]:
-    """The output logits of a layered network, rows × draws × units, and the log weights."""
-    draws = draw_posterior(net, Findings.of_rows(net.graph, x, y), count, rng, device)
-    shape, (weight, bias) = draws.log_weights.shape, net.layers[-1]
-    parents = draws.positions[..., net.graph.first_output - net.widths[-2] : net.graph.first_output]
-    parents = parents if len(net.layers) > 1 else net.encoding.features(draws.x)
-    logits = parents.reshape(shape[0] * shape[1], -1) @ weight.T + bias
-    return logits.reshape(*shape, -1), draws.log_weights

@@ -1,0 +1,60 @@
+"""Many inputs, folded into a few: all that a row's inputs do is to add to some units' logits."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sbn_pgm.inference.components import split, take_rows
+from sbn_pgm.inference.sampling.forward import fastest_form
+from sbn_pgm.model import Network, Real, Wiring
+from sbn_pgm.model.arrays import Floats, Ints
+
+__all__ = ["folded"]
+
+_CACHE_SHARE = 32
+"""Features are made for so small a part of a batch of rows at a time, to stay in the cache."""
+
+
+def folded(net: Network, x: Any, keeps_inputs: bool) -> Iterator[tuple[Ints, Network, Floats]]:
+    """Parts of the rows of `x`, dense or sparse: their numbers, a network and its input values.
+
+    Where the inputs far outnumber the units that they feed, rows without gaps get a network with
+    one real input for each such unit: its offset. No route then has to read the inputs again.
+    """
+    wiring, rest = net.wiring, np.arange(x.shape[0])
+    x = x.tocsr() if sparse.issparse(x) else x
+    fed = np.unique(wiring.children[wiring.parents < net.d])
+    if net.d > 2 * len(fed) and not keeps_inputs and net.construction is None:
+        weights = fastest_form(net.weights[fed][:, : net.d]).T
+        is_plain = (net.encoding.widths == 1).all() and not any(
+            isinstance(variable, Real) and variable.squash for variable in net.inputs
+        )
+        # A gap shows in its row's total, and leaves the row to the network itself.
+        is_whole = np.isfinite(x @ np.ones(x.shape[1]))
+        offsets = _dense(x @ weights) if is_plain else np.empty((len(rest), len(fed)))
+        for rows in [] if is_plain else split(rest[is_whole], _CACHE_SHARE * net.d):
+            offsets[rows] = net.encoding.features(_dense(take_rows(x, rows))) @ weights
+        if is_whole.any():
+            yield rest[is_whole], _with_offsets(net, fed), take_rows(offsets, rest[is_whole])
+        rest = rest[~is_whole]
+    for rows in split(rest, x.shape[1] if sparse.issparse(x) else 1):
+        yield rows, net, _dense(take_rows(x, rows)).astype(np.float64, copy=False)
+
+
+def _dense(matrix: Any) -> Any:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def _with_offsets(net: Network, fed: Ints) -> Network:
+    """The network whose inputs are what those of `net` add to the logits of the `fed` units."""
+    wiring, shift = net.wiring, len(fed) - net.d
+    kept = np.flatnonzero(wiring.parents >= net.d)
+    children = np.append(fed, wiring.children[kept]) + shift
+    parents = np.append(np.arange(len(fed)), wiring.parents[kept] + shift)
+    order = np.lexsort((parents, children))
+    wiring = Wiring((len(fed), *net.widths[1:]), children[order], parents[order])
+    graph = net.graph.with_wiring(wiring, [Real(f"the offset of unit {unit}") for unit in fed])
+    weights = np.append(np.ones(len(fed)), net.parameters[kept])[order]
+    return Network.from_parameters(graph, np.append(weights, net.biases))
