@@ -25,9 +25,9 @@ Likelihoods = Mapping[Name, Any] | None
 class Question:
     """What is asked, observed and set, as nodes of a network that has the rest built in.
 
-    In `net` the real inputs are fixed at their values in `reals`, inputs that were set are gone,
-    and other nodes that were set have no parents and count as observed. A value in `given` or `do`
-    that is missing, such as NaN, says nothing.
+    In `net` the real inputs that were given are fixed at their values in `reals`, inputs that were
+    set are gone, and other nodes that were set have no parents and count as observed. A value in
+    `given` or `do` that is missing, such as NaN, says nothing.
 
     `inputs` and `outputs` map a variable's place, and `hidden` the number of its first unit, to the
     position of its observed state, or to `MISSING` if it is asked for. Each is sorted by its keys.
@@ -65,7 +65,8 @@ class Question:
         if cut := [node for node, _ in settings if node >= graph.first_hidden]:
             net = net.without_parents(cut)
         net = net.fix_inputs(self.settings, intervene=True).fix_inputs(self.reals)
-        self.input_variables = net.discrete_inputs("Name each in given: they have no prior.")
+        if net.compact_prior.reals is None:
+            net.discrete_inputs("Name each in given: they have no prior.")
         gone = sorted(graph.node(name) for name in self.reals | self.settings)
 
         def renumbered(node: int) -> int:

@@ -29,7 +29,7 @@ from sbn_pgm.model import Kernel, Name, Network
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.checks import check_network
 from sbn_pgm.model.coding import all_positions, check_table_size, combinations
-from sbn_pgm.model.schema import state_index
+from sbn_pgm.model.schema import Unknown, state_index
 
 __all__ = ["infer", "log_prob", "plan", "query"]
 
@@ -92,7 +92,9 @@ def query(
     """The exact joint posterior of `variables` given the states in `given`, under the prior.
 
     The answer is accurate however rare the evidence is. Evidence that the prior rules out, or the
-    target of a default construction, raises `ValueError`.
+    target of a default construction, raises `ValueError`. A real input of a fitted network may be
+    left out. The answer is then an estimate: `attrs["exact"]` is false, and
+    `attrs["standard_error"]` is the largest of its entries'.
 
     Args:
         net: The network.
@@ -116,14 +118,17 @@ def query(
     if not question.variables:
         raise ValueError("Expected at least one variable to ask for, got none.")
     check_question(question)
-    probs = posterior(question, plan_query(question, max_memory, max_cost, route), device)
-    return pd.Series(probs, state_index(question.variables), name="probability")
+    probs, error = posterior(question, plan_query(question, max_memory, max_cost, route), device)
+    answer = pd.Series(probs, state_index(question.variables), name="probability")
+    answer.attrs = {"exact": True} if error is None else {"exact": False, "standard_error": error}
+    return answer
 
 
 def log_prob(
     net: Network,
     frame: pd.DataFrame,
     *,
+    unknown: Unknown = "error",
     max_memory: float = MAX_MEMORY,
     max_cost: float = MAX_COST,
     device: Device = None,
@@ -131,10 +136,14 @@ def log_prob(
 ) -> Floats:
     """The exact log p(y|x) of each row of `frame`, in nats, however small p is.
 
+    A missing output is summed out, and so is a missing input, under the prior given the row's other
+    inputs. Where that cannot be done exactly, as for a real input of a fitted network or for many
+    linked outputs, the row is estimated, with an `EstimateWarning`.
+
     Args:
         net: The network.
-        frame: A column for each variable. A missing output is summed out, and so is a missing
-            discrete input, under the prior. A missing real input takes its training mean.
+        frame: A column for each variable.
+        unknown: What a cell is that spells none of its variable's states: an "error" or "missing".
         max_memory: As for `infer`.
         max_cost: As for `infer`.
         device: As for `infer`.
@@ -148,7 +157,15 @@ def log_prob(
     check_network(net)
     if not isinstance(frame, pd.DataFrame):
         raise ValueError(f"Expected a DataFrame, got a {type(frame).__name__}.")
-    return log_prob_of_frame(net, frame, max_memory, max_cost, device, route)
+    return log_prob_of_frame(
+        net,
+        frame,
+        max_cost=max_cost,
+        max_memory=max_memory,
+        device=device,
+        route=route,
+        unknown=unknown,
+    )
 
 
 def plan(

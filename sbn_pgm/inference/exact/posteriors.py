@@ -4,9 +4,12 @@ import math
 import sys
 from collections.abc import Mapping
 from itertools import product
+from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
+from sbn_pgm.inference.completion import DRAWS, complete
 from sbn_pgm.inference.exact.choice import cheaper, eliminating, plan_of
 from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
 from sbn_pgm.inference.exact.engine import Device, log_probs, on_device
@@ -37,14 +40,11 @@ def plan_query(
     net = question.net
 
     def by_elimination() -> Elimination:
-        nodes, values = np.array([[*question.observed], [*question.observed.values()]])
-        findings = Findings(
-            nodes.astype(np.int64), values[None].astype(float), question.likelihoods
-        )
-        return eliminating(
-            net, findings, question.nodes, Goal.JOINT, max_memory=max_memory, max_cost=max_cost
-        )
+        limits: dict[str, Any] = {"max_memory": max_memory, "max_cost": max_cost}
+        return eliminating(net, _findings(question)[0], question.nodes, Goal.JOINT, **limits)
 
+    if net.encoding.is_real.any():
+        return by_elimination()
     return cheaper(
         net.graph,
         route,
@@ -53,16 +53,36 @@ def plan_query(
     )
 
 
-def posterior(question: Question, way: LayeredPlan | Elimination, device: Device) -> Floats:
-    """A probability for each combination of the asked variables, in the user's order."""
+def posterior(
+    question: Question, way: LayeredPlan | Elimination, device: Device
+) -> tuple[Floats, float | None]:
+    """A probability for each combination of the asked variables, in the user's order; and their
+    largest standard error if real inputs had to be drawn."""
     parameters = on_device(question.net.parameters, device)
     with progress(plan_of(way).check()) as tick:
         if isinstance(way, LayeredPlan):
-            return _through_layers(question, way, parameters, tick)
+            return _through_layers(question, way, parameters, tick), None
         log_probs, probs = way.run(parameters, tick)
-    if np.isneginf(to_numpy(log_probs)[0]):
+    logs = to_numpy(log_probs) + _findings(question)[1]
+    if np.isneginf(logs).all():
         raise ValueError(_NO_STATE_LEFT)
-    return probs[0]
+    if len(logs) == 1:
+        return probs[0], None
+    weights, probs = softmax(logs), np.nan_to_num(probs)
+    # Each listed combination of the discrete gaps has the same draws, which are summed over those.
+    residuals = (weights[:, None] * (probs - weights @ probs)).reshape(-1, DRAWS, probs.shape[1])
+    return weights @ probs, float(np.linalg.norm(residuals.sum(axis=0), axis=0).max())
+
+
+def _findings(question: Question) -> tuple[Findings, Floats]:
+    """The question as a row or, with open real inputs, as its completions; and the log weights."""
+    net, inputs = question.net, len(question.net.inputs)
+    cells = dict.fromkeys(range(inputs * net.encoding.is_real.any()), np.nan) | question.observed
+    values, log_weights = np.array([[*cells.values()]], dtype=np.float64), np.zeros(1)
+    if net.encoding.is_real.any():
+        x, rows, log_weights, _ = complete(net.encoding, net.compact_prior, values[:, :inputs])
+        values = np.hstack([x, values[rows, inputs:]])
+    return Findings(np.array([*cells], dtype=np.int64), values, question.likelihoods), log_weights
 
 
 def _plan_layers(
@@ -104,7 +124,9 @@ def _through_layers(
     x, log_prior = x[log_prior > -np.inf], log_prior[log_prior > -np.inf]
     if not len(x):
         raise ValueError(_NO_STATE_LEFT)
-    asked_inputs = [question.input_variables[place] for place in question.asked(question.inputs)]
+    asked_inputs: list[Any] = [
+        question.net.graph.variable(place) for place in question.asked(question.inputs)
+    ]
     rows = flat_index(asked_inputs, x[:, question.asked(question.inputs)])
     places = sorted({*question.outputs, *soft_outputs})
     grid = Grid(
