@@ -26,6 +26,7 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.files import load
 from sbn_pgm.files.counts import refuse_unnamed_counts, row_counts
 from sbn_pgm.files.sources import read_columns
+from sbn_pgm.inference.exact.rows import log_prob_of_frame
 from sbn_pgm.inference.questions import observed_rows
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats
@@ -111,7 +112,7 @@ class _Tally:
         scored = (y != MISSING).any(axis=1) & (counts > 0)
         chunk, y, counts = chunk[scored], y[scored], counts[scored]
         try:
-            self.loss -= counts @ inference.log_prob(self.net, chunk)
+            self.loss -= counts @ log_prob_of_frame(self.net, chunk, exact=True)
         except TooLargeError:
             estimates = inference.estimate_log_prob(self.net, chunk, seed=self.rng)
             self.loss -= counts @ estimates["estimate"]

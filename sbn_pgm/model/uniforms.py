@@ -37,6 +37,8 @@ def pick(weights: Floats, cases: Ints | int, numbers: Floats) -> Ints:
     """For each of the uniform `numbers`, a column drawn by the row of `weights` in `cases`."""
     running = weights.cumsum(axis=1)
     running /= np.maximum(running[:, -1:], np.finfo(float).tiny)
+    if weights.shape[1] == 2:
+        return (numbers >= running[cases, 0]).astype(np.int64)
     # Case k takes the stretch from k to k + 1, so that one search serves them all. The numbers are
     # shrunk a little so that rounding never carries one into the next stretch.
     running += np.arange(len(weights))[:, None]

@@ -45,7 +45,7 @@ def log_prob_of_frame(
     net: Network,
     frame: pd.DataFrame,
     *,
-    max_cost: float,
+    max_cost: float = MAX_COST,
     unknown: Unknown = "error",
     **options: Any,
 ) -> Floats:

@@ -135,7 +135,7 @@ class Drawing:
                 if len(asked):
                     question = Question(net, [graph.variable(n).name for n in asked], given, soft)
                     way = plan_query(question, MAX_MEMORY, budget, None)
-                    probs = posterior(question, way, None)
+                    probs = posterior(question, way, None)[0]
                     drawn = self._rng.choice(len(probs), len(values), p=probs)
                     values[:, is_asked] = np.transpose(np.unravel_index(drawn, sizes))
                 x, y = np.hsplit(values, [graph.first_hidden])

@@ -9,10 +9,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.exact.calls import log_prob
 from sbn_pgm.inference.exact.elimination import Findings
 from sbn_pgm.inference.exact.job import MAX_MEMORY
 from sbn_pgm.inference.exact.posteriors import plan_query, posterior
+from sbn_pgm.inference.exact.rows import log_prob_of_values
 from sbn_pgm.inference.questions import Given, Likelihoods, Question, observed_rows
 from sbn_pgm.inference.sampling.evidence import Evidence, Recorder, findings_of
 from sbn_pgm.inference.sampling.forward import Seed
@@ -75,10 +75,11 @@ def estimate_log_prob(
     """
     x, y = observed_rows(net, frame)
     evidence, numbers, samples = _distinct_evidence(net, x, y, samples, device)
-    if not (force_sampling and len(x)) and not _has_real_gaps(evidence):
+    if not (force_sampling and len(x)):
         with suppress(TooLargeError):
             budget = exact_budget(evidence, samples * len(evidence.x))
-            table = _table(log_prob(net, frame, max_cost=budget, device=device), frame.index)
+            logs = log_prob_of_values(net, x, y, max_cost=budget, device=device, exact=True)
+            table = _table(logs, frame.index)
             table.attrs["standard_error_of_mean"] = 0.0
             return table
     return _log_probs(evidence, numbers, samples, np.random.default_rng(seed)).set_axis(frame.index)
@@ -133,10 +134,10 @@ def estimate_query(
     samples, rng = checked_integer("samples", samples, 2), np.random.default_rng(seed)
     evidence = Evidence(question.net, findings_of(question), question.nodes, device)
     index = state_index(question.variables)
-    if not force_sampling and not _has_real_gaps(evidence):
+    if not force_sampling and not question.net.encoding.is_real.any():
         with suppress(TooLargeError):
             way = plan_query(question, MAX_MEMORY, exact_budget(evidence, samples), None)
-            return _table(posterior(question, way, device), index)
+            return _table(posterior(question, way, device)[0], index)
     with progress_bar(samples, "Estimating") as bar:
         recorder = _cell_recorder(question, evidence)
         weighed = weigh(evidence, np.arange(1), samples, rng, recorder, bar=bar)
@@ -162,12 +163,6 @@ def _distinct_evidence(
         affordable = _DEFAULT_WORK / (evidence.forward_cost * max(1, len(first)))
         samples = int(np.clip(affordable, *_DEFAULT_SWEEPS))
     return evidence, numbers, checked_integer("samples", samples, 2)
-
-
-def _has_real_gaps(evidence: Evidence) -> bool:
-    """Whether real inputs must be drawn, so that no answer is exact."""
-    net = evidence.net
-    return bool(net.compact_prior.reals and np.isnan(evidence.x[:, net.encoding.is_real]).any())
 
 
 def _log_probs(
