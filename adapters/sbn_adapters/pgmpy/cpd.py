@@ -33,9 +33,6 @@ class LogisticCPD(TabularCPD):
     object into a plain `TabularCPD`, so weights are never stale.
     """
 
-    layer: int | None = None
-    """On an exported output, its layer: a graph cannot show the empty layers before it."""
-
     def __init__(
         self,
         variable: Hashable,
@@ -48,11 +45,11 @@ class LogisticCPD(TabularCPD):
         if variable in weights:
             raise ValueError(f"Expected parents other than {variable!r} itself.")
         named = state_names or {}
-        self._weights = {p: finite(own, f"weights for {p!r}") for p, own in weights.items()}
+        self._weights = {p: finite(w, f"weights for {p!r}") for p, w in weights.items()}
         self._bias = self._checked_bias(finite(bias, "bias"), named.get(variable))
         per_state = self._per_state()
         sizes = {variable: len(self._bias) if self._bias.ndim else 2}
-        sizes |= {parent: len(own) for parent, own in per_state.items()}
+        sizes |= {parent: len(rows) for parent, rows in per_state.items()}
         check_entries(sizes)
         states = {name: _checked_states(name, size, named) for name, size in sizes.items()}
         self.__dict__.update(
@@ -64,7 +61,7 @@ class LogisticCPD(TabularCPD):
     def weights(self) -> Mapping[Any, Any]:
         """Each parent's weight, as numbers or tuples, in the order of `variables[1:]`."""
         self._require_weights()
-        return MappingProxyType({parent: _frozen(own) for parent, own in self._weights.items()})
+        return MappingProxyType({parent: _frozen(w) for parent, w in self._weights.items()})
 
     @weights.setter
     def weights(self, weights: Mapping[Any, ArrayLike]) -> None:
@@ -157,9 +154,9 @@ class LogisticCPD(TabularCPD):
             elif weight.size and weight.ndim and weight.shape[1:] == shape:
                 per_state[parent] = weight.copy()
             else:
-                own = f"{shape[0]} numbers, or a row of them" if shape else "a number, or one"
+                wanted = f"{shape[0]} numbers, or a row of them" if shape else "a number, or one"
                 raise ValueError(
-                    f"Expected {own} per state, as the weight of {parent!r}, "
+                    f"Expected {wanted} per state, as the weight of {parent!r}, "
                     f"got shape {weight.shape}."
                 )
         return per_state
@@ -168,7 +165,7 @@ class LogisticCPD(TabularCPD):
         self.__dict__.update(vars(type(self)(self.variable, weights, bias, self.state_names)))
 
     def _become_table(self) -> None:
-        for name in "_weights", "_bias", "_checksum", "layer":
+        for name in "_weights", "_bias", "_checksum":
             self.__dict__.pop(name, None)
         self.__class__ = TabularCPD
 

@@ -1,7 +1,7 @@
 """The nodes of a model before their tables are allocated, so that their size can be checked."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from pgmpy.factors.discrete import TabularCPD
 
 from sbn_adapters.pgmpy.model import Model
-from sbn_adapters.pgmpy.nodes import EXPORTED, Node
+from sbn_adapters.pgmpy.nodes import Marks, Node
 from sbn_adapters.pgmpy.tables import MAX_ENTRIES, States, plain_cpd
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model.coding import MAX_TABLE
@@ -17,7 +17,7 @@ from sbn_pgm.model.coding import MAX_TABLE
 __all__ = ["Draft", "assemble", "check_nodes", "table_draft"]
 
 MAX_NODES = 50_000
-_ADVICE = "Fix some inputs with `given`, or use sbn.query, sbn.sample or to_pyro instead."
+_ADVICE = "Fix some inputs with `given`, switch `hidden`, or use sbn.query, sbn.sample or to_pyro."
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,11 @@ class Draft:
 
 def table_draft(states: States, table: Callable[..., ArrayLike], *args: Any) -> Draft:
     """The draft of a plain table, which `table(*args)` computes."""
-    return Draft(states, lambda own: plain_cpd(own, table(*args)))
+    return Draft(states, lambda family: plain_cpd(family, table(*args)))
 
 
-def assemble(drafts: Sequence[Draft], observed: Collection[Node]) -> Model:
-    """The model of the drafts, if it is within the limits. Nodes not `observed` are latent."""
+def assemble(drafts: Sequence[Draft], marks: Marks) -> Model:
+    """The model of the drafts, if it is within the limits. Hidden and added nodes are latent."""
     check_nodes(len(drafts))
     total, largest = sum(d.entries for d in drafts), max(drafts, key=lambda d: d.entries)
     if total > MAX_TABLE or largest.entries > MAX_ENTRIES:
@@ -61,10 +61,8 @@ def assemble(drafts: Sequence[Draft], observed: Collection[Node]) -> Model:
             f"{largest.name!r} given {len(largest.parents)} parent(s); the limits are "
             f"2^{math.log2(MAX_TABLE):.0f} and 2^{math.log2(MAX_ENTRIES):.0f}. {_ADVICE}"
         )
-    latents = [draft.name for draft in drafts if draft.name not in observed]
-    model = Model.of((draft.build(draft.states) for draft in drafts), latents)
-    model.graph[EXPORTED] = True
-    return model
+    latents = [d.name for d in drafts if d.name not in marks or marks[d.name]["role"] == "hidden"]
+    return Model.of((draft.build(draft.states) for draft in drafts), latents, marks)
 
 
 def check_nodes(count: int) -> None:

@@ -1,19 +1,22 @@
 """A network as a pgmpy model."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, cast
 
 import torch
 from pgmpy.models import DiscreteBayesianNetwork
 
 from sbn_adapters.pgmpy.drafts import assemble, check_nodes
-from sbn_adapters.pgmpy.priors import ROWS
+from sbn_adapters.pgmpy.nodes import Marks
 from sbn_adapters.pgmpy.units import UnitNodes
 from sbn_adapters.pgmpy.visible import visible_drafts
 from sbn_pgm.model import Network
 from sbn_pgm.model.checks import check_network
 
-__all__ = ["to_pgmpy"]
+__all__ = ["ROWS", "to_pgmpy"]
+
+ROWS = "prior_rows"
+"""The key in `model.graph` for the number of observations behind a fitted prior."""
 
 
 def to_pgmpy(
@@ -22,18 +25,19 @@ def to_pgmpy(
     hidden: bool = True,
     given: Mapping[Any, object] | None = None,
     max_parents: int | None = None,
+    values: Any = None,
 ) -> DiscreteBayesianNetwork:
     """The network as a `DiscreteBayesianNetwork`, under the user's names and states.
 
     Args:
         net: The network, or a module from `to_pyro` with its current parameters. The module of a
-            pgmpy model gives that model back, and takes none of the other arguments.
-        hidden: Whether to keep the hidden units, as latent nodes with a `SigmoidCPD` each. Without
-            them the model has the same joint distribution in plain tables, and suits pgmpy's
-            default arguments. With them, query wide networks with `elimination_order(model)`.
+            pgmpy model gives that model back, and takes no other argument than `values`.
+        hidden: Whether to keep the hidden units, as latent nodes with a logistic CPD each. Without
+            them the model has the same joint distribution in plain tables.
         given: Values for some inputs, which are then no nodes. Every real input needs one.
         max_parents: A unit with more parents than this, all binary, gets a chain of running sums.
             By default a unit does if its plain table would be too large to store or to eliminate.
+        values: For a module whose weights have a prior, a guide or a draw, as in `from_pyro`.
 
     Example:
         >>> from sbn_pgm import Real, Variable
@@ -47,23 +51,40 @@ def to_pgmpy(
     if isinstance(net, torch.nn.Module):
         from sbn_adapters.pyro import from_pyro
 
-        if isinstance(source := from_pyro(cast(Any, net)), Network):
+        if isinstance(source := from_pyro(cast(Any, net), *[values][: values is not None]), Network):
             return to_pgmpy(source, hidden=hidden, given=given, max_parents=max_parents)
         if (hidden, given, max_parents) != (True, None, None):
             raise ValueError("Expected no options with the module of a pgmpy model.")
         return source
     check_network(net)
+    if values is not None:
+        raise ValueError("Expected a module from to_pyro with values=, got a network.")
     if max_parents is not None and not max_parents >= 1:
         raise ValueError(f"Expected max_parents of 1 or more, got {max_parents}.")
     net = net.fix_inputs({} if given is None else given)
-    inputs = net.discrete_inputs("pgmpy's nodes are discrete, so fix each one with `given`.")
-    own = {variable.name for variable in inputs + net.outputs}
-    if not hidden:
-        return assemble(visible_drafts(net, inputs), own)
-    check_nodes(net.wiring.units)
-    nodes = UnitNodes(net, inputs)
-    chained = nodes.best_chains() if max_parents is None else nodes.chains_over(max_parents)
-    model = assemble(list(nodes.drafts(chained)), own)
-    if net.compact_prior.rows:
-        model.graph[ROWS] = net.compact_prior.rows
+    net.discrete_inputs("pgmpy's nodes are discrete, so fix each one with `given`.")
+    if hidden:
+        check_nodes(net.wiring.units)
+        nodes = UnitNodes(net)
+        chained = nodes.best_chains() if max_parents is None else nodes.chains_over(max_parents)
+        model = assemble(list(nodes.drafts(chained)), _marks(net, hidden, ()))
+    else:
+        drafts, confounded = visible_drafts(net)
+        model = assemble(drafts, _marks(net, hidden, confounded))
+    model.graph[ROWS] = net.compact_prior.rows
     return model
+
+
+def _marks(net: Network, hidden: bool, confounded: Collection[int]) -> Marks:
+    """What a graph cannot show: roles, empty layers, and which edges say nothing of causes."""
+    graph, last = net.graph, len(net.widths) - 1
+    marks: Marks = {variable.name: {"role": "input"} for variable in net.inputs}
+    for node, name in enumerate(net.hidden_names if hidden else (), start=graph.first_hidden):
+        layer = int(graph.depths[node]) if net.is_layered else 1
+        # The hidden units of a construction are ours, even where its outputs' edges are the user's.
+        causes = net.causal and net.construction is None
+        marks[name] = {"role": "hidden", "layer": layer, "causes": causes}
+    for node, variable in enumerate(net.outputs, start=graph.first_output):
+        causes = net.causal and node not in confounded
+        marks[variable.name] = {"role": "output", "layer": last if hidden else 1, "causes": causes}
+    return marks

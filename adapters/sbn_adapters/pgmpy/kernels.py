@@ -29,6 +29,7 @@ def kernel_from_pgmpy(
     """The exact p(outputs | inputs) and p(inputs) of any discrete Bayesian network.
 
     The kernel keeps conditionals, not interventions: it says what to expect on seeing the inputs.
+    `construct_from_pgmpy` keeps both.
     Input combinations of probability 0 get the pooled output distribution; they are listed in the
     kernel's `empty_inputs` and in a `DataWarning`.
 

@@ -41,10 +41,10 @@ def solve_weights(values: Floats, guess: bool) -> tuple[list[Floats], Floats, bo
         terms[:, state], fixed = _log_odds_terms(table[pair], rounding[pair], sizes, guess)
         determined &= fixed
     bias, *rest = np.split(terms, np.cumsum([1, *(size - 1 for size in sizes)])[:-1])
-    weights = [np.vstack([np.zeros(len(table)), own]) for own in rest]
+    weights = [np.vstack([np.zeros(len(table)), rows]) for rows in rest]
     for axis, weight in enumerate(weights, start=1):
         slices = np.moveaxis(values, axis, 0)
-        weight[[np.array_equal(own, slices[0]) for own in slices]] = 0
+        weight[[np.array_equal(part, slices[0]) for part in slices]] = 0
     gaps = np.abs(logistic_table(weights, bias[0]) - table)
     if not (gaps <= _RELATIVE * table + 2 * len(table) * rounding[:, None]).all():
         raise ValueError(f"the closest weights miss a probability by {gaps.max():.2g}")
@@ -83,7 +83,7 @@ def _design(sizes: Sequence[int], chosen: NDArray[np.bool_]) -> tuple[Floats, In
     if len(columns) > _MOST_COLUMNS:
         columns = np.random.default_rng(0).choice(columns, _MOST_COLUMNS, replace=False)
     positions = np.unravel_index(columns, sizes) if sizes else ()
-    parts = [own[:, None] == np.arange(1, size) for own, size in zip(positions, sizes, strict=True)]
+    parts = [at[:, None] == np.arange(1, size) for at, size in zip(positions, sizes, strict=True)]
     return np.column_stack([np.ones(len(columns)), *parts]), columns
 
 

@@ -1,36 +1,44 @@
 """The class of the models that we hand out: pgmpy's own, less its traps for large networks."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from typing import Any
 
 import networkx as nx
 import numpy as np
-import pandas as pd
 from pgmpy.factors.discrete import TabularCPD
-from pgmpy.inference import CausalInference, Inference, VariableElimination
+from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
-from pgmpy.sampling import GibbsSampling
 
-from sbn_adapters.pgmpy.callers import locals_of
-from sbn_adapters.pgmpy.factors import QueryCPD
-from sbn_adapters.pgmpy.ordering import check_default_order
-from sbn_adapters.pgmpy.tables import MAX_ENTRIES, one_hot, plain_cpd, values_of
-from sbn_pgm.errors import TooLargeError
+from sbn_adapters.pgmpy import predicting
+from sbn_adapters.pgmpy.callers import is_for_gibbs, mend_engine
+from sbn_adapters.pgmpy.nodes import ADDED, MARKS, Marks, Node, Nodes
+from sbn_adapters.pgmpy.ordering import Skeleton, ancestors
+from sbn_adapters.pgmpy.tables import double_precision, one_hot, plain_cpd, values_of
+from sbn_pgm.errors import TooLargeError, listing, unknown
 
 __all__ = ["Model"]
 
-_TO_CUT = "_nodes_to_cut_off"
-"""Where a `CausalInference` holds the `do` nodes of its query, until it has made its engine."""
+_MAX_TREE_NODES = 400
+"""pgmpy takes quadratic time for a junction tree: seconds for this many nodes."""
+_MAX_GIBBS_STATES, _LEAST_GIBBS_ENTRY = 2**18, 1e-9
 
 
 class Model(DiscreteBayesianNetwork):
     """A `DiscreteBayesianNetwork` that differs from pgmpy's only where that is slow or wrong."""
 
-    _places: Mapping[Hashable, int] = {}
+    is_checked = False
+    """Whether this is the part, for one query, of a model that has passed `check_model`."""
+    _places: Mapping[Node, int] = {}
+
+    predict = predicting.predict
+    predict_probability = predicting.predict_probability
 
     @classmethod
-    def of(cls, cpds: Iterable[TabularCPD], latents: Iterable[Hashable] = ()) -> "Model":
+    def of(
+        cls, cpds: Iterable[TabularCPD], latents: Iterable[Node] = (), marks: Marks | None = None
+    ) -> "Model":
         """The model of these tables, in linear time. The caller rules out cycles."""
         model = cls()
         model.cpds = list(cpds)
@@ -38,18 +46,13 @@ class Model(DiscreteBayesianNetwork):
         edges = ((parent, cpd.variable) for cpd in model.cpds for parent in cpd.variables[1:])
         # pgmpy's own method searches the graph for a cycle at every edge.
         nx.DiGraph.add_edges_from(model, edges, weight=None)
-        model.latents = set(latents)
+        model.latents, model.graph[MARKS] = set(latents), marks or {}
         return model
 
     @property
     def cpds(self) -> list[TabularCPD]:
-        """The tables. `GibbsSampling` gets them with numbered states, since it works in positions.
-
-        It would take position 1 for the state called 1, which may be the first.
-        """
-        if locals_of(GibbsSampling._get_kernel_from_bayesian_model, depth=2) is None:
-            return self._cpds
-        return [_numbered(cpd) for cpd in self._cpds]
+        """The tables."""
+        return _for_gibbs(self._cpds) if is_for_gibbs() else self._cpds
 
     @cpds.setter
     def cpds(self, cpds: list[TabularCPD]) -> None:
@@ -67,105 +70,161 @@ class Model(DiscreteBayesianNetwork):
 
     def copy(self) -> "Model":
         """As in pgmpy, but of this class, with `graph`, and in linear time."""
-        twin = self._part(Model(), self)
+        twin = self._part(self)
         twin.cpds = [cpd.copy() for cpd in self.cpds]
         return twin
 
+    def get_ancestors(self, nodes: Any) -> set[Node]:
+        """As in pgmpy, but in linear time."""
+        if isinstance(nodes, list) and all(node in self for node in nodes):
+            return set(ancestors(self.pred, nodes, set()))
+        return super().get_ancestors(nodes)
+
     def get_ancestral_graph(self, nodes: Any) -> "Model":
-        """As in pgmpy, whose queries start here and then assign the `cpds` that they need."""
-        part = _QueryModel()
-        part.kept = nodes
-        return self._part(part, self.get_ancestors(nodes))
-
-    def simulate(self, n_samples: int = 10, do: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """As in pgmpy, which would wait for a state in `do` to turn up, however rare it is."""
-        model = self.do(list(do)) if do else self
-        for node, state in (do or {}).items():
-            cpd = model.get_cpds(node)
-            certain = one_hot(np.array([cpd.get_state_no(node, state)]), cpd.variable_card)
-            cpd.values = plain_cpd({node: cpd.state_names[node]}, certain).values
-        return DiscreteBayesianNetwork.simulate(model, n_samples, do, *args, **kwargs)
-
-    def predecessors(self, node: Any) -> Iterator[Any]:
-        """As in pgmpy, whose `CausalInference.query` adjusts for these parents of each `do` node.
-
-        It would average over a parent that is in `do` itself, drop any other evidence, and stop at
-        a latent one. So it gets no parents, and `check_model` cuts their edges for its engine.
-        """
-        query = locals_of(CausalInference.query, depth=2)
-        if query is None:
-            return super().predecessors(node)
-        if query["inference_algo"] is VariableElimination:
-            vars(query["self"])[_TO_CUT] = list(query["do"])
-            return iter(())
-        # `BeliefPropagation` keeps to the model that it was given, so it has to adjust.
-        do, evidence = set(query["do"]), set(query["evidence"])
-        adjusted = {parent for own in do for parent in self.pred[own]} - do
-        effects = set().union(*(nx.descendants(self, own) for own in do))
-        if adjusted and (evidence - adjusted or adjusted & effects):
-            raise ValueError(
-                "pgmpy's CausalInference would answer this query wrongly by belief propagation. "
-                "Leave out inference_algo."
-            )
-        return iter(adjusted)
+        """As in pgmpy, but no view, which would slow down every step of a query."""
+        return self._part(self.get_ancestors(nodes))
 
     def check_model(self) -> bool:
-        """As in pgmpy. An engine made for a causal query gets the model after the intervention."""
-        making, query = locals_of(Inference.__init__, 2), locals_of(CausalInference.query, 3)
-        if making and query and (do := vars(query["self"]).pop(_TO_CUT, None)):
-            making["self"].model = self.do(do)
-        return super().check_model()
+        """As in pgmpy, whose engines call this when they are made."""
+        mend_engine()
+        return self.is_checked or super().check_model()
 
-    def predict(self, data: pd.DataFrame, algo: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """As in pgmpy, but a table that is too large is refused before it is allocated."""
-        if algo is None or algo.__name__ != "ApproxInference":
-            self._check_joint(data)
-        return super().predict(data, algo, *args, **kwargs)
+    def to_directed(self, as_view: bool = False) -> Any:
+        """As in NetworkX. `CausalInference` calls this when it is made."""
+        mend_engine()
+        return super().to_directed(as_view)
 
-    def predict_probability(self, data: pd.DataFrame) -> pd.DataFrame:
-        """As `predict`."""
-        self._check_joint(data)
-        return super().predict_probability(data)
-
-    def _check_joint(self, data: pd.DataFrame) -> None:
-        bits = {node: math.log2(size) for node, size in self.get_cardinality().items()}
-        absent = [node for node in bits if node not in data.columns]
-        gaps = data.isna().to_numpy() @ [bits.get(column, 0.0) for column in data.columns]
-        most = sum(bits[node] for node in absent) + gaps.max(initial=0)
-        if most > math.log2(MAX_ENTRIES):
+    def to_junction_tree(self) -> Any:
+        """As in pgmpy, but of a known size, and also if the graph is not connected."""
+        if len(self) > _MAX_TREE_NODES:
             raise TooLargeError(
-                f"To predict, pgmpy builds the joint distribution of all {len(absent):,} nodes "
-                f"that the data lacks, with 2^{most:.0f} entries; the limit is "
-                f"2^{math.log2(MAX_ENTRIES):.0f}. For a network, use to_pgmpy(net, hidden=False) "
-                "or sbn.predict. For any model, VariableElimination can ask for fewer nodes."
+                f"The limit for a junction tree is {_MAX_TREE_NODES} nodes, and the model has "
+                f"{len(self):,}. VariableElimination gives the same answers."
             )
+        plan = Skeleton.of(Nodes(self)).plan([], [], needed=self)
+        plan.check(10, 2**28, "VariableElimination gives the same answers, and needs no tree.")
+        network = self.to_markov_model()
+        network.triangulate(order=[node for node in plan.order if self.degree[node]], inplace=True)
+        network.add_edges_from(pairwise([min(c, key=str) for c in nx.connected_components(network)]))
+        return network.to_junction_tree()
 
-    def _part(self, empty: "Model", nodes: Any) -> "Model":
-        """`empty`, filled with the graph of `nodes`, which include their own ancestors."""
-        empty.graph.update(self.graph)
-        for node, marks in self.nodes(data=True):
+    def get_state_probability(
+        self, states: Mapping[Any, Any], seconds: float = 300, max_memory: float = 2**31
+    ) -> float:
+        """As in pgmpy, but by elimination rather than a sum over all other nodes' states.
+
+        pgmpy only gives posteriors, so the observed nodes get one more parent, a fair coin. On
+        tails they are sure to be as observed, so the posterior odds of heads are p(states).
+        """
+        nodes, coin = Nodes(self), object()
+        certain = {node: self._certainty(node, state) for node, state in states.items()}
+        with double_precision():
+            cpds = [plain_cpd({coin: ["tails", "heads"]}, [0.5, 0.5])]
+            for node in ancestors(self.pred, states, set()):
+                family = {name: nodes.states[name] for name in (node, *nodes.parents[node])}
+                table = values_of(nodes.cpds[node]).reshape(len(family[node]), -1)
+                if node in states:
+                    family[coin] = ["tails", "heads"]
+                    table = np.dstack(np.broadcast_arrays(certain[node], table))
+                cpds.append(plain_cpd(family, table))
+            model = Model.of(cpds, nodes.latents.intersection(cpd.variable for cpd in cpds))
+            plan = Skeleton.of(Nodes(model)).plan([coin], states).check(seconds, max_memory)
+            model.is_checked = True
+            tails, heads = plan.run(VariableElimination(model), dict(states))
+        return float(heads / tails)
+
+    def do(self, nodes: Any, inplace: bool = False) -> "Model":
+        """As in pgmpy, but only where an export's edges are causes, or on its inputs."""
+        nodes = [nodes] if isinstance(nodes, str | int) else list(nodes)
+        marks = self.graph.get(MARKS, {})
+        roles = Nodes(self).roles if marks and nodes else {}
+        for node in nodes:
+            if roles.get(node) in ADDED or not marks.get(node, {}).get("causes", True):
+                raise ValueError(
+                    f"Cannot set {node!r} by do: the edges into it are not its causes. Inputs can "
+                    "always be set. construct_from_pgmpy and fit(graph=) keep your own edges, and "
+                    "to_pgmpy(net, hidden=True) keeps the hidden causes that outputs share."
+                )
+        model = self if inplace else self.copy()
+        for node in (node for node in nodes if roles.get(node) == "input"):
+            # Edges among inputs are no causes either, so the others keep their joint distribution.
+            if followers := [n for n in model.succ[node] if roles.get(n, "prior") in ("input", "prior")]:
+                model._split(node, followers)
+        return DiscreteBayesianNetwork.do(model, nodes, inplace=True)
+
+    def intervened(self, do: Mapping[Any, Any], soft: Iterable[TabularCPD] = ()) -> "Model":
+        """A copy in which the nodes of `do` are sure of their states, and `soft` replaces tables."""
+        tables = {node: self._certainty(node, state) for node, state in do.items()}
+        tables |= {cpd.variables[0]: values_of(cpd) / values_of(cpd).sum() for cpd in soft}
+        model = self.do(tables)
+        for node, table in tables.items():
+            cpd = model.get_cpds(node)
+            cpd.values = plain_cpd({node: cpd.state_names[node]}, table).values
+        return model
+
+    def simulate(
+        self,
+        n_samples: int = 10,
+        do: Any = None,
+        evidence: Any = None,
+        virtual_evidence: Any = None,
+        virtual_intervention: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        """As in pgmpy, which would take an intervention as evidence on a node without parents."""
+        model = self.intervened(do or {}, virtual_intervention or ())
+        return DiscreteBayesianNetwork.simulate(
+            model, n_samples, do, evidence, virtual_evidence, None, *args, **kwargs
+        )
+
+    def _certainty(self, node: Any, state: Any) -> Any:
+        """A column that is 1 for the state of the node, and 0 for its others."""
+        if state not in (states := self.get_cpds(node).state_names[node]):
+            raise unknown(f"state of {node!r}", state, states)
+        return one_hot(np.array([list(states).index(state)]), len(states))
+
+    def _split(self, node: Node, followers: list[Node]) -> None:
+        """Let a latent twin keep the part of an input in the prior, for the `followers`."""
+        twin = f"input_natural_{node}"
+        for name in node, *followers:
+            cpd = self.get_cpds(name)
+            family = {twin if n == node else n: cpd.state_names[n] for n in cpd.variables}
+            if name != node:
+                self.remove_edge(node, name)
+                del self.cpds[self._places[name]]
+            self.cpds.append(cpd := plain_cpd(family, values_of(cpd)))
+            self.add_node(cpd.variable)
+            self.add_edges_from((parent, cpd.variable) for parent in cpd.variables[1:])
+        self.latents |= {twin}
+
+    def _part(self, nodes: Any) -> "Model":
+        """The graph of `nodes`, which include their own ancestors, without tables."""
+        part = Model()
+        part.graph.update(self.graph)
+        for node, attributes in self.nodes(data=True):
             if node in nodes:
                 # Roles, such as "latents", are kept in sets that pgmpy changes in place.
-                roles = {"roles": set(marks["roles"])} if "roles" in marks else {}
-                empty.add_nodes_from([(node, marks | roles)])
-        nx.DiGraph.add_edges_from(empty, self.in_edges(empty, data=True))
-        return empty
+                roles = {"roles": set(attributes["roles"])} if "roles" in attributes else {}
+                part.add_nodes_from([(node, attributes | roles)])
+        nx.DiGraph.add_edges_from(part, self.in_edges(part, data=True))
+        return part
 
 
-class _QueryModel(Model):
-    """The part of a model that a query about the nodes `kept` needs."""
-
-    kept: Any = ()
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "cpds":
-            value = [QueryCPD.of(cpd, self.kept) for cpd in value]
-            query = locals_of(VariableElimination.query, depth=2)
-            if query and query["elimination_order"] == "greedy":
-                check_default_order(value, query["variables"], query["evidence"])
-        super().__setattr__(name, value)
-
-
-def _numbered(cpd: TabularCPD) -> TabularCPD:
-    sizes = zip(cpd.variables, cpd.cardinality, strict=True)
-    return plain_cpd({name: range(size) for name, size in sizes}, values_of(cpd))
+def _for_gibbs(cpds: list[TabularCPD]) -> list[TabularCPD]:
+    """The tables with numbered states: Gibbs would take position 1 for the state called 1."""
+    if math.prod(len(cpd.values) for cpd in cpds) > _MAX_GIBBS_STATES:
+        raise TooLargeError(
+            f"GibbsSampling lists every combination of all nodes, and the limit is "
+            f"{_MAX_GIBBS_STATES:,}. Use simulate or sbn.sample."
+        )
+    if stuck := [cpd.variable for cpd in cpds if cpd.values.min() < _LEAST_GIBBS_ENTRY]:
+        raise ValueError(
+            f"GibbsSampling would not mix, since the tables of {listing(stuck)} all but rule out "
+            "some states. Use simulate or sbn.sample."
+        )
+    scopes = (zip(cpd.variables, cpd.cardinality, strict=True) for cpd in cpds)
+    return [
+        plain_cpd({name: range(size) for name, size in scope}, values_of(cpd))
+        for cpd, scope in zip(cpds, scopes, strict=True)
+    ]

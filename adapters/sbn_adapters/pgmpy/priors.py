@@ -1,114 +1,106 @@
 """p(x) as the first nodes of a model, and back.
 
-Inputs that depend on each other get a common parent with a state for each listed combination. That
-holds p(x) bit for bit and stays sparse, and the chain rule does neither. For a mixed prior the
-parent has one more state, in which the inputs are independent, and a root that chooses the part.
+The prior's tree is a Bayesian network as it stands. Listed combinations are the states of one more
+parent of all inputs, which holds them bit for bit and stays sparse, and the chain rule does
+neither. In a mixture that parent has a last state for the tree, and a root that chooses the part.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from sbn_adapters.pgmpy.drafts import Draft, table_draft
-from sbn_adapters.pgmpy.nodes import PRIOR, SOURCE, SOURCES, Nodes, prior_states
-from sbn_adapters.pgmpy.tables import check_columns, one_hot, table_of
-from sbn_pgm.errors import TooLargeError
-from sbn_pgm.model import IndependentPrior, JointPrior, Prior, Variable
+from sbn_adapters.pgmpy.nodes import Node, Nodes
+from sbn_adapters.pgmpy.tables import one_hot, values_of
+from sbn_pgm.model import IndependentPrior, Prior, Variable
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
+from sbn_pgm.model.tree import ROOT, Tree
 
-__all__ = ["ROWS", "exported_prior", "prior_drafts"]
+__all__ = ["exported_prior", "factorised", "prior_drafts"]
 
-MAX_PRIOR_ROWS = 2**20
-ROWS = "prior_rows"
-"""The key in `model.graph` for the number of observations behind a mixed prior."""
+_LISTED, _SOURCE = "input_combination", "input_source"
+
+
+def factorised(prior: Prior) -> Prior:
+    """The prior, or the product of its marginals if it only lists that, but for rounding."""
+    if prior.share < 1:
+        return prior
+    product = IndependentPrior(prior.variables, prior.marginals)
+    return product if product == prior else prior
 
 
 def prior_drafts(prior: Prior, fresh: Callable[[str], str]) -> list[Draft]:
-    """The inputs, after any nodes that tie them together. `fresh` makes a name unique."""
-    inputs = prior.variables
-    listed = prior
-    if prior.is_independent or _is_independent(prior):
-        pairs = zip(inputs, prior.marginals, strict=True)
-        return [table_draft({v.name: v.states}, np.array, marginal) for v, marginal in pairs]
-    if (rows := len(listed.probs)) > MAX_PRIOR_ROWS:
-        raise TooLargeError(
-            f"The prior has {rows:,} input combinations, and pgmpy needs a state for each; the "
-            f"limit is {MAX_PRIOR_ROWS:,}. net.with_prior(None) has the same p(y|x) with a "
-            "uniform prior."
-        )
-    parent = {fresh(PRIOR): prior_states(rows, mixed=prior.share < 1)}
-    if prior.share < 1:
-        source = {fresh(SOURCE): SOURCES}
-        choice = np.column_stack([np.append(np.zeros(rows), 1), np.append(listed.probs, 0)])
-        drafts = [
-            table_draft(source, np.array, [1 - prior.share, prior.share]),
-            table_draft(parent | source, np.array, choice),
-        ]
-        last_columns = [[marginal] for marginal in prior.tree.marginals()]
-    else:
-        drafts, last_columns = [table_draft(parent, np.array, listed.probs)], [[]] * len(inputs)
-    for v, positions, last in zip(inputs, listed.positions.T, last_columns, strict=True):
-        drafts.append(table_draft({v.name: v.states} | parent, _input_table, v, positions, last))
+    """The inputs, and any nodes that tie them together. `fresh` makes a name unique."""
+    tree, rows, is_mixed = prior.tree, len(prior.probs), 0 < prior.share < 1
+    scopes: list[dict[Node, Sequence[Any]]] = [{v.name: v.states} for v in prior.variables]
+    for number, table in enumerate(tree.tables[len(scopes) :], start=1):
+        scopes.append({fresh(f"input_group{number}"): _numbered("group", table.shape[1])})
+    listed, drafts = {fresh(_LISTED): _numbered("row", rows) + ["independent"] * is_mixed}, []
+    if is_mixed:
+        source = {fresh(_SOURCE): ["independent", "listed"]}
+        choice = np.column_stack([np.append(np.zeros(rows), 1), np.append(prior.probs, 0)])
+        drafts.append(table_draft(source, np.array, [1 - prior.share, prior.share]))
+        drafts.append(table_draft(listed | source, np.array, choice))
+    elif rows:
+        drafts.append(table_draft(listed, np.array, prior.probs))
+    for node, (scope, table) in enumerate(zip(scopes, tree.tables, strict=True)):
+        parent = {} if tree.parents[node] == ROOT else scopes[tree.parents[node]]
+        if rows and node < len(prior.variables):
+            parts = table, prior.positions[:, node], is_mixed
+            drafts.append(table_draft(scope | listed | parent, _input_table, *parts))
+        else:
+            drafts.append(table_draft(scope | parent, np.transpose, table))
     return drafts
 
 
 def exported_prior(nodes: Nodes, inputs: Sequence[Variable], rows: float | None) -> Prior | None:
     """The prior that `prior_drafts` wrote, from `rows` observations; None for any other nodes."""
-    parents = [nodes.parents[variable.name] for variable in inputs]
-    for node in filter(None, [nodes.source, nodes.prior]):
-        check_columns(nodes.cpds[node])
-    tables = [table_of(nodes.cpds[variable.name]) for variable in inputs]
-    if not any(parents):
-        independent = IndependentPrior(inputs, map(_normalised, tables))
-        if rows and _has_no_zeros(independent):
-            return Prior(inputs, independent.tree, rows=rows)
-        return independent
-    if any(own != [nodes.prior] for own in parents):
+    added = {str(node).rstrip("_"): node for node in nodes.having("prior")}
+    listed, source = added.pop(_LISTED, None), added.pop(_SOURCE, None)
+    names = [*(variable.name for variable in inputs), *added.values()]
+    places = {name: place for place, name in enumerate(names)}
+    probs, share = np.zeros(0), float(listed is not None)
+    if listed is not None:
+        probs = values_of(nodes.cpds[listed])
+        if nodes.parents[listed] != [source] * (source is not None):
+            return None
+        if source is not None:
+            if probs[-1].tolist() != [1, 0]:
+                return None
+            probs, share = probs[:-1, 1], _normalised(values_of(nodes.cpds[source]))[1]
+    parents, tables, positions = [], [], []
+    for place, name in enumerate(names):
+        cpd, is_listed = nodes.cpds[name], listed is not None and place < len(inputs)
+        others = [parent for parent in nodes.parents[name] if parent != listed]
+        if len(others) > 1 or not set(others) <= set(places) or is_listed != (listed in cpd.scope()):
+            return None
+        axes = [cpd.variables.index(node) for node in (*[listed] * is_listed, *others, name)]
+        sizes = len(nodes.states[others[0]]) if others else 1, cpd.variable_card
+        table = values_of(cpd).transpose(axes).reshape(-1, *sizes)
+        if is_listed:
+            positions.append(table[: len(probs), 0].argmax(axis=1))
+            if (table[: len(probs)] != one_hot(positions[-1], sizes[1]).T[:, None]).any():
+                return None
+        parents.append(places[others[0]] if others else ROOT)
+        tables.append(_normalised(table[-1]))
+    listing = np.reshape(positions, (len(positions), len(probs))).T.astype(np.int64)
+    if share and len(distinct_rows(listing)[0]) < len(probs):
         return None
-    choice = table_of(nodes.cpds[nodes.prior])
-    if not nodes.parents[nodes.prior]:
-        return _listed(inputs, tables, choice)
-    share = _normalised(table_of(nodes.cpds[nodes.source]))[1]
-    if choice[-1].tolist() != [1, 0] or not 0 < share < 1:
-        return None
-    independent = IndependentPrior(inputs, [_normalised(table[:, -1]) for table in tables])
-    listed = _listed(inputs, [table[:, :-1] for table in tables], choice[:-1, 1])
-    if listed is None or not _has_no_zeros(independent):
-        return None
-    # A file does not keep the number of observations, which is at least that of the combinations.
-    return Prior(
-        inputs,
-        independent.tree,
-        listed.positions,
-        listed.probs,
-        share,
-        None,
-        rows or len(listed.probs),
-    )
+    return Prior(inputs, Tree(parents, tables), listing, _normalised(probs), share, None, rows)
 
 
-def _is_independent(prior: Prior) -> bool:
-    return prior.share == 1 and (
-        len(prior.variables) < 2 or prior == IndependentPrior(prior.variables, prior.marginals)
-    )
+def _numbered(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}{number}" for number in range(1, count + 1)]
 
 
-def _has_no_zeros(prior: IndependentPrior) -> bool:
-    return all(marginal.all() for marginal in prior.marginals)
+def _input_table(table: Floats, positions: Ints, is_mixed: bool) -> Floats:
+    """States × (the listed combinations, and in a mixture the tree) × the parent's states."""
+    certain = one_hot(positions, table.shape[1])[..., None].repeat(len(table), axis=2)
+    return np.hstack([certain, table.T[:, None]]) if is_mixed else certain
 
 
-def _input_table(variable: Variable, positions: Ints, last_columns: list[Floats]) -> Floats:
-    return np.column_stack([one_hot(positions, variable.size), *last_columns])
-
-
-def _listed(inputs: Sequence[Variable], tables: list[Floats], probs: Floats) -> JointPrior | None:
-    positions = np.column_stack([table.argmax(axis=0) for table in tables])
-    certain = all((table.max(axis=0) == 1).all() for table in tables)
-    if not certain or len(distinct_rows(positions)[0]) < len(positions):
-        return None
-    return JointPrior(inputs, positions, _normalised(probs))
-
-
-def _normalised(table: Floats) -> Floats:
+def _normalised(probs: Floats) -> Floats:
     # Probabilities that are right to rounding keep their bits.
-    return table.ravel() / (table.sum() if abs(table.sum() - 1) > 1e-12 else 1)
+    totals = probs.sum(axis=-1, keepdims=True)
+    return probs / np.where(abs(totals - 1) > 1e-12, totals, 1)

@@ -2,33 +2,29 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from graphlib import TopologicalSorter
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from pgmpy.models import DiscreteBayesianNetwork
-from scipy import sparse
 
 from sbn_adapters.pgmpy.cpd import has_weights, logistic_table
+from sbn_adapters.pgmpy.export import ROWS
 from sbn_adapters.pgmpy.kernels import joint_of
 from sbn_adapters.pgmpy.logistic import solve_weights
-from sbn_adapters.pgmpy.nodes import Node, Nodes
-from sbn_adapters.pgmpy.priors import ROWS, exported_prior
+from sbn_adapters.pgmpy.nodes import Node, Nodes, default_place
+from sbn_adapters.pgmpy.priors import exported_prior
 from sbn_adapters.pgmpy.sum_chains import MAX_SHIFT, parse_state, running_sums
 from sbn_adapters.pgmpy.tables import check_columns, values_of
 from sbn_adapters.pgmpy.units import bit_of, spelled
 from sbn_pgm.errors import DataWarning, listing
-from sbn_pgm.model import JointPrior, Network, Prior, Variable
+from sbn_pgm.model import Graph, JointPrior, Network, Prior, Variable, Wiring
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.variable import checked_variables
 
 __all__ = ["from_pgmpy"]
 
-Terms = tuple[dict[Node, Floats], Floats]
-"""A node's weights by parent, each [parent's units, own units], and its biases, [own units].
-
-A binary node is one unit, and any other has a unit for each state.
-"""
+Terms = tuple[dict[Node, Any], Any]
+"""A node's weights by parent, and its bias, as `Network.from_graph` takes them."""
 
 
 def from_pgmpy(
@@ -36,41 +32,55 @@ def from_pgmpy(
     inputs: Iterable[Node] | None = None,
     outputs: Iterable[Node] | None = None,
 ) -> Network:
-    """The layered network of sigmoid units that `model` is, with its names, states and prior.
+    """The network that a model of logistic CPDs is, with its names, states and prior.
 
-    For a model of any other kind, use `kernel_from_pgmpy`.
+    An export knows the role of each node. In another model the latent nodes are hidden, the other
+    roots are inputs, and the rest are outputs. But if it has no latent node and is drawn in layers,
+    only the last layer holds outputs, and those in between become hidden units h1_1, ….
 
     Args:
-        model: Its tables are `SigmoidCPD`s, `SoftmaxCPD`s or plain tables that are logistic. Only
-            inputs and outputs may have over two states.
-        inputs: By default the variables that start the graph, in the model's order.
-        outputs: By default the variables that end it.
+        model: Apart from the inputs', its tables are `SigmoidCPD`s, `SoftmaxCPD`s or plain tables
+            that are logistic. For any other model, use `construct_from_pgmpy`.
+        inputs: The inputs, instead of those. They may depend on each other.
+        outputs: The outputs, instead of those. The nodes that are left are hidden.
 
     Example:
-        >>> from sbn_adapters import to_pgmpy
-        >>> net = Network([([[4.0], [-4.0]], [-2.0, 2.0]), ([[3.0, -3.0]], [0.0])])
-        >>> from_pgmpy(to_pgmpy(net)) == net
-        True
+        >>> from sbn_adapters import SigmoidCPD
+        >>> model = DiscreteBayesianNetwork([("flu", "fever"), ("fever", "rest")], latents={"flu"})
+        >>> model.add_cpds(SigmoidCPD("flu", {}, -2.0), SigmoidCPD("fever", {"flu": 3.0}))
+        >>> model.add_cpds(SigmoidCPD("rest", {"fever": 1.5}))
+        >>> net = from_pgmpy(model)
+        >>> net.hidden_names, [variable.name for variable in net.outputs]
+        (('flu',), ['fever', 'rest'])
     """
     nodes = Nodes(model)
     starts, ends = nodes.listed(inputs), nodes.listed(outputs)
     if inputs is None:
         starts = [node for node in nodes.inputs if node not in ends]
     if outputs is None:
-        ends = [node for node in nodes.own if not nodes.children[node] and node not in starts]
-    xs, ys = checked_variables(map(nodes.variable, starts), map(nodes.variable, ends))
+        ends = [node for node in nodes.visible if node not in starts]
+    named = {*starts, *ends}
+    hidden = [node for node in nodes.having("input", "hidden", "output", None) if node not in named]
+    xs = tuple(map(nodes.variable, starts))
     prior = _prior(nodes, xs, model.graph.get(ROWS))
-    first, last = _side(nodes, xs, is_input=True), _side(nodes, ys, is_input=False)
-    others = {*starts, *first, *(set(ends) - set(last)), *nodes.sums, nodes.prior, nodes.source}
+    first, last = _side(nodes, starts, is_input=True), _side(nodes, ends, is_input=False)
+    # Among an export's hidden units a 0 is underflow; anywhere else it is meant.
+    guess = any(default_place(node) or nodes.marks[node] for node in hidden)
     guessed: list[Node] = []
-    terms = {}
-    for node in nodes.cpds:
-        if node not in others:
-            if (size := len(nodes.states[node])) != 2 and node not in last:
-                raise _refusal(node, f"has {size} state(s), and a hidden unit has 2")
-            terms[node] = _terms(nodes, node, guessed)
-    layers = _layers(nodes, terms, first, last)
-    net = Network([_matrices(nodes, terms, *pair) for pair in pairwise(layers)], xs, ys, prior)
+    terms = {node: _terms(nodes, node, guess, guessed) for node in hidden + last}
+
+    units = None
+    if outputs is None and not any(nodes.roles.values()):
+        leaves = [node for node in ends if not nodes.children[node]]
+        units = _units(nodes, terms, first, [node for node in ends if nodes.children[node]], leaves)
+    if units is not None and units.is_layered:
+        ends, variables = leaves, None
+    else:
+        units, hidden = _arranged(nodes, _units(nodes, terms, first, hidden, last), hidden)
+        variables = [_hidden_variable(nodes, node) for node in hidden]
+    xs, ys = checked_variables(xs, map(nodes.variable, ends))
+    one_hot, softmax = (nodes.bits.keys().isdisjoint(side) for side in (starts, ends))
+    graph = Graph(units.wiring, xs, ys, variables, one_hot=one_hot, softmax=softmax)
     if guessed:
         warnings.warn(
             f"The tables of {listing(guessed)} hold probabilities that round to 0, which leaves "
@@ -78,21 +88,22 @@ def from_pgmpy(
             DataWarning,
             stacklevel=2,
         )
-    return net
+    causal = all(nodes.marks[node].get("causes", True) for node in ends)
+    return Network.from_parameters(graph, units.parameters, prior, causal=causal)
 
 
 def _refusal(node: Node, reason: str) -> ValueError:
     return ValueError(
-        f"Expected a layered network of sigmoid units, but {node!r} {reason}. For any other "
-        "Bayesian network, use kernel_from_pgmpy and construct a network from its result."
+        f"Expected a network of logistic nodes, but {node!r} {reason}. For any other Bayesian "
+        "network use construct_from_pgmpy, or kernel_from_pgmpy for a few of its nodes."
     )
 
 
 def _prior(nodes: Nodes, inputs: Sequence[Variable], rows: float | None) -> Prior:
-    names: list[Node] = [variable.name for variable in inputs]
+    names: list[Node] = [*(variable.name for variable in inputs), *nodes.having("prior")]
     for name in names:
         check_columns(nodes.cpds[name])
-        if strangers := set(nodes.parents[name]) - {*names, nodes.prior}:
+        if strangers := set(nodes.parents[name]).difference(names):
             raise _refusal(name, f"is an input, and depends on {listing(strangers)}")
     if (prior := exported_prior(nodes, inputs, rows)) is not None:
         return prior
@@ -100,28 +111,71 @@ def _prior(nodes: Nodes, inputs: Sequence[Variable], rows: float | None) -> Prio
     return JointPrior(inputs, np.argwhere(joint), joint[joint > 0])
 
 
-def _side(nodes: Nodes, variables: Sequence[Variable], is_input: bool) -> list[Node]:
-    """The nodes of the first or the last layer: the variables themselves, or their bits."""
-    coded = any(variable.name in nodes.bits for variable in variables)
+def _side(nodes: Nodes, names: list[Node], is_input: bool) -> list[Node]:
+    """The inputs or the outputs, with their bits in the place of those in a binary code."""
+    is_coded = not nodes.bits.keys().isdisjoint(names)
     side: list[Node] = []
-    for variable in variables:
-        if coded and variable.size > 2:
-            side += _bits(nodes, variable, is_input)
-        elif variable.size > 1:
-            side.append(variable.name)
+    for name in names:
+        if not is_coded or (size := len(nodes.states[name])) <= 2:
+            side.append(name)
+            continue
+        bits = [bit for _, bit in sorted(nodes.bits.get(name, {}).items())]
+        if len(bits) != (size - 1).bit_length():
+            raise _refusal(name, f"has {size} states and no binary nodes that spell them")
+        if not is_input:
+            _expect(nodes, name, bits, spelled(size), "is not the number that its bits spell")
+        for number, bit in enumerate(bits if is_input else []):
+            _expect(nodes, bit, [name], bit_of(size, number), f"is not a bit of {name!r}")
+        side += bits
     return side
 
 
-def _bits(nodes: Nodes, variable: Variable, is_input: bool) -> list[Node]:
-    """The binary nodes that spell a variable, once their tables are known to do just that."""
-    name, size = variable.name, variable.size
-    if len(bits := nodes.bits.get(name, [])) != variable.bits:
-        raise _refusal(name, f"has {size} states and no binary nodes that spell them")
-    if not is_input:
-        _expect(nodes, name, bits, spelled(size), "is not the number that its bits spell")
-    for number, bit in enumerate(bits if is_input else []):
-        _expect(nodes, bit, [name], bit_of(size, number), f"is not a bit of {name!r}")
-    return bits
+def _units(
+    nodes: Nodes, terms: Mapping[Node, Terms], first: list[Node], hidden: list[Node], last: list[Node]
+) -> Network:
+    """The network in which each node is called by its place in the three lists."""
+    places = {node: place for place, node in enumerate(first + hidden + last)}
+    weights: dict[Any, dict[Any, Any]] = {}
+    for node, (by_parent, _) in terms.items():
+        if strangers := by_parent.keys() - places.keys():
+            raise _refusal(node, f"depends on {listing(strangers)}, which is not a unit")
+        weights[places[node]] = {places[parent]: weight for parent, weight in by_parent.items()}
+    xs, between, ys = (
+        [Variable(places[node], range(len(nodes.states[node]))) for node in side]
+        for side in (first, hidden, last)
+    )
+    biases: dict[Any, Any] = {places[node]: bias for node, (_, bias) in terms.items()}
+    return Network.from_graph(weights, biases, xs, ys, hidden=between)
+
+
+def _arranged(
+    nodes: Nodes, units: Network, hidden: list[Node]
+) -> tuple[Network, list[Node]]:
+    """The result of `_units` in the layers that marks or names give, and its hidden nodes."""
+    graph, first = units.graph, units.graph.first_hidden
+    places = [
+        (layer, 0) if (layer := nodes.marks[node].get("layer")) else default_place(node)
+        for node in hidden
+    ]
+    known = [place for place in places if place]
+    depth = max(nodes.marks[node].get("layer", 0) for node in nodes.cpds)
+    if len(known) < len(hidden) or not (known or depth):
+        return units, [hidden[int(name) - first] for name in graph.hidden_names]
+    ranks = sorted(range(len(hidden)), key=known.__getitem__)
+    inner = [graph.node(first + rank) for rank in ranks]
+    layers = np.repeat([known[rank][0] for rank in ranks], np.diff(graph.unit_starts)[inner])
+    widths = np.bincount(layers.astype(np.int64), minlength=depth)[1:]
+    order = graph.units_of([*range(first), *inner, *range(graph.first_output, graph.node_count)])
+    matrix = units.weights[order][:, order].sorted_indices().tocoo()
+    wiring = Wiring([units.d, *widths, units.s], matrix.row, matrix.col)
+    graph = Graph(wiring, graph.inputs, graph.outputs, [graph.hidden[n - first] for n in inner])
+    parameters = np.concatenate([matrix.data, units.biases[order[units.d :] - units.d]])
+    return Network.from_parameters(graph, parameters), [hidden[rank] for rank in ranks]
+
+
+def _hidden_variable(nodes: Nodes, node: Any) -> Variable:
+    # A file has turned the default states into text.
+    return Variable(node) if nodes.states[node] == ["0", "1"] else nodes.variable(node)
 
 
 def _expect(nodes: Nodes, node: Node, parents: list[Node], table: Floats, reason: str) -> None:
@@ -136,31 +190,18 @@ def _expect(nodes: Nodes, node: Node, parents: list[Node], table: Floats, reason
     raise _refusal(node, reason)
 
 
-def _terms(nodes: Nodes, node: Node, guessed: list[Node]) -> Terms:
+def _terms(nodes: Nodes, node: Node, guess: bool, guessed: list[Node]) -> Terms:
     cpd, parents = nodes.cpds[node], nodes.parents[node]
     if len(parents) == 1 and parents[0] in nodes.sums:
         return _chain_terms(nodes, node)
     if has_weights(cpd):
-        bias = np.atleast_1d(cpd.bias)
-        per_state = [weight.reshape(-1, len(bias)) for weight in cpd.state_weights.values()]
-    else:
-        try:
-            # Among named hidden units a 0 is underflow; anywhere else it is meant.
-            per_state, bias, determined = solve_weights(values_of(cpd), guess=bool(nodes.hidden))
-        except ValueError as error:
-            raise _refusal(node, f"has a table that is not logistic: {error}") from None
-        guessed += [] if determined else [node]
-    if len(bias) == 2:
-        per_state, bias = [np.diff(weight) for weight in per_state], np.diff(bias)
-    weights = {}
-    for parent, weight in zip(parents, per_state, strict=True):
-        if len(weight) <= 2:
-            # A binary parent adds nothing in its first state, so that weight joins the bias.
-            bias = np.where(weight[0], bias + weight[0], bias)
-            weight = weight[1:] - weight[0]
-        if weight.any():
-            weights[parent] = weight
-    return weights, bias
+        return cpd.state_weights, cpd.bias
+    try:
+        weights, bias, determined = solve_weights(values_of(cpd), guess)
+    except ValueError as error:
+        raise _refusal(node, f"has a table that is not logistic: {error}") from None
+    guessed += [] if determined else [node]
+    return dict(zip(parents, weights, strict=True)), bias
 
 
 def _chain_terms(nodes: Nodes, unit: Node) -> Terms:
@@ -172,11 +213,11 @@ def _chain_terms(nodes: Nodes, unit: Node) -> Terms:
     while before:
         link = before[0]
         before = [parent for parent in nodes.parents[link] if parent in nodes.sums]
-        own = [parent for parent in nodes.parents[link] if parent not in nodes.sums]
-        if len(own) != 1 or (state := parse_state(nodes.states[link][0])) is None:
+        added = [parent for parent in nodes.parents[link] if parent not in nodes.sums]
+        if len(added) != 1 or (state := parse_state(nodes.states[link][0])) is None:
             raise _refusal(link, reason)
         links.insert(0, link)
-        parents.insert(0, own[0])
+        parents.insert(0, added[0])
         named.insert(0, state)
     weights, bias = [weight for weight, _ in named], named[0][1]
     chain = running_sums(weights, bias) if np.isfinite([bias, *weights]).all() else None
@@ -192,63 +233,4 @@ def _chain_terms(nodes: Nodes, unit: Node) -> Terms:
         raise _refusal(unit, f"has a bias beyond ±{MAX_SHIFT} on top of its running sums")
     table = logistic_table([chain[-1].logits], shift)
     _expect(nodes, unit, links[-1:], table, "is not the sigmoid of its running sum")
-    matrices = np.reshape(weights, (-1, 1, 1))
-    return dict(zip(parents, matrices, strict=True)), np.array([bias + shift if shift else bias])
-
-
-def _layers(
-    nodes: Nodes, terms: Mapping[Node, Terms], first: list[Node], last: list[Node]
-) -> list[list[Node]]:
-    """The units of each layer. Every connection must span exactly one."""
-    steps: dict[Node, list[tuple[Node, int]]] = {unit: [] for unit in (*first, *terms)}
-    for unit, (weights, _) in terms.items():
-        for parent in weights:
-            if parent not in steps:
-                raise _refusal(unit, f"depends on {parent!r}, which is not a unit")
-            steps[unit].append((parent, -1))
-            steps[parent].append((unit, 1))
-    hidden = [unit for unit in terms if unit not in last]
-    # The earliest layer for each unit comes first, so that a refusal names a unit that skips one.
-    earliest = dict.fromkeys(first, 0)
-    for unit in TopologicalSorter({unit: terms[unit][0] for unit in terms}).static_order():
-        if unit in terms:
-            named = nodes.hidden.get(unit, (1, 0))[0] if unit not in last else 1
-            earliest[unit] = max([named, *(earliest[parent] + 1 for parent in terms[unit][0])])
-    depth = max([nodes.depth, *(earliest[u] for u in last), *(earliest[u] + 1 for u in hidden)])
-    level: dict[Node, int] = dict.fromkeys(first, 0) | dict.fromkeys(last, depth)
-    level |= {unit: earliest[unit] for unit in hidden if unit in nodes.hidden}
-    stack, loose = list(level), iter(hidden)
-    while stack or (stack := next(([u] for u in loose if u not in level), [])):
-        unit = stack.pop()
-        level.setdefault(unit, earliest[unit])
-        for other, step in steps[unit]:
-            fresh = other not in level and 0 < level[unit] + step < depth
-            if fresh:
-                level[other] = level[unit] + step
-                stack.append(other)
-            elif level.get(other) != level[unit] + step:
-                parent, child = (unit, other)[::step]
-                raise _refusal(child, f"has the parent {parent!r}, which is not one layer before")
-    layers: list[list[Node]] = [first, *([] for _ in range(depth - 1)), last]
-    for unit in sorted(hidden, key=lambda unit: nodes.hidden.get(unit, (0, np.inf))[1]):
-        layers[level[unit]].append(unit)
-    return layers
-
-
-def _matrices(
-    nodes: Nodes, terms: Mapping[Node, Terms], parents: list[Node], layer: list[Node]
-) -> tuple[sparse.coo_array, Floats]:
-    """The weights, units × parents, and the biases of one layer."""
-    sizes = [len(nodes.states[parent]) for parent in parents]
-    starts = np.cumsum([0, *(size if size > 2 else 1 for size in sizes)])
-    first_column = dict(zip(parents, starts.tolist(), strict=False))
-    entries = []
-    biases: list[float] = []
-    for node in layer:
-        for parent, weight in terms[node][0].items():
-            for (column, row), value in np.ndenumerate(weight):
-                entries.append((len(biases) + row, first_column[parent] + column, value))
-        biases += terms[node][1].tolist()
-    rows, columns, values = np.reshape(entries, (-1, 3)).T
-    places = rows.astype(int), columns.astype(int)
-    return sparse.coo_array((values, places), shape=(len(biases), starts[-1])), np.array(biases)
+    return dict(zip(parents, weights, strict=True)), bias + shift if shift else bias

@@ -41,7 +41,7 @@ def plain_cpd(states: States, table: ArrayLike, kind: Any = TabularCPD) -> Tabul
         np.reshape(table, (len(states[variable]), -1)),
         parents or None,
         [len(states[parent]) for parent in parents] or None,
-        {name: list(own) for name, own in states.items()},
+        {name: list(labels) for name, labels in states.items()},
     )
 
 

@@ -10,15 +10,16 @@ from scipy.sparse.csgraph import connected_components
 
 from sbn_adapters.pgmpy.cpd import LogisticCPD, SigmoidCPD, SoftmaxCPD
 from sbn_adapters.pgmpy.drafts import Draft, table_draft
-from sbn_adapters.pgmpy.nodes import Node, SingleStateOutput, bit_name, sum_name
-from sbn_adapters.pgmpy.ordering import Elimination, Skeleton
-from sbn_adapters.pgmpy.priors import prior_drafts
+from sbn_adapters.pgmpy.nodes import Node
+from sbn_adapters.pgmpy.ordering import QueryPlan, Skeleton
+from sbn_adapters.pgmpy.priors import factorised, prior_drafts
 from sbn_adapters.pgmpy.sum_chains import MAX_STATES, Link, running_sums
-from sbn_adapters.pgmpy.tables import MAX_ENTRIES, States, one_hot, plain_cpd
+from sbn_adapters.pgmpy.tables import MAX_ENTRIES, States, one_hot
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.model import Network, Variable
+from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats
-from sbn_pgm.model.coding import bit_table
+from sbn_pgm.model.coding import bit_table, combinations
+from sbn_pgm.model.variable import discrete
 
 __all__ = ["UnitNodes", "bit_of", "spelled"]
 
@@ -39,22 +40,25 @@ def spelled(size: int) -> Floats:
 
 
 class UnitNodes:
-    """Drafts the nodes of a network. Units are numbered as in its wiring.
+    """Drafts the nodes of a network without real inputs. Units are numbered as in its wiring.
 
-    A binary unit is a node. The units of a one-hot input or a softmax output are the states of one.
+    A binary unit is a node. The units of a one-hot input or of a softmax are the states of one.
     """
 
-    def __init__(self, net: Network, inputs: tuple[Variable, ...]) -> None:
-        self.net, self.wiring, self.inputs = net, net.wiring, inputs
-        hidden, variables = net.hidden_names, inputs + net.outputs
-        self.taken = {*hidden, *(str(variable.name) for variable in variables)}
-        self.prior = prior_drafts(net.compact_prior, self._fresh)
-        self.bits = {v.name: self._bits(v, net.encoding.one_hot) for v in inputs}
-        self.bits |= {v.name: self._bits(v, net.heads.softmax) for v in net.outputs}
-        self.names: list[Node] = [*self._nodes(inputs), *hidden, *self._nodes(net.outputs)]
+    def __init__(self, net: Network) -> None:
+        self.net, self.wiring, self.variables = net, net.wiring, discrete(net.graph.variables)
+        self.taken = {str(variable.name) for variable in self.variables}
+        self.prior = prior_drafts(factorised(net.compact_prior), self._fresh)
+        self.bits: dict[Node, list[Node]] = {}
+        """The added nodes that spell a variable in binary code, highest bit first."""
+        self.names: list[Node] = []
         """For each unit, its node."""
+        for v, width in zip(self.variables, np.diff(net.graph.unit_starts).tolist(), strict=True):
+            if v.size > 2 and width != v.size:
+                self.bits[v.name] = [self._fresh(f"{v.name}_bit{k + 1}") for k in range(width)]
+            self.names += self.bits.get(v.name, [v.name] * width)
         self.states: dict[Node, Sequence[Any]] = dict.fromkeys(self.names, (0, 1))
-        self.states |= {variable.name: variable.states for variable in variables}
+        self.states |= {variable.name: variable.states for variable in self.variables}
         self.offsets = np.searchsorted(self.wiring.children, np.arange(self.wiring.units + 1))
         self.is_state = np.array([len(self.states[name]) > 2 for name in self.names])
         """For each unit, whether it is one state of its node."""
@@ -62,7 +66,6 @@ class UnitNodes:
         """The parents of each unit that can have a chain, which adds up binary nodes only."""
         self.fan_in[self.wiring.children[self.is_state[self.wiring.parents]]] = 0
         self.chains: dict[int, list[Link] | None] = {}
-        self.plans: dict[frozenset[int], Elimination] = {}
 
     def chains_over(self, max_parents: int) -> set[int]:
         """The units with more parents than that, each of which must have a small chain."""
@@ -92,49 +95,44 @@ class UnitNodes:
             chained = chained | {u for u in np.flatnonzero(wide).tolist() if self._chain(u)}
             if options and chained == options[-1][1]:
                 continue
-            plan = self.row_plan(chained)
+            plan = self._typical_plan(chained)
             if plan.largest <= _SMALL_TABLE:
                 return chained
             options.append((plan.seconds, chained))
         return min(options, key=lambda option: option[0])[1]
 
     def drafts(self, chained: set[int]) -> Iterator[Draft]:
-        """Every node, in topological order."""
+        """Every node, with the variables in the network's order."""
         yield from self.prior
-        for variable in self.inputs:
-            for number, bit in enumerate(self.bits[variable.name]):
-                yield table_draft(self._scope([bit, variable.name]), bit_of, variable.size, number)
-        first_output = int(self.wiring.starts[-2])
-        for unit in range(self.net.d, first_output):
-            yield from self._sigmoid_drafts(unit, unit in chained)
-        for variable, own in zip(self.net.outputs, self.net.heads.slices, strict=True):
-            units = range(first_output + own.start, first_output + own.stop)
-            if not units:
-                build = partial(plain_cpd, table=[1.0], kind=SingleStateOutput)
-                yield Draft(self._scope([variable.name]), build)
-            elif self.is_state[units[0]]:
+        starts = self.net.graph.unit_starts.tolist()
+        for node, variable in enumerate(self.variables):
+            name, units = variable.name, range(starts[node], starts[node + 1])
+            bits = self.bits.get(name, [])
+            if node < len(self.net.inputs):
+                for number, bit in enumerate(bits):
+                    yield table_draft(self._scope([bit, name]), bit_of, variable.size, number)
+            elif len(units) == variable.size:
                 yield self._softmax_draft(units)
             else:
                 for unit in units:
                     yield from self._sigmoid_drafts(unit, unit in chained)
-            if bits := self.bits[variable.name]:
-                yield table_draft(self._scope([variable.name, *bits]), spelled, variable.size)
+                if variable.size != 2:
+                    yield table_draft(self._scope([name, *bits]), spelled, variable.size)
 
-    def row_plan(self, chained: set[int]) -> Elimination:
-        """How pgmpy would compute one row of p(y|x), if those units had chains."""
-        if (key := frozenset(chained)) not in self.plans:
-            asked, given = [v.name for v in self.net.outputs], [v.name for v in self.inputs]
-            self.plans[key] = self._skeleton(chained).plan(asked, given)
-        return self.plans[key]
-
-    def _skeleton(self, chained: set[int]) -> Skeleton:
+    def _typical_plan(self, chained: set[int]) -> QueryPlan:
+        """The plan for a row of p(y|x) if those units had chains, or else for a diagnosis."""
         drafts = {draft.name: draft for draft in self.drafts(chained)}
-        return Skeleton(
+        skeleton = Skeleton(
             {name: draft.parents for name, draft in drafts.items()},
             {name: len(draft.states[name]) for name, draft in drafts.items()},
             {name: draft.rank for name, draft in drafts.items() if draft.rank is not None},
-            {bit for variable in self.inputs for bit in self.bits[variable.name]},
+            {bit for variable in self.net.inputs for bit in self.bits.get(variable.name, [])},
         )
+        inputs, outputs = ([v.name for v in side] for side in (self.net.inputs, self.net.outputs))
+        if combinations(self.net.outputs) <= _SMALL_TABLE:
+            return skeleton.plan(outputs, inputs)
+        parents = {parent for draft in drafts.values() for parent in draft.parents}
+        return skeleton.plan([], inputs + [name for name in outputs if name not in parents])
 
     def _sigmoid_drafts(self, unit: int, chained: bool) -> Iterator[Draft]:
         name = self.names[unit]
@@ -145,10 +143,10 @@ class UnitNodes:
         before: dict[Node, Sequence[Any]] = {}
         for (parent, _), link in zip(self._ranked_terms(unit), chain, strict=True):
             rank = self._ranks[parent]
-            own: dict[Node, Sequence[Any]] = {self._fresh(sum_name(name, rank)): link.states}
-            draft = table_draft(own | before | self._scope([self.names[parent]]), link.table)
+            total: dict[Node, Sequence[Any]] = {self._fresh(f"{name}_sum{rank}"): link.states}
+            draft = table_draft(total | before | self._scope([self.names[parent]]), link.table)
             yield Draft(draft.states, draft.build, rank)
-            before = own
+            before = total
         yield self._logistic(SigmoidCPD, unit, dict.fromkeys(before, chain[-1].logits), 0.0, before)
 
     def _softmax_draft(self, units: range) -> Draft:
@@ -163,13 +161,8 @@ class UnitNodes:
     def _logistic(
         self, kind: type[LogisticCPD], unit: int, weights: Any, bias: Any, parents: States
     ) -> Draft:
-        def build(states: States) -> LogisticCPD:
-            cpd = kind(self.names[unit], weights, bias, states)
-            if unit >= self.wiring.starts[-2]:
-                cpd.layer = len(self.net.widths) - 1
-            return cpd
-
-        return Draft({**self._scope([self.names[unit]]), **parents}, build)
+        name = self.names[unit]
+        return Draft({**self._scope([name]), **parents}, partial(kind, name, weights, bias))
 
     def _chain(self, unit: int) -> list[Link] | None:
         if unit not in self.chains:
@@ -179,22 +172,22 @@ class UnitNodes:
 
     def _terms(self, unit: int) -> Iterator[tuple[int, float]]:
         """The unit's parent units, with their weights."""
-        own = slice(self.offsets[unit], self.offsets[unit + 1])
-        return zip(
-            self.wiring.parents[own].tolist(), self.net.parameters[own].tolist(), strict=True
-        )
+        span = slice(self.offsets[unit], self.offsets[unit + 1])
+        parents, weights = self.wiring.parents[span], self.net.parameters[span]
+        return zip(parents.tolist(), weights.tolist(), strict=True)
 
     def _ranked_terms(self, unit: int) -> list[tuple[int, float]]:
         return sorted(self._terms(unit), key=lambda term: self._ranks[term[0]])
 
     def _weights(self, unit: int) -> dict[Node, Any]:
-        """The unit's parent nodes, with a weight each, or one for each state of a one-hot input."""
+        """The unit's parent nodes, with a weight each, or one for each of over two states."""
         weights: dict[Node, Any] = {}
+        graph = self.net.graph
         for parent, weight in self._terms(unit):
             name = self.names[parent]
             if self.is_state[parent]:
                 per_state = weights.setdefault(name, np.zeros(len(self.states[name])))
-                per_state[self.net.encoding.ranks[parent]] = weight
+                per_state[parent - graph.unit_starts[graph.node_of[parent]]] = weight
             else:
                 weights[name] = weight
         return weights
@@ -208,29 +201,18 @@ class UnitNodes:
 
         Large weights come first, because totals then settle early. Sections stay together.
         """
-        wiring, numbers = self.wiring, np.arange(self.wiring.units)
+        wiring, layers = self.wiring, self.net.graph.depths[self.net.graph.node_of]
         largest = np.zeros(wiring.units)
         np.maximum.at(largest, wiring.parents, np.abs(self.net.parameters[: wiring.connections]))
-        inner = (wiring.parents >= self.net.d) & (wiring.children < wiring.starts[-2])
-        edges = (wiring.children[inner], wiring.parents[inner])
-        graph = sparse.coo_array((np.ones(inner.sum()), edges), shape=(wiring.units,) * 2)
-        layers = wiring.layer_of(numbers)
+        ends = np.array([wiring.children, wiring.parents])
+        inner = ((ends >= self.net.d) & (ends < wiring.starts[-2])).all(axis=0)
+        graph = sparse.coo_array((np.ones(inner.sum()), ends[:, inner]), shape=(wiring.units,) * 2)
         sections = connected_components(graph, directed=False)[1]
         groups = np.unique(layers * wiring.units + sections, return_inverse=True)[1]
         heaviest = np.zeros(wiring.units)
         np.maximum.at(heaviest, groups, largest)
         order = np.lexsort((-largest, groups, -heaviest[groups], layers))
         return (np.argsort(order) + 1).tolist()
-
-    def _bits(self, variable: Variable, unit_per_state: bool) -> list[Node]:
-        """The added nodes that spell a variable in binary code, highest bit first."""
-        count = 0 if unit_per_state or variable.size <= 2 else variable.bits
-        return [self._fresh(bit_name(variable.name, bit + 1)) for bit in range(count)]
-
-    def _nodes(self, variables: Sequence[Variable]) -> Iterator[Node]:
-        """The node of each of the variables' units."""
-        for v in variables:
-            yield from self.bits[v.name] or [v.name] * (v.size if v.size > 2 else v.bits)
 
     def _scope(self, names: Any) -> dict[Node, Sequence[Any]]:
         return {name: self.states[name] for name in names}

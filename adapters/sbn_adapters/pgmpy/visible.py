@@ -1,23 +1,31 @@
 """A network's inputs and outputs alone, with the hidden units summed out.
 
-The tables follow the chain rule: each output has every input and every earlier output as a parent,
-and so has each input the earlier ones, unless the inputs are independent. The graph is connected
-whatever the weights are, which pgmpy's `BeliefPropagation` needs.
+Outputs that share hidden units form a *district*. Their tables follow the chain rule: each has as
+parents the earlier outputs of its district, and the earlier variables that the district reads. So
+an output that shares none keeps its true parents. Hidden layers make one district of all outputs.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from sbn_adapters.pgmpy.drafts import Draft, table_draft
+from sbn_adapters.pgmpy.priors import factorised, prior_drafts
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference import infer, log_prob, plan
-from sbn_pgm.model import IndependentPrior, Network, Prior, Variable
+from sbn_pgm.inference.exact.choice import eliminating
+from sbn_pgm.inference.exact.elimination import Findings, Goal
+from sbn_pgm.inference.exact.elimination.factors import Logits
+from sbn_pgm.inference.exact.pieces import node_tables
+from sbn_pgm.model import Network, Variable
 from sbn_pgm.model.arrays import Floats
-from sbn_pgm.model.coding import combinations
+from sbn_pgm.model.coding import all_positions, combinations
 from sbn_pgm.model.schema import decode
+from sbn_pgm.model.variable import discrete
 
 __all__ = ["visible_drafts"]
 
@@ -25,18 +33,53 @@ _RARE = 1e-7
 """Above this, the absolute error of `infer` is small in relative terms too."""
 
 
-def visible_drafts(net: Network, inputs: tuple[Variable, ...]) -> list[Draft]:
-    """A node for each variable. Nothing is computed before the first table is built."""
-    prior = net.compact_prior
-    if _is_independent(prior):
-        pairs = zip(inputs, prior.marginals, strict=True)
-        drafts = [table_draft({v.name: v.states}, np.array, marginal) for v, marginal in pairs]
+def visible_drafts(net: Network) -> tuple[list[Draft], set[int]]:
+    """A node for each variable, and the outputs whose edges stand in for shared hidden units.
+
+    Nothing is computed before the first table is built.
+    """
+    graph, prior, inputs = net.graph, factorised(net.compact_prior), discrete(net.inputs)
+    if prior.share or len(prior.tree.tables) > len(inputs):
+        drafts = [_draft(v, (), inputs[:k], cache(prior.dense)) for k, v in enumerate(inputs)]
     else:
-        drafts = _chain_rule((), inputs, cache(prior.dense))
-    return drafts + _chain_rule(inputs, net.outputs, cache(lambda: _output_probs(net, inputs)))
+        drafts = prior_drafts(prior, str)
+    ranks, outputs, confounded = np.argsort(graph.order), {}, set()
+    for given, members, compute in _districts(net):
+        probs = cache(compute)
+        confounded.update(members if len(members) > 1 else ())
+        for place, node in enumerate(members):
+            earlier = _variables(net, [other for other in given if ranks[other] < ranks[node]])
+            variable, *before = _variables(net, [node, *members[:place]])
+            outputs[node] = _draft(variable, earlier, before, probs, _variables(net, given))
+    return drafts + [outputs[node] for node in sorted(outputs)], confounded
 
 
-def _output_probs(net: Network, inputs: tuple[Variable, ...]) -> Floats:
+def _districts(net: Network) -> Iterator[tuple[list[int], list[int], Callable[[], Floats]]]:
+    """The nodes that each district reads, its outputs, and how to get p(outputs | do(those))."""
+    graph, record = net.graph, net.construction
+    outputs = list(range(graph.first_output, graph.node_count))
+    if record is not None and record.edges is not None:
+        for node, (parents, _) in zip(outputs, record.supports(net.outputs), strict=True):
+            family = (parents + graph.first_output).tolist()
+            yield family, [node], partial(_district_probs, net, family, [node])
+        return
+    if net.is_layered and len(net.widths) > 2:
+        yield list(range(graph.first_hidden)), outputs, partial(_layered_probs, net)
+        return
+    edges = graph.edges.tocoo()
+    ends = np.array([edges.row, edges.col])[:, graph.ancestors(outputs)[edges.row]]
+    is_inner = (ends[1] >= graph.first_hidden) & (ends[1] < graph.first_output)
+    inner = sparse.coo_array((np.ones(is_inner.sum()), ends[:, is_inner]), edges.shape)
+    districts = connected_components(inner, directed=False)[1]
+    for district in np.unique(districts[outputs]):
+        nodes = graph.order[districts[graph.order] == district]
+        read = np.setdiff1d(ends[1, districts[ends[0]] == district], nodes)
+        given = graph.order[np.isin(graph.order, read)].tolist()
+        members = nodes[nodes >= graph.first_output].tolist()
+        yield given, members, partial(_district_probs, net, given, members)
+
+
+def _layered_probs(net: Network) -> Floats:
     """p(y|x), with tiny entries right in relative terms: posteriors of rare evidence need that."""
     probs = infer(net).probs.copy()
     rare = probs < _RARE
@@ -45,37 +88,49 @@ def _output_probs(net: Network, inputs: tuple[Variable, ...]) -> Floats:
         probs, rare = probs * support, rare & support
     # The other routes leave out a little mass, which may be more than a whole entry.
     if rare.any() and plan(net).route != "product":
-        variables = inputs + net.outputs
+        variables = discrete(net.inputs) + net.outputs
         cells = np.unravel_index(np.flatnonzero(rare), [variable.size for variable in variables])
         with suppress(TooLargeError):  # Absolute accuracy is then the best that can be had.
             probs[rare] = np.exp(log_prob(net, decode(variables, np.transpose(cells))))
     return probs
 
 
-def _is_independent(prior: Prior) -> bool:
-    """Whether the prior is the product of its marginals, but for rounding."""
-    if prior.share < 1:
-        return prior.is_independent
-    product = IndependentPrior(prior.variables, prior.marginals)
-    # A listed prior sums to 1, so if the product agrees on its rows, it has no mass elsewhere.
-    ours, theirs = [each.log_prob(prior.positions) for each in (prior, product)]
-    return np.allclose(ours, theirs, rtol=0, atol=1e-13)
+def _district_probs(net: Network, given: list[int], members: list[int]) -> Floats:
+    """Combinations of the given nodes × combinations of the members."""
+    graph, x = net.graph, all_positions(_variables(net, given))
+    if len(members) == 1 and (table := node_tables(net, members).get(members[0])):
+        cells = x[:, [given.index(parent) for parent in table.parents]].T
+        return np.exp(np.broadcast_to(table.log_probs[tuple(cells)], (len(x), table.log_probs.shape[-1])))
+    if len(members) == 1 and set(graph.parents(members[0])) <= set(given):
+        return np.exp(Logits(graph, members, given, []).log_table(np.append(net.parameters, 0)))
+    cut = net.with_prior(None).without_parents([n for n in given if n >= graph.first_hidden])
+    findings = Findings(np.array(given, dtype=np.int64), x.astype(np.float64))
+    way = eliminating(cut, findings, members, Goal.JOINT)
+    way.plan.check()
+    return way.run(cut.parameters).values
 
 
-def _chain_rule(
-    given: Sequence[Variable], variables: Sequence[Variable], probs: Callable[[], Floats]
-) -> list[Draft]:
-    """Each of `variables` given those before it, from p(variables | given) in table order."""
-    drafts, before = [], list(given)
-    for variable in variables:
-        states = {v.name: v.states for v in (variable, *before)}
-        drafts.append(table_draft(states, _conditional, probs, combinations(before), variable.size))
-        before.append(variable)
-    return drafts
+def _draft(
+    variable: Variable,
+    earlier: Sequence[Variable],
+    before: Sequence[Variable],
+    probs: Callable[[], Floats],
+    given: Sequence[Variable] = (),
+) -> Draft:
+    """The table of a variable, from p(before, variable, … | given) in table order.
+
+    It does not depend on those of `given` that follow the `earlier` ones.
+    """
+
+    def table() -> Floats:
+        rows = probs().reshape(combinations(earlier), combinations(given[len(earlier) :]), -1)[:, 0]
+        joint = rows.reshape(combinations([*earlier, *before]), variable.size, -1).sum(axis=2)
+        # pgmpy needs a distribution even for parents that never occur together: the pooled one.
+        joint[~joint.any(axis=1)] = joint.sum(axis=0)
+        return joint.T / joint.sum(axis=1)
+
+    return table_draft({v.name: v.states for v in (variable, *earlier, *before)}, table)
 
 
-def _conditional(probs: Callable[[], Floats], columns: int, size: int) -> Floats:
-    joint = probs().reshape(columns, size, -1).sum(axis=2)
-    # pgmpy needs a distribution even for parents that never occur together: the pooled one.
-    joint[~joint.any(axis=1)] = joint.sum(axis=0)
-    return joint.T / joint.sum(axis=1)
+def _variables(net: Network, nodes: Sequence[int]) -> tuple[Variable, ...]:
+    return discrete([net.graph.variable(node) for node in nodes])

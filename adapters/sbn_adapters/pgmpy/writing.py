@@ -76,7 +76,7 @@ def write_model(model: DiscreteBayesianNetwork | Network, path: FilePath, **opti
     for cpd in nodes.cpds.values():
         check_columns(cpd)
     data = _bif(nodes) if suffix == ".bif" else _xmlbif(nodes)
-    changed = [n for n in nodes.own if not all(isinstance(x, str) for x in (n, *nodes.states[n]))]
+    changed = [n for n in nodes.visible if not all(isinstance(x, str) for x in (n, *nodes.states[n]))]
     if changed:
         warnings.warn(
             f"Files hold only text, so the names and states of {listing(changed)} will be read "

@@ -103,9 +103,7 @@ class LogisticModule(CPDModule):
             for (parent, before), rows in zip(source.weights.items(), parts, strict=False)
         }
         bias = values[1].reshape(np.shape(source.bias))
-        cpd = type(source)(source.variable, weights, bias, states)
-        cpd.layer = source.layer
-        return cpd
+        return type(source)(source.variable, weights, bias, states)
 
 
 def cpd_module(cpd: Any) -> CPDModule:
