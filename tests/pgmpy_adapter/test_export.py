@@ -149,12 +149,9 @@ def test_lookup_networks(d):
     assert rows == pytest.approx(sbn.infer(net).probs, abs=1e-13)
 
 
-def test_a_large_network_is_refused_by_its_plan():
-    net = sbn.construct(random_kernel(9, 4))
-    with pytest.raises(sbn.TooLargeError, match=r"To sum out.*GiB"):
-        check_budget(net, 30, 2**20)
+def test_a_large_network_is_refused_before_its_export():
     with pytest.raises(sbn.TooLargeError, match="at least"):
-        check_budget(net, 1, 2**31)
+        check_budget(sbn.construct(random_kernel(9, 4)), 1)
 
 
 def test_unknown_name_in_an_order():

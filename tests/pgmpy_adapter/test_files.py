@@ -6,7 +6,7 @@ from pgmpy.factors.discrete import TabularCPD
 from pgmpy.readwrite import BIFReader, XMLBIFReader
 
 import sbn_pgm as sbn
-from sbn_adapters.pgmpy import read_model, to_pgmpy, write_model
+from sbn_adapters.pgmpy import SigmoidCPD, SoftmaxCPD, read_model, to_pgmpy, write_model
 from tests.pgmpy_adapter.helpers import miners, model_of, names, table
 from tests.reference import enumerate_probs, random_network
 
@@ -50,6 +50,14 @@ XDSL = """<smile version="1.0"><nodes>
 <probabilities>0.1 0.9 0.2 0.8 0.3 0.7 0.4 0.6 0.5 0.5 0.6 0.4</probabilities></cpt>
 </nodes><extensions/></smile>"""
 
+NOISY = XDSL.replace(
+    "</nodes>",
+    """<noisymax id="c"><state id="high"/><state id="low"/><state id="none"/>
+<parents>a b</parents><strengths>2 0 1 1 0</strengths>
+<parameters>0.6 0.3 0.1 1e-20 0.25 0.75 0 0 1 0.2 0.3 0.5 0 0 1 0 0.1 0.9</parameters>
+</noisymax></nodes>""",
+)
+
 
 def windows(text):
     return text.replace("\n", " \r\n").encode("utf-8-sig")
@@ -92,7 +100,11 @@ def test_files_that_pgmpy_alone_misreads(tmp_path, name, data):
     ("name", "text", "message"),
     [
         ("m.uai", "BAYES 1 2 1 1 0 2 0.5 0.5", "run to run"),
-        ("m.xdsl", '<smile><nodes><noisymax id="c"/></nodes></smile>', "'c' is a noisy-MAX"),
+        ("m.xdsl", '<smile><nodes><noisyadder id="c"/></nodes></smile>', "'c' is a noisy-adder"),
+        ("m.xdsl", NOISY.replace("2 0 1 1 0", "2 0 0 1 0"), "strengths of 'c'"),
+        ("m.xdsl", NOISY.replace(" 0.9<", "<"), "18 parameters for 'c', got 17"),
+        ("m.xdsl", NOISY.replace(" 0.9<", " 0.8<"), "'c'.*sums to 0.9"),
+        ("m.bifxml", XML.replace("no equals sign", "sbn = [1]"), "property of 'vegetable1'"),
         ("m.xdsl", XDSL.replace("<extensions/>", '<genie app="aGrUM 1.9"/>'), "in reverse"),
         ("m.xml", "<smile><dynamic/></smile>", "dynamic"),
         ("m.bif", "", "no variable"),
@@ -134,6 +146,49 @@ def test_hugins_numbered_states_and_names_like_keywords(tmp_path):
     model = read_model(tmp_path / "m.net")
     assert model.states["A_node"] == ["0 - 1", "1 - infinity"]
     assert model.get_cpds("data").get_value(data="0", a_node="2.5", A_node="0 - 1") == 0.3
+
+
+def test_a_noisy_max_node_takes_the_strongest_effect(tmp_path):
+    (tmp_path / "m.xdsl").write_text(NOISY, encoding="utf-8")
+    of_a = [[1e-20, 0.25, 0.75], [0, 0, 1], [0.6, 0.3, 0.1]]
+    of_b, leak, expected = [[0, 0, 1], [0.2, 0.3, 0.5]], [0, 0.1, 0.9], np.zeros((3, 3, 2))
+    for a, b, i, j, k in np.ndindex(3, 2, 3, 3, 3):
+        expected[min(i, j, k), a, b] += of_a[a][i] * of_b[b][j] * leak[k]
+    table = read_model(tmp_path / "m.xdsl").get_cpds("c").values
+    assert table == pytest.approx(expected, rel=1e-14, abs=0)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize(
+    ("name", "text"), [("m.bif", BIF), ("m.net", NET), ("m.bifxml", XML)], ids=["bif", "net", "xml"]
+)
+def test_another_encoding_can_be_named(tmp_path, name, text, encoding):
+    (tmp_path / name).write_bytes(text.encode(encoding))
+    assert read_model(tmp_path / name, encoding=encoding).states["vegetable1"][0] == "très bas"
+    with pytest.raises(ValueError, match="unknown encoding"):
+        read_model(tmp_path / name, encoding="cp125")
+    if name != "m.bifxml":
+        with pytest.raises(ValueError, match="Give its encoding"):
+            read_model(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["m.bif", "m.bifxml"])
+def test_weights_and_latent_flags_come_back(tmp_path, name):
+    states = {"sky": ["clear", "grey", "black"], "rain": ["no", "yes"], "ride": ["a", "b", "c"]}
+    model = model_of(
+        TabularCPD("sky", 3, [[0.5], [0.3], [0.2]], state_names=states),
+        SigmoidCPD("rain", {"sky": [0.1, 3.5, 900.0]}, -4.0, states),
+        SoftmaxCPD("ride", {"rain": [-2.0, 1e-7, 1 / 3]}, [1.0, 0.0, 0.0], states),
+    )
+    model.latents = {"rain"}
+    write_model(model, path := tmp_path / name)
+    back = read_model(path)
+    assert (back.latents, repr(back.cpds[1:])) == ({"rain"}, repr(model.cpds[1:]))
+    theirs = (BIFReader if name.endswith("bif") else XMLBIFReader)(path).get_model()
+    assert all(TabularCPD.copy(cpd) == theirs.get_cpds(cpd.variable) for cpd in model.cpds)
+    path.write_text(path.read_text().replace("900.0", "9.0"))
+    assert type(read_model(path).get_cpds("rain")) is TabularCPD
+    assert read_model(path).get_cpds("rain") == theirs.get_cpds("rain")
 
 
 def test_a_deterministic_xdsl_node(tmp_path):

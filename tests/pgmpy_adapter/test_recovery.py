@@ -201,17 +201,10 @@ def test_tables_that_are_not_logistic(second):
         from_pgmpy(model_of(coin("a"), coin("b"), cpd))
 
 
-@pytest.mark.parametrize(
-    ("cpds", "message"),
-    [
-        ([SigmoidCPD("h", {"a": 1}), SigmoidCPD("y", {"a": 1, "h": 1})], "'y' has the parent 'a'"),
-        ([SoftmaxCPD("h", {"a": [0, 1, 2]}), SigmoidCPD("y", {"h": [0, 1, 2]})], "'h' has 3 state"),
-        ([TabularCPD("y", 2, [[0.5, 0.5], [0.5, 0.509]], ["a"], [2])], "'y' has a table"),
-    ],
-)
-def test_other_models_are_refused(cpds, message):
-    with pytest.raises(ValueError, match=f"{message}.*kernel_from_pgmpy"):
-        from_pgmpy(model_of(coin("a"), *cpds))
+def test_a_column_that_does_not_sum_to_one():
+    cpd = TabularCPD("y", 2, [[0.5, 0.5], [0.5, 0.509]], ["a"], [2])
+    with pytest.raises(ValueError, match=r"'y' has a table.*construct_from_pgmpy"):
+        from_pgmpy(model_of(coin("a"), cpd))
 
 
 def test_states_that_disagree_between_tables():

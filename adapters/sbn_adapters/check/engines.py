@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sbn_adapters.check.reference import Cases, choose_cases, exact_probs
+from sbn_adapters.check.reference import Cases, cells, choose_cases, exact_answers
 from sbn_adapters.check.report import Report, Row
 from sbn_adapters.check.sampled import FALSE_ALARMS, Events, alike, consistent, resolution
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.sampling.forward import ForwardSampler
-from sbn_pgm.model import Network, Real
+from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.checks import check_network
+from sbn_pgm.model.coding import combinations
 
 __all__ = ["cross_check"]
 
@@ -28,6 +29,9 @@ _MAX_SAMPLED_CELLS = 2**23
 """The most positions of outputs that are drawn for one input."""
 _PARTIAL_SHARE = 1 / 20
 """The share of `seconds` that Pyro spends on more inputs, where it cannot check all exactly."""
+_FEW_COMBINATIONS = 2**12
+"""With more combinations of the inputs than this, and few rows, an export for each row is less."""
+_LEAST_LOG = -650
 _OUTPUT_SECONDS = 5e-8
 """The time to count one output of one sample into the events."""
 
@@ -44,9 +48,9 @@ def cross_check(
     """Compare our p(y|x) with pgmpy's on `to_pgmpy(net)` and Pyro's on `to_pyro(net)`.
 
     Costs are estimated first. An engine that would pass the budget checks only some inputs, or is
-    not run, and its row of the report says so. Where Pyro cannot enumerate, its forward samples
-    are tested instead, against our probabilities or, if those are out of reach too, against our
-    own samples; such a row says "sampled".
+    not run, and its row of the report says so. If the outputs have too many combinations for a
+    table, log p(y|x) is compared at some drawn ones. Where Pyro cannot enumerate, its forward
+    samples are tested instead, against our table or our own samples; such a row says "sampled".
 
     Args:
         net: The network.
@@ -71,29 +75,33 @@ def cross_check(
     rng = np.random.default_rng(seed)
     cases = choose_cases(net, rows, rng)
     # p(y|x) does not depend on the prior, and under a uniform one every input is possible.
-    check = _Check(net.with_prior(None), cases, None, tolerance, seconds, max_memory, rng)
-
-    start = perf_counter()
+    net = net.with_prior(None)
+    check, start = _Check(net, cases, None, tolerance, seconds, max_memory, rng), perf_counter()
     try:
-        probs = exact_probs(net, cases.x, seconds, max_memory)
+        cases, answers = exact_answers(net, cases, seconds, max_memory, rng)
     except TooLargeError as error:
         return _without_exact_answer(check, str(error))
-    ours = Row("sbn_pgm", "reference", "exact", None, perf_counter() - start, len(probs))
-    check = replace(check, cases=replace(cases, x=cases.x[: len(probs)]), probs=probs)
+    ours = Row("sbn_pgm", "reference", "exact", None, perf_counter() - start, len(answers))
+    check = replace(check, cases=cases, answers=answers)
     return Report((check.noted(ours), check.attempt("pgmpy", _pgmpy), check.attempt("Pyro", _pyro)))
 
 
 @dataclass(frozen=True)
 class _Check:
-    """What the outside engines are held to: `probs` is our p(y|x) for the cases, if we have it."""
+    """What the outside engines are held to: `answers` are ours for the cases, if we have them."""
 
     net: Network
     cases: Cases
-    probs: Floats | None
+    answers: Floats | None
     tolerance: float
     seconds: float
     max_memory: float
     rng: np.random.Generator
+
+    @property
+    def tables(self) -> Floats | None:
+        """Our answers, if they are whole tables."""
+        return self.answers if self.cases.y is None else None
 
     def attempt(self, engine: str, run: Callable[["_Check"], Row]) -> Row:
         """The engine's row, which says "not run" if the job is too large for it."""
@@ -102,17 +110,18 @@ class _Check:
         except TooLargeError as error:
             return Row(engine, "not run", note=str(error))
 
-    def exact(self, engine: str, probs: Floats, start: float) -> Row:
-        """The row of an engine that began at `start`, and found `probs` for the first cases."""
-        assert self.probs is not None
+    def exact(self, engine: str, found: Floats, start: float) -> Row:
+        """The row of an engine that began at `start`, and `found` the first cases' answers."""
+        assert self.answers is not None
         took = perf_counter() - start
-        difference = float(np.abs(probs - self.probs[: len(probs)]).max())
+        difference = float(np.abs(found - self.answers[: len(found)]).max())
         agrees = difference <= self.tolerance  # False for NaN
-        return Row(engine, "agrees" if agrees else "differs", "exact", difference, took, len(probs))
+        return Row(engine, "agrees" if agrees else "differs", "exact", difference, took, len(found))
 
     def noted(self, row: Row) -> Row:
         """The row, with a note if it covers only some inputs."""
-        return replace(row, note=f"{self.cases.note(row.inputs_checked)} {row.note}".strip())
+        cases = self.cases if row.method == "exact" else replace(self.cases, y=None)
+        return replace(row, note=f"{cases.note(row.inputs_checked)} {row.note}".strip())
 
 
 def _without_exact_answer(check: _Check, reason: str) -> Report:
@@ -128,30 +137,36 @@ def _without_exact_answer(check: _Check, reason: str) -> Report:
 
 def _pgmpy(check: _Check) -> Row:
     from sbn_adapters.pgmpy import to_pgmpy
-    from sbn_adapters.pgmpy.checking import check_budget, pgmpy_rows
+    from sbn_adapters.pgmpy.checking import check_budget, pgmpy_rows, unlinked
     from sbn_adapters.pgmpy.tables import double_precision
 
-    net, x, start = check.net, check.cases.x, perf_counter()
-    limits = check.seconds, check.max_memory
-    check_budget(net, *limits)
+    net, x, y, start = check.net, check.cases.x, check.cases.y, perf_counter()
+    inputs, limits = net.compact_prior.variables, (check.seconds, check.max_memory)
+    check_budget(net, check.seconds)
+    if check.answers is not None and check.answers.min() < _LEAST_LOG:
+        raise TooLargeError("pgmpy has no log space, and these rows are too rare for float64.")
+    are_few = inputs == net.inputs and combinations(inputs) <= max(len(x), _FEW_COMBINATIONS)
     with double_precision():
-        if not net.encoding.is_real.any():
+        if y is None and are_few:
             # If the inputs are what makes the export too large, fixing them may still work.
             with suppress(TooLargeError):
-                inputs, positions = net.compact_prior.variables, x.astype(np.int64)
-                probs = pgmpy_rows(to_pgmpy(net), inputs, net.outputs, positions, *limits)
+                probs = pgmpy_rows(to_pgmpy(net), inputs, net.outputs, x.astype(np.int64), *limits)
                 return check.exact("pgmpy", probs, start)
-        answers, no_inputs = [], np.empty((1, 0), dtype=np.int64)
-        for values in x.tolist():
-            given = {
-                variable.name: value if isinstance(variable, Real) else variable.states[int(value)]
-                for variable, value in zip(net.inputs, values, strict=True)
-            }
-            model = to_pgmpy(net, given=given)
-            answers.append(pgmpy_rows(model, [], net.outputs, no_inputs, *limits))
+        answers, exported = [], None
+        for row, values in enumerate(x):
+            source = net if y is None else unlinked(net, y[row])
+            if net.inputs or source is not exported:
+                model, exported = to_pgmpy(source, given=cells(net.inputs, values)), source
+            if y is None:
+                answers.append(
+                    pgmpy_rows(model, [], net.outputs, np.empty((1, 0), int), *limits)[0]
+                )
+            else:
+                prob = model.get_state_probability(cells(net.outputs, y[row]), *limits)
+                answers.append(np.log(prob) if prob else -np.inf)
             if (perf_counter() - start) * (1 + 1 / len(answers)) > check.seconds:
                 break
-    return check.exact("pgmpy", np.vstack(answers), start)
+    return check.exact("pgmpy", np.array(answers), start)
 
 
 def _pyro(check: _Check) -> Row:
@@ -164,19 +179,22 @@ def _pyro(check: _Check) -> Row:
 
 
 def _pyro_exact(check: _Check) -> Row:
-    from sbn_adapters.pyro.checking import Enumeration, pyro_table
+    from sbn_adapters.pyro.checking import Enumeration, pyro_log_probs, pyro_table
 
-    x, start = check.cases.x, perf_counter()
-    enumeration = Enumeration.of(check.net)
+    cases, start = check.cases, perf_counter()
+    enumeration = Enumeration.of(check.net, observed=cases.y is not None)
     if (least := enumeration.seconds(1)) > check.seconds:
         raise TooLargeError(
             f"Pyro's enumeration would take about {least:.2g} s for one input; "
             f"the limit is {check.seconds:g} s."
         )
-    if enumeration.seconds(len(x)) > check.seconds:
+    if enumeration.seconds(len(cases.x)) > check.seconds:
         budget = least + check.seconds * _PARTIAL_SHARE
-        x = x[: bisect_right(range(1, len(x)), budget, key=enumeration.seconds)]
-    return check.exact("Pyro", pyro_table(_module(check.net, "units"), x, enumeration), start)
+        cases = cases.first(bisect_right(range(1, len(cases.x)), budget, key=enumeration.seconds))
+    module = _module(check.net, "units")
+    if cases.y is None:
+        return check.exact("Pyro", pyro_table(module, cases.x, enumeration), start)
+    return check.exact("Pyro", pyro_log_probs(module, cases.x, cases.y, enumeration), start)
 
 
 def _pyro_sampled(check: _Check) -> Row:
@@ -185,11 +203,11 @@ def _pyro_sampled(check: _Check) -> Row:
     net, rng, start = check.net, check.rng, perf_counter()
     rows, samples = _sample_sizes(check, sampling_seconds(net))
     module, events = _module(net, "layers"), Events(net.outputs, rng)
-    sampler = ForwardSampler(net, rng) if check.probs is None else None
+    sampler = ForwardSampler(net, rng) if check.tables is None else None
     agrees, difference = True, 0.0
     for row, values in enumerate(check.cases.x[:rows]):
         x = np.broadcast_to(values, (samples, len(values)))
-        table = None if check.probs is None else check.probs[row]
+        table = None if check.tables is None else check.tables[row]
         counts = events.counts(pyro_samples(module, x, int(rng.integers(2**31))), table)
         tests = rows * len(counts)
         if sampler is not None:
@@ -221,7 +239,7 @@ def _module(net: Network, sites: Any) -> Any:
 def _sample_sizes(check: _Check, pyro_seconds: float) -> tuple[int, int]:
     """The number of inputs to sample, and of samples for each, given Pyro's time for a sample."""
     outputs = len(check.net.outputs)
-    each = (pyro_seconds + outputs * _OUTPUT_SECONDS) * (2 if check.probs is None else 1)
+    each = (pyro_seconds + outputs * _OUTPUT_SECONDS) * (2 if check.tables is None else 1)
     if (affordable := int(check.seconds / each)) < _FEWEST_SAMPLES:
         raise TooLargeError(
             f"Pyro can neither enumerate this network nor draw {_FEWEST_SAMPLES:,} samples in "

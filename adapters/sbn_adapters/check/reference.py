@@ -1,20 +1,25 @@
-"""The inputs that a check covers, and our own answer for them."""
+"""The rows that a check covers, and our own answer for them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.completion import complete
+from sbn_pgm.inference import log_prob
+from sbn_pgm.inference.exact.choice import cheaper, eliminating, plan_of
+from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
 from sbn_pgm.inference.exact.tables import log_table, plan_table
+from sbn_pgm.inference.sampling.forward import ForwardSampler
 from sbn_pgm.model import Network, Real
-from sbn_pgm.model.arrays import Floats, distinct_rows
+from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.coding import all_positions, combinations
 from sbn_pgm.model.schema import encode_inputs
 
-__all__ = ["Cases", "choose_cases", "exact_probs"]
+__all__ = ["Cases", "cells", "choose_cases", "exact_answers"]
 
 _MAX_CELLS = 2**22
 """The most entries of p(y|x) that a check compares."""
@@ -26,16 +31,24 @@ _COST_SLACK = 10
 
 @dataclass(frozen=True)
 class Cases:
-    """Distinct rows of input values, shuffled so that any first few are a fair choice."""
+    """Rows of input values, shuffled so that any first few are a fair choice."""
 
     x: Floats
     """Rows × inputs, without a missing value."""
     total: int | None
     """How many rows a full check has; None if real inputs make them endless."""
     noun: str
+    y: Ints | None = None
+    """Rows × outputs, if the check is of log p(y|x) for these alone, and not of whole tables."""
+
+    def first(self, count: int) -> "Cases":
+        """The first rows."""
+        return replace(self, x=self.x[:count], y=None if self.y is None else self.y[:count])
 
     def note(self, checked: int) -> str:
         """What a report says about a check of the first rows."""
+        if self.y is not None:
+            return f"The difference is in log p(y|x), at {checked:,} rows with drawn outputs."
         if self.total is None:
             return f"At {checked:,} drawn rows, with typical values of the real inputs."
         if checked < self.total:
@@ -45,53 +58,78 @@ class Cases:
 
 def choose_cases(net: Network, rows: pd.DataFrame | None, rng: np.random.Generator) -> Cases:
     """The user's rows; else all input combinations if their table is small, or else drawn ones."""
+    variables, noun = net.compact_prior.variables, "input combinations"
+    total = None if net.encoding.is_real.any() else combinations(variables)
     if rows is not None:
-        x = _filled(net, rows, rng)
-        x = x[distinct_rows(x)[0]]
-        return Cases(rng.permutation(x), len(x), "distinct rows")
-    variables, has_reals = net.compact_prior.variables, net.encoding.is_real.any()
-    total = None if has_reals else combinations(variables)
-    if total is not None and total <= max(_DRAWN_ROWS, _MAX_CELLS // combinations(net.outputs)):
-        x = rng.permutation(all_positions(variables)).astype(np.float64)
+        if not isinstance(rows, pd.DataFrame) or not len(rows):
+            got = "an empty one" if isinstance(rows, pd.DataFrame) else f"a {type(rows).__name__}"
+            raise ValueError(
+                f"Expected rows as a DataFrame with a column for each input, got {got}."
+            )
+        x, noun = encode_inputs(net.inputs, rows), "distinct rows"
+    elif total is not None and total <= max(_DRAWN_ROWS, _MAX_CELLS // combinations(net.outputs)):
+        return Cases(rng.permutation(all_positions(variables)).astype(np.float64), total, noun)
     else:
-        x = np.empty((_DRAWN_ROWS, len(net.inputs)))
-        for column, variable in zip(x.T, net.inputs, strict=True):
-            if isinstance(variable, Real):
-                column[:] = rng.normal(variable.mean or 0, variable.scale, len(x))
-            else:
-                column[:] = rng.integers(variable.size, size=len(x))
-        x = x[distinct_rows(x)[0]]
-    return Cases(x, total, "input combinations")
+        x = np.full((_DRAWN_ROWS, len(net.inputs)), np.nan)
+    for column, variable in zip(x.T, net.inputs, strict=True):
+        gaps = np.isnan(column)
+        if isinstance(variable, Real):
+            column[gaps] = rng.normal(variable.mean or 0, variable.scale, gaps.sum())
+        else:
+            column[gaps] = rng.integers(variable.size, size=gaps.sum())
+    x = rng.permutation(x[distinct_rows(x)[0]])
+    return Cases(x, total if rows is None else len(x), noun)
 
 
-def exact_probs(net: Network, x: Floats, seconds: float, max_memory: float) -> Floats:
+def cells(variables: Any, row: Floats | Ints) -> dict[Any, Any]:
+    """The state or the number of each variable, from a row of positions and numbers."""
+    pairs = zip(variables, row.tolist(), strict=True)
+    return {v.name: value if isinstance(v, Real) else v.states[int(value)] for v, value in pairs}
+
+
+def exact_answers(
+    net: Network, cases: Cases, seconds: float, max_memory: float, rng: np.random.Generator
+) -> tuple[Cases, Floats]:
+    """The cases that the budget allows, and our answer for each.
+
+    That is the table p(y|x) or, if it is out of reach, log p(y|x) for one drawn combination.
+    """
+    max_cost = seconds * _OPERATIONS_A_SECOND
+    try:
+        probs = _tables(net, cases.x, max_cost, max_memory)
+        return cases.first(len(probs)), probs
+    except TooLargeError:
+        x = cases.x[np.arange(_DRAWN_ROWS) % len(cases.x)]
+    y = ForwardSampler(net, rng).outputs(x)
+    rows = [cells(net.inputs + net.outputs, row) for row in np.hstack([x, y])]
+    logs = log_prob(net, pd.DataFrame(rows, dtype=object), max_memory=max_memory, max_cost=max_cost)
+    return replace(cases, x=x, y=y), logs
+
+
+def _tables(net: Network, x: Floats, max_cost: float, max_memory: float) -> Floats:
     """Our p(y|x), rows × combinations, for as many first rows of `x` as the budget allows."""
-    outputs, columns = range(len(net.outputs)), combinations(net.outputs)
+    graph, outputs, columns = net.graph, range(len(net.outputs)), combinations(net.outputs)
     if columns > _MAX_CELLS:
-        raise TooLargeError(
-            f"One row of p(y|x) has 2^{math.log2(columns):.0f} entries; "
-            f"the limit for an exact check is 2^{math.log2(_MAX_CELLS):.0f}."
+        raise TooLargeError(f"One row of p(y|x) has 2^{math.log2(columns):.0f} entries.")
+    asked, rows = range(graph.first_output, graph.node_count), min(len(x), _MAX_CELLS // columns)
+    while True:
+        limits: Any = {
+            "max_memory": max_memory,
+            "max_cost": max_cost * (_COST_SLACK if rows == 1 else 1),
+        }
+        findings = Findings(np.arange(graph.first_hidden), x[:rows])
+        by_elimination = partial(
+            eliminating, net, findings, asked, Goal.JOINT, zeros=False, **limits
         )
-    rows, max_cost = min(len(x), _MAX_CELLS // columns), seconds * _OPERATIONS_A_SECOND
-    while rows > 1:
-        plan = plan_table(net, rows, outputs, max_memory=max_memory, max_cost=max_cost)
-        if plan.fits:
+        way = cheaper(
+            graph, None, partial(plan_table, net, rows, outputs, **limits), by_elimination
+        )
+        if plan_of(way).fits or rows == 1:
             break
-        rows = min(_DRAWN_ROWS, rows // 4)
-    else:
-        rows, max_cost = 1, _COST_SLACK * max_cost
-        plan = plan_table(net, rows, outputs, max_memory=max_memory, max_cost=max_cost).check()
-    probs = np.exp(log_table(net, plan, x[:rows], outputs))
+        rows = max(1, min(_DRAWN_ROWS, rows // 4))
+    plan_of(way).check()
+    if isinstance(way, Elimination):
+        return way.run(net.parameters).values
+    probs = np.exp(log_table(net, way, x[:rows], outputs))
     # As in `infer`, this cancels the rounding that thousands of layers have in common.
     return probs / probs.sum(axis=1, keepdims=True)
-
-
-def _filled(net: Network, rows: pd.DataFrame, rng: np.random.Generator) -> Floats:
-    """The rows' input values. A missing state is drawn, and a missing number takes its mean."""
-    if not isinstance(rows, pd.DataFrame) or not len(rows):
-        got = "an empty one" if isinstance(rows, pd.DataFrame) else f"a {type(rows).__name__}"
-        raise ValueError(f"Expected rows as a DataFrame with a column for each input, got {got}.")
-    encoding = net.encoding
-    x = complete(encoding, net.compact_prior, encode_inputs(net.inputs, rows), 1, rng).x
-    x[:, encoding.is_real] = encoding.features(x)[:, encoding.is_real[encoding.owners]]
-    return x

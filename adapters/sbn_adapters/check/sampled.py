@@ -75,11 +75,11 @@ class Events:
         singles, pairs = np.zeros(len(self._owners)), np.zeros((len(self._paired),) * 2)
         span = max(1, _CHUNK_ENTRIES // len(singles))
         for start in range(0, len(y), span):
-            own = weights[start : start + span]
+            shares = weights[start : start + span]
             indicators = y[start : start + span, self._owners] == self._positions
             paired = indicators[:, self._paired].astype(np.float64)
-            singles += own @ indicators
-            pairs += (paired.T * own) @ paired
+            singles += shares @ indicators
+            pairs += (paired.T * shares) @ paired
         return np.concatenate([singles, pairs[self._pairs]])
 
 

@@ -7,34 +7,45 @@ import numpy as np
 from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
 
-from sbn_adapters.pgmpy.drafts import check_nodes
 from sbn_adapters.pgmpy.nodes import Nodes
 from sbn_adapters.pgmpy.ordering import Skeleton, overhead_seconds
-from sbn_adapters.pgmpy.units import UnitNodes
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.model import Network, Real, Variable
+from sbn_pgm.model import Network, Variable
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import combinations, flat_index
+from sbn_pgm.model.encodings import InputEncoding
 
-__all__ = ["check_budget", "pgmpy_rows"]
+__all__ = ["check_budget", "pgmpy_rows", "unlinked"]
 
-_QUICK_EXPORT = 2_500
-"""An export of up to this many units takes about a second, so it is simply tried."""
+_MANY_LINKS = 12
+"""A node with more outputs than this as parents has a table that is slow to export for each row."""
 
 
-def check_budget(net: Network, seconds: float, max_memory: float) -> None:
-    """Refuse a large network whose p(y|x) pgmpy could not compute, without exporting it."""
-    check_nodes(units := net.wiring.units - net.d)
+def check_budget(net: Network, seconds: float) -> None:
+    """Refuse a network of so many units that even its export would take too long."""
     # The export and the planning take about twice as long as the query.
-    if (least := 3 * overhead_seconds(units)) > seconds:
+    if (least := 3 * overhead_seconds(net.wiring.units - net.d)) > seconds:
         raise TooLargeError(
             f"On {net.wiring.units:,} units pgmpy needs at least {least:.3g} s, "
             f"over the limit of {seconds:.3g} s."
         )
-    if units > _QUICK_EXPORT:
-        given = {v.name: 0.0 if isinstance(v, Real) else v.states[0] for v in net.inputs}
-        nodes = UnitNodes(net.fix_inputs(given), ())
-        nodes.row_plan(nodes.best_chains()).check(seconds, max_memory)
+
+
+def unlinked(net: Network, y: Ints) -> Network:
+    """A network with the same p(y|x) for one row `y`, whose nodes have few outputs as parents.
+
+    If some node has many, what the outputs add to each logit in that row joins its bias.
+    """
+    wiring, first = net.wiring, net.wiring.starts[-2]
+    if net.graph.edges[:, net.graph.first_output :].sum(axis=1).max() <= _MANY_LINKS:
+        return net
+    features, parameters = (
+        InputEncoding(net.outputs, net.heads.softmax).features(y),
+        net.parameters.copy(),
+    )
+    parameters[wiring.connections :] += (net.weights[:, first:] @ features)[net.d :]
+    parameters[np.flatnonzero(wiring.parents >= first)] = 0
+    return Network.from_parameters(net.graph, parameters)
 
 
 def pgmpy_rows(

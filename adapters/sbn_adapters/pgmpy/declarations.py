@@ -1,18 +1,27 @@
 """What a file of any format declares, checked as it is read."""
 
+import json
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
 
 import networkx as nx
 import numpy as np
 from pgmpy.factors.discrete import TabularCPD
 
+from sbn_adapters.pgmpy.cpd import SigmoidCPD, SoftmaxCPD
 from sbn_adapters.pgmpy.model import Model
-from sbn_adapters.pgmpy.tables import check_columns, plain_cpd
+from sbn_adapters.pgmpy.nodes import Marks
+from sbn_adapters.pgmpy.tables import check_columns, plain_cpd, values_of
 from sbn_pgm.errors import listing
 from sbn_pgm.model.arrays import Floats
 
-__all__ = ["Declarations", "numbers"]
+__all__ = ["PROPERTY", "Declarations", "numbers"]
+
+PROPERTY = "sbn"
+"""The name of the property in which a variable has its weights, marks and latent flag, as JSON."""
 
 Family = dict[str, list[str]]
 
@@ -23,23 +32,28 @@ class Declarations:
     def __init__(self) -> None:
         self.states: dict[str, list[str]] = {}
         self.cpds: dict[str, TabularCPD] = {}
+        self.records: dict[str, dict[str, Any]] = {}
+        """What `write_model` has left in each variable's property."""
 
-    def add_variable(self, name: str, states: list[str]) -> None:
-        """Declare a variable."""
+    def add_variable(self, name: str, states: list[str], properties: Iterable[str] = ()) -> None:
+        """Declare a variable, with its properties as `name = value`."""
         if name in self.states:
             raise ValueError(f"expected one declaration for each variable, got more for {name!r}.")
         if not (name and states and all(states)) or len(set(states)) < len(states):
             raise ValueError(f"expected a name and distinct states, got {name!r} with {states}.")
-        self.states[name] = states
+        self.states[name], self.records[name] = states, {}
+        for key, _, value in (text.partition("=") for text in properties):
+            if key.strip() == PROPERTY:
+                self.records[name] = _record(value, name)
 
     def family(self, name: str, parents: Sequence[str]) -> Family:
         """The states of a variable and of its parents."""
         scope = [name, *parents]
-        if strays := [own for own in scope if own not in self.states]:
+        if strays := [node for node in scope if node not in self.states]:
             raise ValueError(f"a table has a variable that is not declared: {listing(strays)}.")
         if len(set(scope)) < len(scope):
             raise ValueError(f"expected distinct parents of {name!r}, got {listing(parents)}.")
-        return {own: self.states[own] for own in scope}
+        return {node: self.states[node] for node in scope}
 
     def add_table(self, family: Family, values: Floats, by_column: bool = True) -> None:
         """Give a variable its table. The last parent's state changes faster than the first's.
@@ -54,6 +68,13 @@ class Declarations:
         table = values.reshape(-1, len(family[name])).T if by_column else values
         self.cpds[name] = plain_cpd(family, table)
         check_columns(self.cpds[name])
+        # If another program has changed the table or its parents since, the weights are stale.
+        with suppress(KeyError, TypeError, ValueError):
+            weights, bias = self.records[name]["weights"], self.records[name]["bias"]
+            kind = SoftmaxCPD if np.ndim(bias) else SigmoidCPD
+            cpd = kind(name, dict(zip(list(family)[1:], weights, strict=True)), bias, family)
+            if np.allclose(values_of(cpd), values_of(self.cpds[name]), rtol=1e-6, atol=1e-30):
+                self.cpds[name] = cpd
 
     def model(self) -> Model:
         """The model, once nothing is found to be missing."""
@@ -61,7 +82,12 @@ class Declarations:
             raise ValueError("expected BIF, XMLBIF, NET or XDSL, but found no variable.")
         if lacking := [name for name in self.states if name not in self.cpds]:
             raise ValueError(f"expected a table for {listing(lacking)}, got none.")
-        model = Model.of(self.cpds[name] for name in self.states)
+        latents = [name for name, record in self.records.items() if record.get("latent")]
+        marks: Marks = {
+            name: {key: record[key] for key in ("role", "layer", "causes") if key in record}
+            for name, record in self.records.items()
+        }
+        model = Model.of((self.cpds[name] for name in self.states), latents, marks)
         if not nx.is_directed_acyclic_graph(model):
             cycle = [parent for parent, _ in nx.find_cycle(model)]
             raise ValueError(f"expected no cycle of parents, got {listing(cycle)}.")
@@ -77,3 +103,13 @@ def numbers(text: str, name: str) -> Floats:
     if not (values >= 0).all():
         raise ValueError(f"expected probabilities in the table of {name!r}, got {values.min()}.")
     return values
+
+
+def _record(text: str, name: str) -> dict[str, Any]:
+    """The JSON in a property. BIF has no way to escape a double quote, so single ones stand in."""
+    with suppress(ValueError, TypeError, AttributeError, RecursionError):
+        record = json.loads(text.replace("'", '"'))
+        has_role = record.get("role", "input") in ("input", "hidden", "output")
+        if has_role and 0 <= operator.index(record.get("layer", 0)) < 2**24:
+            return record
+    raise ValueError(f"expected the {PROPERTY} property of {name!r} as write_model left it.")

@@ -67,10 +67,14 @@ class _VariableElimination(VariableElimination):
         show_progress: bool = True,
     ) -> dict[Any, Any]:
         asked = variables or self._unobserved(evidence)
-        factor = self.query(asked, evidence, virtual_evidence, elimination_order, True, show_progress)
+        factor = self.query(
+            asked, evidence, virtual_evidence, elimination_order, True, show_progress
+        )
         return dict(factor.assignment([int(factor.values.argmax())])[0])
 
-    def max_marginal(self, variables: Any = None, evidence: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def max_marginal(
+        self, variables: Any = None, evidence: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
         if not variables:
             return self.query(self._unobserved(evidence), evidence).values.max()
         if self.model.latents:
@@ -131,14 +135,27 @@ class _BeliefPropagation(BeliefPropagation):
     within it in any order. So these eliminate at once."""
 
     def query(
-        self, variables: Any, evidence: Any = None, virtual_evidence: Any = None, joint: bool = True, show_progress: bool = True
+        self,
+        variables: Any,
+        evidence: Any = None,
+        virtual_evidence: Any = None,
+        joint: bool = True,
+        show_progress: bool = True,
     ) -> Any:
-        return VariableElimination(self.model).query(variables, evidence, virtual_evidence, joint=joint)
+        return VariableElimination(self.model).query(
+            variables, evidence, virtual_evidence, joint=joint
+        )
 
     def map_query(
-        self, variables: Any = None, evidence: Any = None, virtual_evidence: Any = None, show_progress: bool = True
+        self,
+        variables: Any = None,
+        evidence: Any = None,
+        virtual_evidence: Any = None,
+        show_progress: bool = True,
     ) -> Any:
-        return VariableElimination(self.model).map_query(variables, evidence, virtual_evidence, None, False)
+        return VariableElimination(self.model).map_query(
+            variables, evidence, virtual_evidence, None, False
+        )
 
 
 class _CausalInference(CausalInference):
@@ -151,8 +168,12 @@ class _CausalInference(CausalInference):
         if not (do and isinstance(do, dict)):
             return super().query(variables, do, evidence, *args, **kwargs)
         if both := do.keys() & set(evidence or ()):
-            raise ValueError(f"Expected each node in do or in evidence, got {listing(both)} in both.")
-        return CausalInference(self.model.intervened(do)).query(variables, None, (evidence or {}) | do)
+            raise ValueError(
+                f"Expected each node in do or in evidence, got {listing(both)} in both."
+            )
+        return CausalInference(self.model.intervened(do)).query(
+            variables, None, (evidence or {}) | do
+        )
 
 
 class _ApproxInference(ApproxInference):
@@ -182,6 +203,12 @@ class _BayesianModelSampling(BayesianModelSampling):
 
 MENDED = {
     engine.__base__: engine
-    for engine in (_VariableElimination, _BeliefPropagation, _CausalInference, _ApproxInference, _BayesianModelSampling)
+    for engine in (
+        _VariableElimination,
+        _BeliefPropagation,
+        _CausalInference,
+        _ApproxInference,
+        _BayesianModelSampling,
+    )
 }
 """For each class of pgmpy's, the subclass that takes its place."""

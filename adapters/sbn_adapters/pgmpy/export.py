@@ -51,7 +51,7 @@ def to_pgmpy(
     if isinstance(net, torch.nn.Module):
         from sbn_adapters.pyro import from_pyro
 
-        if isinstance(source := from_pyro(cast(Any, net), *[values][: values is not None]), Network):
+        if isinstance(source := from_pyro(cast(Any, net), values), Network):
             return to_pgmpy(source, hidden=hidden, given=given, max_parents=max_parents)
         if (hidden, given, max_parents) != (True, None, None):
             raise ValueError("Expected no options with the module of a pgmpy model.")

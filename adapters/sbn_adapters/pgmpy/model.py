@@ -105,7 +105,9 @@ class Model(DiscreteBayesianNetwork):
         plan.check(10, 2**28, "VariableElimination gives the same answers, and needs no tree.")
         network = self.to_markov_model()
         network.triangulate(order=[node for node in plan.order if self.degree[node]], inplace=True)
-        network.add_edges_from(pairwise([min(c, key=str) for c in nx.connected_components(network)]))
+        network.add_edges_from(
+            pairwise([min(c, key=str) for c in nx.connected_components(network)])
+        )
         return network.to_junction_tree()
 
     def get_state_probability(
@@ -148,12 +150,14 @@ class Model(DiscreteBayesianNetwork):
         model = self if inplace else self.copy()
         for node in (node for node in nodes if roles.get(node) == "input"):
             # Edges among inputs are no causes either, so the others keep their joint distribution.
-            if followers := [n for n in model.succ[node] if roles.get(n, "prior") in ("input", "prior")]:
+            if followers := [
+                n for n in model.succ[node] if roles.get(n, "prior") in ("input", "prior")
+            ]:
                 model._split(node, followers)
         return DiscreteBayesianNetwork.do(model, nodes, inplace=True)
 
     def intervened(self, do: Mapping[Any, Any], soft: Iterable[TabularCPD] = ()) -> "Model":
-        """A copy in which the nodes of `do` are sure of their states, and `soft` replaces tables."""
+        """A copy whose nodes in `do` are sure of their states, and in `soft` have those tables."""
         tables = {node: self._certainty(node, state) for node, state in do.items()}
         tables |= {cpd.variables[0]: values_of(cpd) / values_of(cpd).sum() for cpd in soft}
         model = self.do(tables)

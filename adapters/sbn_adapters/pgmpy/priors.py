@@ -13,12 +13,14 @@ import numpy as np
 from sbn_adapters.pgmpy.drafts import Draft, table_draft
 from sbn_adapters.pgmpy.nodes import Node, Nodes
 from sbn_adapters.pgmpy.tables import one_hot, values_of
+from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model import IndependentPrior, Prior, Variable
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.tree import ROOT, Tree
 
 __all__ = ["exported_prior", "factorised", "prior_drafts"]
 
+MAX_PRIOR_ROWS = 2**20
 _LISTED, _SOURCE = "input_combination", "input_source"
 
 
@@ -33,6 +35,11 @@ def factorised(prior: Prior) -> Prior:
 def prior_drafts(prior: Prior, fresh: Callable[[str], str]) -> list[Draft]:
     """The inputs, and any nodes that tie them together. `fresh` makes a name unique."""
     tree, rows, is_mixed = prior.tree, len(prior.probs), 0 < prior.share < 1
+    if rows > MAX_PRIOR_ROWS:
+        raise TooLargeError(
+            f"The prior has {rows:,} input combinations, and pgmpy needs a state for each; the "
+            f"limit is {MAX_PRIOR_ROWS:,}. net.with_prior(None) has the same p(y|x)."
+        )
     scopes: list[dict[Node, Sequence[Any]]] = [{v.name: v.states} for v in prior.variables]
     for number, table in enumerate(tree.tables[len(scopes) :], start=1):
         scopes.append({fresh(f"input_group{number}"): _numbered("group", table.shape[1])})
@@ -73,7 +80,11 @@ def exported_prior(nodes: Nodes, inputs: Sequence[Variable], rows: float | None)
     for place, name in enumerate(names):
         cpd, is_listed = nodes.cpds[name], listed is not None and place < len(inputs)
         others = [parent for parent in nodes.parents[name] if parent != listed]
-        if len(others) > 1 or not set(others) <= set(places) or is_listed != (listed in cpd.scope()):
+        if (
+            len(others) > 1
+            or not set(others) <= set(places)
+            or is_listed != (listed in cpd.scope())
+        ):
             return None
         axes = [cpd.variables.index(node) for node in (*[listed] * is_listed, *others, name)]
         sizes = len(nodes.states[others[0]]) if others else 1, cpd.variable_card

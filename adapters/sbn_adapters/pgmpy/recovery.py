@@ -131,7 +131,11 @@ def _side(nodes: Nodes, names: list[Node], is_input: bool) -> list[Node]:
 
 
 def _units(
-    nodes: Nodes, terms: Mapping[Node, Terms], first: list[Node], hidden: list[Node], last: list[Node]
+    nodes: Nodes,
+    terms: Mapping[Node, Terms],
+    first: list[Node],
+    hidden: list[Node],
+    last: list[Node],
 ) -> Network:
     """The network in which each node is called by its place in the three lists."""
     places = {node: place for place, node in enumerate(first + hidden + last)}
@@ -148,9 +152,7 @@ def _units(
     return Network.from_graph(weights, biases, xs, ys, hidden=between)
 
 
-def _arranged(
-    nodes: Nodes, units: Network, hidden: list[Node]
-) -> tuple[Network, list[Node]]:
+def _arranged(nodes: Nodes, units: Network, hidden: list[Node]) -> tuple[Network, list[Node]]:
     """The result of `_units` in the layers that marks or names give, and its hidden nodes."""
     graph, first = units.graph, units.graph.first_hidden
     places = [

@@ -21,15 +21,16 @@ __all__ = ["parse_bif", "parse_net"]
 
 def parse_bif(text: str) -> Declarations:
     """What a BIF file declares."""
-    text = re.sub(r"(?<=[{;]) ?property [^;]*;", "", _one_line(text, r"/\*.*?\*/|//[^\r\n]*"))
     found, tables = Declarations(), []
-    for heading, body in _blocks(text):
+    for heading, block in _blocks(_one_line(text, r"/\*.*?\*/|//[^\r\n]*")):
+        parts = re.split(r"(?:^|(?<=[;}])) ?property ([^;]*);", block)
+        body, properties = "".join(parts[::2]).strip(), [unquote(p.replace('"', "")) for p in parts[1::2]]
         if variable := re.fullmatch("variable (.+)", heading):
             name = _word(variable[1])
             kind = re.fullmatch(r"type discrete ?\[ ?(\d+) ?\] ?\{(.*)\}[ ;]*", body)
             if not kind or len(states := _words(kind[2], int(kind[1]))) != int(kind[1]):
                 raise ValueError(f"expected `type discrete [n]` and n states for {name!r}.")
-            found.add_variable(name, states)
+            found.add_variable(name, states, properties)
         elif table := re.fullmatch(r"probability ?\((.*)\)", heading):
             tables.append((table[1], body))
         elif not re.match(r"network\b", heading):

@@ -48,7 +48,8 @@ def visible_drafts(net: Network) -> tuple[list[Draft], set[int]]:
         probs = cache(compute)
         confounded.update(members if len(members) > 1 else ())
         for place, node in enumerate(members):
-            earlier = _variables(net, [other for other in given if ranks[other] < ranks[node]])
+            reads = [other for other in given if ranks[other] < ranks[node] or node == members[-1]]
+            earlier = _variables(net, reads)
             variable, *before = _variables(net, [node, *members[:place]])
             outputs[node] = _draft(variable, earlier, before, probs, _variables(net, given))
     return drafts + [outputs[node] for node in sorted(outputs)], confounded
@@ -100,7 +101,9 @@ def _district_probs(net: Network, given: list[int], members: list[int]) -> Float
     graph, x = net.graph, all_positions(_variables(net, given))
     if len(members) == 1 and (table := node_tables(net, members).get(members[0])):
         cells = x[:, [given.index(parent) for parent in table.parents]].T
-        return np.exp(np.broadcast_to(table.log_probs[tuple(cells)], (len(x), table.log_probs.shape[-1])))
+        return np.exp(
+            np.broadcast_to(table.log_probs[tuple(cells)], (len(x), table.log_probs.shape[-1]))
+        )
     if len(members) == 1 and set(graph.parents(members[0])) <= set(given):
         return np.exp(Logits(graph, members, given, []).log_table(np.append(net.parameters, 0)))
     cut = net.with_prior(None).without_parents([n for n in given if n >= graph.first_hidden])

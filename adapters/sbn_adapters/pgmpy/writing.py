@@ -5,6 +5,7 @@ pgmpy's own writers would change state names, and sort the nodes and the caller'
 
 import gzip
 import itertools
+import json
 import re
 import warnings
 from collections import Counter
@@ -15,12 +16,14 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from pgmpy.models import DiscreteBayesianNetwork
 
+from sbn_adapters.pgmpy.cpd import has_weights
+from sbn_adapters.pgmpy.declarations import PROPERTY
 from sbn_adapters.pgmpy.export import to_pgmpy
-from sbn_adapters.pgmpy.nodes import Nodes
-from sbn_adapters.pgmpy.reading import format_suffix
+from sbn_adapters.pgmpy.nodes import Node, Nodes
 from sbn_adapters.pgmpy.tables import MAX_ENTRIES, check_columns, double_precision, table_of
 from sbn_pgm.errors import DataWarning, TooLargeError, listing
 from sbn_pgm.files.atomic import FilePath, write_atomically
+from sbn_pgm.files.formats import suffix
 from sbn_pgm.model import Network
 
 __all__ = ["write_model"]
@@ -39,6 +42,7 @@ def write_model(model: DiscreteBayesianNetwork | Network, path: FilePath, **opti
 
     A further .gz compresses. Writing is atomic and keeps every digit. A name that the format
     cannot hold is refused; one that is not text is written as text, with a `DataWarning`.
+    Logistic weights, latent flags and an export's roles go into a property of each variable.
 
     Args:
         model: Any discrete model, or a network.
@@ -56,10 +60,9 @@ def write_model(model: DiscreteBayesianNetwork | Network, path: FilePath, **opti
         ...     list(read_model(f"{folder}/net.bifxml").edges)
         [('x', 'y')]
     """
-    suffix = format_suffix(path)
-    if suffix in (".net", ".uai", ".xdsl"):
+    if (kind := suffix(path)) in (".net", ".uai", ".xdsl"):
         raise ValueError(
-            f"Expected a .bifxml, .xmlbif or .bif file, got {suffix}, which pgmpy and pyAgrum do "
+            f"Expected a .bifxml, .xmlbif or .bif file, got {kind}, which pgmpy and pyAgrum do "
             "not read back alike."
         )
     if isinstance(model, Network):
@@ -75,8 +78,10 @@ def write_model(model: DiscreteBayesianNetwork | Network, path: FilePath, **opti
         )
     for cpd in nodes.cpds.values():
         check_columns(cpd)
-    data = _bif(nodes) if suffix == ".bif" else _xmlbif(nodes)
-    changed = [n for n in nodes.visible if not all(isinstance(x, str) for x in (n, *nodes.states[n]))]
+    data = _bif(nodes) if kind == ".bif" else _xmlbif(nodes)
+    changed = [
+        n for n in nodes.visible if not all(isinstance(x, str) for x in (n, *nodes.states[n]))
+    ]
     if changed:
         warnings.warn(
             f"Files hold only text, so the names and states of {listing(changed)} will be read "
@@ -99,6 +104,8 @@ def _xmlbif(nodes: Nodes) -> bytes:
         variable = SubElement(network, "VARIABLE", TYPE="nature")
         for tag, text in ("NAME", node), *(("OUTCOME", state) for state in states):
             SubElement(variable, tag).text = str(text)
+        if record := _record(nodes, node):
+            SubElement(variable, "PROPERTY").text = f"{PROPERTY} = {record}"
     for node, cpd in nodes.cpds.items():
         definition = SubElement(network, "DEFINITION")
         for tag, text in ("FOR", node), *(("GIVEN", parent) for parent in nodes.parents[node]):
@@ -120,7 +127,8 @@ def _bif(nodes: Nodes) -> bytes:
         if len(states) < 2:
             raise ValueError(f"BIF needs two states or more, and {node!r} has one. Use .bifxml.")
         kind = f"  type discrete [ {len(states)} ] {{ {_commas(states)} }};"
-        lines += [f"variable {node} {{", kind, "}"]
+        properties = [f'  property {PROPERTY} = "{text}";'] if (text := _record(nodes, node)) else []
+        lines += [f"variable {node} {{", kind, *properties, "}"]
     for node, parents in nodes.parents.items():
         lines.append(f"probability ( {node}{' | ' if parents else ''}{_commas(parents)} ) {{")
         cases = itertools.product(*(nodes.states[parent] for parent in parents))
@@ -128,6 +136,16 @@ def _bif(nodes: Nodes) -> bytes:
             lines.append(f"  {f'({_commas(case)})' if parents else 'table'} {_commas(probs)};")
         lines.append("}")
     return "\n".join([*lines, ""]).encode()
+
+
+def _record(nodes: Nodes, node: Node) -> str:
+    """What tables cannot say about a node, if anything, as JSON with single quotes."""
+    cpd, record = nodes.cpds[node], dict(nodes.marks[node])
+    if node in nodes.latents:
+        record["latent"] = True
+    if has_weights(cpd):
+        record |= {"weights": list(cpd.weights.values()), "bias": cpd.bias}
+    return json.dumps(record).replace('"', "'") if record else ""
 
 
 def _check_names(

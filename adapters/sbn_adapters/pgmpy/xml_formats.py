@@ -5,14 +5,16 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from sbn_adapters.pgmpy.declarations import Declarations, numbers
+from sbn_adapters.pgmpy.cpd import check_entries
+from sbn_adapters.pgmpy.declarations import Declarations, Family, numbers
+from sbn_pgm.model.arrays import Floats
 
 __all__ = ["parse_xml"]
 
-_XDSL_KINDS = {"noisymax": "noisy-MAX", "noisyadder": "noisy-adder", "mau": "utility"}
+_XDSL_KINDS = {"noisyadder": "noisy-adder", "mau": "utility"}
 
 
-def parse_xml(data: bytes) -> Declarations:
+def parse_xml(data: bytes | str) -> Declarations:
     """What a file of either format declares."""
     root = ElementTree.fromstring(data.lstrip())
     for element in root.iter():
@@ -28,7 +30,7 @@ def _xmlbif(root: Element) -> Declarations:
         name, kind = _text(variable, "name"), variable.get("TYPE", variable.get("type", "nature"))
         if kind.lower() not in ("nature", "chance", "discrete"):
             raise ValueError(f"expected chance nodes, but {name!r} is {kind}.")
-        found.add_variable(name, _texts(variable, "outcome"))
+        found.add_variable(name, _texts(variable, "outcome"), _texts(variable, "property"))
     for definition in networks[0].findall("definition"):
         name = _text(definition, "for")
         family = found.family(name, _texts(definition, "given"))
@@ -42,20 +44,46 @@ def _xdsl(root: Element) -> Declarations:
     found, nodes = Declarations(), root.findall("nodes/*")
     writer = "".join(genie.get("app", "") for genie in root.iter("genie"))
     for node in nodes:
-        if node.tag not in ("cpt", "deterministic"):
+        if node.tag not in ("cpt", "deterministic", "noisymax"):
             raise ValueError(
                 f"expected nodes with tables, but {node.get('id')!r} is a "
                 f"{_XDSL_KINDS.get(node.tag, node.tag)} node. Make it a general chance node."
             )
         found.add_variable(node.get("id", ""), [s.get("id", "") for s in node.findall("state")])
     for name, node in zip(found.states, nodes, strict=True):
+        family = found.family(name, _xdsl_parents(node, writer))
         if node.tag == "cpt":
             values = numbers(_text(node, "probabilities"), name)
+        elif node.tag == "noisymax":
+            values = _noisy_max(node, family)
         else:
             results = _text(node, "resultingstates").split()
             values = np.array([[float(r == s) for s in found.states[name]] for r in results])
-        found.add_table(found.family(name, _xdsl_parents(node, writer)), values)
+        found.add_table(family, values)
     return found
+
+
+def _noisy_max(node: Element, family: Family) -> Floats:
+    """Parent combinations × states, where a leak and each parent draw a state, and the first wins.
+
+    `parameters` has a distribution for each state of each parent, in the order that `strengths`
+    gives, and then the leak's.
+    """
+    name, (size, *sizes) = next(iter(family)), map(len, family.values())
+    check_entries({variable: len(states) for variable, states in family.items()})
+    effects, ends = numbers(_text(node, "parameters"), name), np.cumsum([0, *sizes])
+    orders = np.split(numbers(_text(node, "strengths"), name), ends[1:])
+    if [sorted(order) for order in orders] != [[*range(count)] for count in [*sizes, 0]]:
+        raise ValueError(f"expected the strengths of {name!r} to list each parent's states once.")
+    if effects.size != (expected := (ends[-1] + 1) * size):
+        raise ValueError(f"expected {expected} parameters for {name!r}, got {effects.size}.")
+    *blocks, table = np.split(effects.reshape(-1, size), ends[1:])
+    # Multiplying by these adds up the later states. Differences of running sums would lose tails.
+    later = np.tri(size, k=-1)
+    for block, order in zip(blocks, orders, strict=False):
+        effect, table = block[np.argsort(order)], table.reshape(-1, 1, size)
+        table = table * (effect + effect @ later) + (table @ later) * effect
+    return table
 
 
 def _xdsl_parents(node: Element, writer: str) -> list[str]:
