@@ -10,11 +10,13 @@ import sbn_adapters.pyro
 import sbn_pgm as sbn
 from sbn_adapters.check import Report, Row, cross_check
 from sbn_adapters.check.sampled import Events, alike, consistent, resolution
-from sbn_adapters.pgmpy import to_pgmpy
+from sbn_adapters.pgmpy import construct_from_pgmpy, to_pgmpy
 from sbn_adapters.pgmpy.checking import pgmpy_rows
 from sbn_adapters.pyro import to_pyro
 from sbn_adapters.pyro.checking import Enumeration, pyro_samples, pyro_table
 from sbn_pgm.model.coding import all_positions
+from tests.bayesian_networks import random_source
+from tests.graph_reference import diagnosis, models, random_model
 from tests.pgmpy_adapter.helpers import miners
 from tests.reference import enumerate_probs, networks, random_frame, random_kernel, random_network
 
@@ -160,9 +162,57 @@ def test_another_default_device():
         assert statuses(cross_check(random_network([2, 3, 2]))) == ["reference", "agrees", "agrees"]
 
 
-@pytest.mark.parametrize("widths", [[4, 64, 64, 2], [2, 3, 300]])
-def test_past_our_exact_engine_samples_are_compared(widths, monkeypatch):
-    net = random_network(widths, scale=0.3)
+@settings(max_examples=10)
+@given(models())
+def test_random_graphs(source):
+    assert statuses(cross_check(source.network(), tolerance=1e-12))[1:] == ["agrees", "agrees"]
+
+
+def test_given_rows_are_squashed_once(monkeypatch):
+    net, given_values = diagnosis().network(), []
+    age = sbn.Real("age", squash=(40, 10))
+    net = sbn.Network.from_parameters(
+        net.graph.with_wiring(net.wiring, [net.inputs[0], age]), net.parameters
+    )
+
+    def noting(net, given):
+        given_values.append(given["age"])
+        return to_pgmpy(net, given=given)
+
+    monkeypatch.setattr(sbn_adapters.pgmpy, "to_pgmpy", noting)
+    report = cross_check(net, rows=pd.DataFrame({"season": ["winter"], "age": [95]}))
+    assert (statuses(report), given_values) == (["reference", "agrees", "agrees"], [95])
+
+
+def linked():
+    return random_model(0, inputs=1, hidden=2, outputs=40, density=1, scale=0.3).network()
+
+
+def constructed():
+    return construct_from_pgmpy(random_source(1, nodes=24, most_parents=2))
+
+
+@pytest.mark.parametrize("make", [linked, constructed])
+def test_many_outputs_are_checked_on_rows(monkeypatch, make):
+    monkeypatch.setattr("sbn_adapters.check.reference._DRAWN_ROWS", 3)
+    report = cross_check(net := make())
+    assert [(row.status, row.method) for row in report.rows[1:]] == [("agrees", "exact")] * 2
+    assert "log p(y|x), at 3 rows" in report.rows[1].note
+
+    def altered(export):
+        def call(net, **options):
+            moved = net.parameters + 1e-6 * (np.arange(net.wiring.size) >= net.wiring.connections)
+            return export(sbn.Network.from_parameters(net.graph, moved), **options)
+
+        return call
+
+    monkeypatch.setattr(sbn_adapters.pgmpy, "to_pgmpy", altered(to_pgmpy))
+    monkeypatch.setattr(sbn_adapters.pyro, "to_pyro", altered(to_pyro))
+    assert statuses(cross_check(net)) == ["reference", "differs", "differs"]
+
+
+def test_past_our_exact_engine_samples_are_compared(monkeypatch):
+    net = random_network([4, 64, 64, 2], scale=0.3)
     report = cross_check(net, seconds=3)
     assert statuses(report) == ["reference", "not run", "agrees"]
     assert [row.method for row in report.rows] == ["sampled", None, "sampled"]

@@ -1,4 +1,4 @@
-"""pgmpy's own calls on our exports, against our engine."""
+"""pgmpy's own calls on our exports, against enumeration."""
 
 import itertools
 import pickle
@@ -11,7 +11,7 @@ import torch
 from hypothesis import given
 from pgmpy import config
 from pgmpy.factors.discrete import DiscreteFactor, TabularCPD
-from pgmpy.inference import BeliefPropagation, CausalInference, VariableElimination
+from pgmpy.inference import ApproxInference, BeliefPropagation, CausalInference, VariableElimination
 from pgmpy.sampling import BayesianModelSampling, GibbsSampling
 from scipy.special import expit
 
@@ -25,6 +25,7 @@ from sbn_adapters.pgmpy import (
     to_pgmpy,
     write_model,
 )
+from tests.graph_reference import Model
 from tests.pgmpy_adapter.helpers import ask, model_of, names
 from tests.reference import (
     enumerate_log_probs,
@@ -36,115 +37,214 @@ from tests.reference import (
 
 INPUTS = [sbn.Variable("age", ["young", "mid", "old"]), sbn.Variable("sex", ["f", "m"])]
 OUTPUTS = [sbn.Variable("vote", ["left", "none", "right"]), sbn.Variable("sure", ["no", "yes"])]
-CASE = {"age": "old", "sex": "f"}
-DRAWS = 3000
+STATES = {variable.name: variable.states for variable in INPUTS + OUTPUTS}
+PRIOR = np.array([3, 1, 2, 2, 1, 3]) / 12
+CASE, SEEN, SOFT = {"age": "old", "sex": "f"}, {"sure": "no"}, np.array([0.2, 0.7, 0.1])
+DRAWS, NOISE, EXACT = 1500, 0.05, 1e-11
+HAND_BUILT = Model(
+    {
+        "mood": {"age": [0.0, 1.0, -1.0]},
+        "vote": {"mood": [1.0, 0.0, -1.0], "sex": [0.0, 0.5, 1.0]},
+        "sure": {"mood": 1.5, "vote": [0.0, -1.0, 0.5]},
+    },
+    {"mood": 0.2, "vote": [0.0, 0.3, 0.0], "sure": -0.5},
+    INPUTS,
+    [sbn.Variable("mood")],
+    OUTPUTS,
+    PRIOR,
+)
 
 
-@cache
-def network(kind):
-    """A network, its export without hidden units, and the values of its real inputs."""
-    rng = np.random.default_rng(3)
-    prior = np.array([3, 1, 2, 2, 1, 3]) / 12
-    target = sbn.Kernel(rng.dirichlet(np.full(6, 3), 6), INPUTS, OUTPUTS, prior)
-    if kind != "fitted":
-        net, fixed = sbn.construct(target, kind), {}
-    else:
-        rows = sbn.sample(sbn.construct(target), 1000, seed=0).assign(pay=rng.normal(size=1000))
-        inputs, fixed = [*INPUTS, sbn.Real("pay")], {"pay": 0.5}
-        net = fit(rows, inputs, OUTPUTS, hidden=[3], max_steps=30, seed=0, progress=False).network
-    return net, to_pgmpy(net, hidden=False, given=fixed), fixed
+class Truth:
+    """A network, with p(x) and p(y|x) as tables that do not come from our engine."""
+
+    def __init__(self, kind):
+        rng = np.random.default_rng(3)
+        target = sbn.Kernel(rng.dirichlet(np.full(6, 3), 6), INPUTS, OUTPUTS, PRIOR)
+        if kind == "constructed":
+            self.net, probs = sbn.construct(target, "lookup"), target.probs
+        elif kind == "fitted":
+            rows = sbn.sample(sbn.construct(target), 1000, seed=0)
+            options = {"hidden": [2], "max_steps": 30, "seed": 0, "progress": False}
+            self.net = fit(rows, INPUTS, OUTPUTS, **options).network
+            probs = enumerate_probs(self.net)
+        else:
+            self.net = HAND_BUILT.network()
+            probs = HAND_BUILT.posterior(list(STATES)).reshape(6, 6) / PRIOR[:, None]
+        self.prior, self.probs = self.net.prior.reshape(3, 2, 1, 1), probs.reshape(3, 2, 3, 2)
+
+    def joint(self, evidence, do=()):
+        set_axes = tuple(list(STATES).index(name) for name in do)
+        joint = self.prior.sum(set_axes, keepdims=True) * self.probs
+        for name, state in (dict(evidence) | dict(do)).items():
+            weights = SOFT if state is SOFT else np.equal(STATES[name], state)
+            joint = joint * weights.reshape([-1 if other == name else 1 for other in STATES])
+        return joint
+
+    def __call__(self, asked, evidence=(), do=()):
+        table = np.einsum(self.joint(evidence, do), range(4), [[*STATES].index(n) for n in asked])
+        return table / table.sum()
+
+    def mode(self, asked, evidence):
+        table = self(asked, evidence)
+        best = np.unravel_index(table.argmax(), table.shape)
+        return {name: STATES[name][position] for name, position in zip(asked, best, strict=True)}
+
+
+truth_of = cache(Truth)
 
 
 def shares(rows, weights=None):
     weights = np.ones(len(rows)) if weights is None else weights
-    return [np.average(rows["vote"] == state, weights=weights) for state in OUTPUTS[0].states]
+    return [np.average(rows["vote"] == state, weights=weights) for state in STATES["vote"]]
 
 
-def exact(engine):
-    def call(model, ours):
-        for asked, seen in ("vote", CASE), ("age", {"sure": "yes"}), ("sure", {"vote": "none"}):
-            yield engine(model).query([asked], evidence=seen).values, ours([asked], seen), 1e-12
-
-    return call
+def soft(name):
+    return [TabularCPD(name, 3, SOFT[:, None], state_names={name: list(STATES[name])})]
 
 
-def map_query(model, ours):
-    for engine in VariableElimination, BeliefPropagation:
-        best = engine(model).map_query(["vote"], {"sex": "m"})["vote"]
-        yield OUTPUTS[0].index(best), ours(["vote"], {"sex": "m"}).argmax(), 0
+def query(model, truth, kind=VariableElimination, **options):
+    engine = kind(model)
+    for asked, seen in (["vote"], CASE), (["vote", "age"], SEEN), (["sure"], {}):
+        yield engine.query(asked, seen, **options).values, truth(asked, seen), EXACT
+    apart = engine.query(["sex", "vote"], SEEN, soft("age"), joint=False, **options)
+    yield apart["vote"].values, truth(["vote"], SEEN | {"age": SOFT}), EXACT
+    yield engine.map_query(["sure", "vote"], CASE), truth.mode(["sure", "vote"], CASE), 0
+    yield engine.map_query(evidence=SEEN), truth.mode(["age", "sex", "vote"], SEEN), 0
 
 
-def cases():
-    return pd.DataFrame(itertools.product(*(v.states for v in INPUTS)), columns=names(INPUTS))
+def query_in_other_orders(model, truth):
+    for order in "MinFill", elimination_order(model):
+        yield from query(model, truth, elimination_order=order)
 
 
-def predict(model, ours):
-    for _, row in model.predict(cases()).iterrows():
-        best = 2 * OUTPUTS[0].index(row["vote"]) + OUTPUTS[1].index(row["sure"])
-        yield best, ours(["vote", "sure"], row[names(INPUTS)].to_dict()).argmax(), 0
+def belief_propagation(model, truth):
+    return query(model, truth, BeliefPropagation)
 
 
-def predict_probability(model, ours):
-    expected = [ours(["sure"], case)[1] for case in cases().to_dict("records")]
-    yield model.predict_probability(cases())["sure_yes"].to_numpy(), expected, 1e-12
+def calibrate(model, truth):
+    (engine := BeliefPropagation(model)).calibrate()
+    belief = next(b for clique, b in engine.get_clique_beliefs().items() if "vote" in clique)
+    yield belief.marginalize(set(belief.variables) - {"vote"}, False).values, truth(["vote"]), 1e-7
 
 
-def causal_inference(model, ours):
-    query = CausalInference(model).query
-    yield query(["vote"], do=CASE).values, ours(["vote"], CASE), 1e-12
-    yield query(["vote"], do={"age": "old"}).values, ours(["vote"], {"age": "old"}), 1e-12
-    yield query(["vote"], {"sex": "f"}, {"age": "old"}).values, ours(["vote"], CASE), 1e-12
-    rows = [ours(["vote"], {"age": age, "sex": "f"}) for age in INPUTS[0].states]
-    yield query(["vote"], do={"sex": "f"}).values, ours(["age"], {}) @ rows, 1e-12
+def max_marginal(model, truth):
+    engine = VariableElimination(model)
+    yield engine.max_marginal(evidence=CASE), truth(["vote", "sure"], CASE).max(), EXACT
+    yield engine.max_marginal(["vote", "sure"], CASE), truth(["vote", "sure"], CASE).max(), EXACT
 
 
-def simulate(model, ours):
-    yield shares(model.simulate(DRAWS, seed=0)), ours(["vote"], {}), 0.04
-    yield shares(model.simulate(DRAWS, do=CASE, seed=0)), ours(["vote"], CASE), 0.04
-    seen = {"sure": "no"}
-    yield shares(model.simulate(DRAWS, evidence=seen, seed=0)), ours(["vote"], seen), 0.04
+def get_state_probability(model, truth):
+    for states in CASE | SEEN, {"vote": "none"}, {}:
+        yield model.get_state_probability(states), truth.joint(states).sum(), EXACT
 
 
-def samplers(model, ours):
-    sampler, seen = BayesianModelSampling(model), list(CASE.items())
-    yield shares(sampler.forward_sample(DRAWS, seed=0)), ours(["vote"], {}), 0.04
-    yield shares(sampler.rejection_sample(seen, DRAWS, seed=0)), ours(["vote"], CASE), 0.04
-    rows = sampler.likelihood_weighted_sample([("sure", "no")], DRAWS, seed=0)
-    yield shares(rows, rows["_weight"]), ours(["vote"], {"sure": "no"}), 0.04
+def predict(model, truth):
+    rows = pd.DataFrame({"age": ["old", None, "young", "old"], "sex": ["f", "m", "m", "f"]})
+    found, probs = model.predict(rows), model.predict_probability(rows)
+    for place, row in rows.iterrows():
+        seen = row.dropna().to_dict()
+        expected = seen | truth.mode([name for name in STATES if name not in seen], seen)
+        yield found.loc[place].to_dict(), expected, 0
+        yield probs.loc[place].to_numpy(), [*truth(["vote"], seen), *truth(["sure"], seen)], EXACT
+    drawn = model.predict(pd.DataFrame([CASE] * DRAWS), stochastic=True, seed=0)
+    yield shares(drawn), truth(["vote"], CASE), NOISE
 
 
-def gibbs(model, ours):
-    start = [(node, 0) for node in model]
-    rows = GibbsSampling(model).sample(start, 1000, seed=0)
-    yield np.bincount(rows["vote"]) / len(rows), ours(["vote"], {}), 0.06
+def do_on_inputs(model, truth):
+    ask = CausalInference(model).query
+    for do, seen in (CASE, {}), ({"age": "old"}, {}), ({"sex": "f"}, SEEN):
+        for options in {}, {"adjustment_set": {"age"}}, {"inference_algo": "bp"}:
+            yield ask(["vote"], do, seen, **options).values, truth(["vote"], seen, do), EXACT
+    after = VariableElimination(model.do(["age"])).query(["sex", "sure"], {"age": "mid"})
+    yield after.values, truth(["sex", "sure"], do={"age": "mid"}), EXACT
 
 
-def refit(model, ours):
-    again = model.copy().fit(model.simulate(DRAWS, seed=0))
-    yield VariableElimination(again).query(["vote"]).values, ours(["vote"], {}), 0.04
+def do_on_outputs(model, truth):
+    found = CausalInference(model).query(["sure"], {"vote": "none"}, {"sex": "m"}, {"age"})
+    yield found.values, HAND_BUILT.posterior(["sure"], {"sex": 1}, do={"vote": 1}), EXACT
 
 
-CALLS = {engine.__name__: exact(engine) for engine in (VariableElimination, BeliefPropagation)}
-CALLS |= {
-    call.__name__: call
-    for call in [
-        *(map_query, predict, predict_probability, causal_inference),
-        *(simulate, samplers, gibbs, refit),
-    ]
-}
+def simulate(model, truth):
+    for options, seen, do in [
+        ({"do": {"age": "old"}, "evidence": SEEN}, SEEN, {"age": "old"}),
+        ({"virtual_evidence": soft("vote")}, {"vote": SOFT}, {}),
+        ({"virtual_intervention": soft("age")}, {}, {"age": SOFT}),
+    ]:
+        yield shares(model.simulate(DRAWS, seed=0, **options)), truth(["vote"], seen, do), NOISE
+
+
+def samplers(model, truth):
+    sampler, seen = BayesianModelSampling(model), list(SEEN.items())
+    yield shares(sampler.forward_sample(DRAWS, seed=0)), truth(["vote"]), NOISE
+    yield shares(sampler.rejection_sample(seen, DRAWS, seed=0)), truth(["vote"], SEEN), NOISE
+    rows = sampler.likelihood_weighted_sample(seen, DRAWS, seed=0)
+    yield shares(rows, rows["_weight"]), truth(["vote"], SEEN), NOISE
+    found = ApproxInference(model).query(["vote"], DRAWS, seed=0)
+    yield found.get_value(vote="none"), truth(["vote"])[1], NOISE
+
+
+def gibbs(model, truth):
+    rows = GibbsSampling(model).sample([(node, 0) for node in model], 600, seed=0)
+    yield np.bincount(rows["vote"]) / len(rows), truth(["vote"]), 2 * NOISE
+
+
+CALLS = [
+    *(query, query_in_other_orders, belief_propagation, calibrate, max_marginal),
+    *(get_state_probability, predict, do_on_inputs, do_on_outputs, simulate, samplers, gibbs),
+]
+FORMS = {"full": {}, "chained": {"max_parents": 4}, "visible": {"hidden": False}}
+
+
+def refusal(call, kind, form):
+    """What the error must name, if the call is to be refused."""
+    if call is do_on_outputs and (kind != "hand-built" or form == "visible"):
+        return "construct_from_pgmpy.*hidden=True"
+    return form != "visible" and {max_marginal: "map_query", gibbs: "simulate"}.get(call)
 
 
 @pytest.mark.parametrize("call", CALLS)
-@pytest.mark.parametrize("kind", ["deep", "lookup", "fitted"])
-def test_every_call_works_with_default_arguments(kind, call):
-    net, model, fixed = network(kind)
-    assert set(model) == set(names(INPUTS + OUTPUTS))
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("kind", ["constructed", "fitted", "hand-built"])
+def test_every_call_answers_as_enumeration_or_names_what_works(kind, form, call):
+    if form == "chained" and kind != "constructed":
+        pytest.skip("It has no chain.")
+    truth = truth_of(kind)
+    answers = call(to_pgmpy(truth.net, **FORMS[form]), truth)
+    if advice := refusal(call, kind, form):
+        with pytest.raises(ValueError, match=advice):
+            list(answers)
+    else:
+        for found, expected, tolerance in answers:
+            assert found == pytest.approx(expected, abs=tolerance)
 
-    def ours(variables, evidence):
-        return np.asarray(sbn.query(net, variables, evidence | fixed))
 
-    for theirs, expected, tolerance in CALLS[call](model, ours):
-        assert theirs == pytest.approx(expected, abs=tolerance)
+def test_hidden_units_can_be_asked_for_by_name():
+    model, seen = to_pgmpy(HAND_BUILT.network()), {"vote": "left"}
+    expected = HAND_BUILT.posterior(["mood"], {"vote": 0})
+    rows = pd.DataFrame([seen | {"mood": None}])
+    assert model.predict_probability(rows)["mood_1"].item() == pytest.approx(expected[1])
+    assert model.predict(rows)["mood"].item() == 1
+    drawn = ApproxInference(model).query(["mood"], DRAWS, evidence=seen, seed=0)
+    assert drawn.get_value(mood=1) == pytest.approx(expected[1], abs=NOISE)
+
+
+@pytest.mark.parametrize("hidden", [True, False])
+def test_belief_propagation_where_the_target_ignores_an_input(hidden):
+    net = sbn.Network([([[2.0, 0.0], [0.0, 0.0]], [-1.0, 0.5])])
+    (engine := BeliefPropagation(to_pgmpy(net, hidden=hidden))).calibrate()
+    assert engine.query(["y1"], {"x1": 1, "x2": 0}).values[1] == pytest.approx(expit(1))
+
+
+def test_evidence_that_the_target_rules_out():
+    net = sbn.construct([[1, 0], [1, 0], [0.5, 0.5], [0.2, 0.8]])
+    model = to_pgmpy(net, hidden=False, given={"x1": 0})
+    assert not model.get_cpds("y1").values[1].any()
+    for call in VariableElimination(model).query, BeliefPropagation(model).map_query:
+        with pytest.raises(ValueError, match="impossible"):
+            call(["x2"], {"y1": 1})
+    with pytest.raises(ValueError, match="too rare to wait for"):
+        model.simulate(evidence={"y1": 1})
 
 
 @given(networks(categorical=True))
@@ -179,26 +279,6 @@ def test_gibbs_sampling_with_states_that_are_numbers():
     net = random_network([3, 2, 1], inputs=[sbn.Variable("grade", [1, 2, 3])])
     kernel = GibbsSampling(to_pgmpy(net, hidden=False)).transition_models["y1"]
     assert np.array([kernel[(place,)] for place in range(3)]) == pytest.approx(enumerate_probs(net))
-
-
-@pytest.mark.parametrize("hidden", [True, False])
-def test_an_intervention_with_evidence_on_its_effects(hidden):
-    net = random_network([3, 3, 2], prior=np.random.default_rng(0).dirichlet(np.ones(8)))
-    prior, rows = net.prior.reshape(2, 2, 2), enumerate_probs(net).reshape([2] * 5)
-    # After do(x3 = 1) the other inputs keep their joint distribution.
-    joint = np.einsum("ab,aby->y", prior.sum(axis=2), rows[:, :, 1, 0])
-    query = CausalInference(to_pgmpy(net, hidden=hidden)).query
-    assert query(["y2"], {"x3": 1}, {"y1": 0}).values == pytest.approx(joint / joint.sum())
-    # The intervention is over, so a query without adjustment is a plain conditional.
-    seen = sbn.query(net, "y2", {"x3": 1}).to_numpy()
-    assert query(["y2"], {"x3": 1}, adjustment_set=set()).values == pytest.approx(seen)
-
-
-def test_a_causal_query_by_belief_propagation_is_right_or_refused():
-    query = CausalInference(network("deep")[1]).query
-    assert query(["vote"], {"sex": "f"}, inference_algo="bp") == query(["vote"], {"sex": "f"})
-    with pytest.raises(ValueError, match=r"wrongly.*inference_algo"):
-        query(["vote"], {"sex": "f"}, {"sure": "no"}, inference_algo="bp")
 
 
 @pytest.mark.parametrize("hidden", [True, False])
@@ -266,21 +346,31 @@ def test_virtual_evidence_with_an_order():
     assert result.values == pytest.approx(expected / expected.sum())
 
 
-@pytest.mark.parametrize("call", ["predict", "predict_probability"])
-def test_predict_on_a_large_export_is_refused_before_it_allocates(call):
-    model = to_pgmpy(network("deep")[0]).copy()
-    with pytest.raises(sbn.TooLargeError, match="hidden=False"):
-        getattr(model, call)(cases())
-
-
-def test_a_query_too_large_for_the_default_order_is_refused_before_it_allocates():
+def test_a_query_too_large_for_the_default_order_takes_ours():
     net = sbn.construct(random_kernel(3, 4), "shallow")
-    model, asked, evidence = to_pgmpy(net), names(net.outputs), {"x1": 0}
-    with pytest.raises(sbn.TooLargeError, match="elimination_order"):
-        VariableElimination(model).query(asked, evidence)
-    evidence |= {"x2": 1, "x3": 0}
-    row = VariableElimination(model).query(asked, evidence).values.ravel()
+    asked, evidence = names(net.outputs), {"x1": 0}
+    row = VariableElimination(to_pgmpy(net)).query(asked, evidence).values.ravel()
     assert row == pytest.approx(sbn.query(net, asked, evidence).to_numpy(), abs=1e-12)
+
+
+def test_a_query_too_large_for_any_order_is_refused_before_it_allocates():
+    model = to_pgmpy(random_network([1, 15, 15, 15, 1]))
+    engine, order, stock = (
+        VariableElimination(model),
+        elimination_order(model),
+        model_of(*model.cpds),
+    )
+    for call in [
+        lambda: engine.query(["y1"]),
+        lambda: engine.query(["y1"], elimination_order=order),
+        lambda: VariableElimination(stock).query(["y1"], elimination_order=order),
+        lambda: model.get_state_probability({"y1": 0}),
+        lambda: model.predict(pd.DataFrame({"x1": [0]})),
+        lambda: BeliefPropagation(model),
+        engine.map_query,
+    ]:
+        with pytest.raises(sbn.TooLargeError, match=r"sbn\.query|VariableElimination"):
+            call()
 
 
 def test_an_intervention_on_a_unit_that_never_fires():

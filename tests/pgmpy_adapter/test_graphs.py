@@ -19,7 +19,7 @@ from sbn_adapters import (
 )
 from sbn_pgm.model import Prior
 from sbn_pgm.model.tree import Tree
-from tests.bayesian_networks import shipped, sources
+from tests.bayesian_networks import random_source, sources
 from tests.graph_reference import diagnosis, models
 from tests.pgmpy_adapter.helpers import ask, model_of, names
 from tests.reference import enumerate_probs, random_network
@@ -69,10 +69,11 @@ def test_without_hidden_units_a_constructed_model_is_its_source(source):
     assert from_pgmpy(to_pgmpy(net)) == net
 
 
-def test_a_shipped_model_answers_with_its_hidden_units():
-    source = read_model(shipped("win95pts"))
-    model, seen = to_pgmpy(construct_from_pgmpy(source)), {"Problem1": "No_Output"}
-    assert ask(model, ["PrtPaper"], seen) == pytest.approx(ask(source, ["PrtPaper"], seen))
+def test_a_constructed_model_answers_with_its_hidden_units():
+    source = random_source(1, nodes=30, zeros=0.1, most_parents=2)
+    model, seen = to_pgmpy(construct_from_pgmpy(source)), {"v28": "s0", "v29": "s0"}
+    assert len(model.latents) > 50
+    assert ask(model, ["v0", "v3"], seen) == pytest.approx(ask(source, ["v0", "v3"], seen))
 
 
 def test_outputs_that_share_no_hidden_unit_keep_their_parents():

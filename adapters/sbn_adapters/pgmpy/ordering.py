@@ -14,7 +14,7 @@ from pgmpy.inference import VariableElimination
 from sbn_adapters.pgmpy.nodes import Node, Nodes
 from sbn_adapters.pgmpy.tables import values_of
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.exact.elimination.ordering import orders
+from sbn_pgm.inference.exact.elimination.ordering import greedy_order
 from sbn_pgm.model.arrays import Floats
 
 __all__ = ["QueryPlan", "Skeleton", "ancestors", "overhead_seconds"]
@@ -139,17 +139,16 @@ class Skeleton:
             yield sorted(along, key=self.input_bits.__contains__, reverse=True)
         nodes = [*along, *kept]
         numbers = {node: number for number, node in enumerate(nodes)}
-        greedy = orders(
-            [[numbers[node] for node in scope] for scope in scopes],
-            [self.sizes[node] for node in nodes],
-            range(len(along), len(nodes)),
-        )
-        # A search is worth its own time only if the tables take a fair share of it all.
-        for worth in _WORTH_SEARCHING:
+        bits = {number: math.log2(self.sizes[node]) for number, node in enumerate(nodes)}
+        for attempt, worth in enumerate(_WORTH_SEARCHING):
+            # A search is worth its own time only if the tables take a fair share of it all.
             if min(plan.seconds for plan in plans) > worth * overhead_seconds(len(self.parents)):
-                if (order := next(greedy)) is None:
-                    return
-                yield [nodes[number] for number in order[: len(along)]]
+                near: dict[int, set[int]] = defaultdict(set)
+                for scope in scopes:
+                    for node in scope:
+                        near[numbers[node]].update(numbers[other] for other in scope - {node})
+                if order := greedy_order(near, bits, range(len(along), len(nodes)), attempt, None):
+                    yield [nodes[number] for number in order[: len(along)]]
 
     def _along_chains(self) -> list[Node]:
         """For each summed unit its ancestors, the sums before it, and only then the unit."""

@@ -24,7 +24,10 @@ def parse_bif(text: str) -> Declarations:
     found, tables = Declarations(), []
     for heading, block in _blocks(_one_line(text, r"/\*.*?\*/|//[^\r\n]*")):
         parts = re.split(r"(?:^|(?<=[;}])) ?property ([^;]*);", block)
-        body, properties = "".join(parts[::2]).strip(), [unquote(p.replace('"', "")) for p in parts[1::2]]
+        body, properties = (
+            "".join(parts[::2]).strip(),
+            [unquote(p.replace('"', "")) for p in parts[1::2]],
+        )
         if variable := re.fullmatch("variable (.+)", heading):
             name = _word(variable[1])
             kind = re.fullmatch(r"type discrete ?\[ ?(\d+) ?\] ?\{(.*)\}[ ;]*", body)

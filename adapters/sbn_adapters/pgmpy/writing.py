@@ -127,7 +127,9 @@ def _bif(nodes: Nodes) -> bytes:
         if len(states) < 2:
             raise ValueError(f"BIF needs two states or more, and {node!r} has one. Use .bifxml.")
         kind = f"  type discrete [ {len(states)} ] {{ {_commas(states)} }};"
-        properties = [f'  property {PROPERTY} = "{text}";'] if (text := _record(nodes, node)) else []
+        properties = (
+            [f'  property {PROPERTY} = "{text}";'] if (text := _record(nodes, node)) else []
+        )
         lines += [f"variable {node} {{", kind, *properties, "}"]
     for node, parents in nodes.parents.items():
         lines.append(f"probability ( {node}{' | ' if parents else ''}{_commas(parents)} ) {{")

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from sbn_pgm.inference.exact.elimination.tree import Tree
 
-__all__ = ["Search"]
+__all__ = ["Search", "greedy_order"]
 
 _MAX_BITS = 45
 """An order is given up where a table would have more than 2^this entries."""
@@ -88,18 +88,19 @@ class Search:
         attempt, self._attempts = self._attempts, self._attempts + 1
         neighbours = {node: near - {node} for node, near in self._neighbours.items()}
         noise = random.Random(attempt) if attempt > 1 else None
-        if (order := _greedy(neighbours, self._bits, self._last, attempt, noise)) is not None:
+        if (order := greedy_order(neighbours, self._bits, self._last, attempt, noise)) is not None:
             tree = self._tree_of([node for node in order if node not in self._kept])
             self.tree = tree if tree.cost < self._cost else self.tree
 
 
-def _greedy(
+def greedy_order(
     neighbours: dict[int, set[int]],
     bits: dict[int, float],
     last: Collection[int],
     attempt: int,
     noise: random.Random | None,
 ) -> list[int] | None:
+    """An order by weight in attempt 0 and by fill in 1, or None. It uses up the `neighbours`."""
     by_fill = attempt % 4 != 0
 
     def score(node: int) -> tuple[bool, float, float, int]:
