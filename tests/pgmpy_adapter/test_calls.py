@@ -204,11 +204,14 @@ def refusal(call, kind, form):
 
 
 @pytest.mark.parametrize("call", CALLS)
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("kind", ["constructed", "fitted", "hand-built"])
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    [
+        *itertools.product(["constructed", "fitted", "hand-built"], ["full", "visible"]),
+        ("constructed", "chained"),
+    ],
+)
 def test_every_call_answers_as_enumeration_or_names_what_works(kind, form, call):
-    if form == "chained" and kind != "constructed":
-        pytest.skip("It has no chain.")
     truth = truth_of(kind)
     answers = call(to_pgmpy(truth.net, **FORMS[form]), truth)
     if advice := refusal(call, kind, form):
@@ -354,7 +357,7 @@ def test_a_query_too_large_for_the_default_order_takes_ours():
 
 
 def test_a_query_too_large_for_any_order_is_refused_before_it_allocates():
-    model = to_pgmpy(random_network([1, 15, 15, 15, 1]))
+    model = to_pgmpy(random_network([1, 48, 48, 24, 1], density=0.2))
     engine, order, stock = (
         VariableElimination(model),
         elimination_order(model),

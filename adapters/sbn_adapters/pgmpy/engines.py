@@ -23,7 +23,7 @@ from sbn_pgm.errors import TooLargeError, listing
 
 __all__ = ["MENDED"]
 
-_MAX_DEFAULT_ENTRIES = 2**24
+_MAX_DEFAULT_ENTRIES = 2**26
 """The largest table that pgmpy's default order may build before ours is taken instead."""
 _MAX_REJECTIONS = 1e9
 
@@ -63,7 +63,7 @@ class _VariableElimination(VariableElimination):
         variables: Any = None,
         evidence: Any = None,
         virtual_evidence: Any = None,
-        elimination_order: Any = None,
+        elimination_order: Any = "greedy",
         show_progress: bool = True,
     ) -> dict[Any, Any]:
         asked = variables or self._unobserved(evidence)
@@ -153,9 +153,7 @@ class _BeliefPropagation(BeliefPropagation):
         virtual_evidence: Any = None,
         show_progress: bool = True,
     ) -> Any:
-        return VariableElimination(self.model).map_query(
-            variables, evidence, virtual_evidence, None, False
-        )
+        return VariableElimination(self.model).map_query(variables, evidence, virtual_evidence)
 
 
 class _CausalInference(CausalInference):

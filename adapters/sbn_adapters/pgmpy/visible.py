@@ -8,6 +8,7 @@ an output that shares none keeps its true parents. Hidden layers make one distri
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -19,7 +20,6 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference import infer, log_prob, plan
 from sbn_pgm.inference.exact.choice import eliminating
 from sbn_pgm.inference.exact.elimination import Findings, Goal
-from sbn_pgm.inference.exact.elimination.factors import Logits
 from sbn_pgm.inference.exact.pieces import node_tables
 from sbn_pgm.model import Network, Variable
 from sbn_pgm.model.arrays import Floats
@@ -60,9 +60,10 @@ def _districts(net: Network) -> Iterator[tuple[list[int], list[int], Callable[[]
     graph, record = net.graph, net.construction
     outputs = list(range(graph.first_output, graph.node_count))
     if record is not None and record.edges is not None:
-        for node, (parents, _) in zip(outputs, record.supports(net.outputs), strict=True):
+        for node, (parents, support) in zip(outputs, record.supports(net.outputs), strict=True):
             family = (parents + graph.first_output).tolist()
-            yield family, [node], partial(_district_probs, net, family, [node])
+            allowed = support.reshape(-1, graph.sizes[node])
+            yield family, [node], partial(_district_probs, net, family, [node], allowed)
         return
     if net.is_layered and len(net.widths) > 2:
         yield list(range(graph.first_hidden)), outputs, partial(_layered_probs, net)
@@ -96,21 +97,18 @@ def _layered_probs(net: Network) -> Floats:
     return probs
 
 
-def _district_probs(net: Network, given: list[int], members: list[int]) -> Floats:
-    """Combinations of the given nodes × combinations of the members."""
+def _district_probs(net: Network, given: list[int], members: list[int], allowed: Any = 1) -> Floats:
+    """Combinations of the given nodes × those of the members, with 0 where it is not `allowed`."""
     graph, x = net.graph, all_positions(_variables(net, given))
-    if len(members) == 1 and (table := node_tables(net, members).get(members[0])):
+    table = node_tables(net, members).get(members[0]) if len(members) == 1 else None
+    if table is not None and set(table.parents) <= set(given):
         cells = x[:, [given.index(parent) for parent in table.parents]].T
-        return np.exp(
-            np.broadcast_to(table.log_probs[tuple(cells)], (len(x), table.log_probs.shape[-1]))
-        )
-    if len(members) == 1 and set(graph.parents(members[0])) <= set(given):
-        return np.exp(Logits(graph, members, given, []).log_table(np.append(net.parameters, 0)))
+        return np.exp(table.log_probs[tuple(cells)]) * np.ones((len(x), 1))
     cut = net.with_prior(None).without_parents([n for n in given if n >= graph.first_hidden])
     findings = Findings(np.array(given, dtype=np.int64), x.astype(np.float64))
     way = eliminating(cut, findings, members, Goal.JOINT)
     way.plan.check()
-    return way.run(cut.parameters).values
+    return way.run(cut.parameters).values * allowed
 
 
 def _draft(
