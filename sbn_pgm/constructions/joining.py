@@ -75,9 +75,14 @@ def construct_nodes(
     for target in others.values():
         with _naming(target):
             shared.for_inputs(target.d).shape(target)
+    built: dict[tuple[bytes, bytes], Network] = {}
     for node, target in others.items():
-        with _naming(target):
-            pieces[node] = _constructed_piece(target, shared.for_inputs(target.d))
+        # Many networks repeat a few tables hundreds of times.
+        sizes = np.array([variable.size for variable in target.inputs])
+        if (key := (sizes.tobytes(), target.probs.tobytes())) not in built:
+            with _naming(target):
+                built[key] = _constructed_piece(target, shared.for_inputs(target.d))
+        pieces[node] = built[key]
 
     support = np.concatenate([np.ravel(table) > 0 for table in tables])
     edges = [(node, parent) for node, family in enumerate(parents) for parent in family]

@@ -58,7 +58,7 @@ class LookupLayer:
         """The number of units."""
         return len(self.columns) + len(self.rows) + len(self.copied)
 
-    @property
+    @cached_property
     def units(self) -> list[Ints]:
         """The numbers of the choice units, of the row units and of the copies."""
         numbers = self.start + np.arange(self.width)
@@ -73,11 +73,12 @@ class LookupLayer:
 
     def matches(self, bits: Ints, patterns: Ints) -> Matches:
         """How the next layer compares the `bits` with each of the `patterns`."""
-        summands = sparse.lil_array((len(bits), self.start + self.width), dtype=np.int64)
-        for place, bit in enumerate(bits):
-            summands[place, self.summands(bit)] = 1
+        units = [self.summands(bit) for bit in bits]
+        columns, starts = np.concatenate([_NONE, *units]), np.cumsum([0, *map(len, units)])
+        shape = len(bits), self.start + self.width
+        summands = sparse.csr_array((np.ones_like(columns), columns, starts), shape)
         on = patterns[:, None] & bits != 0
-        return Matches((sparse.csr_array(2 * on - 1) @ summands.tocsr()).tocoo(), on.sum(axis=1))
+        return Matches((sparse.csr_array(2 * on - 1) @ summands).tocoo(), on.sum(axis=1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from sbn_pgm.constructions.lookup import LookupLayout
 from sbn_pgm.constructions.lookup_plan import Code
 from sbn_pgm.constructions.shallow import ShallowLayout
 from sbn_pgm.model import Network
+from sbn_pgm.model.construction import FIXED
 from sbn_pgm.model.variable import discrete
 
 __all__ = ["layout_of", "unit_roles", "with_record"]
@@ -57,6 +58,7 @@ def unit_roles(net: Network) -> NDArray[np.str_]:
 
     Besides "input" and "output", a lookup network has "row unit", "choice unit" and "copy"; a deep
     one has "gate", "sharing unit", "copy" and "constant"; and a shallow one has "sharing unit".
+    One that was built node by node, or whose inputs were fixed, has "hidden unit".
 
     Args:
         net: A network whose `construction` is not None.
@@ -68,7 +70,8 @@ def unit_roles(net: Network) -> NDArray[np.str_]:
     """
     if net.construction is None:
         raise ValueError("Expected a constructed network, got one with no construction.")
-    roles = np.full(net.wiring.units, "sharing unit")
+    is_whole = net.construction.edges is None and net.construction.method != FIXED
+    roles = np.full(net.wiring.units, "sharing unit" if is_whole else "hidden unit")
     layout = None if net.construction.logits is None else layout_of(net)
     if isinstance(layout, LookupLayout):
         for layer in layout.layers:

@@ -6,44 +6,65 @@ A construction with the default margins stands for its target, so it records whe
 and such evidence is refused. Any other network is taken as it is.
 """
 
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import compress
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sbn_pgm.inference.exact.choice import eliminating
-from sbn_pgm.inference.exact.elimination import Findings
+from sbn_pgm.inference.exact.elimination import Elimination, Findings
 from sbn_pgm.inference.questions import Question
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.prior import ConditionalTable
 from sbn_pgm.model.variable import discrete
 
 __all__ = ["check_question", "check_rows", "ruled_out"]
 
+_MAX_ROW_COST = 1e11
+"""Deciding whether evidence is possible is NP-hard. A row that takes more operations passes."""
+
+Likelihoods = Mapping[int, Floats] | None
+
 
 def check_question(question: Question) -> None:
-    """Refuse a question whose evidence the target rules out, unless it names a hidden unit."""
-    if question.hidden:
+    """Refuse a question whose evidence the target rules out.
+
+    One that names a hidden unit of a layered construction is about the weights, and passes.
+    """
+    net, graph = question.net, question.net.graph
+    if net.construction is None or net.construction.support is None:
         return
-    net = question.net
+    soft = question.likelihoods
+    of_hidden = [node for node in soft if graph.first_hidden <= node < graph.first_output]
+    if (question.hidden or of_hidden) and not net.supports:
+        return
     x, y = np.full((1, len(net.inputs)), np.nan), np.full((1, len(net.outputs)), MISSING)
     for row, side in (x, question.inputs), (y, question.outputs):
         given = question.given(side)
         row[0, list(given)] = list(given.values())
-    check_rows(net, x, y)
+    check_rows(net, x, y, None, {node: soft[node] for node in soft if node not in of_hidden})
 
 
-def check_rows(net: Network, x: Floats, y: Ints, index: pd.Index | None = None) -> None:
+def check_rows(
+    net: Network, x: Floats, y: Ints, index: pd.Index | None = None, likelihoods: Likelihoods = None
+) -> None:
     """Refuse the first row that is `ruled_out`, naming it by its label in `index` if given."""
-    if not (refused := ruled_out(net, x, y)).any():
+    if not (refused := ruled_out(net, x, y, likelihoods)).any():
         return
     row = int(refused.argmax())
     cells = zip(discrete(net.inputs) + net.outputs, _positions(x, y)[row], strict=True)
-    evidence = {
+    evidence: dict[object, object] = {
         variable.name: variable.states[position]
         for variable, position in cells
         if position != MISSING
     }
+    for node, weights in (likelihoods or {}).items():
+        variable = net.graph.variable(node)
+        evidence[variable.name] = list(compress(variable.states, weights))  # type: ignore[union-attr]
     where = "" if index is None else f" in row {index[row]}"
     raise ValueError(
         f"The evidence{where} is impossible: the target of this construction rules out "
@@ -51,7 +72,7 @@ def check_rows(net: Network, x: Floats, y: Ints, index: pd.Index | None = None) 
     )
 
 
-def ruled_out(net: Network, x: Floats, y: Ints) -> NDArray[np.bool_]:
+def ruled_out(net: Network, x: Floats, y: Ints, likelihoods: Likelihoods = None) -> NDArray[np.bool_]:
     """For each row, whether the target gives its outputs probability 0 given its inputs.
 
     Missing inputs range over what the prior allows. A row whose inputs the prior alone rules out
@@ -61,6 +82,7 @@ def ruled_out(net: Network, x: Floats, y: Ints) -> NDArray[np.bool_]:
         net: Any network. Only a construction with the default margins rules anything out.
         x: Input values, rows × inputs, with NaN where missing.
         y: Output positions, rows × outputs, with `MISSING` where not given.
+        likelihoods: Soft evidence on inputs and outputs, by node, which all rows share.
 
     Example:
         >>> from sbn_pgm import construct
@@ -72,13 +94,15 @@ def ruled_out(net: Network, x: Floats, y: Ints) -> NDArray[np.bool_]:
     if net.construction is None or net.construction.support is None:
         return refused
     if net.construction.edges is not None:
-        way = eliminating(net, Findings.of_rows(net.graph, x, y))
-        return np.isneginf(way.run(net.parameters).log_probs)
+        return _ruled_out_by_node(net, replace(Findings.of_rows(net.graph, x, y), likelihoods=likelihoods or {}))
     # Variables of one state say nothing, and could be more than an array has axes.
     sizes = np.array([variable.size for variable in discrete(net.inputs) + net.outputs])
     cells, input_axes = _positions(x, y)[:, sizes > 1], int((sizes[: x.shape[1]] > 1).sum())
+    nodes = np.r_[: net.graph.first_hidden, net.graph.first_output : net.graph.node_count][sizes > 1]
     sizes = sizes[sizes > 1]
     support = net.construction.support.reshape(sizes)
+    for node, weights in (likelihoods or {}).items():
+        support = support & (weights > 0).reshape(np.where(nodes == node, sizes, 1))
     allowed = (net.prior > 0).reshape(*sizes[:input_axes], *[1] * (len(sizes) - input_axes))
     supported_and_allowed = support & allowed
 
@@ -95,6 +119,20 @@ def ruled_out(net: Network, x: Floats, y: Ints) -> NDArray[np.bool_]:
             possible = _any_true(supported_and_allowed, axes, cells[rows])
             refused[rows] = ~possible & _any_true(allowed, given_inputs, cells[rows])
     return refused[distinct]
+
+
+def _ruled_out_by_node(net: Network, findings: Findings) -> NDArray[np.bool_]:
+    """Which rows have probability 0 in a simpler network with the same zeros. In that, a node
+    without a zero has no parents, and each node's possible states are equally likely."""
+    graph, tables = net.graph, {}
+    for node in range(graph.first_output, graph.node_count):
+        parents, table = net.supports.get(node) or ((), np.ones(graph.sizes[node]))
+        with np.errstate(divide="ignore"):
+            logs = np.log(table / table.sum(axis=-1, keepdims=True))
+        tables[node] = ConditionalTable(tuple(map(int, parents)), logs)
+    limits = {"max_row_cost": _MAX_ROW_COST, "max_cost": np.inf}
+    way = Elimination(graph, findings, tables=tables, **limits)  # type: ignore[arg-type]
+    return np.isneginf(way.run(net.parameters).log_probs)
 
 
 def _positions(x: Floats, y: Ints) -> Ints:

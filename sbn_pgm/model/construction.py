@@ -1,6 +1,6 @@
 """The record of how a network was constructed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
@@ -8,9 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sbn_pgm.model.arrays import Floats, Ints, finite, read_only
-from sbn_pgm.model.variable import Variable
+from sbn_pgm.model.coding import combinations
+from sbn_pgm.model.variable import Input, Variable, discrete
 
-__all__ = ["Construction", "Support"]
+__all__ = ["FIXED", "Construction", "Support"]
+
+FIXED = "with fixed inputs"
+"""The `method` of a record that `fix_inputs` has reduced to the zeros of the target."""
 
 _WHOLE_ARRAYS = {
     "moves": np.int64,
@@ -99,6 +103,20 @@ class Construction:
         ]
         support = None if self.support is None else np.concatenate(tables)
         return replace(self, edges=self.edges[~np.isin(self.edges[:, 0], places)], support=support)
+
+    def with_fixed_inputs(
+        self, inputs: Sequence[Input], positions: Mapping[int, int]
+    ) -> "Construction | None":
+        """What is left once the inputs at some places are fixed: the zeros, if there are any."""
+        if self.support is None:
+            return None
+        rows = self.support
+        for place, variable in reversed(list(enumerate(discrete(inputs)))):
+            if place in positions:
+                before = combinations(discrete(inputs)[:place])
+                rows = rows.reshape(before, variable.size, -1)[:, positions[place]]
+        rows = rows.reshape(-1, self.support.shape[1])
+        return None if rows.all() else Construction(FIXED, support=rows)
 
     def _values(self) -> tuple[Any, ...]:
         return tuple(getattr(self, field.name) for field in fields(self))

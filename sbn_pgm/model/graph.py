@@ -1,8 +1,10 @@
 """A network without its numbers: the variables, their units, and which feeds which."""
 
+import operator
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import starmap, zip_longest
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,7 +80,8 @@ class Graph(Frozen):
             named = _default_hidden(wiring.widths) if named is None else named
             widths = wiring.widths[0], sum(wiring.widths[1:-1]), wiring.widths[-1]
             self._set(wiring=Wiring(widths, wiring.children, wiring.parents))
-        if named is not None and named != _default_hidden(self.wiring.widths):
+        defaults = map(Variable, _default_names(self.wiring.widths))
+        if named is not None and any(starmap(operator.ne, zip_longest(named, defaults))):
             self._set(named_hidden=named)
         self._check_variables()
         if not self.is_layered:

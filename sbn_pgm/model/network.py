@@ -212,7 +212,15 @@ class Network(Frozen):
         prior = (prior.without if intervene else prior.conditioned)(known, reals)
         parameters = np.concatenate([self.parameters[: wiring.connections][kept], biases])
         graph = self.graph.with_wiring(rest, others)
-        return Network.from_parameters(graph, parameters, prior, causal=self.causal)
+        record = self.construction and self.construction.with_fixed_inputs(self.inputs, known)
+        return Network.from_parameters(
+            graph,
+            parameters,
+            prior,
+            causal=self.causal,
+            error_bound=self.error_bound,
+            construction=record,
+        )
 
     def without_parents(self, nodes: Sequence[int]) -> "Network":
         """The network in which these nodes have no parents and no bias, as `do` leaves them."""
@@ -224,9 +232,13 @@ class Network(Frozen):
             record = record.without_parents(
                 self.outputs, np.subtract(nodes, self.graph.first_output)
             )
-        return Network.from_parameters(
+        network = Network.from_parameters(
             self.graph, parameters, self.compact_prior, causal=True, construction=record
         )
+        if min(nodes) >= self.graph.first_output:
+            # What is known of the other outputs still holds.
+            network.cache["before do"] = self, set(nodes)
+        return network
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each weight and bias: child, child_state, parent, parent_state and weight.
@@ -385,6 +397,9 @@ class Network(Frozen):
         sides = {"input": self.inputs, "hidden": self.hidden_names, "output": self.outputs}
         counts = ", ".join(f"{len(nodes):,} {side}" for side, nodes in sides.items())
         return f"a graph of {counts} nodes"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "cache"}
 
     def __eq__(self, other: object) -> bool:
         return (

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from sbn_pgm.constructions.records import unit_roles
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Ints
+from sbn_pgm.model.construction import FIXED
 from sbn_pgm.model.heads import SoftmaxHead
 
 __all__ = ["block_starts", "roles"]
@@ -25,7 +26,7 @@ def roles(net: Network) -> NDArray[np.str_]:
 def block_starts(net: Network) -> Ints:
     """Where each block starts within a hidden layer. Deep and shallow constructions have blocks."""
     made = net.construction
-    if made is None or made.method == "lookup" or len(net.widths) < 3:
+    if made is None or made.method in ("lookup", FIXED) or len(net.widths) < 3:
         return np.zeros(0, dtype=np.int64)
     if made.j is not None:
         return np.arange(0, net.widths[1], net.widths[1] >> made.j)

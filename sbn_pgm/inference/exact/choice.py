@@ -54,8 +54,11 @@ def eliminating(
     """The `Elimination` for a network whose parameters will not change.
 
     With `zeros`, a row that the source of a construction rules out has a log probability of −∞.
+    Evidence on a hidden unit may be that it misfired, and so takes the weights as they are.
     """
-    tables = node_tables(net, [*findings.nodes.tolist(), *findings.likelihoods, *asked], zeros)
+    given, graph = [*findings.nodes.tolist(), *findings.likelihoods], net.graph
+    zeros = zeros and not any(graph.first_hidden <= node < graph.first_output for node in given)
+    tables = node_tables(net, [*given, *asked], zeros)
     return Elimination(
         net.graph, findings, asked, goal, prior=net.compact_prior, tables=tables, **options
     )

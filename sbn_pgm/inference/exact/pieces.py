@@ -55,6 +55,9 @@ class Piece:
 
 def pieces_of(net: Network) -> dict[int, Piece]:
     """The piece of each output node that has one. A layered network is not cut into pieces."""
+    whole, cut = net.cache.get("before do", (None, ()))
+    if whole is not None:
+        return {node: piece for node, piece in pieces_of(whole).items() if node not in cut}
     if "pieces" not in net.cache:
         net.cache["pieces"] = {} if net.is_layered else _find_pieces(net)
     return net.cache["pieces"]
@@ -72,7 +75,7 @@ def node_tables(
         nodes: What a question names, by default all outputs. Their ancestors get tables, and so
             do the hidden units among them.
         zeros: Whether to give probability 0 to what the source of a construction rules out, rather
-            than the leak. Questions that name a hidden unit take the weights as they are.
+            than the leak. A piece in which a unit is named takes its weights as they are.
 
     Example:
         >>> weights = {"a": {}, "h": {"a": 9.0}, "b": {"h": -9.0}}
@@ -83,8 +86,8 @@ def node_tables(
     graph, pieces = net.graph, pieces_of(net)
     nodes = range(graph.first_output, graph.node_count) if nodes is None else nodes
     named = _named_hidden(graph, pieces, nodes)
-    supports = net.supports if zeros and not named else {}
-    kept, tables = net.cache.setdefault(("tables", bool(supports)), {}), {}
+    tables: dict[int, ConditionalTable | None] = {}
+    zeros = zeros and bool(net.supports)
     opened = {
         node: piece for node, piece in pieces.items() if named and named & {*piece.hidden.tolist()}
     }
@@ -93,14 +96,22 @@ def node_tables(
     waiting, seen = [] if net.is_layered else [*nodes], set(nodes)
     while waiting:
         if (node := waiting.pop()) not in opened and node not in tables:
-            if node not in kept:
-                kept[node] = _table(net, node, pieces.get(node), supports.get(node))
-            tables[node] = kept[node]
+            tables[node] = _kept_table(net, node, zeros)
         table = tables.get(node)
         parents = set(table.parents if table else graph.parents(node).tolist())
         waiting += parents - seen
         seen |= parents
     return {node: table for node, table in tables.items() if table}
+
+
+def _kept_table(net: Network, node: int, zeros: bool) -> ConditionalTable | None:
+    whole, cut = net.cache.get("before do", (None, ()))
+    if whole is not None and node not in cut:
+        return _kept_table(whole, node, zeros)
+    if (key := (node, zeros and node in net.supports)) not in net.cache:
+        support = net.supports[node] if key[1] else None
+        net.cache[key] = _table(net, node, pieces_of(net).get(node), support)
+    return net.cache[key]
 
 
 def _named_hidden(graph: Graph, pieces: dict[int, Piece], nodes: Sequence[int]) -> set[int]:

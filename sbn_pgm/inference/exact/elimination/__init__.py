@@ -4,6 +4,7 @@
 |---|---|
 | What each row observes, and which nodes it leaves to be summed | findings |
 | A factor for each node that matters, with an axis for each unobserved parent | factors |
+| For a single row, summing out the cheap nodes without a plan | folding |
 | The pairwise products of the factors, and their cost | tree |
 | The search for a cheap tree | ordering |
 | Multiplying and summing along the tree; then marginals, draws or the mode | contraction |

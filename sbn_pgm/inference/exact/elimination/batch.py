@@ -22,6 +22,7 @@ from sbn_pgm.inference.exact.elimination.factors import (
     TableFactor,
 )
 from sbn_pgm.inference.exact.elimination.findings import Patterns
+from sbn_pgm.inference.exact.elimination.folding import Table, folded
 from sbn_pgm.inference.exact.elimination.ordering import Search
 from sbn_pgm.inference.exact.elimination.tree import Tree
 from sbn_pgm.inference.exact.evaluation import Tick
@@ -185,6 +186,8 @@ class Batch:
         graph, factors = dependencies.graph, list[Factor]()
         groups: dict[tuple[object, ...], tuple[list[int], list[int], set[int]]] = {}
 
+        constants: list[Table] = []
+
         def table(nodes: Sequence[int], source: Floats | Logits) -> None:
             axes = [axis for axis, node in enumerate(nodes) if node in free]
             factors.append(TableFactor(nodes, sizes, axes, source))
@@ -192,7 +195,7 @@ class Batch:
         for node in needed:
             parents = dependencies.parents[node]
             if sizes[node] > 1 and node in dependencies.tables:
-                table([*parents, node], dependencies.tables[node].log_probs)
+                constants.append(([*parents, node], dependencies.tables[node].log_probs))
                 continue
             if sizes[node] == 1 or node < graph.first_hidden:
                 continue
@@ -222,7 +225,18 @@ class Batch:
                 factors.append(RealsFactor(node, sizes[node], weights))
                 continue
             with np.errstate(divide="ignore"):
-                table([node], np.log(weights))
+                constants.append(([node], np.log(weights)))
+        if len(self.rows) == 1 and not self._listed and self.task.goal in (Goal.EVIDENCE, Goal.JOINT):
+            row = self._patterns.findings.values[self.rows[0]].tolist()
+            positions = {
+                node: int(row[self._columns[node]]) if sizes[node] > 1 else 0
+                for node in needed
+                if node not in free
+            }
+            spared = {node for factor in factors for node in factor.scope}.union(self._kept)
+            constants = folded(constants, positions, sizes, spared)
+        for nodes_of_table, logs in constants:
+            table(nodes_of_table, logs)
         return factors
 
     def _price(self) -> None:

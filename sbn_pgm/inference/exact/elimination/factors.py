@@ -138,7 +138,7 @@ class TableFactor:
         # A node of one state is known to be in it, with or without a column.
         self._known = [nodes[axis] for axis in self._axes[len(free) :] if sizes[nodes[axis]] > 1]
         self._known_sizes = [sizes[node] for node in self._known]
-        self._last_is_known, self.has_rows = len(nodes) - 1 not in free, bool(self._known)
+        self._last_is_known, self.has_rows = bool(nodes) and len(nodes) - 1 not in free, bool(self._known)
         self.size, self.shared_size = _count(self._shape), _count(self._sizes)
         self.cost = 2 * ELEMENTWISE * (self.size + len(self._known))
 

@@ -66,6 +66,8 @@ class Elimination:
         max_row_cost: float = math.inf,
     ) -> None:
         check_limits(max_memory, max_cost)
+        # The marginal of one node is its joint, which needs no backward pass.
+        goal = Goal.JOINT if goal is Goal.MARGINALS and len(asked) == 1 else goal
         self._task = task = Task(list(asked), goal, draws, gradients, max_memory)
         self._graph, self._findings, self._max_row_cost = graph, findings, max_row_cost
         self._max_cost = max_cost
