@@ -14,7 +14,7 @@ at a node with at most its piece's bound, so the joint distributions are within 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -25,10 +25,13 @@ from sbn_pgm.constructions.building import Options
 from sbn_pgm.constructions.calibration import calibrated
 from sbn_pgm.constructions.logistic import logistic_piece
 from sbn_pgm.errors import TooLargeError
+from sbn_pgm.inference.exact.pieces import node_tables
 from sbn_pgm.model import Construction, Graph, Kernel, Network, Variable, Wiring
-from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import bit_table
+from sbn_pgm.model.graph import hidden_name
 from sbn_pgm.model.units import UnitLayout
+from sbn_pgm.model.variable import checked_variables
 
 __all__ = ["construct_nodes", "joined", "one_hot_form"]
 
@@ -58,6 +61,13 @@ def construct_nodes(
         >>> construct_nodes(nodes, [[], [], [0, 1]], tables, Options("lookup")).hidden_names
         ('xor_h1_1', 'xor_h1_2')
     """
+    checked_variables([], variables)
+    options = replace(options, method=options.method or "lookup")
+    if options.method == "deep" and options.schedule is None:
+        # One schedule for all nodes lets the record describe every piece.
+        options = replace(
+            options, schedule="packed" if options.eps or options.max_weight else "star"
+        )
     targets = {
         node: Kernel(table, [variables[parent] for parent in parents[node]], [variables[node]])
         for node, table in enumerate(tables)
@@ -87,7 +97,7 @@ def construct_nodes(
     support = np.concatenate([np.ravel(table) > 0 for table in tables])
     edges = [(node, parent) for node, family in enumerate(parents) for parent in family]
     record = Construction(
-        options.method or "lookup",
+        str(options.method),
         options.j,
         options.schedule,
         calibrated=options.calibrate and not options.has_default_margins,
@@ -95,50 +105,50 @@ def construct_nodes(
         support=support if options.has_default_margins and not support.all() else None,
         edges=np.array(edges, dtype=np.int64).reshape(-1, 2),
     )
-    found = [piece for piece in pieces.values() if piece is not None]
-    graph, parameters = joined(variables, [(piece.graph, piece.parameters) for piece in found])
-    bounds = np.array([piece.error_bound for piece in found])
+    found = {node: piece for node, piece in pieces.items() if piece is not None}
+    graph, order = joined(variables, parents, {node: net.wiring for node, net in found.items()})
+    parameters = np.concatenate([piece.parameters for piece in found.values()])[order]
+    bounds = np.array([piece.error_bound for piece in found.values()])
     with np.errstate(divide="ignore"):
         bound = -math.expm1(np.log1p(-bounds).sum())
-    return Network.from_parameters(
+    net = Network.from_parameters(
         graph, parameters, causal=True, error_bound=bound, construction=record
     )
+    if record.method == "lookup" and options.has_default_margins:
+        # Summing these pieces is quicker than building them was, and the first query needs it.
+        node_tables(net)
+    return net
 
 
 def joined(
-    variables: Sequence[Variable], pieces: Sequence[tuple[Graph, Floats]]
-) -> tuple[Graph, Floats]:
-    """One graph and its parameters, from those of one-hot pieces between the `variables`.
-
-    Unit i of layer l in the piece of node v is called v_h{l}_{i}.
-    """
-    places = {variable.name: place for place, variable in enumerate(variables)}
+    variables: Sequence[Variable], parents: Sequence[Sequence[int]], pieces: Mapping[int, Wiring]
+) -> tuple[Graph, Ints]:
+    """The graph of the nodes' one-hot pieces, and where each of its parameters stands among those
+    of the pieces in turn. Unit i of layer l in the piece of node v is called v_h{l}_{i}."""
     outputs, hidden = UnitLayout(variables, per_state=True), list[Variable]()
-    first_output = sum(sum(graph.wiring.widths[1:-1]) for graph, _ in pieces)
-    biases, connections = np.zeros(first_output + outputs.width), []
-
-    def units(side: Sequence[Variable]) -> list[int]:
-        spans = [outputs.slices[places[variable.name]] for variable in side]
-        return [first_output + unit for span in spans for unit in range(span.start, span.stop)]
-
-    for graph, parameters in pieces:
-        wiring, first_hidden = graph.wiring, len(hidden)
+    taken = {variable.name for variable in variables}
+    first_output = sum(sum(wiring.widths[1:-1]) for wiring in pieces.values())
+    units, ends = first_output + np.arange(outputs.width), []
+    for node, wiring in pieces.items():
+        first_hidden = len(hidden)
         for layer, width in enumerate(wiring.widths[1:-1], start=1):
             for number in range(1, width + 1):
-                name = f"{graph.outputs[0].name}_h{layer}_{number}"
-                while name in places:
+                name = f"{variables[node].name}_{hidden_name(layer, number)}"
+                while name in taken:
                     name += "_"
-                places[name] = -1
+                taken.add(name)
                 hidden.append(Variable(name))
-        inputs = units(graph.inputs)  # type: ignore[arg-type]
-        numbers = np.array([*inputs, *range(first_hidden, len(hidden)), *units(graph.outputs)])
-        weights, biases[numbers[len(inputs) :]] = np.split(parameters, [wiring.connections])
-        connections.append((numbers[wiring.children], numbers[wiring.parents], weights))
-    none = np.zeros(0, dtype=np.int64)
-    children, parents, weights = map(np.concatenate, zip((none,) * 3, *connections, strict=True))
-    order = np.lexsort((parents, children))
-    wiring = Wiring((0, first_output, outputs.width), children[order], parents[order])
-    return Graph(wiring, [], variables, hidden), np.concatenate([weights[order], biases])
+        inputs = [units[outputs.slices[parent]] for parent in parents[node]]
+        inner = np.arange(first_hidden, len(hidden))
+        numbers = np.concatenate([*inputs, inner, units[outputs.slices[node]]])
+        # A bias is given the parent −1.
+        biased = numbers[wiring.widths[0] :]
+        ends += [[numbers[wiring.children], numbers[wiring.parents]], [biased, 0 * biased - 1]]
+    children, sources = np.hstack(ends)
+    order = np.lexsort((sources, children, sources < 0))
+    connections = order[sources[order] >= 0]
+    wiring = Wiring((0, first_output, outputs.width), children[connections], sources[connections])
+    return Graph(wiring, [], variables, hidden), order
 
 
 def one_hot_form(graph: Graph) -> tuple[Graph, sparse.csr_array]:

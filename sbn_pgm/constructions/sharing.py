@@ -6,23 +6,30 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
+from sbn_pgm.constructions.building import Options
 from sbn_pgm.constructions.calibration import stand_in_for
+from sbn_pgm.constructions.joining import joined, one_hot_form
 from sbn_pgm.constructions.layouts import Layout
 from sbn_pgm.constructions.margins import Margins, log_odds
-from sbn_pgm.constructions.records import layout_of
+from sbn_pgm.constructions.records import layout_of, with_record
 from sbn_pgm.constructions.units import Assembly
 from sbn_pgm.inference import infer
+from sbn_pgm.inference.exact.pieces import source_table
 from sbn_pgm.model import Construction, Kernel, Network, Wiring
 from sbn_pgm.model.arrays import Floats, Frozen, Ints, finite
 from sbn_pgm.model.coding import codes, combinations
 from sbn_pgm.model.variable import discrete
 
-__all__ = ["Sharing", "has_logits", "sharing_parameters"]
+__all__ = ["JoinedSharing", "Sharing", "has_logits", "sharing_parameters"]
 
 
 def has_logits(net: Network) -> bool:
-    """Whether `net` is a deep, "lookup" or "shallow" construction, which `Sharing` takes."""
-    return net.construction is not None and net.construction.logits is not None
+    """Whether `net` is a deep, "lookup" or "shallow" construction, which can be trained by its
+    logits. One that was built node by node must also have no `max_weight`."""
+    record = net.construction
+    if record is not None and record.edges is not None:
+        return record.method != "shallow-tuned" and record.max_weight is None
+    return record is not None and record.logits is not None
 
 
 class Sharing(Frozen):
@@ -54,6 +61,7 @@ class Sharing(Frozen):
         record = net.construction
         if record is None or record.logits is None or not record.margin or not record.idle_margin:
             got = "no construction" if record is None else f"method {record.method!r}"
+            got += " and a max_weight" * bool(record and record.max_weight)
             raise ValueError(
                 "Expected a network constructed by method 'deep', 'lookup' or 'shallow', "
                 f"got one with {got}."
@@ -99,9 +107,7 @@ class Sharing(Frozen):
 
     def network(self, logits: ArrayLike) -> Network:
         """The network for θ, clipped to ± `margin`. It can be trained again, and has no bound."""
-        values = finite(logits, "sharing logits").clip(-self.margin, self.margin)
-        if values.shape != self.logits.shape:
-            raise ValueError(f"Expected {len(self.logits)} logits, got shape {values.shape}.")
+        values = _checked_logits(self, logits)
         return Network.from_parameters(
             self._net.graph.with_wiring(self.wiring),
             self.parameters(values),
@@ -150,7 +156,130 @@ class Sharing(Frozen):
         return logits(stand_in)
 
 
-def sharing_parameters(net: Network) -> Sharing:
+class JoinedSharing(Frozen):
+    """As `Sharing`, for a network that was built node by node, whose pieces are built again.
+
+    θ has the values of each node in turn: the logits of its construction, or its table's if it has
+    at most one parent. A logistic node with more parents stays one, and θ has its weights.
+    """
+
+    wiring: Wiring
+    base: Floats
+    matrix: sparse.csr_array
+    logits: Floats
+    margin: float
+    max_weight = None
+    trainable: NDArray[np.bool_]
+    families: dict[int, Ints]
+    """The parents of each node that has hidden units."""
+    paths: sparse.csr_array
+    """The logs of their tables, in turn, are `paths @ [log σ(θ), log σ(−θ)]`, but for the leak."""
+    _net: Network
+
+    def __init__(self, net: Network) -> None:
+        record, graph, first = net.construction, net.graph, net.graph.first_output
+        assert record is not None
+        options = Options(record.method, record.j, record.schedule)
+        parents = [support.parents for support in record.supports(net.outputs)]
+        targets = {
+            place: Kernel(
+                np.exp(source_table(net, first + place, first + family)).reshape(-1, output.size),
+                [net.outputs[parent] for parent in family],
+                [output],
+            )
+            for place, (output, family) in enumerate(zip(net.outputs, parents, strict=True))
+            if output.size > 1
+        }
+        margin = max(Margins.default(target).margin for target in targets.values())
+        forms, families = {}, {}
+        for place, target in targets.items():
+            if (graph.parents(first + place) >= first).all():
+                units = graph.units_of([first + place]), graph.units_of(first + parents[place])
+                forms[place] = _logistic_form(net, target, *units, margin)
+            else:
+                piece = options.for_inputs(target.d).construct(target)
+                forms[place] = _piece_form(with_record(piece, margin=margin, idle_margin=margin))
+                families[first + place] = first + parents[place]
+        wirings, bases, matrices, logits, moved, kept = zip(*forms.values(), strict=True)
+        shape, order = joined(net.outputs, parents, dict(zip(forms, wirings, strict=True)))
+        matrix = sparse.block_diag(matrices, format="csr")[order]
+        self._set(
+            wiring=shape.wiring,
+            base=np.concatenate(bases)[order],
+            matrix=matrix,
+            logits=np.concatenate(logits),
+            margin=max(margin, np.abs(np.concatenate(logits)).max()),
+            trainable=np.diff(matrix.indptr) > 0,
+            families=families,
+            paths=sparse.hstack([sparse.block_diag(moved), sparse.block_diag(kept)], format="csr"),
+            _net=net,
+        )
+
+    def parameters(self, logits: Floats) -> Floats:
+        """As `Sharing.parameters`."""
+        return self.base + self.matrix @ logits
+
+    def network(self, logits: ArrayLike) -> Network:
+        """As `Sharing.network`. Its edges are still causes."""
+        net, parameters = self._net, self.parameters(_checked_logits(self, logits))
+        record = net.construction and replace(net.construction, calibrated=False, support=None)
+        graph = net.graph.with_wiring(self.wiring)
+        return Network.from_parameters(graph, parameters, causal=True, construction=record)
+
+
+_Form = tuple[Wiring, Floats, sparse.csr_array, Floats, sparse.csr_array, sparse.csr_array]
+"""One piece's wiring, base, matrix and θ, and the cells × θ that move and that keep each cell."""
+
+
+def _piece_form(piece: Network) -> _Form:
+    sharing, states = Sharing(piece), piece.outputs[0].size
+    graph, spread = one_hot_form(piece.graph.with_wiring(sharing.wiring))
+    used, count = codes(discrete(piece.inputs)), len(sharing.logits)
+    # Each θ belongs to one row, so the masses of a whole column tell that state's path in all rows.
+    masses = np.array([sharing.masses(np.tile(state, (len(used), 1))) for state in np.eye(states)])
+    paths = []
+    for side in masses.swapaxes(0, 1):
+        state, slots = side.nonzero()
+        cells = np.searchsorted(used, sharing.rows[slots]) * states + state
+        paths.append(
+            sparse.csr_array((np.ones(len(slots)), (cells, slots)), (len(used) * states, count))
+        )
+    return (
+        graph.wiring,
+        spread @ sharing.base,
+        spread @ sharing.matrix,
+        sharing.logits,
+        paths[0],
+        paths[1],
+    )
+
+
+def _logistic_form(
+    net: Network, target: Kernel, units: Ints, parents: Ints, margin: float
+) -> _Form:
+    wiring = Wiring.dense([len(parents), len(units)])
+    places = np.append(net.wiring.places(units, parents), net.wiring.bias_index(units))
+    matrix, values = sparse.eye_array(wiring.size), np.append(net.parameters, 0)[places]
+    if sum(variable.size > 1 for variable in target.inputs) <= 1:
+        # Weights that cancel a zero's logit in another row would tie the rows together.
+        with np.errstate(divide="ignore"):
+            logs = np.log(target.probs.T).clip(-margin)
+        values, rows = (logs if len(units) > 1 else np.diff(logs, axis=0)).ravel(), logs.shape[1]
+        steps = np.eye(rows)[rows - len(parents) :] - np.eye(1, rows)
+        each = sparse.eye_array(len(units))
+        matrix = sparse.vstack([sparse.kron(each, steps), sparse.kron(each, np.eye(1, rows))])
+    none = sparse.csr_array((0, len(values)))
+    return wiring, np.zeros(wiring.size), matrix.tocsr(), values, none, none
+
+
+def _checked_logits(sharing: Sharing | JoinedSharing, logits: ArrayLike) -> Floats:
+    values = finite(logits, "sharing logits").clip(-sharing.margin, sharing.margin)
+    if values.shape != sharing.logits.shape:
+        raise ValueError(f"Expected {len(sharing.logits)} logits, got shape {values.shape}.")
+    return values
+
+
+def sharing_parameters(net: Network) -> Sharing | JoinedSharing:
     """The trainable form of a construction.
 
     Args:
@@ -162,4 +291,5 @@ def sharing_parameters(net: Network) -> Sharing:
         >>> infer(sharing.network([np.log(3)])).probs.round(6)
         array([[0.25, 0.75]])
     """
-    return Sharing(net)
+    is_joined = net.construction is not None and net.construction.edges is not None
+    return JoinedSharing(net) if is_joined and has_logits(net) else Sharing(net)

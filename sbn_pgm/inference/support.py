@@ -72,7 +72,9 @@ def check_rows(
     )
 
 
-def ruled_out(net: Network, x: Floats, y: Ints, likelihoods: Likelihoods = None) -> NDArray[np.bool_]:
+def ruled_out(
+    net: Network, x: Floats, y: Ints, likelihoods: Likelihoods = None
+) -> NDArray[np.bool_]:
     """For each row, whether the target gives its outputs probability 0 given its inputs.
 
     Missing inputs range over what the prior allows. A row whose inputs the prior alone rules out
@@ -94,11 +96,15 @@ def ruled_out(net: Network, x: Floats, y: Ints, likelihoods: Likelihoods = None)
     if net.construction is None or net.construction.support is None:
         return refused
     if net.construction.edges is not None:
-        return _ruled_out_by_node(net, replace(Findings.of_rows(net.graph, x, y), likelihoods=likelihoods or {}))
+        return _ruled_out_by_node(
+            net, replace(Findings.of_rows(net.graph, x, y), likelihoods=likelihoods or {})
+        )
     # Variables of one state say nothing, and could be more than an array has axes.
     sizes = np.array([variable.size for variable in discrete(net.inputs) + net.outputs])
     cells, input_axes = _positions(x, y)[:, sizes > 1], int((sizes[: x.shape[1]] > 1).sum())
-    nodes = np.r_[: net.graph.first_hidden, net.graph.first_output : net.graph.node_count][sizes > 1]
+    nodes = np.r_[: net.graph.first_hidden, net.graph.first_output : net.graph.node_count][
+        sizes > 1
+    ]
     sizes = sizes[sizes > 1]
     support = net.construction.support.reshape(sizes)
     for node, weights in (likelihoods or {}).items():

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sbn_pgm.constructions.sharing import Sharing
 from sbn_pgm.learning.candidates import layer_scales
 from sbn_pgm.learning.data import degrees_of_freedom
 from sbn_pgm.learning.defaults import DEFAULTS
@@ -130,7 +131,8 @@ class Descent:
         logits, values = self._parameterization, self._parameterization.start
         if not isinstance(logits, Logits):
             return values
-        if self._optimizer is None and self._problem.held_out is None:
+        is_plain = self._optimizer is None and self._problem.held_out is None
+        if is_plain and isinstance(logits.sharing, Sharing):
             self._record(values, self._loss.value(values))
             values = counted_start(self._problem.rows, logits.sharing)
         # From a logit of −700, which stands for a zero, small steps would never arrive.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
-from sbn_pgm.constructions.sharing import Sharing, has_logits
+from sbn_pgm.constructions.sharing import has_logits, sharing_parameters
 from sbn_pgm.inference.likelihood import Likelihood
 from sbn_pgm.learning.standardization import Standardization, standardization
 from sbn_pgm.learning.starts import random_start, weight_sizes
@@ -168,7 +168,7 @@ class Logits(Parameterization):
     is_bounded = True
 
     def __init__(self, net: Network) -> None:
-        self.sharing = sharing = Sharing(net)
+        self.sharing = sharing = sharing_parameters(net)
         super().__init__(net.graph.with_wiring(sharing.wiring))
         self.base, self.matrix, self.trainable = sharing.base, sharing.matrix, sharing.trainable
         self.start = self.centre = sharing.logits
@@ -215,7 +215,7 @@ def full_shape(net: Network) -> tuple[Graph, Floats]:
     """
     wiring = net.wiring
     if has_logits(net):
-        shape = Sharing(net).wiring
+        shape = sharing_parameters(net).wiring
         more = shape.children * shape.units + shape.parents
     elif net.construction is not None and net.is_layered:
         # A tuned network has no logits: its hidden units read every input and feed the last output.

@@ -1,13 +1,19 @@
 """Whole Bayesian networks, against pgmpy and against the product of their tables."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pgmpy.inference import VariableElimination
 
 import sbn_pgm as sbn
-from sbn_adapters import construct_from_pgmpy, read_model
+from sbn_adapters import construct_from_pgmpy, fit, read_model
+from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
+from sbn_pgm.learning.losses import table_loss
+from sbn_pgm.learning.parameterization import Logits
+from sbn_pgm.model import Observations
+from sbn_pgm.model.schema import decode
 from tests.bayesian_networks import joint, model_of, random_source, shipped, sources
 
 
@@ -96,3 +102,83 @@ def test_the_zeros_and_the_causes_are_saved(tmp_path):
     with pytest.raises(ValueError, match="impossible"):
         sbn.query(loaded, "smoke", {"either": "no"}, do={"lung": "yes"})
     assert sbn.query(loaded, "smoke", {"lung": "yes"}, do={"either": "no"})["yes"] > 0.9
+
+
+def test_hidden_units_can_be_asked_for_and_given():
+    # In a deep piece, some copies feed nothing, and yet depend on units that do.
+    net = construct_from_pgmpy(random_source(11, nodes=4, states=3), "deep", eps=0.01)
+    rng, names, graph = np.random.default_rng(0), net.hidden_names, net.graph
+    for _ in range(12):
+        asked, seen = (graph.node(names[i]) for i in rng.permutation(len(names))[:2])
+        findings = Findings(np.array([seen, graph.node("v3")]), np.array([[1.0, 0.0]]))
+        by_units = Elimination(graph, findings, [asked], Goal.JOINT).run(net.parameters)
+        found = sbn.query(net, names[asked], {names[seen]: 1, "v3": "s0"})
+        np.testing.assert_allclose(found, by_units.values[0], rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda net, row: sbn.query(net, "smoke", row),
+        lambda net, row: sbn.query(net, net.hidden_names[0], row),
+        lambda net, row: sbn.query(net, "smoke", {"lung": "yes"}, likelihood={"either": [0, 1]}),
+        lambda net, row: sbn.sample(net, 3, row),
+        lambda net, row: sbn.sample(net, 3, {"either": "no"}, do={"tub": "yes"}),
+        lambda net, row: sbn.estimate_query(net, "smoke", row),
+        lambda net, row: sbn.predict(net, pd.DataFrame([row]), given=list(row)),
+        lambda net, row: sbn.predict_proba(
+            net, pd.DataFrame([{"lung": "no"}, row]), given=list(row), variables=["smoke"]
+        ),
+    ],
+)
+def test_evidence_that_the_source_rules_out_is_refused(call):
+    with pytest.raises(ValueError, match=r"impossible.*rules out"):
+        call(construct_from_pgmpy(shipped("asia")), {"lung": "yes", "either": "no"})
+
+
+def test_a_zero_holds_against_evidence_that_is_rarer_than_any_margin():
+    signs = {f"sign{i}": (["cause"], [[1 - 1e-9, 1e-9], [0.5, 0.5]]) for i in range(50)}
+    net = construct_from_pgmpy(model_of({"cause": ([], [1, 0])} | signs))
+    assert sbn.query(net, "cause", dict.fromkeys(signs, "s1")).tolist() == [1, 0]
+
+
+def test_a_table_past_the_limit_is_refused_by_name():
+    wide = np.random.default_rng(0).dirichlet(np.ones(100), (2, 2))
+    model = model_of({"a": ([], [0.5, 0.5]), "b": ([], [0.5, 0.5]), "wide": (["a", "b"], wide)})
+    with pytest.raises(sbn.TooLargeError, match="'wide'"):
+        construct_from_pgmpy(model, "shallow")
+
+
+@pytest.mark.parametrize("method", ["lookup", "deep", "shallow"])
+def test_the_loss_of_the_logits_is_that_of_their_network(method):
+    net = construct_from_pgmpy(random_source(11, nodes=5, states=3), method)
+    rng, logits = np.random.default_rng(0), Logits(net)
+    np.testing.assert_allclose(
+        sbn.infer(logits.network(logits.start, None)).probs, sbn.infer(net).probs, atol=1e-12
+    )
+    y = np.array([rng.integers(-1, variable.size, 30) for variable in net.outputs]).T
+    rows = Observations((), net.outputs, np.zeros((30, 0)), y, np.ones(30))
+    loss, values = table_loss(logits, rows, None), rng.normal(size=len(logits.start))
+    frame = decode(net.outputs, y.clip(0)).mask(y < 0)
+    value, gradient = loss(values)
+    assert value == pytest.approx(-sbn.log_prob(logits.network(values, None), frame).mean())
+    step = 1e-6 * rng.normal(size=len(values))
+    change = loss.value(values + step) - loss.value(values - step)
+    assert change == pytest.approx(2 * gradient @ step, rel=1e-5)
+
+
+def test_fit_refines_the_tables_on_rows_with_gaps():
+    def model(rain, hose, wet):
+        return model_of(
+            {"rain": ([], rain), "hose": (["rain"], hose), "wet": (["rain", "hose"], wet)}
+        )
+
+    wet = np.array([[[0.9, 0.1, 0], [0.2, 0.3, 0.5]], [[0.3, 0.6, 0.1], [0.6, 0.1, 0.3]]])
+    truth = construct_from_pgmpy(model([0.7, 0.3], [[0.6, 0.4], [0.7, 0.3]], wet))
+    start = construct_from_pgmpy(model([0.5, 0.5], [[1, 0], [0.5, 0.5]], wet[::-1, :, ::-1]))
+    rows = sbn.sample(truth, 20_000, seed=0)
+    rows = rows.mask(np.random.default_rng(0).random(rows.shape) < 0.3)
+    result = fit(rows, start=start, seed=0, max_steps=300)
+    assert sbn.infer(result.network).distance(sbn.infer(truth)) < 0.02
+    assert result.loss <= -sbn.log_prob(truth, rows.dropna(how="all")).mean()
+    assert sbn.query(result.network, "rain", do={"wet": "s0"})["s1"] == pytest.approx(0.3, abs=0.02)

@@ -24,7 +24,6 @@ from sbn_pgm.inference.exact.progress import progress
 from sbn_pgm.inference.exact.rows import log_prob_of_frame
 from sbn_pgm.inference.exact.tables import plan_table, prob_table
 from sbn_pgm.inference.questions import Given, Likelihoods, Question
-from sbn_pgm.inference.support import check_question
 from sbn_pgm.model import Kernel, Name, Network
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.checks import check_network
@@ -117,7 +116,6 @@ def query(
     question = Question(net, variables, given, likelihood, do)
     if not question.variables:
         raise ValueError("Expected at least one variable to ask for, got none.")
-    check_question(question)
     probs, error = posterior(question, plan_query(question, max_memory, max_cost, route), device)
     answer = pd.Series(probs, state_index(question.variables), name="probability")
     answer.attrs = {"exact": True} if error is None else {"exact": False, "standard_error": error}

@@ -16,6 +16,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from sbn_pgm.errors import TooLargeError
+from sbn_pgm.inference.exact.elimination.contraction import Term
 from sbn_pgm.inference.exact.elimination.factors import Logits
 from sbn_pgm.inference.exact.engine import log_probs
 from sbn_pgm.inference.exact.job import Job, Tuning
@@ -28,7 +29,7 @@ from sbn_pgm.model.coding import all_positions
 from sbn_pgm.model.construction import Support
 from sbn_pgm.model.prior import ConditionalTable
 
-__all__ = ["Piece", "node_tables", "pieces_of"]
+__all__ = ["Piece", "node_tables", "pieces_of", "source_table"]
 
 _ENTRIES_PER_SQUARED_UNIT = 16
 """No construction holds a larger table than this times the square of its hidden units. Fewer units
@@ -102,6 +103,24 @@ def node_tables(
         waiting += parents - seen
         seen |= parents
     return {node: table for node, table in tables.items() if table}
+
+
+def source_table(net: Network, node: int, parents: Ints) -> Floats:
+    """The logs of a node's table, with its source's zeros, over its `parents` in that source.
+
+    Example:
+        >>> net = Network.from_graph({"a": {}, "b": {"a": 0.0}})
+        >>> np.exp(source_table(net, 1, np.array([0]))).tolist()
+        [[0.5, 0.5], [0.5, 0.5]]
+    """
+    if (table := _kept_table(net, node, zeros=True)) is None:
+        if not set(net.graph.parents(node)) <= set(parents):
+            name = net.graph.variable(node).name
+            raise TooLargeError(f"The hidden units of {name!r} are too wide. Use method 'lookup'.")
+        table = _logistic_table(net, node)
+    nodes = [*parents.tolist(), node]
+    logs = Term((*table.parents, node), table.log_probs[..., None]).aligned(nodes)[..., 0]
+    return np.broadcast_to(logs, net.graph.sizes[nodes])
 
 
 def _kept_table(net: Network, node: int, zeros: bool) -> ConditionalTable | None:
@@ -211,15 +230,20 @@ def _table(
         table = table[tuple(slice(None) if parent in parents else 0 for parent in family)]
         allowed = table.transpose(*np.argsort(family[np.isin(family, parents)]), -1)
     if piece is None:
-        logits = Logits(graph, [node], parents.tolist(), [])
-        logs = logits.log_table(np.append(net.parameters, 0)).reshape(shape)
-        return ConditionalTable(tuple(parents.tolist()), np.where(allowed, logs, -np.inf))
+        found = _logistic_table(net, node)
+        return found._replace(log_probs=np.where(allowed, found.log_probs, -np.inf))
     try:
         logs = _summed(piece.network, allowed.reshape(-1, shape[-1]), {})
     except TooLargeError:
         return None
     logs -= np.logaddexp.reduce(logs, axis=1, keepdims=True)
     return ConditionalTable(tuple(parents.tolist()), logs.reshape(shape))
+
+
+def _logistic_table(net: Network, node: int) -> ConditionalTable:
+    parents = net.graph.parents(node).tolist()
+    logs = Logits(net.graph, [node], parents, []).log_table(np.append(net.parameters, 0))
+    return ConditionalTable(tuple(parents), logs.reshape(net.graph.sizes[[*parents, node]]))
 
 
 def _is_small(net: Network, node: int, parents: Ints) -> bool:

@@ -21,6 +21,7 @@ from sbn_pgm.inference.exact.progress import progress
 from sbn_pgm.inference.exact.sections import Sections
 from sbn_pgm.inference.exact.tables import example_inputs, needed_sections
 from sbn_pgm.inference.questions import Question
+from sbn_pgm.inference.support import check_question
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.backend import Array, logsumexp, to_numpy
 from sbn_pgm.model.coding import MISSING, combinations, flat_index
@@ -58,13 +59,17 @@ def posterior(
 ) -> tuple[Floats, float | None]:
     """A probability for each combination of the asked variables, in the user's order; and their
     largest standard error if real inputs had to be drawn."""
-    parameters = on_device(question.net.parameters, device)
+    net, parameters = question.net, on_device(question.net.parameters, device)
+    # The tables of a joined network have its source's zeros, so elimination does this check itself.
+    if net.is_layered or not net.supports or any(question.sides()[1]):
+        check_question(question)
     with progress(plan_of(way).check()) as tick:
         if isinstance(way, LayeredPlan):
             return _through_layers(question, way, parameters, tick), None
         log_probs, probs = way.run(parameters, tick)
     logs = to_numpy(log_probs) + _findings(question)[1]
     if np.isneginf(logs).all():
+        check_question(question)
         raise ValueError(_NO_STATE_LEFT)
     if len(logs) == 1:
         return probs[0], None

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from sbn_pgm.constructions.sharing import JoinedSharing
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.completion import Completions, complete, count_completions
 from sbn_pgm.learning.defaults import DEFAULTS
@@ -18,8 +19,9 @@ from sbn_pgm.learning.losses.base import (
     as_they_are,
 )
 from sbn_pgm.learning.losses.dense import DenseLoss
+from sbn_pgm.learning.losses.joined import JoinedLoss
 from sbn_pgm.learning.losses.shallow import ShallowLoss
-from sbn_pgm.learning.parameterization import Parameterization, Weights
+from sbn_pgm.learning.parameterization import Logits, Parameterization, Weights
 from sbn_pgm.model import IndependentPrior, Observations, Prior
 from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.coding import check_table_size
@@ -77,6 +79,8 @@ def exact_loss(
     device: torch.device | None = None,
 ) -> Loss:
     """The quickest loss for any graph. Raises `TooLargeError` if none can be computed."""
+    if isinstance(logits := parameterization, Logits) and isinstance(logits.sharing, JoinedSharing):
+        return JoinedLoss(logits, rows, filled)
     graph, heads, widths = (
         parameterization.graph,
         parameterization.heads,

@@ -12,10 +12,17 @@ from sbn_pgm.learning.parameterization import Parameterization
 from sbn_pgm.model import Observations
 from sbn_pgm.model.arrays import Floats
 
-__all__ = ["SECONDS_PER_ENGINE_CALL", "EngineLoss", "Loss", "SplitLoss", "as_they_are"]
+__all__ = [
+    "SECONDS_PER_ENGINE_CALL",
+    "SECONDS_PER_ENGINE_OPERATION",
+    "EngineLoss",
+    "Loss",
+    "SplitLoss",
+    "as_they_are",
+]
 
 SECONDS_PER_ENGINE_CALL = 1.5e-3
-_SECONDS_PER_ENGINE_OPERATION = 1.5e-10
+SECONDS_PER_ENGINE_OPERATION = 1.5e-10
 
 
 def as_they_are(rows: Observations) -> Completions:
@@ -109,7 +116,7 @@ class EngineLoss(Loss):
         super().__init__(parameterization, rows, filled)
         self._likelihood = parameterization.likelihood(filled.x, rows.y[filled.rows], device)
         operations = self._likelihood.plan.cost
-        self.seconds = SECONDS_PER_ENGINE_CALL + _SECONDS_PER_ENGINE_OPERATION * operations
+        self.seconds = SECONDS_PER_ENGINE_CALL + SECONDS_PER_ENGINE_OPERATION * operations
 
     def _evaluate(self, values: Floats) -> tuple[Floats, Floats]:
         weights, parameterization = self._shares, self.parameterization

@@ -226,7 +226,8 @@ class Batch:
                 continue
             with np.errstate(divide="ignore"):
                 constants.append(([node], np.log(weights)))
-        if len(self.rows) == 1 and not self._listed and self.task.goal in (Goal.EVIDENCE, Goal.JOINT):
+        only_sums = self.task.goal in (Goal.EVIDENCE, Goal.JOINT) and not self.task.gradients
+        if only_sums and len(self.rows) == 1 and not self._listed:
             row = self._patterns.findings.values[self.rows[0]].tolist()
             positions = {
                 node: int(row[self._columns[node]]) if sizes[node] > 1 else 0

@@ -116,8 +116,10 @@ class Pass:
         the rows for a factor without any. No node may be kept.
         """
         if weights.min() < 0:
-            plus, minus = (self.beliefs(factors, side.clip(0)) for side in (weights, -weights))
-            return {number: plus[number] - minus[number] for number in plus}
+            # Logs cannot carry a sign.
+            minus = self.beliefs(factors, (-weights).clip(0))
+            plus = self.beliefs(factors, weights.clip(0)) if weights.max() > 0 else {}
+            return {number: plus.get(number, 0) - minus[number] for number in minus}
         arithmetic, wanted, tree = self._arithmetic, set(factors), self._tree
         for step in tree.steps:
             if step.left in wanted or step.right in wanted:

@@ -125,11 +125,12 @@ class TableFactor:
         nodes: The nodes of the table's axes. A gap in the last one, if that is known, gives 1.
         sizes: The number of states of every node.
         free: The axes that stay.
-        source: The logs of the table, or the `Logits` of its last node.
+        source: The logs of the table; their places among the parameters, as whole numbers; or the
+            `Logits` of its last node.
     """
 
     def __init__(
-        self, nodes: Sequence[int], sizes: Sequence[int], free: list[int], source: "Floats | Logits"
+        self, nodes: Sequence[int], sizes: Sequence[int], free: list[int], source: "Array | Logits"
     ) -> None:
         self._sizes, self._source = [sizes[node] for node in nodes], source
         self._axes = free + [axis for axis in range(len(nodes)) if axis not in free]
@@ -138,13 +139,19 @@ class TableFactor:
         # A node of one state is known to be in it, with or without a column.
         self._known = [nodes[axis] for axis in self._axes[len(free) :] if sizes[nodes[axis]] > 1]
         self._known_sizes = [sizes[node] for node in self._known]
-        self._last_is_known, self.has_rows = bool(nodes) and len(nodes) - 1 not in free, bool(self._known)
+        self._last_is_known, self.has_rows = (
+            bool(nodes) and len(nodes) - 1 not in free,
+            bool(self._known),
+        )
         self.size, self.shared_size = _count(self._shape), _count(self._sizes)
         self.cost = 2 * ELEMENTWISE * (self.size + len(self._known))
 
     def bind(self, parameters: Array) -> Evaluator:
         source, tables = self._source, dict[bool, Array]()
-        logs = source.log_table(parameters) if isinstance(source, Logits) else source
+        if isinstance(source, Logits):
+            logs = source.log_table(parameters)
+        else:
+            logs = source if source.dtype.kind == "f" else take(parameters, source)
         logs = permuted(shared(logs, parameters).reshape(self._sizes), self._axes)
         logs = logs.reshape(*self._shape, -1)
         if self._last_is_known:
@@ -164,7 +171,7 @@ class TableFactor:
         return evaluate
 
     def add_gradient(self, total: Floats, parameters: Floats, cases: Cases, belief: Floats) -> None:
-        if not isinstance(self._source, Logits):
+        if not isinstance(source := self._source, Logits) and source.dtype.kind == "f":
             return
         masses = belief.reshape(-1, belief.shape[-1])
         if self.has_rows:
@@ -175,8 +182,12 @@ class TableFactor:
             )
             masses = np.array([np.bincount(picks + 1, mass, count + 1)[1:] for mass in masses])
         masses = masses.reshape([self._sizes[axis] for axis in self._axes])
-        masses = masses.transpose(np.argsort(self._axes)).reshape(-1, self._sizes[-1], 1)
-        self._source.add_for_states(total, parameters, cases, masses.swapaxes(0, 1))
+        masses = masses.transpose(np.argsort(self._axes))
+        if isinstance(source, Logits):
+            masses = masses.reshape(-1, self._sizes[-1], 1).swapaxes(0, 1)
+            source.add_for_states(total, parameters, cases, masses)
+        else:
+            total[source] += masses
 
     def _picks(self, cases: Cases) -> Ints:
         """Each row's column of the table. `MISSING` is −1, which is the appended column of ones."""

@@ -34,6 +34,8 @@ class Elimination:
         goal: What to find beside the probability of the evidence.
         prior: p(x). Only rows with a gap among the discrete inputs use it.
         tables: Tables to use for some nodes, in place of their units and those units' parents.
+            With `gradients` they may hold the places of their logs, in a longer vector of
+            parameters whose first further entry is 0.
         draws: For `Goal.DRAWS`, how many for each row.
         gradients: Whether `run` will get a tensor that needs them.
         max_memory: The bytes within which the `plan` fits.
