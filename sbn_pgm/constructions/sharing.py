@@ -234,24 +234,19 @@ _Form = tuple[Wiring, Floats, sparse.csr_array, Floats, sparse.csr_array, sparse
 def _piece_form(piece: Network) -> _Form:
     sharing, states = Sharing(piece), piece.outputs[0].size
     graph, spread = one_hot_form(piece.graph.with_wiring(sharing.wiring))
-    used, count = codes(discrete(piece.inputs)), len(sharing.logits)
+    used = codes(discrete(piece.inputs))
     # Each θ belongs to one row, so the masses of a whole column tell that state's path in all rows.
     masses = np.array([sharing.masses(np.tile(state, (len(used), 1))) for state in np.eye(states)])
-    paths = []
-    for side in masses.swapaxes(0, 1):
+    # A θ with only unused codes on one side must send everything to the other.
+    moves, keeps = masses.any(axis=0)
+    free, settled = moves & keeps, sharing.margin * (1.0 * moves - keeps)
+    first_cells, paths = np.searchsorted(used, sharing.rows[free]) * states, []
+    for side in masses[..., free].swapaxes(0, 1):
         state, slots = side.nonzero()
-        cells = np.searchsorted(used, sharing.rows[slots]) * states + state
-        paths.append(
-            sparse.csr_array((np.ones(len(slots)), (cells, slots)), (len(used) * states, count))
-        )
-    return (
-        graph.wiring,
-        spread @ sharing.base,
-        spread @ sharing.matrix,
-        sharing.logits,
-        paths[0],
-        paths[1],
-    )
+        entries = np.ones(len(slots)), (first_cells[slots] + state, slots)
+        paths.append(sparse.csr_array(entries, (len(used) * states, free.sum())))
+    base, matrix = spread @ sharing.parameters(settled), spread @ sharing.matrix[:, free]
+    return graph.wiring, base, matrix, sharing.logits[free], paths[0], paths[1]
 
 
 def _logistic_form(

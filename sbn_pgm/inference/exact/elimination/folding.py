@@ -30,8 +30,9 @@ def folded(
 
     Example:
         >>> tables = [([0], np.log([0.5, 0.5])), ([0, 1], np.log([[0.9, 0.1], [0.5, 0.5]]))]
-        >>> [(nodes, float(np.exp(logs))) for nodes, logs in folded(tables, {1: 0}, [2, 2], [])]
-        [([], 0.7)]
+        >>> [(nodes, logs)] = folded(tables, {1: 0}, [2, 2], [])
+        >>> nodes, np.exp(logs).round(9).item()
+        ([], 0.7)
     """
     terms: dict[int, Table] = {}
     holders: dict[int, set[int]] = {}
