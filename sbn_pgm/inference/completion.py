@@ -18,7 +18,7 @@ from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.encodings import InputEncoding
 from sbn_pgm.model.prior import impossible
-from sbn_pgm.model.uniforms import uniforms
+from sbn_pgm.model.uniforms import stratified, uniforms
 
 __all__ = ["DRAWS", "Completions", "batches", "complete", "count_completions", "has_real_gaps"]
 
@@ -99,8 +99,8 @@ def complete(
         prior: Their distribution.
         x: Rows × inputs, with NaN for a gap.
         most: A row with more completions than this gets this many draws.
-        rng: The source of independent draws. Without one, all rows get the same quasi-random
-            numbers, so that a row's completions do not depend on the other rows.
+        rng: The source of stratified draws for each row. Without one, all rows get the same
+            quasi-random numbers, so that a row's completions do not depend on the other rows.
         only_reals: Whether to leave rows without a real gap as they are, for elimination.
     """
     rows, logs = np.arange(len(x)), np.zeros(len(x))
@@ -121,7 +121,8 @@ def complete(
     for count in np.unique(counts[estimated[rows]]).tolist():
         chosen = np.flatnonzero(estimated[rows] & (counts == count))
         positions, values = _sides(encoding, x[chosen])
-        drawn = prior.draw(positions, count, uniforms(count, rng), values)
+        numbers = uniforms(count) if rng is None else stratified(count, rng)
+        drawn = prior.draw(positions, count, numbers, values)
         for is_real, cells in enumerate(drawn):
             # Only the gaps are copied, since they are seldom more than a few of the columns.
             columns = np.flatnonzero(encoding.is_real == is_real)

@@ -74,8 +74,8 @@ class Gaussian(Frozen):
         drawn = values[:, None].repeat(groups.shape[1], axis=1)
         for rows, columns, inverses, whitened in self._gaps(values):
             (count, gaps), each = columns.shape, np.arange(len(rows))[:, None]
-            # A uniform number can be 0, whose normal quantile is infinite.
-            noise = ndtri(uniforms(np.tile(np.arange(gaps), count)).clip(1e-17))
+            # A uniform number can round to 0 or 1, whose normal quantiles are infinite.
+            noise = ndtri(uniforms(np.tile(np.arange(gaps), count)).clip(1e-16, 1 - 1e-16))
             z = noise.reshape(count, gaps, -1)
             if inverses is not None:
                 z = inverses.mT @ (z - whitened[each, groups[rows]].mT)
@@ -109,9 +109,7 @@ class Gaussian(Frozen):
 
     def _standardised(self, values: Floats) -> Floats:
         with np.errstate(over="ignore"):
-            return np.nan_to_num(
-                ((values - self.centres) / self.scales).clip(-FARTHEST, FARTHEST)
-            )
+            return np.nan_to_num(((values - self.centres) / self.scales).clip(-FARTHEST, FARTHEST))
 
     def _gaps(self, values: Floats) -> Iterator[tuple[Ints, Ints, Floats | None, Floats]]:
         """Rows with equally many gaps; the columns of those; L⁻¹; and s, rows × groups × gaps."""

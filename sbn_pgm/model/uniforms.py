@@ -7,7 +7,7 @@ import numpy as np
 
 from sbn_pgm.model.arrays import Floats, Ints
 
-__all__ = ["Uniforms", "pick", "uniforms"]
+__all__ = ["Uniforms", "pick", "stratified", "uniforms"]
 
 Uniforms = Callable[[Ints], Floats]
 """Gives rows × draws of uniform numbers, from the dimension that each row is at."""
@@ -31,6 +31,19 @@ def uniforms(draws: int, rng: np.random.Generator | None = None) -> Uniforms:
         return numbers
 
     return quasi_random
+
+
+def stratified(draws: int, rng: np.random.Generator) -> Uniforms:
+    """Random numbers of which each row has one in each of `draws` equal intervals.
+
+    The log of a mean over a few independent draws is biased, which would shrink fitted weights.
+    """
+
+    def numbers(dimensions: Ints) -> Floats:
+        strata = rng.permuted(np.tile(np.arange(draws), (len(dimensions), 1)), axis=1)
+        return (strata + rng.random(strata.shape)) / draws
+
+    return numbers
 
 
 def pick(weights: Floats, cases: Ints | int, numbers: Floats) -> Ints:
