@@ -38,7 +38,7 @@ _IDLE_MARGIN = 52.0
 
 def construct(
     target: Kernel | ArrayLike,
-    method: str = "deep",
+    method: str | None = None,
     *,
     j: int | None = None,
     schedule: str | None = None,
@@ -54,9 +54,11 @@ def construct(
     out is refused. At most one of `tolerance`, `eps` and `max_weight` asks for smaller weights.
 
     Args:
-        target: p(y|x), as a `Kernel` or an array of inputs × outputs.
+        target: p(y|x), as a `Kernel` or whatever that takes: an array or a labelled frame of
+            inputs × outputs, or pgmpy's `TabularCPD`.
         method: "deep" (Theorem 13), "lookup" (the fewest units by far), "shallow" (Theorem 2) or
-            "shallow-tuned" (Theorem 4, repaired).
+            "shallow-tuned" (Theorem 4, repaired). By default "deep", unless that would be too
+            large to answer questions in good time, and then "lookup".
         j: A deep network has 2^j blocks side by side. By default, what gives the fewest units.
         schedule: Its order of moves: "gray", "overlaid", "packed" or "star". By default, what
             gives the fewest units; but not "star" under `eps` or `max_weight`.

@@ -1,5 +1,7 @@
 """Which shape `construct` builds, and the limits on its size."""
 
+from contextlib import suppress
+
 from sbn_pgm.constructions.packing import QUICK_PACKED_BITS
 from sbn_pgm.constructions.schedules import check_schedule
 from sbn_pgm.constructions.shapes import METHODS, Shape, deep_shape, lookup_shape, shallow_shape
@@ -11,6 +13,8 @@ __all__ = ["MAX_PARAMETERS", "check_method", "choose_shape"]
 MAX_PARAMETERS = 2**24
 """The most non-zero weights and biases of a constructed network."""
 _MAX_TUNED_SUMS = 2**24
+_MOST_DEEP_OUTPUTS = 12
+"""With more output bits a deep network has thousands of layers, and rare evidence is refused."""
 _ENOUGH_SECONDS = 70.0
 """Shapes that are inferred within this time count as equally quick. The promise is two minutes,
 which leaves room for a slower machine than the one on which these figures were measured."""
@@ -41,8 +45,16 @@ def choose_shape(
 
     `small_weights` says that the weights must keep the limits of Theorem 14.
     """
-    if method in (None, "deep"):
+    if method == "deep" or j is not None or schedule is not None:
         return _choose_deep(d, s, j, schedule, small_weights)
+    if method is None:
+        # Small weights make the wide layers of a lookup network dearer still.
+        with suppress(TooLargeError):
+            if small_weights or s <= _MOST_DEEP_OUTPUTS:
+                shape = _choose_deep(d, s, j, schedule, small_weights)
+                if small_weights or _inference_seconds(shape) <= _ENOUGH_SECONDS:
+                    return shape
+        method = "lookup"
     _check_shallow(d, s, method)
     shape = lookup_shape(d, s) if method == "lookup" else shallow_shape(d, s, method)
     _check_size(d, s, shape.nonzero_parameters)

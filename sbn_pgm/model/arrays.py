@@ -40,6 +40,7 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
 
 def finite(values: ArrayLike, what: str) -> Floats:
     """A float64 copy of `values`, which must be real and finite."""
+    values = _plain(values)
     try:
         if np.iscomplexobj(values):
             raise TypeError("they are complex")
@@ -56,7 +57,7 @@ def distributions(values: ArrayLike, what: str) -> Floats:
     _refuse(probs, probs < 0, f"non-negative {what}")
     totals = probs.sum(axis=-1, keepdims=True)
     gaps = np.abs(totals - 1)
-    slack = 1e-5 if np.asarray(values).dtype == np.float32 else 1e-9
+    slack = 1e-5 if np.asarray(_plain(values)).dtype == np.float32 else 1e-9
     if gaps.size and gaps.max() > slack:
         row = int(gaps.argmax())
         where = f"row {row} sums" if probs.ndim > 1 else "they sum"
@@ -85,6 +86,11 @@ def distinct_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:
         if all(np.array_equal(column[twins], column, equal_nan=True) for column in table.T):
             return first, numbers
         multiplier += 2  # Two different rows had one key.
+
+
+def _plain(values: Any) -> Any:
+    """A tensor's numbers without its gradients and device, and anything else as it is."""
+    return values.detach().cpu().numpy() if hasattr(values, "detach") else values
 
 
 def _refuse(array: Floats, bad: NDArray[np.bool_], expected: str) -> None:

@@ -16,6 +16,7 @@ from sbn_pgm.model.coding import (
     codes,
     combinations,
 )
+from sbn_pgm.model.labels import unlabelled
 from sbn_pgm.model.prior import Prior, as_prior
 from sbn_pgm.model.schema import find_name, state_index, to_states
 from sbn_pgm.model.variable import State, Variable, checked_variables, discrete, unnamed
@@ -28,7 +29,8 @@ class Kernel(Frozen):
 
     Args:
         probs: The table, in which the first variable varies slowest. Each row sums to 1. A vector
-            is a kernel without inputs.
+            is a kernel without inputs. A DataFrame, a Series or pgmpy's `TabularCPD` is matched to
+            the variables by its labels, or else they name the variables.
         inputs: The variables of the rows, by default binary ones called x1, ….
         outputs: The variables of the columns, by default binary ones called y1, ….
         prior: p(x), by default uniform.
@@ -55,6 +57,7 @@ class Kernel(Frozen):
         outputs: Iterable[Variable] | None = None,
         prior: Prior | ArrayLike | None = None,
     ) -> None:
+        probs, inputs, outputs = unlabelled(probs, inputs, outputs)
         if isinstance(probs, np.ndarray):
             check_table_size(probs.size, "The kernel", "Use fewer variables or states.")
         table = np.atleast_2d(distributions(probs, "probabilities"))
@@ -88,7 +91,7 @@ class Kernel(Frozen):
         A row without data gets the pooled output distribution and is listed in `empty_inputs`.
 
         Args:
-            counts: The table, laid out like `probs`.
+            counts: The table, laid out or labelled like `probs`, as from `pandas.crosstab`.
             inputs: The variables of the rows.
             outputs: The variables of the columns.
             smoothing: What to add to every count. The prior is left as observed.
@@ -99,6 +102,7 @@ class Kernel(Frozen):
             >>> kernel.probs.tolist(), kernel.prior.tolist()
             ([[0.75, 0.25], [0.5, 0.5]], [0.2, 0.8])
         """
+        counts, inputs, outputs = unlabelled(counts, inputs, outputs)
         table = np.atleast_2d(finite(counts, "counts"))
         if not 0 <= smoothing < np.inf:
             raise ValueError(f"Expected a finite smoothing of 0 or more, got {smoothing}.")
@@ -156,7 +160,7 @@ class Kernel(Frozen):
         table[:, codes(self.outputs)] = self.probs[rows]
         return table
 
-    def distance(self, other: "Kernel") -> float:
+    def distance(self, other: "Kernel | ArrayLike") -> float:
         """The largest total variation distance between a row and the same row of `other`.
 
         Variables and states are matched by name, whatever their order. A side that has the default
@@ -169,8 +173,10 @@ class Kernel(Frozen):
         """
         return float(np.abs(self.probs - self.aligned(other)).sum(axis=1).max() / 2)
 
-    def aligned(self, other: "Kernel") -> Floats:
+    def aligned(self, other: "Kernel | ArrayLike") -> Floats:
         """The probabilities of `other`, in this kernel's order of variables and states."""
+        if not isinstance(other, Kernel):
+            return Kernel(other, self.inputs, self.outputs).probs
         if self.probs.shape != other.probs.shape:
             raise ValueError(f"Expected shape {self.probs.shape}, got {other.probs.shape}.")
         rows = _matching_order(self.inputs, other.inputs, "x")

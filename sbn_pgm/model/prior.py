@@ -13,11 +13,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 
-from sbn_pgm.errors import listing
 from sbn_pgm.model.arrays import Floats, Frozen, Ints, distinct_rows, distributions
 from sbn_pgm.model.coding import MISSING, all_positions, check_table_size, combinations, flat_index
 from sbn_pgm.model.gaussian import Gaussian
-from sbn_pgm.model.schema import encode
+from sbn_pgm.model.labels import label_positions
 from sbn_pgm.model.tree import ROOT, Tree
 from sbn_pgm.model.uniforms import Uniforms, pick, uniforms
 from sbn_pgm.model.variable import Input, Real, Variable, discrete
@@ -401,21 +400,8 @@ def _labels(
             table = table.set_index(names)
         levels = [*range(table.columns.nlevels)]
         table = table.iloc[:, 0] if table.shape[1] == 1 else table.stack(levels, future_stack=True)
-    labels, numbers = table.index.to_frame(index=False), range(len(table))
-    are_states = len(names) == 1 and set(variables[0].states) == set(numbers)
-    if table.index.name is None and table.index.tolist() == [*numbers] and not are_states:
-        return None
-    if labels.shape[1] != len(names):
-        raise ValueError(
-            f"Expected the prior to be labelled by the states of {listing(names)}, "
-            f"got {labels.shape[1]} level(s) of labels."
-        )
-    if len(names) == 1 or not any(name in names for name in table.index.names):
-        labels.columns = names
-    try:
-        return encode(variables, labels), table.to_numpy()
-    except ValueError as error:
-        raise ValueError(f"The prior's labels do not match the inputs. {error}") from None
+    positions = label_positions(table.index, variables)
+    return None if positions is None else (positions, table.to_numpy())
 
 
 def _checked_listing(sizes: list[int], positions: Any, probs: Any) -> tuple[Ints, Floats]:

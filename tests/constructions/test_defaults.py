@@ -100,3 +100,30 @@ def test_empty_inputs_are_recorded(method, size, tmp_path):
     sbn.save(sbn.construct(target, method, **size), tmp_path / "net.sbn")
     assert sbn.load(tmp_path / "net.sbn").construction.empty_inputs.tolist() == [[0, 1], [2, 0]]
     assert sbn.construct(random_kernel(1, 1), method).construction.empty_inputs is None
+
+
+def test_with_no_method_named_many_outputs_get_a_network_that_answers():
+    rng, outputs = np.random.default_rng(0), [sbn.Variable(f"y{i}", range(3)) for i in range(7)]
+    target = sbn.Kernel(rng.dirichlet(np.ones(3**7), 2), outputs=outputs)
+    net = sbn.construct(target)
+    assert net.construction.method == "lookup"
+    expected = target.probs[:, 0] / target.probs[:, 0].sum()
+    assert sbn.query(net, "x1", {v.name: 0 for v in outputs}).to_numpy() == pytest.approx(expected)
+
+
+def test_zeros_hold_under_fixed_inputs_interventions_and_soft_evidence(tmp_path):
+    probs = np.full((6, 4), 0.25)
+    probs[3:] = [0.5, 0.5, 0, 0]
+    net = sbn.construct(sbn.Kernel(probs, [sbn.Variable("a"), sbn.Variable("b", range(3))]))
+    sbn.save(net.fix_inputs({"a": 1}), tmp_path / "fixed.sbn")
+    for ask in (
+        lambda: sbn.query(sbn.load(tmp_path / "fixed.sbn"), "y2", {"y1": 1}),
+        lambda: sbn.query(net.fix_inputs({"b": 2}), "y2", {"a": 1, "y1": 1}),
+        lambda: sbn.query(net, "y2", {"y1": 1}, do={"a": 1}),
+        lambda: sbn.query(net, "y2", {"a": 1}, likelihood={"y1": [0, 1]}),
+        lambda: sbn.query(net, "y2", {"y1": 1}, likelihood={"a": [0, 1]}),
+    ):
+        with pytest.raises(ValueError, match="rules out"):
+            ask()
+    assert sbn.query(net.fix_inputs({"b": 2}), "a", {"y1": 1})[0] == pytest.approx(1)
+    assert sbn.query(net.fix_inputs({"a": 0}), "y2", {"y1": 1})[0] == pytest.approx(0.5)
