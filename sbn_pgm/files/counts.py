@@ -18,7 +18,14 @@ from sbn_pgm.model.cells import fold
 from sbn_pgm.model.column import Column
 from sbn_pgm.model.schema import find_columns
 
-__all__ = ["Weight", "numbers_rows", "read_counts", "refuse_unnamed_counts", "row_counts"]
+__all__ = [
+    "Weight",
+    "are_sampling_weights",
+    "numbers_rows",
+    "read_counts",
+    "refuse_unnamed_counts",
+    "row_counts",
+]
 
 Weight = Name | Literal[False] | None
 """The column of counts; False if the user says that there is none."""
@@ -29,6 +36,7 @@ _DECORATED_COUNT = re.compile(r"[<>≤≥~(\[= ]*[0-9][0-9.,' ]*[%‰*†‡kK)\
 _TELLING_REPEATS = 7
 """Where this many pairs of equal rows are expected, none occurs one time in a thousand."""
 _MOST_FACTORS = 24
+_LARGE_COUNT = 10
 
 
 def row_counts(frame: pd.DataFrame, weight: Weight) -> Floats:
@@ -60,9 +68,7 @@ def refuse_unnamed_counts(
     suspects.sort(key=lambda column: fold(column.name) not in _COUNT_NAMES)
     rows = len(suspects[0].values)
     given, drawn = ([_codes(c.values.iloc[:rows]) for c in side] for side in (inputs, outputs))
-    factors = {
-        c: _codes(c.values) for c in unused if 1 < c.values.astype(str).nunique() <= rows / 2
-    }
+    factors = _factors(unused, rows)
     words = [codes for column, codes in factors.items() if column not in suspects]
     for suspect in suspects if len(factors) <= _MOST_FACTORS else suspects[:1]:
         named = fold(suspect.name) in _COUNT_NAMES
@@ -78,12 +84,68 @@ def refuse_unnamed_counts(
         warnings.warn(message, DataWarning, stacklevel=4)
 
 
-def numbers_rows(column: Column) -> bool:
-    """Whether the column is called id or the like, and rises from row to row."""
-    if not _ID_NAME.fullmatch(fold(column.name)):
+def are_sampling_weights(
+    given: Sequence[NDArray[Any]],
+    drawn: Sequence[NDArray[Any]],
+    weights: Floats,
+    name: Name = "",
+    unused: Sequence[Column] = (),
+) -> bool:
+    """Whether the weights are fractions on rows of individuals, rather than the counts of a table.
+
+    Large whole numbers on such rows may be either. They count, with a warning.
+
+    Args:
+        given: Each input's column: real numbers, or else positions in an integer type.
+        drawn: Each output's column of positions.
+        weights: One for each row.
+        name: What the user calls them.
+        unused: Other columns of the table, which may tell its combinations apart.
+    """
+    has_fractions = bool((weights % 1).any())
+    is_doubtful = np.median(weights) >= _LARGE_COUNT and fold(name) not in {*_COUNT_NAMES, "n"}
+    if not (has_fractions or is_doubtful):
         return False
-    numbers = column.loose_numbers()
-    return bool(np.isfinite(numbers).all() and (np.diff(numbers) > 0).all() and len(numbers) > 2)
+    given, drawn, rows = list(given), list(drawn), len(weights)
+    others = [codes for codes in _factors(unused, rows).values() if len(codes) == rows]
+    # Where every input is discrete, a table may list a single outcome for each combination.
+    is_filled = all(column.dtype.kind != "f" for column in given) and (
+        2 * rows >= math.prod(len(pd.unique(column)) for column in given + drawn)
+    )
+    if _lists_combinations(given, drawn, is_filled) or (
+        others and _lists_combinations(given + others, drawn, False)
+    ):
+        return False
+    if not has_fractions:
+        warnings.warn(
+            f"The weights count as {weights.sum():,.0f} observations, but the {rows:,} rows look "
+            "like one individual each. If these are a survey's weights, pass them as "
+            "sampling_weight (--sampling-weight), or the fit will be far too certain.",
+            DataWarning,
+            stacklevel=5,
+        )
+    return has_fractions
+
+
+def numbers_rows(column: Column) -> bool:
+    """Whether the column holds row numbers: whole ones, which never repeat although measurements
+    in so narrow a range would, or which rise by 1 from the start or under a name such as id."""
+    numbers, rows = column.loose_numbers(), len(column.values)
+    if rows < 3 or not np.isfinite(numbers).all() or (numbers % 1).any():
+        return False
+    steps = np.diff(numbers)
+    if _ID_NAME.fullmatch(fold(column.name)) and (steps > 0).all():
+        return True
+    is_telling = rows * (rows - 1) / 2 > _TELLING_REPEATS * (np.ptp(numbers) + 1)
+    return bool(
+        ((steps == 1).all() and numbers[0] in (0, 1))
+        or (is_telling and len(np.unique(numbers)) == rows)
+    )
+
+
+def _factors(unused: Sequence[Column], rows: int) -> dict[Column, NDArray[Any]]:
+    """The codes of the unused columns that repeat their values."""
+    return {c: _codes(c.values) for c in unused if 1 < c.values.astype(str).nunique() <= rows / 2}
 
 
 def _may_be_counts(column: Column) -> bool:
@@ -118,8 +180,8 @@ def _lists_combinations(given: list[NDArray[Any]], drawn: list[NDArray[Any]], na
     conditions = row_ranks(given) if given else np.zeros(rows, dtype=np.int64)
     if (np.bincount(conditions)[conditions] > 1).mean() < 0.5:
         return False
-    tallies = [np.bincount(codes) for codes in given + drawn]
-    combinations = math.prod(int(np.count_nonzero(tally)) for tally in tallies)
+    tallies = [np.unique(codes, return_counts=True)[1] for codes in given + drawn]
+    combinations = math.prod(map(len, tallies))
     pairs = rows * (rows - 1) / 2
     expected_repeats = pairs * math.prod(tally @ (tally - 1) / 2 / pairs for tally in tallies)
     return bool(2 * rows > combinations or expected_repeats > _TELLING_REPEATS)

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sbn_pgm.model.arrays import Ints
+from sbn_pgm.model.arrays import Floats, Ints
 
-__all__ = ["row_ranks"]
+__all__ = ["row_ranks", "tally_rows"]
 
 
 def row_ranks(columns: Sequence[NDArray[Any]]) -> Ints:
@@ -38,6 +38,17 @@ def row_ranks(columns: Sequence[NDArray[Any]]) -> Ints:
         keys += digits
         size, twins = size * base, None
     return _ranks(keys)[0]
+
+
+def tally_rows(columns: Sequence[NDArray[Any]], counts: Floats) -> tuple[Ints, Floats]:
+    """One row for each distinct row with a positive count, in sorted order, and its total count."""
+    ranks = row_ranks(columns)
+    # Adding the smallest first makes even the rounding independent of the order of rows.
+    ascending = np.argsort(counts, kind="stable")
+    totals = np.bincount(ranks[ascending], counts[ascending]).astype(np.float64)
+    rows = np.empty(len(totals), dtype=np.int64)
+    rows[ranks] = np.arange(len(ranks))
+    return rows[totals > 0], totals[totals > 0]
 
 
 def _ranks(values: NDArray[Any]) -> tuple[Ints, int]:

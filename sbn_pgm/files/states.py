@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sbn_pgm.errors import listing
 from sbn_pgm.model import Name, State, Variable
@@ -21,7 +22,7 @@ from sbn_pgm.model.cells import (
 )
 from sbn_pgm.model.column import Column, Mask
 
-__all__ = ["GIVE_STATES", "find_states", "looks_real"]
+__all__ = ["GIVE_STATES", "find_states", "input_states", "looks_real"]
 
 GIVE_STATES = "list the states with Variable(name, states) or --states"
 
@@ -43,18 +44,26 @@ _RANGE = re.compile(
 
 
 def looks_real(column: Column) -> bool:
-    """Whether the column holds over 16 different numbers, and hardly anything else."""
-    if column.numeric:
-        # The first rows nearly always settle it, which saves hashing a million reals.
-        return column.values.iloc[:256].nunique() > _FEW or (
-            len(column.cells) > _FEW and column.values.nunique() > _FEW
-        )
-    if len(column.cells) <= _FEW:
+    """Whether the column holds fractions or over 16 different numbers, and hardly anything else."""
+    # The first rows nearly always settle it, which saves hashing a million reals.
+    if column.numeric and column.values.iloc[:256].nunique() > _FEW:
+        return True
+    numbers = column.parsed[0] if not column.numeric else pd.to_numeric(column.cells, "coerce")
+    distinct, words = np.unique(numbers[np.isfinite(numbers)]), np.isinf(numbers).sum()
+    if len(distinct) <= max(_FEW, 4 * words) and (
+        words or not (distinct % 1).any() or (not column.numeric and column.parsed[1].any())
+    ):
         return False
-    numbers = column.parsed[0]
-    if len(np.unique(numbers[np.isfinite(numbers)])) <= max(_FEW, 4 * np.isinf(numbers).sum()):
-        return False
-    return not any(map(_CODE.fullmatch, column.texts)) and not version_twins(column.texts)
+    return column.numeric or not (
+        any(map(_CODE.fullmatch, column.texts)) or version_twins(column.texts)
+    )
+
+
+def input_states(column: Column, rows: Mask, *, ordered: bool, repeats: bool = True) -> Variable:
+    """As `find_states`, for an input of `fit`. Whole numbers stand for the nearest of them too."""
+    found = find_states(column, rows, ordered=ordered, repeats=repeats, few_are_states=True)
+    is_whole = all(type(state) is int for state in found.states)
+    return Variable(found.name, found.states, nearest=is_whole and not ordered)
 
 
 def find_states(
@@ -79,7 +88,7 @@ def find_states(
     for text in sorted(seen):
         if _ERROR.fullmatch(text) or (_DITTO.fullmatch(text) and not ordered):
             problem = "is a spreadsheet error" if text[0] == "#" else "looks like a ditto mark"
-            found = column.spread(own == text for own in column.texts)
+            found = column.spread(cell == text for cell in column.texts)
             raise column.refusal(found, f"{problem}. Write the value that it stands for")
 
     if all(answer(text) is not None for text in seen):
@@ -104,8 +113,8 @@ def _pair(seen: Counter[str]) -> list[State]:
     model = _commonest(spellings[0] + spellings[1], seen)
     style = str.upper if model.isupper() else str.title if model.istitle() else str.lower
     return [
-        _commonest(own, seen) if own else style(str(word))
-        for word, own in zip(pair, spellings, strict=True)
+        _commonest(found, seen) if found else style(str(word))
+        for word, found in zip(pair, spellings, strict=True)
     ]
 
 

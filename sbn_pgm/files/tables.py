@@ -1,29 +1,31 @@
 """One reader for tables of observations: CSV, TSV, xlsx and DataFrames."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sbn_pgm.errors import TooLargeError
+from sbn_pgm.errors import TooLargeError, listing
 from sbn_pgm.files.atomic import FilePath
-from sbn_pgm.files.counts import Weight, read_counts, refuse_unnamed_counts
-from sbn_pgm.files.ranks import row_ranks
+from sbn_pgm.files.counts import Weight, are_sampling_weights, read_counts, refuse_unnamed_counts
+from sbn_pgm.files.ranks import tally_rows
 from sbn_pgm.files.rows import refuse_repeated_header, refuse_strays
 from sbn_pgm.files.sources import Header, loaded, read_columns
-from sbn_pgm.files.states import find_states, looks_real
+from sbn_pgm.files.states import find_states, input_states, looks_real
 from sbn_pgm.files.totals import refuse_totals
 from sbn_pgm.model import Input, Kernel, Name, Observations, Real, Variable
-from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.cells import is_missing
 from sbn_pgm.model.coding import MISSING, check_table_size, combinations, flat_index
 from sbn_pgm.model.column import Column, Mask
 from sbn_pgm.model.schema import positions_of
 from sbn_pgm.model.variable import checked_variables, discrete
 
-__all__ = ["read_observations", "read_table"]
+__all__ = ["distinct_observations", "read_observations", "read_table"]
 
 Columns = Iterable[Name | Input] | Name | Input
 _MAX_INPUTS = 2**20
@@ -98,21 +100,24 @@ def read_observations(
     header: Header = True,
     sheet: str | None = None,
     encoding: str = "utf-8",
+    sampling_weight: Name | None = None,
     complete: bool = False,
 ) -> Observations:
     """The rows of a table, with the arguments of `read_table`.
 
-    A row is dropped if its count is missing, and an input of over 16 different numbers is real.
-    With `complete`, any missing cell costs the row, and every column must be discrete.
+    A row is dropped if its count is missing, and an input with fractions or over 16 different
+    numbers is real. Fractions in `weight` on rows of individuals are sampling weights. With
+    `complete`, any missing cell costs the row, and every column must be discrete.
     """
     inputs, outputs = _as_list(inputs), _as_list(outputs)
     if not outputs:
         raise ValueError("Expected the name of at least one output column, got none.")
-    if weight is True or not isinstance(weight, Name | np.integer | None):
-        raise ValueError(
-            f"Expected the name of a column as weight, got a {type(weight).__name__}. "
-            "Add the counts to the table as a column."
-        )
+    for option, name in ("weight", weight), ("sampling_weight", sampling_weight):
+        if name is True or not isinstance(name, Name | np.integer | None):
+            raise ValueError(
+                f"Expected the name of a column as {option}, got a {type(name).__name__}. "
+                "Add the numbers to the table as a column."
+            )
     asked = inputs + outputs
     for item in asked if complete else outputs:
         if isinstance(item, Real):
@@ -128,7 +133,8 @@ def read_observations(
         if not isinstance(item, Variable)
     }
     source = loaded(source)
-    table = read_columns(source, names + counted, {*maybe_real, *counted}, header, sheet, encoding)
+    numbers = counted + ([] if sampling_weight is None else [sampling_weight])
+    table = read_columns(source, names + numbers, {*maybe_real, *numbers}, header, sheet, encoding)
     columns = table.columns[: len(asked)]
     ordered = [
         isinstance(source, pd.DataFrame) and isinstance(c.values.dtype, pd.CategoricalDtype)
@@ -139,14 +145,17 @@ def read_observations(
             asked[i] = Real(names[i])
     free = [c for c, item in zip(columns, asked, strict=True) if not isinstance(item, Input)]
     refuse_repeated_header(table, free)
-    counts = read_counts(table.columns[-1]) if counted else np.ones(len(table.lines))
+    counts = read_counts(table.columns[len(asked)]) if counted else np.ones(len(table.lines))
+    weights = None if sampling_weight is None else read_counts(table.columns[-1])
     refuse_totals(table, columns, free, counts if counted else None)
     refuse_strays(table, free)
-    if weight is None:
+    if weight is None and weights is None:
         refuse_unnamed_counts(columns[: len(inputs)], columns[len(inputs) :], table.unused)
 
+    if weights is not None:
+        counts, weights = counts * np.sign(weights), np.nan_to_num(weights)
     if not (counts > 0).any():
-        raise ValueError(f"Expected a positive count in column {weight!r}, got none.")
+        raise ValueError(f"Expected a positive count in column {listing(numbers)}, got none.")
     kept = _complete_rows(asked, columns, counts) if complete else ~np.isnan(counts)
     # A row without a count still shows states, unless it has no output, as a footnote has none.
     shown = kept
@@ -158,13 +167,57 @@ def read_observations(
     values: list[NDArray[Any]] = []
     for i, (variable, column) in enumerate(zip(asked, columns, strict=True)):
         if not isinstance(variable, Input):
-            lenient = not complete and i < len(inputs)
-            variable = find_states(
-                column, shown, ordered=ordered[i], repeats=repeats, few_are_states=lenient
+            find = (
+                partial(find_states, few_are_states=False)
+                if complete or i >= len(inputs)
+                else input_states
             )
+            variable = find(column, shown, ordered=ordered[i], repeats=repeats)
         variables.append(variable)
         values.append(_values(variable, column, kept))
-    return _observations(variables, len(inputs), values, np.where(kept, counts, np.nan))
+    values_in, values_out = values[: len(inputs)], values[len(inputs) :]
+    dropped, counts = int((~kept).sum()), np.where(kept, counts, 0)
+    is_open = weights is None and counted and not complete
+    if is_open and are_sampling_weights(values_in, values_out, counts, counted[0], table.unused):
+        counts, weights = (counts > 0).astype(np.float64), counts
+    for variable, cells in zip(variables, values_in, strict=False):
+        if isinstance(variable, Real) and variable.mean is None and np.isnan(cells[kept]).all():
+            raise ValueError(
+                f"Expected numbers in column {variable.name!r}, got only missing cells."
+            )
+    sides = checked_variables(variables[: len(inputs)], variables[len(inputs) :])
+    return replace(distinct_observations(*sides, values, counts, weights), dropped_rows=dropped)
+
+
+def distinct_observations(
+    inputs: tuple[Input, ...],
+    outputs: tuple[Variable, ...],
+    columns: Sequence[NDArray[Any]],
+    counts: Floats,
+    weights: Floats | None = None,
+) -> Observations:
+    """Each distinct row of positive count once, sorted, so that order and repeats do not matter.
+
+    Args:
+        inputs: The variables of the first columns. Real ones get their mean and scale.
+        outputs: Those of the others.
+        columns: Real numbers with NaN for a gap, or positions with −1.
+        counts: The individuals in each row.
+        weights: Their sampling weights, if any. Rows of different weights stay apart.
+    """
+    if weights is None:
+        first, totals = tally_rows(columns, counts)
+    else:
+        first, totals = tally_rows([*columns, weights], counts * (weights > 0))
+    x = np.empty((len(first), len(inputs)), order="F")
+    y = np.empty((len(first), len(outputs)), dtype=np.int64, order="F")
+    for target, column in zip([*x.T, *y.T], columns, strict=True):
+        target[:] = column.take(first)
+    for target, variable in zip(x.T, inputs, strict=True):
+        if isinstance(variable, Variable):
+            target[target == MISSING] = np.nan
+    rows = Observations(inputs, outputs, x, y, totals)
+    return (rows if weights is None else rows.with_sampling_weights(weights[first])).with_moments()
 
 
 def _complete_rows(asked: list[Name | Input], columns: list[Column], counts: Floats) -> Mask:
@@ -176,26 +229,6 @@ def _complete_rows(asked: list[Name | Input], columns: list[Column], counts: Flo
                 f"No row is left once those with a missing {column.name!r} are dropped."
             )
     return kept
-
-
-def _observations(
-    variables: list[Any], split: int, values: list[NDArray[Any]], counts: Floats
-) -> Observations:
-    """The distinct rows of `values`, whose first `split` are inputs. A count of NaN drops a row."""
-    first, totals = _tally(values, np.nan_to_num(counts))
-    x = np.empty((len(first), split), order="F")
-    y = np.empty((len(first), len(values) - split), dtype=np.int64, order="F")
-    for i, own in enumerate(values):
-        own = own.take(first)
-        if i >= split:
-            y[:, i - split] = own
-        elif isinstance(variables[i], Real):
-            x[:, i], variables[i] = own, _with_moments(variables[i], own, totals)
-        else:
-            x[:, i] = own
-            x[own == MISSING, i] = np.nan
-    sides = checked_variables(variables[:split], variables[split:])
-    return Observations(*sides, x, y, totals, int(np.isnan(counts).sum()))
 
 
 def _as_list(columns: Columns | None) -> list[Name | Input]:
@@ -218,34 +251,3 @@ def _values(variable: Input, column: Column, kept: Mask) -> NDArray[Any]:
         return column.numbers()
     positions = positions_of(variable, column, kept)
     return positions.astype(np.min_scalar_type(-variable.size)).take(column.codes)
-
-
-def _with_moments(variable: Real, values: Floats, counts: Floats) -> Real:
-    """With the mean and standard deviation of `values`, unless it has a mean already."""
-    if variable.mean is not None:
-        return variable
-    if (missing := np.isnan(values)).any():
-        values, counts = values[~missing], counts[~missing]
-    if not len(values):
-        raise ValueError(f"Expected numbers in column {variable.name!r}, got only missing cells.")
-    low, high = float(values.min()), float(values.max())
-    if low == high:
-        return Real(variable.name, low)
-    # In units of the largest value no square can overflow or underflow.
-    unit = max(-low, high)
-    values, total = values / unit, counts.sum()
-    mean = float(values @ counts / total)
-    values -= mean
-    variance = float(np.square(values, out=values) @ counts / total)
-    return Real(variable.name, mean * unit, variance**0.5 * unit or 1.0)
-
-
-def _tally(columns: Sequence[NDArray[Any]], counts: Floats) -> tuple[Ints, Floats]:
-    """One row for each distinct row with a positive count, in sorted order, and its total count."""
-    ranks = row_ranks(columns)
-    # Adding the smallest first makes even the rounding independent of the order of rows.
-    ascending = np.argsort(counts, kind="stable")
-    totals = np.bincount(ranks[ascending], counts[ascending]).astype(np.float64)
-    rows = np.empty(len(totals), dtype=np.int64)
-    rows[ranks] = np.arange(len(ranks))
-    return rows[totals > 0], totals[totals > 0]

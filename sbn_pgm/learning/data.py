@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from sbn_pgm.errors import DataWarning, listing
+from sbn_pgm.files.counts import are_sampling_weights
 from sbn_pgm.files.ranks import row_ranks
-from sbn_pgm.files.tables import read_observations
+from sbn_pgm.files.tables import distinct_observations, read_observations
 from sbn_pgm.model import Input, Kernel, Name, Network, Observations, Real, Variable
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.coding import MISSING, all_positions, combinations, flat_index
-from sbn_pgm.model.observations import moments
 from sbn_pgm.model.schema import find_name
 from sbn_pgm.model.variable import discrete
 
@@ -32,6 +32,7 @@ __all__ = [
 ]
 
 _MOST_CELLS = 2**17
+_RAREST = 1e-9
 
 
 def training_rows(
@@ -45,14 +46,15 @@ def training_rows(
         if isinstance(known, Kernel | Network | Observations):
             inputs = _agreed(inputs, known.inputs, f"inputs of the {source}")
             outputs = _agreed(outputs, known.outputs, f"outputs of the {source}")
-    if isinstance(data, Kernel | Observations) and reading["weight"] not in (None, False):
-        raise ValueError(
-            f"Expected no weight column with a {type(data).__name__}, got {reading['weight']!r}."
-        )
+    for name in reading["weight"], reading["sampling_weight"]:
+        if isinstance(data, Kernel | Observations) and name not in (None, False):
+            raise ValueError(
+                f"Expected no weight column with a {type(data).__name__}, got {name!r}."
+            )
     if isinstance(data, Kernel):
         return _kernel_rows(data)
     if isinstance(data, Observations):
-        rows = _with_moments(tally(replace(data, inputs=inputs)))
+        rows = tally(replace(data, inputs=inputs))
     else:
         rows = read_observations(data, inputs, outputs, **reading)
     if (rows.y == MISSING).all():
@@ -61,20 +63,44 @@ def training_rows(
     if rows.dropped_rows:
         message = f"Dropped {rows.dropped_rows} row(s) with a missing count."
         warnings.warn(message, DataWarning, stacklevel=3)
-    return rows
+    return _as_counts(rows)
 
 
 def tally(rows: Observations) -> Observations:
-    """Each distinct row of positive count once, sorted, so that order and repeats do not matter."""
+    """Arrays of rows as `read_observations` gives a table: distinct, sorted, and with fractions on
+    rows of individuals taken for sampling weights. A sparse table keeps its rows as they are."""
+    counts, weights = rows.individuals, rows.sampling_weights
     if not (rows.counts >= 0).all() or not 0 < rows.counts.sum() < np.inf:
         raise ValueError("Expected finite weights, none negative and not all zero.")
-    kept = np.flatnonzero(rows.counts)
-    ranks = row_ranks([*rows.x[kept].T, *rows.y[kept].T])
-    chosen = np.empty(ranks.max() + 1, dtype=np.int64)
-    chosen[ranks] = kept
-    x = rows.x[chosen].astype(np.float64, copy=False)
-    counts = np.bincount(ranks, rows.counts[kept]).astype(np.float64, copy=False)
-    return replace(rows, x=x, y=rows.y[chosen], counts=counts)
+    is_sparse = sparse.issparse(rows.x)
+    given = (
+        [np.arange(len(counts), dtype=np.float64)]
+        if is_sparse
+        else [
+            column
+            if isinstance(variable, Real)
+            else np.nan_to_num(column, nan=MISSING).astype(np.int32)
+            for variable, column in zip(rows.inputs, rows.x.T, strict=True)
+        ]
+    )
+    if weights is None and are_sampling_weights(given, list(rows.y.T), counts):
+        counts, weights = (counts > 0).astype(np.float64), counts
+    if not is_sparse:
+        return distinct_observations(
+            rows.inputs, rows.outputs, [*given, *rows.y.T], counts, weights
+        )
+    rows = replace(rows, sampling_weights=None).with_counts(counts)
+    return (
+        rows if weights is None else rows.with_sampling_weights(weights[counts > 0])
+    ).with_moments()
+
+
+def _as_counts(rows: Observations) -> Observations:
+    """Shares say nothing of how many were observed, except that the rarest row was seen once."""
+    counts = rows.counts
+    if rows.sampling_weights is not None or counts.max() > 1:
+        return rows
+    return replace(rows, counts=(counts / max(counts.min(), _RAREST)))
 
 
 def _agreed(asked: Any, known: tuple[Input, ...], what: str) -> tuple[Input, ...]:
@@ -158,19 +184,6 @@ def _by_name(variables: Sequence[Input], table: Any) -> Iterator[NDArray[Any]]:
 def name_ranks(variable: Variable) -> Ints:
     """The position that each state would have if they were sorted by name."""
     return np.argsort(np.argsort([str(state) for state in variable.states]))
-
-
-def _with_moments(rows: Observations) -> Observations:
-    """The same rows, whose real inputs know their mean and standard deviation.
-
-    An input that has a mean already, from the user or from a start network, is left as it is.
-    """
-    inputs = list(rows.inputs)
-    for place, variable in enumerate(inputs):
-        if isinstance(variable, Real) and variable.mean is None:
-            mean, deviation = moments(rows.x[:, place], rows.counts)
-            inputs[place] = Real(variable.name, mean, deviation or 1.0)
-    return replace(rows, inputs=tuple(inputs))
 
 
 def cell_counts(rows: Observations) -> Floats:

@@ -9,7 +9,7 @@ from sbn_pgm.model import Graph, Observations, Variable
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.encodings import InputEncoding
-from sbn_pgm.model.observations import moments
+from sbn_pgm.model.observations import moments, sparse_moments
 
 __all__ = ["Standardization", "standardization"]
 
@@ -91,9 +91,6 @@ def _spread(nonzero: Floats) -> Floats:
 
 
 def _sparse_reals(rows: Observations) -> tuple[Floats, Floats, Floats, Floats]:
-    shares = rows.counts / rows.counts.sum()
-    means = shares @ rows.x
-    deviations = np.sqrt((shares @ rows.x.power(2) - means**2).clip(0))
-    varies = deviations > 1e-7 * np.abs(means)
-    scales = np.where(varies, deviations, np.maximum(np.abs(means), 1) * _MUTING)
-    return means, scales, varies, _spread(shares @ (rows.x != 0))
+    means, deviations = sparse_moments(rows.x, rows.counts)
+    scales = np.where(deviations > 0, deviations, np.maximum(np.abs(means), 1) * _MUTING)
+    return means, scales, deviations > 0, _spread(rows.counts @ (rows.x != 0) / rows.counts.sum())

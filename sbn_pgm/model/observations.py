@@ -10,9 +10,9 @@ from scipy import sparse
 
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
-from sbn_pgm.model.variable import Input, Variable
+from sbn_pgm.model.variable import Input, Real, Variable
 
-__all__ = ["Observations", "moments"]
+__all__ = ["Observations", "moments", "sparse_moments"]
 
 _ROUNDING = 1e-15
 """Values that differ by this share, as 0.1 + 0.2 and 0.3 do, are one value."""
@@ -67,6 +67,28 @@ class Observations:
         individuals, weights = self.individuals, weights / weights.max()
         weights *= (individuals @ weights) / (individuals @ weights**2)
         return replace(self, counts=individuals * weights, sampling_weights=weights)
+
+    def with_moments(self) -> "Observations":
+        """The same rows, whose real inputs know their mean and standard deviation.
+
+        An input that has a mean already, from the user or from a start network, is left as it is.
+        """
+        inputs, known = list(self.inputs), None
+        if sparse.issparse(self.x):
+            known = np.transpose(sparse_moments(self.x, self.counts)).tolist()
+        for place, variable in enumerate(inputs):
+            if isinstance(variable, Real) and variable.mean is None:
+                mean, deviation = known[place] if known else moments(self.x[:, place], self.counts)
+                inputs[place] = replace(variable, mean=mean, scale=deviation or 1.0)
+        return replace(self, inputs=tuple(inputs))
+
+
+def sparse_moments(x: sparse.csr_array, counts: Floats) -> tuple[Floats, Floats]:
+    """The mean and standard deviation of each column."""
+    shares = counts / counts.sum()
+    means = shares @ x
+    variances = shares @ x.power(2) - means**2
+    return means, np.sqrt(variances * (variances > 1e-12 * means**2))
 
 
 def moments(column: Floats, counts: Floats) -> tuple[float, float]:

@@ -23,14 +23,18 @@ def table(x):
     ("x", "asked", "real"),
     [
         (np.arange(17), "x", True),
-        (np.arange(16) / 7, "x", False),
+        (np.arange(16.0), "x", False),
+        (np.arange(16) / 7, "x", True),
+        (["0", "0,5", "", "2"], "x", True),
+        (["0.5", "1", "high"], "x", False),
+        (pd.Categorical([0.5, 1.5]), "x", False),
         ([0.0] * 300 + list(range(17)), "x", True),
         ([f"{i},5" for i in range(17)], "x", True),
         ([f"{i:02}" for i in range(24)] * 2, "x", False),
         (pd.Categorical(range(30)), "x", False),
         (np.arange(30), sbn.Variable("x", range(30)), False),
         ([1, 2, 3], Real("x"), True),
-        ([0.3, 1.7, 2.9, 4.1, 5.5, 6.2], "x", False),
+        ([0.3, 1.7, 2.9, 4.1, 5.5, 6.2], "x", True),
     ],
 )
 def test_which_inputs_are_real(x, asked, real):

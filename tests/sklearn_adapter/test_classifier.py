@@ -1,9 +1,12 @@
+import inspect
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 from scipy import sparse
+from sklearn.inspection import partial_dependence
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -11,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import sbn_pgm as sbn
-from sbn_adapters import SBNClassifier
+from sbn_adapters import SBNClassifier, fit
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(120, 3))
@@ -26,7 +29,9 @@ def quick(**options):
 EXCUSED = {"check_classifier_multioutput": "predict gives the likeliest set of labels"}
 
 
-@parametrize_with_checks([SBNClassifier(random_state=0)], expected_failed_checks=lambda _: EXCUSED)
+@parametrize_with_checks(
+    [SBNClassifier(max_steps=20, random_state=0)], expected_failed_checks=lambda _: EXCUSED
+)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
@@ -45,7 +50,7 @@ def test_scikit_learns_own_checks(estimator, check):
 def test_each_kind_of_target_has_scikit_learns_shapes(y, shapes):
     model = quick(hidden=(), random_state=0).fit(X, y)
     probs, predicted = model.predict_proba(X), model.predict(X)
-    assert ([own.shape for own in probs] if isinstance(probs, list) else probs.shape) == shapes
+    assert ([part.shape for part in probs] if isinstance(probs, list) else probs.shape) == shapes
     assert (predicted.shape, predicted.dtype) == (np.shape(y), np.asarray(y).dtype)
     right = (predicted == np.asarray(y)).reshape(120, -1).all(axis=1)
     assert model.score(X, y) == pytest.approx(right.mean())
@@ -78,10 +83,62 @@ def test_a_frame_keeps_its_names_categories_and_gaps():
     frame.loc[:5, ["level", "children"]] = None
     model = quick(random_state=0).fit(frame, pd.Series(LABELS[:, 0], name="ill"))
     level, children, bins = model.network_.inputs
-    assert (level.states, children, bins.size) == (("low", "mid", "top"), sbn.Real("children"), 3)
-    unseen_number = frame.assign(children=7)
-    expected = sbn.predict_proba(model.network_, unseen_number)["ill"]
-    np.testing.assert_allclose(model.predict_proba(unseen_number), expected)
+    assert (level.states, children.states, bins.size) == (("low", "mid", "top"), (0, 1), 3)
+    with pytest.warns(sbn.DataWarning, match="nearest"):
+        probs = model.predict_proba(frame.assign(children=7))
+    np.testing.assert_allclose(probs, model.predict_proba(frame.assign(children=1)))
+    with pytest.raises(ValueError, match="level"):
+        model.predict(frame.assign(level="new"))
+    probs = model.set_params(unknown="missing").predict_proba(frame.assign(level="new"))
+    np.testing.assert_allclose(probs, model.predict_proba(frame.assign(level=None)))
+
+
+def test_it_finds_the_network_that_fit_finds_also_with_missing_labels():
+    frame = pd.DataFrame({"a": X[:, 0], "kids": (X[:, 1] + 3).round(), "level": LEVELS[:, 1]})
+    labels = pd.DataFrame(LABELS, columns=list("uvw")).mask(np.eye(120, 3, dtype=bool))
+    options = {"max_steps": 10}
+    model = SBNClassifier(random_state=3, **options).fit(frame, labels)
+    result = fit(frame.join(labels), list(frame), list(labels), seed=3, **options)
+    assert model.network_ == result.network
+    assert model.predict_proba(frame).shape == (120, 3)
+    assert 0 < model.score(frame, labels) < 1
+
+
+def test_it_has_the_training_options_and_defaults_of_fit():
+    reading = {"data", "inputs", "outputs", "weight", "sampling_weight", "header", "sheet"}
+    others = {"encoding", "posterior", "concentration", "seed"}
+    options = {name: p.default for name, p in inspect.signature(fit).parameters.items()}
+    for name in options.keys() - reading - others:
+        assert SBNClassifier().get_params()[name] == options[name]
+
+
+@pytest.mark.parametrize("y", [LABELS[:, 0], LEVELS[:, 0], LABELS, LABELS[:, :2]])
+def test_partial_dependence_rises_with_a_feature_that_raises_the_label(y):
+    model = quick(hidden=(), random_state=0).fit(X, y)
+    curve = partial_dependence(model, X, [0], grid_resolution=5)["average"][-(y.dtype.kind == "U")]
+    assert curve[0] < 0.3 < 0.7 < curve[-1]
+
+
+def test_another_librarys_frame_may_have_text_columns():
+    frame = pd.DataFrame({"level": LEVELS[:, 0], "b": X[:, 1]})
+    ours, theirs = (
+        quick(hidden=(), random_state=0).fit(table, LABELS[:, 0]).predict_proba(table)
+        for table in (frame, pyarrow.table(frame))
+    )
+    np.testing.assert_allclose(theirs, ours)
+
+
+def test_a_large_sparse_matrix_is_never_made_dense(monkeypatch):
+    words = sparse.random_array((3000, 1500), density=0.01, format="csr", rng=0).ceil()
+    labels = words[:, :50].sum(axis=1) > 0
+    with monkeypatch.context() as patch:
+        toarray = sparse.csr_array.toarray
+        patch.setattr(
+            sparse.csr_array, "toarray", lambda x: toarray(x) if x.shape[0] < 2000 else 1 / 0
+        )
+        model = SBNClassifier(hidden=(), random_state=0).fit(words[:2900], labels[:2900])
+    assert model.score(words[2900:], labels[2900:]) > 0.95
+    assert model.log_prob(words[2900:], labels[2900:]).mean() > -0.1
 
 
 def test_pipelines_searches_and_parallel_folds():
@@ -94,12 +151,13 @@ def test_pipelines_searches_and_parallel_folds():
     np.testing.assert_allclose(parallel, cross_val_score(pipeline, X, LABELS, cv=2))
 
 
+@pytest.mark.filterwarnings("ignore::sbn_pgm.EstimateWarning")
 @pytest.mark.parametrize("kind", [float, Decimal, str])
 def test_numbers_that_are_stored_as_objects_are_real(kind):
     frame = pd.DataFrame({"a": [np.nan, *X[1:, 0]], "b": np.nan})
     objects = pd.DataFrame({"a": [pd.NA, *map(kind, X[1:, 0].tolist())], "b": None}, dtype=object)
     plain, other = (
-        quick(hidden=(), random_state=0).fit(own, LABELS[:, 0]).predict_proba(own)
-        for own in (frame, objects)
+        quick(hidden=(), random_state=0).fit(table, LABELS[:, 0]).predict_proba(table)
+        for table in (frame, objects)
     )
     np.testing.assert_allclose(other, plain)

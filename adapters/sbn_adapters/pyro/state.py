@@ -26,7 +26,7 @@ def isolated(seed: int | None, device: torch.device | None = None) -> Iterator[N
     cuda = [device] if device is not None and device.type == "cuda" else []
     with _LOCK, ExitStack() as stack:
         # This mode slows every torch call, so it is entered only where it changes something.
-        if torch.get_default_device().type != "cpu":
+        if torch.empty(0).device.type != "cpu":
             stack.enter_context(torch.device("cpu"))
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())

@@ -25,7 +25,7 @@ from sbn_pgm.inference.exact.engine import checked_device
 from sbn_pgm.learning.data import hold_out, training_rows
 from sbn_pgm.learning.descent import Descent
 from sbn_pgm.learning.planning import Planner, Settings
-from sbn_pgm.model import Kernel, Network, Observations
+from sbn_pgm.model import Kernel, Name, Network, Observations
 from sbn_pgm.model.checks import checked_integer
 from sbn_pgm.model.smoothing import estimate_prior
 
@@ -45,6 +45,7 @@ def fit(
     start: Network | None = None,
     free_weights: bool = False,
     weight: Weight = None,
+    sampling_weight: Name | None = None,
     held_out: float | FilePath | pd.DataFrame | Observations | None = None,
     weight_scale: float | None = None,
     link_scale: float | None = None,
@@ -67,18 +68,23 @@ def fit(
     Args:
         data: A table, which is read as by `read_table` with `weight`, `header`, `sheet` and
             `encoding`; or a kernel. Rows with missing inputs or outputs are kept.
-            `weight=False` says that no column holds counts.
-        inputs: Columns by name, or as a `Variable` or a `Real`. A named column of over 16
-            different numbers is real.
+        inputs: Columns by name, or as a `Variable` or a `Real`. A named column with fractions, or
+            with over 16 different numbers, is real.
         outputs: Discrete columns, likewise.
-        hidden: The widths of dense hidden layers; `[]` is logistic regression. By default one
-            layer of 8 units, or of up to 12 for more than 8 outputs.
-        start: A network to go on from instead, on its own wiring and variables.
+        hidden: The widths of dense hidden layers; `[]` is logistic regression. Without them,
+            cross-validation chooses the hidden units, and `direct` and `links` unless they are set.
+        direct: Whether the inputs feed the outputs. With `hidden` widths, false by default.
+        links: Whether each output feeds those after it. With `hidden`, false by default.
+        start: A network to go on from instead, on its own connections and variables.
         free_weights: Whether to train every weight of a construction, not just its logits.
+        weight: The column of counts; False says that there is none. Fractions on rows of
+            individuals are taken for sampling weights.
+        sampling_weight: A column of a survey's weights, of which only the ratios matter.
         held_out: A share of the rows, or a second table, on which to stop early.
         weight_scale: The standard deviation of a normal prior on the weights, with real inputs
-            standardised; `math.inf` for none. By default each layer's is chosen from the rows,
-            and there is none for kernels, tables of large counts and a construction's logits.
+            standardised; `math.inf` for none. By default cross-validation chooses the priors, and
+            there is none for a kernel or a construction's logits.
+        link_scale: The scale of the prior on the links, which has heavy tails.
         estimator: "exact"; "sampled", by Gibbs chains; or "auto", by their predicted times.
         batch_size: The rows in a sampled step.
         particles: The chains for each of those rows.
@@ -94,7 +100,7 @@ def fit(
         >>> import sbn_pgm as sbn
         >>> frame = pd.DataFrame({"dose": list("aabb"), "ill": [0, 1, 0, 1], "n": [90, 10, 40, 60]})
         >>> net = fit(frame, ["dose"], ["ill"], weight="n", hidden=[]).network
-        >>> sbn.infer(net).probs.round(3)
+        >>> sbn.infer(net).probs.round(1)
         array([[0.9, 0.1],
                [0.4, 0.6]])
     """
@@ -112,7 +118,13 @@ def fit(
             "got a Kernel, which has no counts."
         )
     device, rng = checked_device(device), np.random.default_rng(seed)
-    reading = {"weight": weight, "header": header, "sheet": sheet, "encoding": encoding}
+    reading = {
+        "weight": weight,
+        "sampling_weight": sampling_weight,
+        "header": header,
+        "sheet": sheet,
+        "encoding": encoding,
+    }
     rows, held = training_rows(data, inputs, outputs, start, **reading), None
     if isinstance(data, Kernel):
         input_prior = data.compact_prior

@@ -1,7 +1,8 @@
 """`SBNClassifier`: `fit`, `predict` and `predict_proba` behind scikit-learn's interface."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -12,34 +13,52 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
-from sbn_adapters.sklearn.features import as_frame, checked_features, frames, input_variables
+from sbn_adapters.sklearn.features import checked_features, input_values, training_inputs
 from sbn_adapters.sklearn.targets import Targets, label_table
-from sbn_pgm import inference
-from sbn_pgm.errors import EstimateWarning
-from sbn_pgm.model import Observations
+from sbn_pgm.errors import EstimateWarning, TooLargeError
+from sbn_pgm.inference.exact.rows import log_prob_of_values
+from sbn_pgm.inference.predictor import Goal, predict_arrays
+from sbn_pgm.model import Network, Observations
 from sbn_pgm.model.arrays import Floats
-from sbn_pgm.model.schema import encode, encode_inputs
+from sbn_pgm.model.schema import Unknown, encode
 
 __all__ = ["SBNClassifier"]
+
+_ESTIMATED = "These are estimates, from draws of what cannot be summed out."
+"""An array has no place for the label that a DataFrame carries, so a warning says it."""
 
 
 class SBNClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
     """A sigmoid belief network that predicts one target, or several correlated ones.
 
-    X is an array, a sparse matrix or a DataFrame. Numbers are real inputs and need no scaling; a
-    DataFrame's text and categorical columns are discrete ones. Cells may be missing.
+    X is an array, a sparse matrix or a DataFrame, whose columns are read as `fit` reads them, and
+    need no scaling. Cells and labels may be missing.
 
     Args:
-        hidden: The widths of the hidden layers; `()` is logistic regression.
-        weight_scale: The standard deviation of the prior on the weights; by default it is chosen
-            from the training rows.
-        max_steps: The most training steps; by default `fit` chooses.
+        hidden: As for `fit`, like all arguments but the last two: the widths of the hidden layers.
+            `()` is logistic regression, and by default cross-validation chooses the network.
+        direct: Whether the inputs feed the outputs.
+        links: Whether each output feeds those after it.
+        graph: The edges of a graph of your own, between the names of columns and hidden nodes.
+        start: A network to go on from, whose variables are those of the columns.
+        free_weights: Whether to train every weight of a construction.
+        held_out: A share of the rows on which to stop early.
+        weight_scale: The standard deviation of the prior on the weights.
+        link_scale: The scale of the prior on the links.
+        estimator: "auto", "exact" or "sampled".
+        batch_size: The rows in a sampled step.
+        particles: The chains for each of those rows.
+        optimizer: Any of `pyro.optim`.
+        max_steps: The most training steps.
         device: A torch device to train on.
+        progress: Whether to show a bar for a long fit.
+        unknown: "error", or "missing" to predict a state that was never seen as a gap.
         random_state: Makes training, and any sampled prediction, repeatable.
 
     Attributes:
         network_: The fitted `Network`.
         classes_: The classes, or for several targets each one's classes in turn.
+        candidates_: What cross-validation compared, as in `FitResult`.
         n_iter_: The number of training steps.
 
     Example:
@@ -50,59 +69,85 @@ class SBNClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        hidden: Sequence[int] = (8,),
+        hidden: Sequence[Any] | None = None,
         *,
+        direct: bool | None = None,
+        links: bool | None = None,
+        graph: Any = None,
+        start: Network | None = None,
+        free_weights: bool = False,
+        held_out: float | None = None,
         weight_scale: float | None = None,
+        link_scale: float | None = None,
+        estimator: str = "auto",
+        batch_size: int | None = None,
+        particles: int | None = None,
+        optimizer: Any = None,
         max_steps: int | None = None,
         device: str | None = None,
+        progress: bool | None = None,
+        unknown: Unknown = "error",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
-        self.hidden = hidden
-        self.weight_scale = weight_scale
-        self.max_steps = max_steps
-        self.device = device
-        self.random_state = random_state
+        self.hidden, self.direct, self.links, self.graph = hidden, direct, links, graph
+        self.start, self.free_weights, self.held_out = start, free_weights, held_out
+        self.weight_scale, self.link_scale, self.estimator = weight_scale, link_scale, estimator
+        self.batch_size, self.particles, self.optimizer = batch_size, particles, optimizer
+        self.max_steps, self.device, self.progress = max_steps, device, progress
+        self.unknown, self.random_state = unknown, random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> "SBNClassifier":
-        """Train on binary, multi-class, multi-label or multi-output `y`. Weights act as counts."""
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        sampling_weight: ArrayLike | None = None,
+    ) -> "SBNClassifier":
+        """Train on binary, multi-class, multi-label or multi-output `y`.
+
+        `sample_weight` is read as the `weight` of `fit`: whole numbers are counts. Of a
+        `sampling_weight` only the ratios matter.
+        """
         # Predicting needs no Pyro, so a process that only loads a fitted model does not import it.
         from sbn_adapters.pyro import fit
 
         X = checked_features(self, X, reset=True)
         unnamed = [f"x{number}" for number in range(1, X.shape[1] + 1)]
-        frame = as_frame(X, list(getattr(self, "feature_names_in_", unnamed)))
-        targets = Targets.of(y, list(frame.columns))
+        names = list(getattr(self, "feature_names_in_", unnamed))
+        targets = Targets.of(y.to_pandas() if hasattr(y, "to_pandas") else y, names)
+        if self.start is None:
+            inputs, x = training_inputs(X, names)
+        else:
+            inputs = self.start.inputs
+            x = np.vstack([*input_values(X, inputs, self.unknown, dense=True)])
+            targets = replace(targets, outputs=self.start.outputs)
         positions = encode(targets.outputs, targets.frame(y))
-        check_consistent_length(frame, positions)
-        counts = _check_sample_weight(sample_weight, frame, dtype=float, ensure_non_negative=True)
-        inputs = tuple(input_variables(frame))
-        x = encode_inputs(inputs, frame)
-        self._seed = _seed(self.random_state)
-        result = fit(
-            Observations(inputs, targets.outputs, x, positions, counts, 0),
-            hidden=self.hidden,
-            weight_scale=self.weight_scale,
-            max_steps=self.max_steps,
-            device=self.device,
-            seed=self._seed,
-            progress=False,
+        check_consistent_length(x, positions)
+        counts, weights = (
+            _check_sample_weight(given, positions, dtype=float, ensure_non_negative=True)
+            for given in (sample_weight, sampling_weight)
         )
+        rows = Observations(inputs, targets.outputs, x, positions, counts)
+        if sampling_weight is not None:
+            rows = rows.take(kept := np.flatnonzero(weights)).with_sampling_weights(weights[kept])
+        options = self.get_params(deep=False)
+        self._seed = _seed(options.pop("random_state"))
+        del options["unknown"]
+        result = fit(rows, seed=self._seed, **{k: v for k, v in options.items() if v is not None})
         if result.stopped == "interrupted":
             # `fit` takes Ctrl-C as "enough", but here it must also end a search over many fits.
             raise KeyboardInterrupt
         self._targets, self.network_, self.n_iter_ = targets, result.network, len(result.losses)
-        self.classes_ = targets.shaped_classes()
+        self.classes_, self.candidates_ = targets.shaped_classes(), result.candidates
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The most probable combination of labels for each row, in the shape of y."""
-        result = self._predicted(inference.predict, X)
-        return self._targets.labels(encode(self.network_.outputs, result))
+        return self._targets.labels(self._predicted(Goal.MODE, X))
 
     def predict_proba(self, X: Any) -> Floats | list[Floats]:
         """Rows × classes; rows × labels if multi-label; a list of the former if multi-output."""
-        result = self._predicted(inference.predict_proba, X)
-        return self._targets.shaped(result.to_numpy(copy=True))
+        return self._targets.shaped(self._predicted(Goal.MARGINALS, X))
 
     def predict_log_proba(self, X: Any) -> Floats | list[Floats]:
         """The logarithm of `predict_proba`."""
@@ -111,37 +156,39 @@ class SBNClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
             return [*map(np.log, probs)] if isinstance(probs, list) else np.log(probs)
 
     def log_prob(self, X: Any, y: Any) -> Floats:
-        """The exact log probability of each row's labels together, in nats."""
-        X, names = self._checked(X)
-        labels = self._targets.frame(y)
-        check_consistent_length(X, labels)
-        tables = (
-            pd.concat([frame, labels.iloc[rows].set_axis(frame.index)], axis=1)
-            for rows, frame in frames(X, names)
-        )
-        return np.concatenate([inference.log_prob(self.network_, table) for table in tables])
+        """The log probability of each row's labels together, in nats."""
+        runs, net, logs = self._inputs(X, dense=True), self.network_, list[Floats]()
+        positions = encode(net.outputs, self._targets.frame(y))
+        check_consistent_length(X, positions)
+        for x in runs:
+            labels, positions = np.split(positions, [len(x)])
+            try:
+                logs.append(log_prob_of_values(net, x, labels, exact=True))
+            except TooLargeError:
+                logs.append(log_prob_of_values(net, x, labels))
+                warnings.warn(_ESTIMATED, EstimateWarning, stacklevel=2)
+        return np.concatenate(logs)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
-        """The share of rows whose labels are all predicted right."""
+        """The share of rows whose labels, where they are given, are all predicted right."""
         predicted, truth = label_table(self.predict(X)), label_table(y)
         if predicted.shape != truth.shape:
             raise ValueError(f"Expected y of shape {predicted.shape}, got {truth.shape}.")
         weights = _check_sample_weight(sample_weight, truth, dtype=float)
-        return float(np.average((predicted == truth).all(axis=1), weights=weights))
+        missing = pd.isna(truth)
+        is_right = (predicted == np.where(missing, predicted, truth)).all(axis=1)
+        return float(np.average(is_right, weights=weights * ~missing.all(axis=1)))
 
-    def _checked(self, X: Any) -> tuple[Any, list[Any]]:
+    def _inputs(self, X: Any, dense: bool = False) -> Iterator[Any]:
         check_is_fitted(self, "network_")
-        names = [variable.name for variable in self.network_.inputs]
-        return checked_features(self, X, reset=False), names
+        X = checked_features(self, X, reset=False)
+        return input_values(X, self.network_.inputs, self.unknown, dense)
 
-    def _predicted(self, predict: Callable[..., pd.DataFrame], X: Any) -> pd.DataFrame:
-        runs = frames(*self._checked(X))
-        parts = [predict(self.network_, frame, seed=self._seed) for _, frame in runs]
-        if not all(part.attrs["exact"] for part in parts):
-            # An array has no place for the label that the DataFrame carries.
-            message = "These predictions are estimates: the network is too wide for exact ones."
-            warnings.warn(message, EstimateWarning, stacklevel=3)
-        return pd.concat(parts)
+    def _predicted(self, goal: Goal, X: Any) -> NDArray[Any]:
+        parts = [predict_arrays(self.network_, x, goal, seed=self._seed) for x in self._inputs(X)]
+        if not all(part.exact for part in parts):
+            warnings.warn(_ESTIMATED, EstimateWarning, stacklevel=3)
+        return np.concatenate([part.values for part in parts])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

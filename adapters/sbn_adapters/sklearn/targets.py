@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import check_array
-from sklearn.utils.multiclass import check_classification_targets, type_of_target
+from sklearn.utils.multiclass import check_classification_targets
 
 from sbn_pgm.model import Name, State, Variable
 from sbn_pgm.model.arrays import Floats, Ints
@@ -21,7 +21,8 @@ def label_table(y: Any) -> NDArray[Any]:
     """The labels as an array, rows × outputs."""
     if y is None:
         raise ValueError("SBNClassifier requires y to be passed, but the target y is None.")
-    y = check_array(y, ensure_2d=False, dtype=None, accept_sparse=True, input_name="y")
+    options = {"ensure_2d": False, "accept_sparse": True, "ensure_all_finite": "allow-nan"}
+    y = check_array(y, dtype=None, input_name="y", **options)
     return y.toarray() if sparse.issparse(y) else y.reshape(len(y), -1)
 
 
@@ -39,19 +40,21 @@ class Targets:
         table = label_table(y)
         # A DataFrame's columns may differ in type, which one array could not keep apart.
         columns = [v.to_numpy() for _, v in y.items()] if isinstance(y, pd.DataFrame) else table.T
+        columns = [_present(column) for column in columns]
         for column in columns:
             check_classification_targets(column)
         classes = [np.unique(column) for column in columns]
-        numeric = table.dtype.kind in "biuf" and len(classes) > 1
-        multilabel = numeric and type_of_target(table) == "multilabel-indicator"
+        numeric = all(column.dtype.kind in "biuf" for column in columns) and len(classes) > 1
+        multilabel = numeric and len(both := np.unique(np.concatenate(classes))) <= 2
         if multilabel:
             # A label that no training row has is still a label.
-            both = np.unique(table)
-            classes = [both if len(both) == 2 else np.array([0, 1], table.dtype)] * len(classes)
+            classes = [both if len(both) == 2 else np.array([0, 1], both.dtype)] * len(classes)
         if max(map(len, classes)) < 2:
             raise ValueError("Expected at least two classes in y, got 1 class.")
         names = _names(y, len(classes), taken)
-        states = ([c if isinstance(c, State) else str(c) for c in own.tolist()] for own in classes)
+        states = (
+            [c if isinstance(c, State) else str(c) for c in labels.tolist()] for labels in classes
+        )
         return cls(tuple(map(Variable, names, states)), classes, multilabel)
 
     def frame(self, y: Any) -> pd.DataFrame:
@@ -63,7 +66,7 @@ class Targets:
 
     def labels(self, positions: Ints) -> NDArray[Any]:
         """A vector of labels for one output, and otherwise rows × outputs."""
-        columns = [own[column] for own, column in zip(self.classes, positions.T, strict=True)]
+        columns = [labels[column] for labels, column in zip(self.classes, positions.T, strict=True)]
         if len({column.dtype.kind for column in columns}) > 1:
             columns = [column.astype(object) for column in columns]
         return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
@@ -78,8 +81,15 @@ class Targets:
         """scikit-learn's form of `probs`, which has a column for each state of each output."""
         if self.multilabel:
             return probs[:, 1::2]
-        parts = np.hsplit(probs, np.cumsum([len(own) for own in self.classes])[:-1])
+        parts = np.hsplit(probs, np.cumsum([len(labels) for labels in self.classes])[:-1])
         return parts[0] if len(parts) == 1 else parts
+
+
+def _present(column: NDArray[Any]) -> NDArray[Any]:
+    """The labels that are not missing. A gap may have turned numbers into objects."""
+    if (missing := pd.isna(column)).all():
+        raise ValueError("Expected a label in some row of y, got only NaN.")
+    return pd.Series(column[~missing]).infer_objects().to_numpy() if missing.any() else column
 
 
 def _names(y: Any, count: int, taken: Sequence[Name]) -> list[str]:
