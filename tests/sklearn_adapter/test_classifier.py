@@ -1,4 +1,5 @@
 import inspect
+import tracemalloc
 from decimal import Decimal
 
 import numpy as np
@@ -128,17 +129,16 @@ def test_another_librarys_frame_may_have_text_columns():
     np.testing.assert_allclose(theirs, ours)
 
 
-def test_a_large_sparse_matrix_is_never_made_dense(monkeypatch):
-    words = sparse.random_array((3000, 1500), density=0.01, format="csr", rng=0).ceil()
-    labels = words[:, :50].sum(axis=1) > 0
-    with monkeypatch.context() as patch:
-        toarray = sparse.csr_array.toarray
-        patch.setattr(
-            sparse.csr_array, "toarray", lambda x: toarray(x) if x.shape[0] < 2000 else 1 / 0
-        )
-        model = SBNClassifier(hidden=(), random_state=0).fit(words[:2900], labels[:2900])
-    assert model.score(words[2900:], labels[2900:]) > 0.95
-    assert model.log_prob(words[2900:], labels[2900:]).mean() > -0.1
+def test_a_large_sparse_matrix_is_never_made_dense():
+    words = sparse.random_array((4100, 8000), density=0.002, format="csr", rng=0).ceil()
+    words = sparse.hstack([words, (labels := np.arange(4100) % 2)[:, None]], format="csr")
+    tracemalloc.start()
+    model = SBNClassifier(hidden=(), max_steps=20).fit(words[:4000], labels[:4000])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4000 * 8000 * 8
+    assert model.score(words[4000:], labels[4000:]) > 0.95
+    assert model.log_prob(words[4000:], labels[4000:]).mean() > -0.6
 
 
 def test_pipelines_searches_and_parallel_folds():

@@ -71,10 +71,11 @@ class Targets:
             columns = [column.astype(object) for column in columns]
         return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
 
-    def shaped_classes(self) -> NDArray[Any] | list[NDArray[Any]]:
-        """scikit-learn's `classes_`. Its tools want an array wherever the probabilities are one."""
+    def shaped_classes(self) -> NDArray[Any] | list[Any]:
+        """scikit-learn's `classes_`. Its tools take an array for each target to mean a list of
+        probabilities, which a multi-label y does not get."""
         if self.multilabel:
-            return np.array(self.classes)
+            return [labels.tolist() for labels in self.classes]
         return self.classes[0] if len(self.classes) == 1 else self.classes
 
     def shaped(self, probs: Floats) -> Floats | list[Floats]:

@@ -43,8 +43,8 @@ __all__ = [
 _MAX_START = 30.0
 """A start with a larger value can have probabilities that only the engine keeps from underflow."""
 _BATCH_PRODUCTS = 2**28
-_COMPLETIONS = 2**13
-"""What the gaps of a minibatch may add to its rows."""
+_MOST_CASES, _FEWEST_SHARED = 2**16, 16
+"""What the gaps of a table may add to its rows, and the fewest draws that rows may share."""
 _FINAL_SECONDS, _FINAL_ENTRIES = 0.3, 2**24
 """What the one evaluation of `final_loss` is planned to take, and its cases × units."""
 
@@ -69,7 +69,9 @@ def completions(
     room = len(counts) + (extra or max(2048, len(counts)))
     while most > 4 and np.minimum(counts, most).sum() > room:
         most //= 2
-    return complete(encoding, prior, rows.x, most, np.random.default_rng(0))
+    # Quasi-random numbers are the same in every row, so the error of a few would not average out.
+    rng = np.random.default_rng(0) if most < _FEWEST_SHARED else None
+    return complete(encoding, prior, rows.x, most, rng)
 
 
 def exact_loss(
@@ -137,16 +139,14 @@ def table_loss(
     device: torch.device | None = None,
 ) -> Loss:
     """`exact_loss` for rows with or without gaps. A large table is split into minibatches."""
-    count = len(rows.y) // batch_rows(parameterization, rows)
-    parts = (
-        [rows.take(slice(number, None, count)) for number in range(count)] if count > 1 else [rows]
+    size = batch_rows(parameterization, rows)
+    count, losses = max(1, len(rows.y) // size), []
+    extra = max(
+        size, min(_MOST_CASES, _BATCH_PRODUCTS // 16 // parameterization.wiring.size) // count
     )
-    losses = [
-        exact_loss(
-            parameterization, part, completions(parameterization, part, prior, _COMPLETIONS), device
-        )
-        for part in parts
-    ]
+    for part in (rows.take(slice(number, None, count)) for number in range(count)):
+        filled = completions(parameterization, part, prior, extra)
+        losses.append(exact_loss(parameterization, part, filled, device))
     return SplitLoss(rows, losses) if count > 1 else losses[0]
 
 
