@@ -3,7 +3,9 @@
     python benchmarks/wide_training.py DATA_FOLDER [--task plants] [--split valid] [--save FOLDER]
 
 DATA_FOLDER holds mnist_binarized.npz, whose arrays train, valid and test are bit-packed rows of 784
-pixels, and density/{baudio,jester,plants}.{train,valid,test}.data.gz. All tasks take half an hour.
+pixels, and density/NAME.{train,valid,test}.data.gz for the other tasks. Those on MNIST take half an
+hour together, and each of the others up to a minute. With links, the width and the scale of their
+prior were chosen on the validation rows.
 """
 
 import argparse
@@ -29,6 +31,8 @@ class Task(NamedTuple):
     hidden: list[int]
     published: str
     has_peer: bool = False
+    link_scale: float | None = None
+    """None for a network without links."""
 
 
 TASKS = {
@@ -38,6 +42,10 @@ TASKS = {
     "baudio": Task("baudio", 0, [32], "MADE 38.95, VAE 38.67"),
     "jester": Task("jester", 0, [32], "MADE 52.23, VAE 51.54"),
     "plants": Task("plants", 0, [64], "MADE 12.32, VAE 12.34"),
+    "dna": Task("dna", 0, [8], "circuit 82.52; goal 79.5", link_scale=0.03),
+    "accidents": Task("accidents", 0, [16], "circuit 27.91; goal 26.9", link_scale=0.3),
+    "pumsb_star": Task("pumsb_star", 0, [16], "circuit 22.75; goal 22.0", link_scale=0.3),
+    "bnetflix": Task("bnetflix", 0, [32], "circuit 55.71; goal 54.95", link_scale=0.03),
     "digits": Task("digits", 32, [64, 64], ""),
 }
 HEADER = "Task", "Hidden", "Nats a row", "Seconds to fit", "Seconds to score", "Published"
@@ -72,12 +80,14 @@ def measure(name: str, arguments: argparse.Namespace) -> Iterator[tuple[object, 
     train, unseen = load(arguments.folder, task.data, arguments.split)
     variables = [sbn.Variable(column) for column in train.columns]
     sides, start = (variables[: task.inputs], variables[task.inputs :]), time.perf_counter()
-    net = fit(train, *sides, hidden=task.hidden, seed=arguments.seed).network
+    links = {"links": True, "link_scale": task.link_scale} if task.link_scale else {}
+    net = fit(train, *sides, hidden=task.hidden, seed=arguments.seed, **links).network
     seconds = time.perf_counter() - start
     if arguments.save:
         sbn.save(net, arguments.save / f"{name}.sbn")
     loss, scoring = score(net, unseen)
-    yield name, task.hidden, loss, f"{seconds:.0f}", scoring, task.published
+    label = f"{name}, links of scale {task.link_scale}" if links else name
+    yield label, task.hidden, loss, f"{seconds:.0f}", scoring, task.published
     if task.has_peer:
         layers, steps = wake_sleep(train.to_numpy(), *task.hidden, seconds)
         loss, scoring = score(sbn.Network(layers, *sides), unseen)

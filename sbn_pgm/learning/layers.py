@@ -1,43 +1,59 @@
-"""A vector of parameters as a dense matrix and a bias for each layer, for sampling in torch."""
+"""A vector of parameters as dense matrices: hidden layers, direct weights and links."""
 
-from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from sbn_pgm.model import Wiring
-from sbn_pgm.model.arrays import Ints
+from sbn_pgm.model import Graph
+from sbn_pgm.model.backend import Array, add_at, full, split
 from sbn_pgm.model.coding import check_table_size
 
-__all__ = ["DenseLayers", "dense_places"]
+__all__ = ["DenseLayers", "Matrices"]
 
 
-def dense_places(wiring: Wiring) -> Ints | slice:
-    """Where each connection stands among the entries of all dense weight matrices, row by row."""
-    sizes = [units * parents for parents, units in pairwise(wiring.widths)]
-    if sum(sizes) == wiring.connections:
-        return slice(None)
-    before = wiring.layer_of(wiring.parents)
-    rows = wiring.children - wiring.starts[before + 1]
-    columns = wiring.parents - wiring.starts[before]
-    return np.cumsum([0, *sizes])[before] + rows * np.array(wiring.widths)[before] + columns
+class Matrices(NamedTuple):
+    """A network's weights, each as units × parents."""
+
+    layers: list[tuple[Array, Array]]
+    """The weight and the bias of each layer, the output layer last."""
+    direct: Array | None
+    """From the inputs to the outputs, past hidden layers."""
+    links: Array | None
 
 
 class DenseLayers:
-    """Called with parameters on `wiring`, gives each layer's weight (units × parents) and bias."""
+    """Called with the parameters of `graph`, as an array or a tensor, gives their `Matrices`."""
 
-    def __init__(self, wiring: Wiring, device: torch.device) -> None:
-        self._wiring = wiring
-        self._shapes = [(units, parents) for parents, units in pairwise(wiring.widths)]
+    def __init__(self, graph: Graph) -> None:
+        wiring, depths = graph.wiring, graph.depths[graph.first_hidden : graph.first_output]
+        hidden = wiring.widths[1:-1] if graph.is_layered else np.bincount(depths)[1:].tolist()
+        self.widths = widths = (wiring.widths[0], *hidden, wiring.widths[-1])
+        starts, last = np.cumsum((0, *widths)), len(widths) - 1
+        after, before = starts.searchsorted([wiring.children, wiring.parents], side="right") - 1
+        present = set(before[after == last].tolist())
+        self._has_direct, self.has_links = last > 1 and 0 in present, last in present
+        blocks = [(layer + 1, layer) for layer in range(last)]
+        blocks += [(last, 0)] * self._has_direct + [(last, last)] * self.has_links
+        self._shapes = [(widths[child], widths[parent]) for child, parent in blocks]
         self._sizes = [units * parents for units, parents in self._shapes]
-        self.entries = sum(self._sizes)
-        check_table_size(self.entries, "The weights as dense matrices", "Use narrower layers.")
-        self._places = torch.tensor(np.arange(self.entries)[dense_places(wiring)], device=device)
+        self.entries, self._connections = sum(self._sizes), wiring.connections
+        firsts = np.full((last + 1, last + 1), -1)
+        firsts[tuple(np.transpose(blocks))] = np.cumsum(self._sizes) - self._sizes
+        firsts = firsts[after, before]
+        self.fits = starts[-1] == wiring.units and bool((firsts >= 0).all())
+        """Whether the graph has only such connections, and only binary hidden units."""
+        rows, columns = wiring.children - starts[after], wiring.parents - starts[before]
+        self.places = firsts + rows * np.take(widths, before, mode="clip") + columns
+        """Where each connection stands among the entries of all the matrices, row by row."""
+        self._is_full = graph.is_layered and self.entries == wiring.connections
 
-    def __call__(self, parameters: Tensor) -> list[tuple[Tensor, Tensor]]:
-        weights, biases = parameters.tensor_split([self._wiring.connections])
-        if len(weights) < self.entries:
-            weights = weights.new_zeros(self.entries).index_copy(0, self._places, weights)
-        matrices = map(torch.reshape, weights.split(self._sizes), self._shapes)
-        return list(zip(matrices, biases.split(list(self._wiring.widths[1:])), strict=True))
+    def __call__(self, parameters: Array) -> Matrices:
+        check_table_size(self.entries, "The weights as dense matrices", "Use narrower layers.")
+        weights, *biases = split(parameters, [self._connections, *self.widths[1:]])
+        if not self._is_full:
+            weights = add_at(full([self.entries], 0.0, weights), self.places, weights)
+        parts = zip(split(weights, self._sizes), self._shapes, strict=True)
+        matrices = [part.reshape(shape) for part, shape in parts]
+        links = matrices.pop() if self.has_links else None
+        direct = matrices.pop() if self._has_direct else None
+        return Matrices(list(zip(matrices, biases, strict=True)), direct, links)

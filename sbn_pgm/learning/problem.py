@@ -22,8 +22,8 @@ class DivergenceError(ValueError):
 class Estimator(Protocol):
     """The mean of log p(y|x) over the training rows, weighted by their counts."""
 
-    def __call__(self, parameters: Tensor) -> Tensor:
-        """A scalar with gradients, for a float64 vector in the order of the wiring.
+    def __call__(self, values: Tensor) -> Tensor:
+        """A scalar with gradients, for a float64 vector of the parameterization's values.
 
         The value and its gradient may be noisy estimates.
         """

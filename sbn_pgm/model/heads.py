@@ -75,6 +75,7 @@ class OutputHeads(UnitLayout):
     def __init__(self, variables: Sequence[Variable], softmax: bool) -> None:
         super().__init__(variables, softmax)
         self.variables = tuple(variables)
+        self.sizes: Ints = np.array([variable.size for variable in variables], dtype=np.int64)
         self.heads: list[Head] = [
             SoftmaxHead(v) if softmax and v.size > 2 else BinaryCodeHead(v) for v in variables
         ]

@@ -63,7 +63,7 @@ def test_chains_reach_the_posterior_and_annealing_its_mass(width):
     y = np.tile([2, MISSING, 1], (20_000, 1))
     logs, drawn = log_joint(net, [1.0], y[0])[1], np.zeros((len(y), 5), np.int8)
     chains = LayerChains(net.layers, net.heads, np.ones((len(y), 1)), y)
-    chains.sweep(drawn, rng, (30, 40))
+    chains.sweep(drawn, rng, 40)
     assert_follows(drawn, softmax(logs))
     weights = chains.anneal(rng, 10)[1]
     assert logsumexp(weights) - np.log(len(y)) == pytest.approx(logsumexp(logs), abs=0.02)

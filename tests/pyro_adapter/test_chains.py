@@ -1,6 +1,7 @@
 """`fit` by persistent chains, against enumeration and against the exact estimator."""
 
 import tracemalloc
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -51,13 +52,16 @@ def mixed_table(rows=300):
 MIXED = [sbn.Real("age"), "work"], ["cough", "tired", "thin"]
 
 
-CHAINS = {"batch_size": 512}
-"""With a batch size, even a small table is trained by chains rather than by shared draws."""
-
-
-@pytest.mark.parametrize(("options", "steps"), [(CHAINS, 200), ({"particles": 400}, 20)])
-@pytest.mark.parametrize("hidden", [[], [3], [3, 2]])
-def test_the_mean_gradient_is_the_exact_one(hidden, options, steps):
+@pytest.mark.parametrize(
+    "structure",
+    [
+        {"hidden": []},
+        {"hidden": [3, 2]},
+        {"hidden": [], "links": True},
+        {"hidden": [3], "direct": True, "links": True},
+    ],
+)
+def test_the_mean_gradient_is_the_exact_one(structure):
     def gradient(**options):
         seen = []
 
@@ -70,10 +74,10 @@ def test_the_mean_gradient_is_the_exact_one(hidden, options, steps):
         return np.mean(seen[len(seen) // 5 :], axis=0)
 
     frame = mixed_table(40)
-    start = fit(frame[::2], *MIXED, hidden=hidden, weight_scale=3, max_steps=20, seed=0).network
+    start = fit(frame[::2], *MIXED, weight_scale=3, max_steps=20, seed=0, **structure).network
     exact = gradient(estimator="exact", max_steps=1)
     assert np.abs(exact).max() > 0.03
-    mean = gradient(estimator="sampled", max_steps=steps, **options)
+    mean = gradient(estimator="sampled", max_steps=200)
     np.testing.assert_allclose(mean, exact, atol=0.004)
 
 
@@ -100,7 +104,7 @@ def test_no_slow_exact_run_is_chosen_just_because_it_fits(width):
 
 def test_every_kind_of_column_trains_as_well_as_exactly():
     frame, options = mixed_table(), {"hidden": [4], "weight_scale": 2}
-    result = sampled(frame, *MIXED, max_steps=500, **CHAINS, **options)
+    result = sampled(frame, *MIXED, max_steps=500, **options)
     exact = fit(frame, *MIXED, estimator="exact", seed=0, **options)
     assert exact_loss(result.network, frame) < exact.loss + 0.03
     assert result.loss == pytest.approx(exact_loss(result.network, frame), abs=0.1)
@@ -113,6 +117,18 @@ def test_many_dependent_outputs_are_learnt_without_inputs(hidden):
     result = sampled(frame, [], source.outputs, hidden=hidden, max_steps=700)
     assert exact_loss(result.network, unseen) < exact_loss(source, unseen) + 0.4
     assert result.losses[-50:].mean() > exact_loss(result.network, frame)
+
+
+@pytest.mark.parametrize(("hidden", "gaps"), [([4], 0), ([4], 0.2), ([4, 4], 0)])
+def test_links_are_learnt_beside_hidden_units(hidden, gaps):
+    names = [f"y{i}" for i in range(20)]
+    weights = {b: {a: 3.0, "cause": (-2.0) ** (i % 2)} for i, (a, b) in enumerate(pairwise(names))}
+    biases = dict.fromkeys(names, -1.5)
+    source = sbn.Network.from_graph(weights, biases, [], names, hidden=[sbn.Variable("cause")])
+    frame, unseen = sbn.sample(source, 1500, seed=0), sbn.sample(source, 500, seed=1)
+    frame = frame.mask(np.random.default_rng(0).random(frame.shape) < gaps)
+    result = sampled(frame, [], source.outputs, hidden=hidden, links=True, max_steps=500)
+    assert exact_loss(result.network, unseen) < exact_loss(source, unseen) + 0.25
 
 
 def test_a_deep_network_learns_outputs_that_follow_many_inputs():
@@ -197,12 +213,9 @@ def test_a_construction_stays_one_and_within_its_budget():
     assert sbn.infer(free).distance(target) < sbn.infer(start).distance(target) / 2
 
 
-@pytest.mark.parametrize("options", [CHAINS, {}])
-def test_a_posterior_goes_on_with_the_same_estimator(options):
+def test_a_posterior_goes_on_with_the_same_estimator():
     frame = pd.DataFrame({"x": [0, 0, 1, 1], "y": [0, 1, 0, 1], "n": [160, 40, 80, 120]})
-    result = sampled(
-        frame, ["x"], ["y"], weight="n", hidden=[2], max_steps=200, posterior=True, **options
-    )
+    result = sampled(frame, ["x"], ["y"], weight="n", hidden=[2], max_steps=200, posterior=True)
     intervals = result.posterior.intervals(0.9)
     rates = np.array([0.8, 0.2, 0.4, 0.6])
     assert ((intervals["lower"] < rates) & (rates < intervals["upper"])).all()

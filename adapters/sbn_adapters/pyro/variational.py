@@ -18,7 +18,7 @@ from sbn_pgm.constructions.sharing import Sharing
 from sbn_pgm.learning.data import cell_counts, has_gaps
 from sbn_pgm.learning.hamiltonian import WARM_UP, hamiltonian_draws
 from sbn_pgm.learning.losses import Loss
-from sbn_pgm.learning.parameterization import Affine, Logits, Parameterization
+from sbn_pgm.learning.parameterization import Logits, Parameterization
 from sbn_pgm.learning.problem import Problem, Run
 from sbn_pgm.learning.regularization import WeightPrior
 from sbn_pgm.model import Observations
@@ -177,7 +177,6 @@ def _variational(
     family: Callable[..., Guide] | None,
 ) -> tuple[Floats, Floats, str]:
     count, estimator = float(problem.rows.counts.sum()), run.estimator
-    affine = Affine(problem.parameterization, problem.device)
     start = prior.latent(torch.tensor(run.values, device=problem.device))
 
     def model() -> None:
@@ -185,7 +184,7 @@ def _variational(
         if isinstance(estimator, Loss):
             log_prob = -with_gradient(values, *estimator(values.detach().cpu().numpy()))
         else:
-            log_prob = estimator(affine(values))
+            log_prob = estimator(values)
         pyro.factor("rows", count * log_prob)
 
     if family is None:

@@ -128,10 +128,10 @@ class Annealer:
     def _offsets(self, x: Floats, positions: np.ndarray) -> Floats:
         """Chains × columns: the logits that come from biases, given inputs and held nodes."""
         offsets = np.tile(self._biases, (len(x), 1))
-        given = self._net.encoding.features(x) @ self._given_weights.T
+        given = (self._given_weights @ self._net.encoding.features(x).T).T
         offsets[:, offsets.shape[1] - given.shape[1] :] += given
         if len(self._held):
-            offsets += self._layout.values(positions)[:, self._held] @ self._held_weights.T
+            offsets += (self._held_weights @ self._layout.values(positions).T[self._held]).T
         return self._layout.spread(offsets, np.float64)
 
     def _jumps(

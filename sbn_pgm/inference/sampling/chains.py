@@ -1,7 +1,6 @@
 """A batch of Markov chains over the unobserved nodes. Importing this module loads numba."""
 
-from collections.abc import Callable, Container
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -90,15 +89,11 @@ class Chains:
         return self.log_prob(betas[-1]) - self.gains - log_start
 
     def run(self, betas: Floats, jump: Callable[[Floats], None] | None = None) -> None:
-        """Call `jump` and sweep, for each row of `betas`, which is steps × tiers."""
+        """Call `jump` and draw each free node anew, for each row of `betas`, which is steps × tiers."""
         for row in betas:
             if jump is not None:
                 jump(row)
-            self.sweep(row)
-
-    def sweep(self, betas: Floats, tiers: Container[int] | None = None) -> None:
-        """Draw each free node anew. Dense moves of other `tiers` than these are left out."""
-        self._sweep(betas, betas, self._free, tiers)
+            self._sweep(row, row, self._free)
 
     def log_prob(self, betas: Floats) -> Floats:
         """The tempered log-probability of each chain."""
@@ -113,7 +108,7 @@ class Chains:
             positions: Chains × nodes, with new ones in tier 0.
             offsets: The offsets that go with them.
             units: The scored units whose probability that can change.
-            betas: As in `sweep`.
+            betas: The β of each tier.
             slack: Exponential noise: how many nats each chain is willing to lose.
         """
         layout, values = self._layout, self.values.copy()
@@ -128,9 +123,7 @@ class Chains:
             old[accepted] = new[accepted]
         return accepted
 
-    def _sweep(
-        self, betas: Floats, child_betas: Floats, free: Any, tiers: Container[int] | None = None
-    ) -> None:
+    def _sweep(self, betas: Floats, child_betas: Floats, free: np.ndarray) -> None:
         moves, columns = self._moves, self._layout.column_tiers
         tempering = betas[columns], child_betas[columns], float(child_betas[-1])
         state = self.values, self._logits, free, self._offsets
@@ -138,7 +131,7 @@ class Chains:
         for move in moves.order:
             if isinstance(move, slice):
                 sweep_sparse(step, moves.sparse, move.start, move.stop)
-            elif tiers is None or move.tier in tiers:
+            else:
                 self._dense[move].sweep(step, move.child_tier in moves.moving_tiers)
 
     def _logits_of(self, values: np.ndarray, offsets: Floats) -> Floats:

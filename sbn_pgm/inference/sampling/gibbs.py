@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import expit
 
@@ -36,6 +37,8 @@ class LayerChains:
         heads: The heads of the output layer.
         features: The inputs' features, rows × features, of the same kind as the weights.
         y: The outputs' positions, rows × outputs. They may be `MISSING`.
+        links: Output units × output units, if the `gaps` are to be drawn.
+        gaps: Which outputs are part of the chains' states. Sweeps change them in `y`.
         device: A torch device for the matrix products.
         threads: By default one for each core.
 
@@ -54,6 +57,8 @@ class LayerChains:
         heads: OutputHeads,
         features: Array,
         y: Ints,
+        links: Array | None = None,
+        gaps: NDArray[np.bool_] | None = None,
         *,
         device: Any = None,
         threads: int | None = None,
@@ -68,12 +73,16 @@ class LayerChains:
         widths = [weight.shape[1] for weight in self._weights]
         self._y, self._threads, self._units, ends = y, threads, sum(widths), np.cumsum([0, *widths])
         layout = Layout(
-            np.append(np.full(self._units, 2), [v.size for v in heads.variables]),
+            np.append(np.full(self._units, 2), heads.sizes),
             np.append(np.ones(self._units, np.int64), heads.widths),
             np.arange(1, len(layers) + 1).repeat([*widths, len(heads.widths)]),
         )
-        nodes = map(np.arange, ends, ends[1:])
-        blocks = map(Block, nodes, ends[1:], self._weights)
+        blocks = [*map(Block, map(np.arange, ends, ends[1:]), ends[1:], self._weights)]
+        self._free = layout.tiers[None] < len(layers)
+        if links is not None and gaps is not None:
+            self._free = np.hstack([np.ones((len(y), self._units), bool), gaps])
+            outputs = np.arange(self._units, len(layout.sizes))
+            blocks.append(Block(outputs, self._units, to_numpy(links)))
         sizes = np.concatenate([bias[0] for bias in self._biases])
         self._moves = Moves(layout, blocks, sizes, device=device)
 
@@ -81,7 +90,7 @@ class LayerChains:
         self,
         states: np.ndarray,
         rng: np.random.Generator,
-        sweeps: int | Sequence[int] = 1,
+        sweeps: int = 1,
         probs: np.ndarray | None = None,
     ) -> None:
         """Advance the chains in place.
@@ -89,19 +98,17 @@ class LayerChains:
         Args:
             states: The hidden units, layer after layer: rows × units, of one byte each.
             rng: The source of randomness.
-            sweeps: How often each unit is drawn; or at least that number for each hidden layer.
+            sweeps: How often each unit is drawn.
             probs: An array like `states`, which receives each unit's probability of being on given
                 all the others, at the moment of its last draw.
         """
-        counts, betas = np.broadcast_to(sweeps, len(self._weights)), np.ones(len(self._biases) + 1)
 
         def advance(rows: slice, chains: "Chains") -> None:
-            for remaining in range(counts.max(initial=0), 0, -1):
-                chains.sweep(betas, 1 + np.flatnonzero(counts >= remaining))
+            chains.run(np.ones((sweeps, len(self._biases) + 1)))
             if probs is not None:
                 probs[rows] = expit(chains.posterior_logits[:, : self._units])
 
-        self._run(advance, states, rng, counts.max(initial=0))
+        self._run(advance, states, rng, sweeps)
 
     def anneal(self, rng: np.random.Generator, steps: int) -> tuple[np.ndarray, Floats]:
         """One run of annealed importance sampling for each row, in `steps` sweeps.
@@ -133,15 +140,23 @@ class LayerChains:
         from sbn_pgm.inference.sampling.chains import Chains, new_streams
 
         moves, count = self._moves, len(states)
-        streams, free = new_streams(count, rng), moves.layout.tiers[None] < len(self._biases)
+        streams, has_gaps = new_streams(count, rng), self._free[:, self._units :].any()
 
         def job(rows: slice) -> None:
-            positions = np.hstack([states[rows].view(np.int8), self._y[rows]])
-            biases = [bias[rows] if len(bias) > 1 else bias for bias in self._biases]
-            biases = [np.broadcast_to(bias, (len(positions), bias.shape[1])) for bias in biases]
-            offsets = moves.layout.spread(np.hstack(biases), np.float64)
+            layout, y = moves.layout, self._y[rows]
+            positions = np.hstack(
+                [states[rows], y], dtype=np.min_scalar_type(-layout.sizes.max()), casting="unsafe"
+            )
+            offsets, free, start = np.zeros((len(y), layout.width)), self._free, 0
+            for bias in self._biases:
+                units = slice(start, start := start + bias.shape[1])
+                columns = units if isinstance(layout.index, slice) else layout.columns[units]
+                offsets[:, columns] = bias[rows] if len(bias) > 1 else bias
+            free = free[rows] if len(free) > 1 else free
             work(rows, chains := Chains(moves, offsets, positions, free, streams[rows]))
             states[rows] = chains.values[:, : self._units]
+            if has_gaps:
+                y[:] = chains.positions[:, self._units :]
 
         worth = int(np.clip(count * sweeps * moves.cost // _WORK_OF_A_THREAD, 1, thread_count()))
         threads = self._threads or worth

@@ -53,7 +53,7 @@ class DenseMove:
         growth, sums = aligned_zeros(*shape), np.empty(shape[0])
         self.tables = DenseTables(units, start, columns[0], weights, drifts, blocks, growth, sums)
         tabulate(self.tables)
-        self.tier, self.child_tier = layout.tiers[block.nodes[0]], layout.column_tiers[columns[0]]
+        self.child_tier = layout.column_tiers[columns[0]]
 
     def add_logits(self, logits: Floats, values: np.ndarray) -> None:
         """Add to the children's logits what these units give them."""
@@ -130,7 +130,7 @@ class Moves:
         """The logits, chains × columns, from the values and the offsets."""
         logits = aligned_zeros(*offsets.shape, np.float64)
         if self._sparse_weights is not None:
-            logits += values @ self._sparse_weights
+            logits += (self._sparse_weights @ values.T).T
         logits += offsets
         for move in self.dense:
             move.add_logits(logits, values)
@@ -173,7 +173,8 @@ class Moves:
         is_sparse = places[layout.owners[parents]] >= 0
         ends, shape = layout.columns[[parents, children]], (layout.width, layout.width)
         every = sparse.csr_array((weights, tuple(ends)), shape)
-        self._sparse_weights = sparse.csr_array((weights[is_sparse], ends[:, is_sparse]), shape)
+        by_parent = sparse.csr_array((weights[is_sparse], ends[:, is_sparse]), shape)
+        self._sparse_weights = by_parent.T
         owners = layout.owners[children]
         scored = layout.columns[
             np.where(layout.is_softmax[owners], layout.starts[owners], children)
@@ -189,7 +190,7 @@ class Moves:
             ),
             _compressed(blankets),
             Compressed(np.cumsum([0, *map(len, soft)]), np.zeros(0, np.int64), logs),
-            _compressed(self._sparse_weights),
+            _compressed(by_parent),
             _compressed(every.T.tocsr()),
             layout.spans,
         )

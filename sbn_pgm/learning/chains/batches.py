@@ -1,6 +1,7 @@
 """Rows as minibatches of tensors, and the log-probability of a batch with its hidden units."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import linear, softplus
 
 from sbn_pgm.inference.mixtures import state_indicators
+from sbn_pgm.learning.layers import Matrices
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.heads import OutputHeads
@@ -17,15 +19,18 @@ __all__ = [
     "Layers",
     "Outputs",
     "Shares",
+    "layers_given",
     "log_bernoulli",
     "log_joint",
+    "logits_of",
     "sent",
     "shares",
     "shuffled",
 ]
 
 Layers = Sequence[tuple[Tensor, Tensor]]
-"""The weight (units × parents) and the bias of each layer, the output layer last."""
+"""The weight (units × parents) and the bias of each layer, the output layer last. Its bias may be
+rows × units, with what direct weights and links add."""
 
 
 class Shares(NamedTuple):
@@ -80,12 +85,34 @@ class Outputs:
         if not seen.all():
             self.seen = sent(seen, like)
 
+    @cached_property
+    def units(self) -> Tensor:
+        """Rows × output units, as links read them."""
+        if self._is_binary:
+            return self.values
+        heads = self._heads
+        on = heads.ranks + (heads.widths == 1)[heads.owners]
+        return sent(self.y[:, heads.owners] == on, self.values)
+
     def log_prob(self, logits: Tensor) -> Tensor:
         """log p(y | logits), [..., rows], from logits [..., rows, units]."""
         if self._is_binary:
             # This does a third of the work of the heads, which score both states of every unit.
             return log_bernoulli(logits, self.values, self.seen)
         return (self._heads.terms(logits) * self._indicators).sum(-1)
+
+
+def layers_given(matrices: Matrices, features: Tensor, outputs: Outputs) -> Layers:
+    """The layers for some rows: observed parents only add to the bias of an output."""
+    (*hidden, (weight, bias)), direct, links = matrices
+    bias = bias if direct is None else linear(features, direct, bias)
+    return [*hidden, (weight, bias if links is None else linear(outputs.units, links) + bias)]
+
+
+def logits_of(parents: Tensor, layer: tuple[Tensor, Tensor]) -> Tensor:
+    """The logits of a layer, [..., rows, units]."""
+    weight, bias = layer
+    return linear(parents, weight, bias) if bias.ndim == 1 else linear(parents, weight) + bias
 
 
 def log_bernoulli(logits: Tensor, units: Tensor, seen: Tensor | None = None) -> Tensor:
@@ -104,7 +131,7 @@ def log_joint(
     """
     parents, logs, start = features, features.new_zeros(len(features)), 0
     for weight, bias in layers[:-1]:
-        own = slice(start, start := start + len(bias))
-        logs = logs + log_bernoulli(linear(parents, weight, bias), probs[:, own])
-        parents = hidden[:, own]
-    return logs + outputs.log_prob(linear(parents, *layers[-1]))
+        span = slice(start, start := start + len(bias))
+        logs = logs + log_bernoulli(linear(parents, weight, bias), probs[:, span])
+        parents = hidden[:, span]
+    return logs + outputs.log_prob(logits_of(parents, layers[-1]))

@@ -10,16 +10,27 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import dropout, linear
+from torch.nn.functional import dropout
 
 from sbn_pgm.inference.sampling.gibbs import LayerChains
-from sbn_pgm.learning.chains.batches import Layers, Outputs, log_bernoulli, sent, shares, shuffled
-from sbn_pgm.learning.chains.rows import TensorRows
+from sbn_pgm.learning.chains.batches import (
+    Layers,
+    Outputs,
+    layers_given,
+    log_joint,
+    logits_of,
+    sent,
+    shares,
+    shuffled,
+)
+from sbn_pgm.learning.chains.rows import LayerView, TensorRows
 from sbn_pgm.learning.chains.schedule import Schedule
+from sbn_pgm.learning.chains.warmup import forward_draws
+from sbn_pgm.learning.layers import Matrices
 from sbn_pgm.model.arrays import Ints
-from sbn_pgm.model.coding import check_table_size
+from sbn_pgm.model.coding import MISSING, check_table_size
 
-__all__ = ["Batch", "Chains", "Draw", "Starter", "forward_draw"]
+__all__ = ["Batch", "Chains", "Draw", "Starter"]
 
 _STARTING_STEPS = 30
 """The steps of annealing that give a chain its first state."""
@@ -50,14 +61,17 @@ class Draw(NamedTuple):
     """Each unit's probability of being on, given all others, when it was last drawn."""
     entropy: Tensor
     """For each chain, the entropy of those last draws."""
+    outputs: Outputs
+    """Under links, with the missing ones filled in."""
 
 
 class Chains:
     """The chains of a table, at one bit for each hidden unit."""
 
     def __init__(
-        self, table: TensorRows, units: int, schedule: Schedule, rng: np.random.Generator
+        self, table: TensorRows, view: LayerView, schedule: Schedule, rng: np.random.Generator
     ) -> None:
+        units = sum(view.widths[1:-1])
         self._table, self._units, self._schedule, self._rng = table, units, schedule, rng
         self._parts = shares(table.counts, schedule.parts)
         self._batches = shuffled(len(self._parts.rows), schedule.batch_size, rng)
@@ -68,13 +82,17 @@ class Chains:
         self._states = np.zeros((count, size), dtype=np.uint8)
         self._completions = np.full(count, -1)
         """The completion of its row at which each chain stands; −1 before its first step."""
+        self._filled = None
+        """A missing output that others are linked to is part of the chain's state."""
+        if view.has_links and (table.y == MISSING).any():
+            self._filled = table.y.clip(0)[self._parts.rows.repeat(schedule.particles)]
 
     def next_batch(self) -> Batch:
         """Each chain comes once in an epoch."""
         parts, particles = next(self._batches), self._schedule.particles
         chains = (parts[:, None] * particles + np.arange(particles)).ravel()
         rows = self._parts.rows[chains // particles]
-        outputs = self._table.outputs(rows)
+        outputs = self._table.outputs(self._table.y[rows])
         weights = sent(self._parts.weights[chains // particles] / len(chains), outputs.values)
         return Batch(chains, rows, weights, outputs)
 
@@ -85,32 +103,39 @@ class Chains:
         )
 
     @torch.no_grad()
-    def advance(self, layers: Layers, batch: Batch, starter: Starter) -> Draw:
+    def advance(self, matrices: Matrices, batch: Batch, starter: Starter) -> Draw:
         """Move the chains of a batch. New ones begin at a draw of `starter`."""
-        layers = [(weight.detach(), bias.detach()) for weight, bias in layers]
-        table, completions = self._table, self._completions[batch.chains]
+        table, completions, outputs = self._table, self._completions[batch.chains], batch.outputs
+        if self._filled is not None:
+            outputs = table.outputs(self._filled[batch.chains])
         states = np.unpackbits(self._states[batch.chains], axis=1, count=self._units)
         if (new := completions < 0).any():
             completions[new] = table.draw_completions(batch.rows[new], self._rng)
-            given = table.features(completions[new]), table.outputs(batch.rows[new])
-            states[new] = starter(layers, *given)
+            given = table.features(completions[new]), table.outputs(outputs.y[new])
+            states[new] = starter(layers_given(matrices, *given), *given)
         if self._schedule.jumps and self._units:
-            self._jump(layers, batch, completions, states)
+            self._propose(matrices, batch.rows, outputs, completions, states, redraw=True)
         if table.has_gaps:
-            self._refill(layers, batch, completions, states)
+            self._propose(matrices, batch.rows, outputs, completions, states, redraw=False)
         features = self._dropped(table.features(completions))
-        probs = np.ones(states.shape, dtype=np.float32)
-        if self._units:
-            fetched, *parts = _fetched([features, *(part for layer in layers for part in layer)])
-            pairs, y = list(zip(parts[::2], parts[1::2], strict=True)), batch.outputs.y
-            sweeps = self._schedule.sweeps
-            LayerChains(pairs, table.heads, fetched, y).sweep(states, self._rng, sweeps, probs)
+        probs, y = np.ones(states.shape, dtype=np.float32), outputs.y
+        if self._filled is not None:
+            layers = layers_given(matrices._replace(links=None), features, outputs)
+            gaps = batch.outputs.y == MISSING
+            chains = LayerChains(layers, table.heads, features, y, matrices.links, gaps)
+        else:
+            chains = LayerChains(
+                layers_given(matrices, features, outputs), table.heads, features, y
+            )
+        chains.sweep(states, self._rng, self._schedule.sweeps, probs)
+        if self._filled is not None:
+            self._filled[batch.chains], outputs = y, table.outputs(y)
         self._states[batch.chains] = np.packbits(states, axis=1)
         self._completions[batch.chains] = completions
         # The clip keeps 0 × log 0 at 0.
         both = np.hstack([probs, 1 - probs])
         entropy = -(both * np.log(both.clip(1e-30))).sum(axis=1)
-        return Draw(features, *(sent(array, features) for array in (states, probs, entropy)))
+        return Draw(features, *(sent(part, features) for part in (states, probs, entropy)), outputs)
 
     def annealed(self, layers: Layers, features: Tensor, outputs: Outputs) -> np.ndarray:
         """A `Starter` for trained weights, under which a forward draw would get stuck."""
@@ -120,47 +145,27 @@ class Chains:
     def _dropped(self, features: Tensor) -> Tensor:
         return dropout(features, self._schedule.dropout) if self._schedule.dropout else features
 
-    def _jump(self, layers: Layers, batch: Batch, completions: Ints, states: np.ndarray) -> None:
-        """A Metropolis step to a fresh forward draw of the missing inputs and all hidden units.
-
-        Sweeps change one unit at a time, so they cannot move units that all but copy each other.
-        """
-        proposed = self._table.draw_completions(batch.rows, self._rng)
-        features = self._table.features(proposed)
-        drawn, last = forward_draw(layers, features, batch.outputs), layers[-1][0].shape[1]
-        parents = sent(np.stack([drawn[:, -last:], states[:, -last:]]), features)
-        accepted = self._accept(batch.outputs.log_prob(linear(parents, *layers[-1])))
-        completions[accepted], states[accepted] = proposed[accepted], drawn[accepted]
-
-    def _refill(self, layers: Layers, batch: Batch, completions: Ints, states: np.ndarray) -> None:
-        """A Metropolis step to another completion of the inputs, given the first layer."""
-        proposed = self._table.draw_completions(batch.rows, self._rng)
-        features = torch.stack([self._table.features(own) for own in (proposed, completions)])
-        logits = linear(features, *layers[0])
-        if len(layers) == 1:
-            logs = batch.outputs.log_prob(logits)
+    def _propose(
+        self,
+        matrices: Matrices,
+        rows: Ints,
+        outputs: Outputs,
+        completions: Ints,
+        states: np.ndarray,
+        redraw: bool,
+    ) -> None:
+        """A Metropolis step to another completion of the inputs, and with `redraw` to a forward
+        draw of all hidden units. Sweeps alone cannot move units that all but copy each other."""
+        proposed = self._table.draw_completions(rows, self._rng)
+        features = [*map(self._table.features, (proposed, completions))]
+        layers = [layers_given(matrices, part, outputs) for part in features]
+        hidden = sent(states, features[0])
+        if redraw:
+            (drawn,), (logits,) = forward_draws(layers[0], features[0], 1)
+            last = hidden[:, hidden.shape[1] - layers[1][-1][0].shape[1] :]
+            logs = [*map(outputs.log_prob, (logits, logits_of(last, layers[1][-1])))]
         else:
-            logs = log_bernoulli(logits, torch.from_numpy(states[:, : logits.shape[-1]]).to(logits))
-        accepted = self._accept(logs)
-        completions[accepted] = proposed[accepted]
-
-    def _accept(self, logs: Tensor) -> np.ndarray:
-        """Which proposals to take, from their log-likelihoods above those of the current states."""
-        return (logs[1] - logs[0]).cpu().numpy() < self._rng.exponential(size=logs.shape[1])
-
-
-def forward_draw(layers: Layers, features: Tensor, outputs: Outputs) -> np.ndarray:
-    """A `Starter` that draws from p(h | x), without looking at the outputs."""
-    units = [features[:, :0]]
-    for layer in layers[:-1]:
-        probs = linear(features, *layer).sigmoid_()
-        units.append(features := torch.rand_like(probs).lt_(probs))
-    return torch.cat(units, 1).to(torch.uint8).cpu().numpy()
-
-
-def _fetched(tensors: list[Tensor]) -> list[Tensor]:
-    """The tensors on the CPU, by a single copy, since each copy waits for the device."""
-    if tensors[0].is_cpu:
-        return tensors
-    parts = torch.cat([own.ravel() for own in tensors]).cpu().split([t.numel() for t in tensors])
-    return [part.view(own.shape) for part, own in zip(parts, tensors, strict=True)]
+            pairs = zip(layers, features, strict=True)
+            drawn, logs = hidden, [log_joint(*pair, hidden, hidden, outputs) for pair in pairs]
+        accepted = (logs[1] - logs[0]).cpu().numpy() < self._rng.exponential(size=len(rows))
+        completions[accepted], states[accepted] = proposed[accepted], drawn.cpu().numpy()[accepted]

@@ -1,18 +1,19 @@
 """The default settings of training by chains. They follow from sizes, and never from a clock."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from sbn_pgm.learning.chains.rows import most_completions
-from sbn_pgm.learning.losses import completions
+from sbn_pgm.learning.layers import DenseLayers
 from sbn_pgm.learning.parameterization import Logits, Weights
+from sbn_pgm.learning.priors import WeightPrior
 from sbn_pgm.learning.problem import Problem
-from sbn_pgm.model.arrays import distinct_rows
+from sbn_pgm.learning.starts import weight_sizes
 
-__all__ = ["Schedule", "default_schedule"]
+__all__ = ["Schedule", "chain_prior", "default_schedule"]
 
 _BATCH_SIZE = 100
 _SMALL_TABLE = 256
@@ -30,19 +31,17 @@ _WARM_UP = 0.2
 """The share of a deep network's steps that come before the chains."""
 _RECOGNITION_RATE = 1 / 3
 """The share of the rate at which a recognition network trains, whose gradients are noisier."""
-_RATE, _SHARED_RATE = 0.1, 0.25
-"""In units of the parameterization. Shared draws have less noise, so they can go faster."""
+_LINK_SCALE = 0.1
+"""That of the Cauchy prior on a link, which leaves most near 0 and lets a few be large."""
+_RATE = 0.1
+"""In units of the parameterization."""
 _MIN_STEPS, _STEPS_PER_ROOT_ROW = 2000, 150
-_FEWEST_DRAWS, _MOST_DRAWS = 128, 512
-_USUAL_ENTRIES, _MAX_ENTRIES = 2**17, 2**21
-"""The size of a step with shared draws: inputs × draws × (units + distinct outputs)."""
 _MAX_SECONDS = 480
 """By default a run is cut to the steps that are predicted to take this long."""
 
-# What `seconds` is predicted from: a step, a chain in it, and an entry in a table of shared draws.
+# What `seconds` is predicted from: a step, and a chain in it.
 _SECONDS_PER_STEP = 1.2e-3
 _SECONDS_PER_CONNECTION, _SECONDS_PER_UNIT = 3e-10, 3e-8
-_SECONDS_PER_ENTRY = 1e-8
 
 
 @dataclass(frozen=True)
@@ -50,12 +49,10 @@ class Schedule:
     """The settings of one run."""
 
     steps: int
-    shared_draws: int
-    """If not 0, the steps use `SharedDraws` with so many for each input, in place of chains."""
     aligns: bool
     """Whether to begin at `aligned_start`."""
     warm_up: int
-    """How many steps of a `WarmUp` come first."""
+    """How many steps of the warm-up come first."""
     recognises: bool
     """Whether those draw the hidden units from the outputs, because the inputs are few."""
     parts: int
@@ -87,59 +84,50 @@ class Schedule:
 
 def default_schedule(problem: Problem) -> Schedule:
     """The user's settings, and for the others what suits the numbers of rows, units and outputs."""
-    own, distinct = problem.parameterization, len(problem.rows.counts)
-    widths, particles = own.wiring.widths, problem.particles or 1
-    bits = sum(math.log2(variable.size) for variable in own.outputs)
-    has_few_outputs = bits <= _FEW_OUTPUT_BITS
-    parts = max(distinct, _SMALL_TABLE)
+    trained, distinct = problem.parameterization, len(problem.rows.counts)
+    dense, particles = DenseLayers(trained.graph), problem.particles or 1
+    widths, bits = dense.widths, sum(math.log2(variable.size) for variable in trained.outputs)
+    has_few_outputs, parts = bits <= _FEW_OUTPUT_BITS, max(distinct, _SMALL_TABLE)
     batch_size = problem.batch_size or (2 * parts if distinct <= _SMALL_TABLE else _BATCH_SIZE)
-    draws, step_seconds = _shared_draws(problem, bits)
-    if draws:
-        steps = problem.max_steps or _MIN_STEPS
-    else:
-        connections = sum(m * n for m, n in pairwise(widths))
-        chain_seconds = _SECONDS_PER_CONNECTION * connections + _SECONDS_PER_UNIT * sum(widths[1:])
-        step_seconds = _SECONDS_PER_STEP + min(batch_size, parts) * particles * chain_seconds
-        wanted = min(_STEPS_PER_ROOT_ROW * math.sqrt(distinct), _MAX_SECONDS / step_seconds)
-        steps = problem.max_steps or int(max(wanted, _MIN_STEPS))
+    connections = sum(m * n for m, n in pairwise(widths))
+    chain_seconds = _SECONDS_PER_CONNECTION * connections + _SECONDS_PER_UNIT * sum(widths[1:])
+    step_seconds = _SECONDS_PER_STEP + min(batch_size, parts) * particles * chain_seconds
+    wanted = min(_STEPS_PER_ROOT_ROW * math.sqrt(distinct), _MAX_SECONDS / step_seconds)
+    steps = problem.max_steps or int(max(wanted, _MIN_STEPS))
 
-    warms_up = own.is_random and len(widths) > 3 and not has_few_outputs
+    warms_up = trained.is_random and len(widths) > 3 and not has_few_outputs
     size = _LATER_SCALE * (2 if has_few_outputs else 1)
     later = (size / math.sqrt(m + n) for m, n in pairwise(widths[1:]))
-    scales = _FIRST_SCALE / (own.feature_norm if isinstance(own, Weights) else 1), *later
+    variance = trained.standard.variances[: widths[0]].sum() if isinstance(trained, Weights) else 1
+    scales = _FIRST_SCALE / math.sqrt(max(variance, 0.25)), *later
     if problem.weight_scale is not None:
         scales = (problem.weight_scale,) * len(scales)
-    drops = problem.weight_scale is None and len(own.inputs) >= _MANY_INPUTS and len(widths) > 2
+    drops = problem.weight_scale is None and len(trained.inputs) >= _MANY_INPUTS and len(widths) > 2
     return Schedule(
         steps=steps,
-        shared_draws=draws,
-        aligns=own.is_random and len(widths) > 2 and has_few_outputs and scales[0] < math.inf,
+        aligns=trained.is_random and len(widths) > 2 and has_few_outputs and scales[0] < math.inf,
         warm_up=int(_WARM_UP * steps) if warms_up else 0,
         recognises=2 * widths[0] < widths[-1],
         parts=parts,
         batch_size=batch_size,
-        particles=1 if draws else particles,
+        particles=particles,
         sweeps=3,
-        jumps=has_few_outputs or isinstance(own, Logits),
-        rate=(_SHARED_RATE if draws else _RATE) * own.unit,
+        jumps=has_few_outputs or isinstance(trained, Logits),
+        rate=_RATE * (weight_sizes(max(widths[:-1])) if trained.is_random else trained.unit),
         weight_scales=scales,
         dropout=_DROPOUT if drops and not has_few_outputs else 0.0,
-        seconds=steps * step_seconds,
+        seconds=steps * step_seconds if dense.fits else math.inf,
     )
 
 
-def _shared_draws(problem: Problem, bits: float) -> tuple[int, float]:
-    """The draws for each input and the seconds of a step; zeros if the table is not for them."""
-    own = problem.parameterization
-    if bits > _FEW_OUTPUT_BITS / 2 or problem.batch_size or isinstance(own, Logits):
-        return 0, 0
-    filled = completions(own, problem.rows, problem.input_prior, most_completions(problem.rows))
-    patterns = len(distinct_rows(problem.rows.y)[0])
-    entries = len(distinct_rows(filled.x)[0]) * (sum(own.wiring.widths[1:]) + patterns)
-    # The bias of the estimate is about in proportion to patterns / draws.
-    usual = np.clip(_USUAL_ENTRIES // entries, _FEWEST_DRAWS, _MOST_DRAWS)
-    draws = max(int(usual), 4 * patterns, problem.particles or 0)
-    # Under a prior the table is a noisy sample, and matching it closely is not worth a wait.
-    if draws * entries > (_MAX_ENTRIES if problem.weight_scale == math.inf else 2 * _USUAL_ENTRIES):
-        return 0, 0
-    return draws, _SECONDS_PER_STEP + _SECONDS_PER_ENTRY * draws * entries
+def chain_prior(problem: Problem, schedule: Schedule, widths: Sequence[int]) -> WeightPrior:
+    """A normal prior on the weights out of each layer, and Cauchy's on the links."""
+    trained, count = problem.parameterization, float(problem.rows.counts.sum())
+    scales, degrees = np.full((2, len(trained.start)), math.inf)
+    if isinstance(trained, Weights):
+        layers = np.cumsum(widths).searchsorted(trained.wiring.parents, side="right")
+        link_scale = problem.link_scale or problem.weight_scale or _LINK_SCALE
+        scales[: len(layers)] = np.append(schedule.weight_scales, link_scale)[layers]
+        if problem.link_scale or not problem.weight_scale:
+            degrees[np.flatnonzero(layers == len(widths) - 1)] = 1
+    return WeightPrior(*np.float32([trained.centre, scales, degrees]), count)

@@ -7,16 +7,15 @@ explanations, so the layers before it learn little. These steps share out the wo
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from sbn_pgm.learning.chains.batches import Layers, Outputs, log_bernoulli
+from sbn_pgm.learning.chains.batches import Layers, Outputs, log_bernoulli, logits_of
 
-__all__ = ["FromInputs", "FromOutputs", "WarmUp"]
+__all__ = ["FromInputs", "FromOutputs", "forward_draws"]
 
 _DRAWS = 3
 _FIRST_BETA, _RAMP = 0.2, 0.3
@@ -24,19 +23,19 @@ _FIRST_BETA, _RAMP = 0.2, 0.3
 the second's share of the warm-up. Otherwise many units would fall silent before they had a use."""
 
 
-class WarmUp(Protocol):
-    """A way to draw the hidden units of a batch, and the lower bound on log p(y | x) it gives."""
+def forward_draws(layers: Layers, features: Tensor, draws: int) -> tuple[Tensor, Tensor]:
+    """Draws from p(h | x) through which gradients pass, and the outputs' logits under them.
 
-    parameters: list[Tensor]
-    """What it trains beside the network."""
-
-    def bound(
-        self, layers: Layers, features: Tensor, outputs: Outputs, progress: float
-    ) -> tuple[Tensor, Tensor]:
-        """For each row, what to ascend at this `progress` from 0 to 1, and the bound itself."""
-
-    def start(self, layers: Layers, features: Tensor, outputs: Outputs) -> np.ndarray:
-        """A `Starter` for the chains."""
+    Both are draws × rows × units.
+    """
+    logits = logits_of(features, layers[0]).expand(draws, -1, -1)
+    hidden = [logits[..., :0]]
+    for layer in layers[1:]:
+        probs = logits.sigmoid()
+        # The straight-through estimator: a draw has the gradient of its mean.
+        hidden.append(_bernoulli(probs) + (probs - probs.detach()))
+        logits = logits_of(hidden[-1], layer)
+    return torch.cat(hidden, -1).detach(), logits
 
 
 class FromInputs:
@@ -44,31 +43,21 @@ class FromInputs:
 
     def __init__(self) -> None:
         self.parameters: list[Tensor] = []
+        """What it trains beside the network."""
 
     def bound(
         self, layers: Layers, features: Tensor, outputs: Outputs, progress: float
     ) -> tuple[Tensor, Tensor]:
-        """See `WarmUp`."""
-        bound = self._draw(layers, features, outputs)[1].logsumexp(0) - math.log(_DRAWS)
+        """For each row, what to ascend at this `progress` from 0 to 1, and the bound itself."""
+        logs = outputs.log_prob(forward_draws(layers, features, _DRAWS)[1])
+        bound = logs.logsumexp(0) - math.log(_DRAWS)
         return bound, bound
 
     def start(self, layers: Layers, features: Tensor, outputs: Outputs) -> np.ndarray:
         """The draw that explains the outputs best."""
-        hidden, logs = self._draw(layers, features, outputs)
-        best = torch.cat(hidden, -1).take_along_dim(logs.argmax(0)[None, :, None], dim=0)[0]
+        hidden, logits = forward_draws(layers, features, _DRAWS)
+        best = hidden.take_along_dim(outputs.log_prob(logits).argmax(0)[None, :, None], dim=0)[0]
         return best.to(torch.uint8).cpu().numpy()
-
-    def _draw(
-        self, layers: Layers, features: Tensor, outputs: Outputs
-    ) -> tuple[list[Tensor], Tensor]:
-        """Each hidden layer, draws × rows × units, and log p(y | the last), draws × rows."""
-        hidden, logits = [], linear(features, *layers[0]).expand(_DRAWS, -1, -1)
-        for layer in layers[1:]:
-            probs = logits.sigmoid()
-            # The straight-through estimator: a draw has the gradient of its mean.
-            hidden.append(probs + (_bernoulli(probs) - probs.detach()))
-            logits = linear(hidden[-1], *layer)
-        return [units.detach().round() for units in hidden], outputs.log_prob(logits)
 
 
 class FromOutputs:
@@ -90,15 +79,15 @@ class FromOutputs:
     def bound(
         self, layers: Layers, features: Tensor, outputs: Outputs, progress: float
     ) -> tuple[Tensor, Tensor]:
-        """See `WarmUp`."""
+        """As `FromInputs.bound`."""
         first = linear(features, *layers[0])
         hidden, logits = self._draw(first, outputs)
-        *priors, last = first, *(linear(h, *own) for h, own in zip(hidden, layers[1:], strict=True))
-        means = [own.sigmoid() for own in logits]
+        *priors, last = first, *map(logits_of, hidden, layers[1:])
+        means = [layer.sigmoid() for layer in logits]
         # No other term reads the first layer and its logits together, so its mean serves as well.
         divergence = sum(
-            log_bernoulli(own, mean) - log_bernoulli(prior, units)
-            for own, mean, prior, units in zip(
+            log_bernoulli(guess, mean) - log_bernoulli(prior, units)
+            for guess, mean, prior, units in zip(
                 logits, means, priors, [means[0], *hidden[1:]], strict=True
             )
         )
@@ -118,14 +107,14 @@ class FromOutputs:
         if outputs.seen is not None:
             below = below * outputs.seen
         for layer in self._layers:
-            own = linear(below, *layer)
+            guess = linear(below, *layer)
             if layer is self._layers[-1]:
-                own = own + first
-            probs = own.detach().sigmoid()
+                guess = guess + first
+            probs = guess.detach().sigmoid()
             units = _bernoulli(probs)
             # With this slope in place of the sigmoid's, the gradient of a quadratic has no bias.
-            hidden.insert(0, units + (units - probs).abs_() / 2 * (own - own.detach()))
-            logits.insert(0, own)
+            hidden.insert(0, units + (units - probs).abs_() / 2 * (guess - guess.detach()))
+            logits.insert(0, guess)
             below = hidden[0] - 0.5
         return hidden, logits
 

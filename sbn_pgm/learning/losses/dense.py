@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from sbn_pgm.inference.completion import Completions
-from sbn_pgm.learning.layers import dense_places
+from sbn_pgm.learning.layers import DenseLayers
 from sbn_pgm.learning.losses.base import Loss
 from sbn_pgm.learning.parameterization import Parameterization
 from sbn_pgm.model import Observations
@@ -56,8 +56,7 @@ class DenseLoss(Loss):
         self._last_message = np.empty((len(y), len(self._states[-1])))
         self._reached = np.empty((len(y), len(self._states[0])))
         self._transpose = parameterization.matrix.T.tocsr()
-        self._shapes = [(units, parents) for parents, units in pairwise(wiring.widths)]
-        self._places = dense_places(wiring)
+        self._dense = DenseLayers(parameterization.graph)
         self.seconds = self.predict_seconds(wiring.widths, len(filled.x), len(y))
 
     @staticmethod
@@ -77,25 +76,14 @@ class DenseLoss(Loss):
         return seconds + rows * states[0] * _SECONDS_PER_STATE + sum(tables) * _SECONDS_PER_MESSAGE
 
     def _evaluate(self, values: Floats) -> tuple[Floats, Floats]:
-        layers = self._layers(self.parameterization.parameters(values))
+        layers = self._dense(self.parameterization.parameters(values)).layers
         parents = [self._features, *self._states]
         logits = [z @ weight.T + bias for z, (weight, bias) in zip(parents, layers, strict=True)]
         logs, residuals = self._residuals(logits)
         weights = [(r.T @ z).ravel() for r, z in zip(residuals, parents, strict=True)]
         biases = [np.ones(len(layer)) @ layer for layer in residuals]
-        gradient = np.concatenate([np.concatenate(weights)[self._places], *biases])
+        gradient = np.concatenate([np.concatenate(weights)[self._dense.places], *biases])
         return logs, self._transpose @ gradient
-
-    def _layers(self, parameters: Floats) -> list[tuple[Floats, Floats]]:
-        bias = self.parameterization.wiring.connections
-        matrices = np.zeros(sum(units * parents for units, parents in self._shapes))
-        matrices[self._places] = parameters[:bias]
-        layers, start = [], 0
-        for units, parents in self._shapes:
-            weight = matrices[start : start + units * parents].reshape(units, parents)
-            layers.append((weight, parameters[bias : bias + units]))
-            start, bias = start + units * parents, bias + units
-        return layers
 
     def _residuals(self, logits: list[Floats]) -> tuple[Floats, list[Floats]]:
         # numba is slow to load, and networks without hidden layers do not need it.
