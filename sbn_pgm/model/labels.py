@@ -102,7 +102,7 @@ def label_positions(labels: pd.Index, variables: Sequence[Variable]) -> Ints | N
 
 def _cells(labels: pd.Index) -> pd.DataFrame:
     """A column for each level. pandas has turned the state None into NaN, which is undone."""
-    cells = labels.to_frame(index=False, allow_duplicates=True)
+    cells = labels.to_frame(index=False)
     return cells.astype(object).where(cells.notna(), None)
 
 
