@@ -18,9 +18,17 @@ from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.encodings import InputEncoding
 from sbn_pgm.model.prior import impossible
-from sbn_pgm.model.uniforms import stratified, uniforms
+from sbn_pgm.model.uniforms import Uniforms, stratified, uniforms
 
-__all__ = ["DRAWS", "Completions", "batches", "complete", "count_completions", "has_real_gaps"]
+__all__ = [
+    "DRAWS",
+    "Completions",
+    "batches",
+    "complete",
+    "count_completions",
+    "draw_gaps",
+    "has_real_gaps",
+]
 
 DRAWS = 256
 """The draws for a row's real gaps."""
@@ -61,9 +69,7 @@ class Completions(NamedTuple):
 
 def has_real_gaps(encoding: InputEncoding, prior: Prior, x: Floats) -> NDArray[np.bool_]:
     """For each row, whether it lacks a real input that the prior can draw."""
-    if prior.reals is None:
-        return np.zeros(len(x), dtype=bool)
-    return np.isnan(x)[:, encoding.is_real].any(axis=1)
+    return np.isnan(x) @ encoding.is_real if prior.reals else np.zeros(len(x), dtype=bool)
 
 
 def count_completions(encoding: InputEncoding, prior: Prior, x: Floats) -> Floats:
@@ -120,19 +126,24 @@ def complete(
     filled, starts = x.repeat(counts, axis=0), counts.cumsum() - counts
     for count in np.unique(counts[estimated[rows]]).tolist():
         chosen = np.flatnonzero(estimated[rows] & (counts == count))
-        positions, values = _sides(encoding, x[chosen])
         numbers = uniforms(count) if rng is None else stratified(count, rng)
-        drawn = prior.draw(positions, count, numbers, values)
-        for is_real, cells in enumerate(drawn):
-            # Only the gaps are copied, since they are seldom more than a few of the columns.
-            columns = np.flatnonzero(encoding.is_real == is_real)
-            row, gap = np.nonzero(np.isnan(x[np.ix_(chosen, columns)]))
-            if cells is not None:
-                places = starts[chosen[row], None] + np.arange(count)
-                filled[places, columns[gap, None]] = cells[row, :, gap]
+        draw_gaps(encoding, prior, filled, starts[chosen], count, numbers)
     return Completions(
         filled, rows.repeat(counts), (logs - np.log(counts)).repeat(counts), estimated
     )
+
+
+def draw_gaps(
+    encoding: InputEncoding, prior: Prior, x: Floats, starts: Ints, draws: int, numbers: Uniforms
+) -> None:
+    """Fill in place the gaps in runs of `draws` equal rows of `x`, which begin at `starts`."""
+    positions, values = _sides(encoding, first := x[starts])
+    for is_real, cells in enumerate(prior.draw(positions, draws, numbers, values)):
+        if cells is not None:
+            # Only the gaps are copied, since they are seldom more than a few of the columns.
+            columns = np.flatnonzero(encoding.is_real == is_real)
+            run, gap = np.nonzero(np.isnan(first[:, columns]))
+            x[starts[run, None] + np.arange(draws), columns[gap, None]] = cells[run, :, gap]
 
 
 def _ways(encoding: InputEncoding, prior: Prior, x: Floats) -> Floats:

@@ -98,12 +98,13 @@ class Gaussian(Frozen):
 
     def pooled(self, probs: Floats) -> "Gaussian":
         """The one group with the mean and covariance of a mixture of these."""
+        assert self.covariance is not None
         offsets = self.shifts - (mean := probs @ self.shifts)
         covariance = self.covariance + offsets.T * probs @ offsets
         return Gaussian(self.names, self.centres, self.scales, mean[None], covariance)
 
     @cached_property
-    def _precision(self) -> Floats:
+    def _precision(self) -> NDArray[np.floating]:
         assert self.covariance is not None
         return np.linalg.inv(self.covariance)
 

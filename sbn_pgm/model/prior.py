@@ -100,11 +100,6 @@ class Prior(Frozen):
             )
 
     @property
-    def is_independent(self) -> bool:
-        """Whether it has no part that could make the discrete inputs depend on each other."""
-        return not self.share and bool((self.tree.parents == ROOT).all())
-
-    @property
     def is_coupled(self) -> bool:
         """Whether the real inputs depend on the discrete ones."""
         return self.reals is not None and len(self.reals.shifts) > 1
@@ -184,7 +179,7 @@ class Prior(Frozen):
         """The discrete part as a Bayesian network: a table for each column, after its parents'.
 
         Columns past the inputs' are latent nodes. The states of `SELECTOR` are the listed
-        combinations and, last, the tree. A parent that the tables do not need is left out.
+        combinations and, last, the tree.
         """
         tables, has_tree = {}, self.share < 1
         if self.share:
@@ -192,7 +187,8 @@ class Prior(Frozen):
             tables[SELECTOR] = _table((), shares)
         for node in self.tree.order:
             parent, table = int(self.tree.parents[node]), self.tree.tables[node]
-            parents, table = ((), table[0]) if parent == ROOT else ((parent,), table)
+            parents: tuple[int, ...] = () if parent == ROOT else (parent,)
+            table = table if parents else table[0]
             if self.share and node < len(self.variables):
                 listed = self.positions[:, node].reshape(-1, *[1] * table.ndim)
                 certain = np.ones_like(table) * (listed == np.arange(table.shape[-1]))
@@ -215,7 +211,7 @@ class Prior(Frozen):
         free = [column for column in named if column not in given]
         if self.share == 1:
             agreeing = self._parts(row, 0.0)[0]
-            first, numbers = distinct_rows(self.positions[np.ix_(agreeing, free)])
+            first, numbers = distinct_rows(self.positions[agreeing][:, free])
             probs = np.bincount(numbers, self.probs[agreeing])
             return self.positions[agreeing[first]], np.log(probs)
         states = all_positions([self.variables[column] for column in free])

@@ -70,21 +70,18 @@ def estimate_prior(
         rows = _pooled(rows, earlier, old := earlier.rows or total, old / total)
         total += old
     rows = rows._replace(weights=rows.weights * rows.observations.sum() / rows.weights.sum())
-    names, total = [variable.name for variable in reals], float(_rounded(total))
-    if is_wide or not reals:
-        means: list[Any] = [variable.mean for variable in reals]
-        has_means = reals and None not in means
-        gaussian = Gaussian(names, means, [v.scale for v in reals]) if has_means else None
-        return Prior(variables, *_discrete_parts(variables, rows), reals=gaussian, rows=total)
-    centres, scales, z = standardised(rows.values, rows.weights, rows.observations)
-    grouping, features = _grouping(variables, rows, z)
-    by_row = [table[rows.positions[:, column]] for column, table in features.items()]
-    groups = all_positions([variables[column] for column in grouping])
-    by_group = [table[groups[:, grouping.index(column)]] for column, table in features.items()]
-    by_group = np.hstack([np.zeros((len(groups), 0)), *by_group])
-    moments = estimate_gaussian(np.hstack([*by_row, z]), by_group, rows.weights, rows.observations)
-    gaussian = Gaussian(names, centres, scales, *moments)
-    return Prior(variables, *_discrete_parts(variables, rows, grouping), reals=gaussian, rows=total)
+    names, means = [v.name for v in reals], [v.mean for v in reals if v.mean is not None]
+    gaussian, grouping = None, list[int]()
+    if reals and not is_wide:
+        centres, scales, z = standardised(rows.values, rows.weights, rows.observations)
+        grouping, by_row, by_group = _grouping(variables, rows, z)
+        moments = estimate_gaussian(np.c_[by_row, z], by_group, rows.weights, rows.observations)
+        gaussian = Gaussian(names, centres, scales, *moments)
+    elif reals and len(means) == len(reals):
+        gaussian = Gaussian(names, means, [variable.scale for variable in reals])
+    return Prior(
+        variables, **_parts(variables, rows, grouping), reals=gaussian, rows=_rounded(total)
+    )
 
 
 def _trimmed(counts: Floats, observations: Floats) -> Floats:
@@ -103,8 +100,8 @@ def _sample(
     columns = np.flatnonzero(~is_real | with_reals)
     if len(weights) > (most := _most_rows(len(columns))):
         hits = np.random.default_rng(0).multinomial(most, weights / weights.sum())
-        x, weights, observations = x[hits > 0], hits[hits > 0], observations[hits > 0]
-        observations = np.minimum(weights, observations)
+        x, weights = x[hits > 0], hits[hits > 0].astype(np.float64)
+        observations = np.minimum(weights, observations[hits > 0])
     x = x[:, columns].toarray() if sparse.issparse(x) else x[:, columns]
     positions = np.nan_to_num(x[:, ~is_real[columns]], nan=MISSING).astype(np.int64, order="F")
     return _Rows(positions, x[:, is_real[columns]].astype(np.float64), weights, observations)
@@ -121,20 +118,18 @@ def _pooled(rows: _Rows, earlier: Prior, count: float, ratio: float) -> _Rows:
     positions, drawn = earlier.draw(gaps, draws, uniforms(draws), values if values.size else None)
     values = values.repeat(draws, axis=0) if drawn is None else drawn[0]
     weights = np.full(draws, rows.weights.sum() * ratio / draws)
-    old = positions[0], values, weights, np.full(draws, min(1, count / draws))
-    return _Rows(*map(np.concatenate, zip(rows, old, strict=True)))
+    old: Any = positions[0], values, weights, np.full(draws, min(1, count / draws))
+    return _Rows(*(np.r_[pair] for pair in zip(rows, old, strict=True)))
 
 
 def _grouping(
     variables: Sequence[Variable], rows: _Rows, z: Floats
-) -> tuple[list[int], dict[int, Floats]]:
-    """The discrete inputs whose combinations are the groups, and the features of those that the
-    real inputs `z` depend on: states × features, with a last row of NaN for a gap."""
-    if not 0 < len(variables) <= _MAX_INPUTS:
-        return [], {}
+) -> tuple[list[int], Floats, Floats]:
+    """The discrete inputs whose combinations are the groups; and, for each row and for each group,
+    indicators of the states that the real inputs `z` depend on."""
     is_seen, z = (~np.isnan(z)).astype(np.float64), np.nan_to_num(z)
-    chance, scores, features = np.log(len(variables) * z.shape[1]) + 1, {}, {}
-    for column, variable in enumerate(variables):
+    chance, scores, features = np.log(max(1, len(variables)) * z.shape[1]) + 1, {}, {}
+    for column, variable in enumerate(variables if len(variables) <= _MAX_INPUTS else ()):
         states, kept = rows.positions[:, column], np.flatnonzero(rows.positions[:, column] >= 0)
         shape = variable.size, len(z)
         members = sparse.csr_array((rows.observations[kept], (states[kept], kept)), shape=shape)
@@ -143,9 +138,9 @@ def _grouping(
             sums, counts = members[common] @ z, members[common] @ is_seen + 1e-9
             # The analysis of variance of each real input counts where it is beyond chance.
             between = (sums**2 / counts).sum(axis=0) - sums.sum(axis=0) ** 2 / counts.sum(axis=0)
-            scores[column] = (
-                (between - freedom - np.sqrt(2 * freedom * chance) - chance).clip(0).sum()
-            )
+            excess = between - freedom - np.sqrt(2 * freedom * chance) - chance
+            scores[column] = excess.clip(0).sum()
+            # The last row, which `MISSING` picks, is that of a gap.
             features[column] = np.r_[np.eye(variable.size)[:, common[1:]], [[np.nan] * freedom]]
     chosen: list[int] = []
     for column in sorted(filter(scores.get, scores), key=lambda column: -scores[column]):
@@ -153,30 +148,35 @@ def _grouping(
             chosen.append(column)
     # The groups take the place of the listed combinations, so a small table is grouped whole.
     is_small = chosen and combinations(variables) <= _MAX_GROUPS
-    return [*range(len(variables))] if is_small else chosen, {c: features[c] for c in chosen}
+    grouping = chosen + [i for i in range(len(variables)) if is_small and i not in chosen]
+    by_row, by_group = (
+        np.hstack([cells[:, :0], *(features[c][cells[:, i]] for i, c in enumerate(chosen))])
+        for cells in (rows.positions[:, chosen], all_positions([variables[c] for c in grouping]))
+    )
+    return grouping, by_row, by_group
 
 
-def _discrete_parts(
+def _parts(
     variables: Sequence[Variable], rows: _Rows, grouping: Sequence[int] = ()
-) -> tuple[Any, ...]:
-    """The tree, and any listed combinations with their probabilities and their share."""
+) -> dict[str, Any]:
+    """The arguments of `Prior` that describe the discrete inputs."""
     sizes = np.array([variable.size for variable in variables], dtype=np.int64)
     marginals = [_table(rows, [i], np.full(size, 1 / size)) for i, size in enumerate(sizes)]
     parents, tables = np.full(len(sizes), ROOT), [marginal[None] for marginal in marginals]
     if 1 < len(sizes) <= _MAX_INPUTS:
         parents = spanning_forest(_dependence(rows, sizes), grouping)[0]
-    for column in np.flatnonzero(parents != ROOT):
-        parent = parents[column]
+    for column in np.flatnonzero(parents != ROOT).tolist():
+        parent = int(parents[column])
         pairs = _table(rows, [parent, column], np.outer(marginals[parent], marginals[column]))
         tables[column] = pairs / pairs.sum(axis=1, keepdims=True)
     if not grouping:
         tree = Tree(parents, tables)
-        return tree, *(_listing(variables, rows, tree) if len(sizes) > 1 else ())
+        return {"tree": tree} | (_listing(variables, rows, tree) if len(sizes) > 1 else {})
     grouped = [variables[column] for column in grouping]
     for column, states in zip(grouping, all_positions(grouped).T, strict=True):
         parents[column], tables[column] = len(sizes), np.eye(sizes[column])[states]
-    parts = _discrete_parts(grouped, rows._replace(positions=rows.positions[:, grouping]))
-    return (Tree([*parents, ROOT], [*tables, Prior(grouped, *parts).dense()[None]]),)
+    parts = _parts(grouped, rows._replace(positions=rows.positions[:, grouping]))
+    return {"tree": Tree([*parents, ROOT], [*tables, Prior(grouped, **parts).dense()[None]])}
 
 
 def _rounded(counts: Any) -> Any:
@@ -187,11 +187,8 @@ def _rounded(counts: Any) -> Any:
 def _table(rows: _Rows, columns: list[int], expected: Floats) -> Floats:
     """The joint frequencies of some inputs. Rare cells share their total as is `expected`."""
     cells = rows.positions[:, columns].T
-    places = np.where(
-        (cells == MISSING).any(axis=0),
-        expected.size,
-        np.ravel_multi_index(cells, expected.shape, "clip"),
-    )
+    places = np.ravel_multi_index(cells, expected.shape, "clip")
+    places[(cells == MISSING).any(axis=0)] = expected.size
     weights, counts = (np.bincount(places, side, expected.size + 1)[:-1] for side in rows[2:])
     is_rare = counts + 1e-6 < FEWEST
     # A lone input has no other table to be subtracted from.
@@ -227,14 +224,14 @@ def _dependence(rows: _Rows, sizes: Ints) -> Floats:
     return scores
 
 
-def _listing(variables: Sequence[Variable], rows: _Rows, tree: Tree) -> tuple[Any, ...]:
+def _listing(variables: Sequence[Variable], rows: _Rows, tree: Tree) -> dict[str, Any]:
     """The common combinations, their probabilities and their share; nothing if the tree will do."""
     positions, _, weights, counts = (side[(rows.positions != MISSING).all(axis=1)] for side in rows)
     first, numbers = distinct_rows(positions)
     weights, counts = np.bincount(numbers, weights), np.bincount(numbers, counts)
     common = np.argsort(-counts, kind="stable")[: min(_MAX_LISTED, (counts + 1e-6 >= FEWEST).sum())]
     if not len(common):
-        return ()
+        return {}
     positions, total, every = positions[first[common]], counts.sum(), combinations(variables)
     rest = _rounded(total - counts[common].sum()) if len(common) < every else 0.0
     frequencies, rest = (side / (weights[common].sum() + rest) for side in (weights[common], rest))
@@ -247,8 +244,6 @@ def _listing(variables: Sequence[Variable], rows: _Rows, tree: Tree) -> tuple[An
     gain = total * (frequencies @ (np.log(frequencies) - logs) + xlogy(rest, wanted))
     probs = (frequencies - tree_share * in_tree).clip(0)
     is_worth_it = gain > len(common) * np.log(total) / 2 or float(total) >= _LARGE_COUNT * every
-    return (
-        (positions, probs / probs.sum(), 1 - tree_share)
-        if is_worth_it and probs.any() and tree_share < 1
-        else ()
-    )
+    if not (is_worth_it and probs.any() and tree_share < 1):
+        return {}
+    return {"positions": positions, "probs": probs / probs.sum(), "share": 1 - tree_share}

@@ -138,7 +138,7 @@ class Tree(Frozen):
                 tables[node] = self.posterior(node, likelihoods)[0]
             if (state := cells[parents[node]]) != MISSING:
                 parents[node], tables[node] = ROOT, tables[node][[state]]
-        for node in np.flatnonzero(cells[:-1] != MISSING):
+        for node in np.flatnonzero(cells[:-1] != MISSING).tolist():
             parents[node], tables[node] = ROOT, np.eye(1, tables[node].shape[1], cells[node])
         return Tree(parents, tables)
 

@@ -133,4 +133,4 @@ def test_very_many_inputs_are_independent():
     inputs = [sbn.Real(i, mean=3, scale=2) for i in range(3000)]
     prior = estimate_prior(inputs, x, np.ones(500))
     assert moments_of_first(inputs, prior, np.zeros(2999)) == pytest.approx((3, 2), abs=0.01)
-    assert estimate_prior(unnamed("x", 3000), x.ceil(), np.ones(500)).is_independent
+    assert (estimate_prior(unnamed("x", 3000), x.ceil(), np.ones(500)).tree.parents < 0).all()

@@ -5,6 +5,7 @@ The answers are computed in NumPy. Only a call that names a `device` loads torch
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -205,7 +206,7 @@ def _plan_infer(
     net: Network, max_memory: float, max_cost: float, route: RouteChoice
 ) -> LayeredPlan | Elimination:
     inputs, graph = net.discrete_inputs(_FIX_REALS), net.graph
-    rows, limits = combinations(inputs), {"max_memory": max_memory, "max_cost": max_cost}
+    rows, limits = combinations(inputs), dict[str, Any](max_memory=max_memory, max_cost=max_cost)
 
     def by_elimination() -> Elimination:
         # Too many rows to list are priced by one of them, beside the memory that all would take.

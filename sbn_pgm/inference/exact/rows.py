@@ -1,6 +1,7 @@
 """log p(y|x) for rows of data, in batches. Gaps are summed out, or else estimated."""
 
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from sbn_pgm.inference.likelihood import Likelihood
 from sbn_pgm.inference.questions import observed_rows
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.backend import Array, to_numpy
+from sbn_pgm.model.backend import to_numpy
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.column import place
 from sbn_pgm.model.schema import Unknown
@@ -104,47 +105,39 @@ def _scored(
     if exact and (is_drawn.any() or len(kept) < len(x)):
         raise TooLargeError(f"The gaps in some inputs cannot be summed out exactly. {ADVICE}")
     row_share = np.inf if exact else min(1 / total, max(_GAPS_SHARE / total, _LEAST_ROW_SHARE))
+    options: dict[str, Any] = {"max_memory": max_memory}
     parameters = on_device(net.parameters, device)
     for batch in batches(counts[kept], _span(net)):
         rows: Any = batch if len(kept) == len(x) else kept[batch]
         filled = complete(net.encoding, net.compact_prior, x[rows], only_reals=eliminates)
-        outputs = y[rows] if len(filled.x) == len(filled.estimated) else y[rows][filled.rows]
+        spread = len(filled.x) / len(filled.estimated)
+        cases = filled.x, y[rows] if spread == 1 else y[rows][filled.rows]
         # Each batch may take its share of the cost.
         weight = len(x) * counts[rows].sum() / counts[kept].sum()
-        limits: Any = {"max_memory": max_memory, "max_cost": max_cost * weight / total}
-        if eliminates:
-            findings, row_cost = (
-                Findings.of_rows(net.graph, filled.x, outputs),
-                max_cost * row_share,
-            )
-            way = eliminating(net, findings, zeros=False, max_row_cost=row_cost, **limits)
-            tick = scaled_tick(bar, weight / max(1, way.plan.cost))
-            found = to_numpy(way.run(parameters, tick).log_probs)
-            if (left := way.unreached).any():
-                found[left] = _costly(net, filled.x[left], outputs[left], parameters, limits)
-        else:
-            fixed: Any = {"start": net.parameters, "trainable": np.zeros(net.wiring.size, bool)}
-            sides = net.graph, net.inputs, net.outputs, filled.x, outputs
-            likelihood = Likelihood(*sides, **fixed, **limits, route=route)
-            found = to_numpy(
-                likelihood(parameters, scaled_tick(bar, weight / likelihood.plan.cost))
-            )
-        with np.errstate(invalid="ignore"):
-            logs[rows] = filled.average(found)
-    if (left := np.isnan(logs)).any():
-        # The samplers build on exact inference, so they cannot be imported before it.
-        from sbn_pgm.inference.sampling.estimates import estimate_rows
+        options["max_cost"] = max_cost * weight / total
+        # Rows that are not reached stay NaN.
+        refusals = () if exact or spread == 1 else (TooLargeError,)
+        with suppress(*refusals), np.errstate(invalid="ignore"):
+            if eliminates:
+                findings, most = Findings.of_rows(net.graph, *cases), max_cost * row_share / spread
+                way = eliminating(net, findings, zeros=False, max_row_cost=most, **options)
+                found = way.run(parameters, scaled_tick(bar, weight / max(1, way.plan.cost)))[0]
+            else:
+                options |= {"start": net.parameters, "trainable": np.zeros(net.wiring.size, bool)}
+                likelihood = Likelihood(
+                    net.graph, net.inputs, net.outputs, *cases, route=route, **options
+                )
+                found = likelihood(parameters, scaled_tick(bar, weight / likelihood.plan.cost))
+            logs[rows] = filled.average(to_numpy(found))
+    if not exact and (left := np.flatnonzero(np.isnan(logs))).size:
+        # Rows that are too costly even without their gaps are refused by this call.
+        gaps = np.isnan(x[left]) & (~net.encoding.is_real | is_drawn[left, None])
+        whole = np.where(gaps, 0, x[left]), np.maximum(y[left], 0)
+        logs[left] = _scored(net, *whole, total, bar, max_cost, max_memory, device, route, True)[0]
+        if len(left := left[gaps.any(axis=1) | (y[left] == MISSING).any(axis=1)]):
+            # The samplers build on exact inference, so they cannot be imported before it.
+            from sbn_pgm.inference.sampling.estimates import estimate_rows
 
-        logs[left] = estimate_rows(net, x[left], y[left], None, 0, device)["estimate"]
-    return np.minimum(logs, 0), is_drawn | left
-
-
-def _costly(net: Network, x: Floats, y: Ints, parameters: Array, limits: Any) -> Floats:
-    """For rows past their share of the cost: NaN if they have gaps, and else the exact value.
-
-    Rows that are past the `limits` even without their gaps are refused.
-    """
-    is_gap = np.isnan(x) & ~net.encoding.is_real
-    whole = Findings.of_rows(net.graph, np.where(is_gap, 0, x), np.maximum(y, 0))
-    logs = eliminating(net, whole, zeros=False, **limits).run(parameters).log_probs
-    return np.where(is_gap.any(axis=1) | (y == MISSING).any(axis=1), np.nan, to_numpy(logs))
+            logs[left] = estimate_rows(net, x[left], y[left], None, 0, device)["estimate"]
+            is_drawn[left] = True
+    return np.minimum(logs, 0), is_drawn

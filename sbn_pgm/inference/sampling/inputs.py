@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from sbn_pgm.inference.completion import draw_gaps
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.tree import ROOT
+from sbn_pgm.model.uniforms import uniforms
 
 __all__ = ["InputNodes", "Proposal", "fill_from_prior", "floored_log"]
 
@@ -30,20 +31,12 @@ def fill_from_prior(net: Network, x: Floats, rows: Ints, rng: np.random.Generato
 
     A real gap stays if the prior does not cover the real inputs.
     """
-    filled, is_real = x[rows], net.encoding.is_real
+    filled = x[rows]
     if len(gappy := np.flatnonzero(np.isnan(filled).any(axis=1))):
         # Draws for the same row share the work on its posterior.
         draws = int(np.gcd.reduce(np.bincount(rows[gappy] - rows[0])))
-        cells = filled[gappy[::draws]]
-        positions, values = net.compact_prior.draw(
-            np.nan_to_num(cells[:, ~is_real], nan=MISSING).astype(np.int64),
-            draws,
-            lambda used: rng.random((len(used), draws)),
-            cells[:, is_real] if is_real.any() else None,
-        )
-        for columns, drawn in (~is_real, positions), (is_real, values):
-            if drawn is not None:
-                filled[np.ix_(gappy, columns)] = drawn.reshape(len(gappy), -1)
+        prior = net.compact_prior
+        draw_gaps(net.encoding, prior, filled, gappy[::draws], draws, uniforms(draws, rng))
     return filled
 
 

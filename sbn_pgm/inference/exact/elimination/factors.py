@@ -211,7 +211,9 @@ class RealsFactor:
 
     def bind(self, parameters: Array) -> Evaluator:
         def evaluate(cases: Cases, arithmetic: Arithmetic) -> Evaluated:
-            columns = [cases.columns[node] for node in np.flatnonzero(cases.graph.sizes == 0)]
+            columns = [
+                cases.columns[node] for node, size in enumerate(cases.graph.sizes) if not size
+            ]
             logs = cases.kept(self, lambda: self._logs(cases.values[:, columns]).T)
             return arithmetic.from_log(shared(logs - logs.max(axis=0), parameters)), 0.0
 
