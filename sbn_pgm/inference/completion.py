@@ -137,13 +137,12 @@ def draw_gaps(
     encoding: InputEncoding, prior: Prior, x: Floats, starts: Ints, draws: int, numbers: Uniforms
 ) -> None:
     """Fill in place the gaps in runs of `draws` equal rows of `x`, which begin at `starts`."""
-    positions, values = _sides(encoding, first := x[starts])
-    for is_real, cells in enumerate(prior.draw(positions, draws, numbers, values)):
+    (positions, values), runs = _sides(encoding, x[starts]), starts[:, None] + np.arange(draws)
+    drawn = prior.draw(positions, draws, numbers, values)
+    for side, cells in zip((~encoding.is_real, encoding.is_real), drawn, strict=True):
         if cells is not None:
-            # Only the gaps are copied, since they are seldom more than a few of the columns.
-            columns = np.flatnonzero(encoding.is_real == is_real)
-            run, gap = np.nonzero(np.isnan(first[:, columns]))
-            x[starts[run, None] + np.arange(draws), columns[gap, None]] = cells[run, :, gap]
+            # Whole rows are several times quicker to write.
+            x[runs if side.all() else (runs[..., None], np.flatnonzero(side))] = cells
 
 
 def _ways(encoding: InputEncoding, prior: Prior, x: Floats) -> Floats:

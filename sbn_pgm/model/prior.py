@@ -215,7 +215,7 @@ class Prior(Frozen):
             probs = np.bincount(numbers, self.probs[agreeing])
             return self.positions[agreeing[first]], np.log(probs)
         states = all_positions([self.variables[column] for column in free])
-        positions = np.tile(row.clip(0), (len(states), 1))
+        positions = row.clip(0)[:, None].repeat(len(states), axis=1).T
         positions[:, free], others = states, set(range(len(row))).difference(named)
         logs = self.without(others).log_prob(positions[:, named])
         if not (possible := logs > -np.inf).any():

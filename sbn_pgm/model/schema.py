@@ -143,7 +143,10 @@ def to_states(variables: Sequence[Variable], positions: Ints) -> list[tuple[Stat
 
 def decode(variables: Sequence[Variable], positions: Ints) -> pd.DataFrame:
     """A column of states for each variable, from positions none of which may be missing."""
-    columns = {}
+    columns, names = {}, [variable.name for variable in variables]
+    if names and all(repr(v.states) == repr((*range(v.size),)) for v in variables):
+        # Where the positions are the states, one block saves pandas' time for each column.
+        return pd.DataFrame(positions.astype(np.int64), columns=names, copy=False)
     for variable, column in zip(variables, positions.T, strict=True):
         labels = _labels(variable)
         columns[variable.name] = pd.Series(labels.take(column), dtype=labels.dtype)
