@@ -126,7 +126,7 @@ def fit(
     fields = "estimator", "stopped", "best_step", "trained_parameters", "dropped_rows", "losses"
     record = {name: getattr(result, name) for name in fields}
     record["held_out_losses"] = result.held_out_losses.to_dict()
-    screen.new_network(result.network, output, result.summary(), record, json)
+    screen.new_network(result.network, output, result.facts(), record, json)
     raise Exit(130 if result.stopped == "interrupted" else 0)
 
 

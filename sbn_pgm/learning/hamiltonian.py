@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sbn_pgm.learning.curvature import Curvature, Whitening
+from sbn_pgm.learning.information import Curvature, Whitening
 from sbn_pgm.learning.losses import Loss
-from sbn_pgm.learning.regularization import WeightPrior
+from sbn_pgm.learning.priors import WeightPrior
 from sbn_pgm.model.arrays import Floats
 
 __all__ = ["WARM_UP", "hamiltonian_draws"]
@@ -35,7 +35,7 @@ def hamiltonian_draws(
     tick: Callable[[], object],
 ) -> tuple[Floats, Floats]:
     """`count` draws × values from a chain that starts at `values`, and its penalised losses."""
-    rows, curvature = loss.rows.counts.sum(), Curvature(loss)
+    rows, curvature = loss.rows.counts.sum(), Curvature(loss.parts[0])
     leaps = int(np.clip(_SECONDS_PER_DRAW / loss.seconds, _FEWEST_LEAPS, _MOST_LEAPS))
 
     def energy(point: Floats) -> tuple[float, Floats]:
@@ -47,7 +47,7 @@ def hamiltonian_draws(
     for number in range(len(draws)):
         if number in (0, WARM_UP // 2):
             curvature.measure(values)
-            whitening = Whitening(curvature, prior.precisions)
+            whitening = Whitening(curvature, prior.curvatures(values))
         momentum = rng.standard_normal(len(values))
         before, point, force = potential + momentum @ momentum / 2, values, gradient
         # The whitening is for the loss a row, so a step of the chain is shorter by √rows.

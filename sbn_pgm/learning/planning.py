@@ -16,13 +16,14 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.learning.candidates import Candidate, Family, Structure
 from sbn_pgm.learning.defaults import DEFAULTS
 from sbn_pgm.learning.descent import Descend
+from sbn_pgm.learning.graphs import fit_graph, graph_prior
 from sbn_pgm.learning.losses import Loss, table_loss
 from sbn_pgm.learning.losses.output_gaps import listable_outputs
-from sbn_pgm.learning.parameterization import Logits, Parameterization
+from sbn_pgm.learning.parameterization import Logits, Parameterization, Weights
 from sbn_pgm.learning.priors import WeightPrior
 from sbn_pgm.learning.problem import Problem
 from sbn_pgm.learning.search import Search
-from sbn_pgm.model import Network, Observations, Prior, Real
+from sbn_pgm.model import Graph, Network, Observations, Prior, Real
 from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.coding import MISSING
 
@@ -58,6 +59,7 @@ class Settings:
     particles: int | None
     device: torch.device
     progress: bool | None
+    graph: Graph | None = None
 
 
 class Plan(NamedTuple):
@@ -67,8 +69,10 @@ class Plan(NamedTuple):
     loss: Loss | None
     """None if the run is to be sampled."""
     candidates: pd.DataFrame | None = None
-    interrupted: Floats | None = None
-    """If Ctrl-C ended the search, the values of the best candidate until then."""
+    values: Floats | None = None
+    """Where the search ended, if no training is to follow it."""
+    stopped: str = "interrupted"
+    """Why none is to follow."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,8 @@ class Planner:
             problem = replace(self.problem(logits, flat), weight_scale=math.inf)
             return Plan(problem, self.route(problem))
         scale = settings.weight_scale if has_counts else settings.weight_scale or math.inf
+        if settings.graph is not None:
+            return self._users_graph(Weights(settings.graph, rows, causal=True), scale, rng)
         first, free = self._structure(has_counts and scale != math.inf)
         family = Family(rows, int(rng.integers(2**63)), scale, settings.link_scale, start)
         if first.links and free:
@@ -160,6 +166,19 @@ class Planner:
         if is_forced or is_plain or seconds <= _SHORT_RUN or sparse.issparse(problem.rows.x):
             return loss
         return loss if seconds <= self.sampled_seconds(problem) else None
+
+    def _users_graph(self, weights: Weights, scale: float | None, rng: np.random.Generator) -> Plan:
+        """The search from many starts, which is the whole fit unless the user asked for steps."""
+        settings, rows, stopped = self.settings, self.rows, "converged"
+        prior = graph_prior(weights, rows.counts.sum(), scale)
+        loss = self.route(self.problem(weights, prior, scale))
+        try:
+            prior = fit_graph(weights, rows, self.input_prior, scale, rng, settings.progress)
+        except KeyboardInterrupt:
+            stopped = "interrupted"
+        goes_on = stopped == "converged" and (settings.max_steps or self.held_out)
+        values = None if goes_on else weights.start
+        return Plan(self.problem(weights, prior, scale), loss, None, values, stopped)
 
     def _structure(self, may_search: bool) -> tuple[Structure, tuple[str, ...]]:
         """The first structure, and those of its fields that the search may change."""

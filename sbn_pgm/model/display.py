@@ -23,10 +23,16 @@ def shape(widths: Sequence[int]) -> str:
     return " → ".join([str(widths[0]), *hidden, str(widths[-1])])
 
 
-def html(title: str, table: pd.DataFrame, notes: Iterable[str] = (), header: bool = True) -> str:
+def html(
+    title: str,
+    table: pd.DataFrame,
+    notes: Iterable[str] = (),
+    header: bool = True,
+    max_rows: int | None = 32,
+) -> str:
     """A titled table for Jupyter. Users' text is escaped, and kept away from MathJax."""
     body = table.to_html(
-        max_rows=32, max_cols=16, float_format="{:.4g}".format, border=0, header=header
+        max_rows=max_rows, max_cols=16, float_format="{:.4g}".format, border=0, header=header
     )
     return (
         f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(title)}</b>{body}'

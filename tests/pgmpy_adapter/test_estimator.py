@@ -157,8 +157,19 @@ def test_bad_data(rows, weights, message):
         fitted(rows, weights=weights)
 
 
-def test_graphs_that_it_cannot_fit():
-    with pytest.raises(ValueError, match=r"'ride'.*latent.*to_pyro"):
-        DiscreteBayesianNetwork(EDGES, latents={"ride"}).fit(commutes(9), LogisticEstimator())
+@pytest.mark.parametrize("keep_tables", [False, True])
+def test_a_latent_node_is_learnt_from_its_children(keep_tables):
+    rng, shares = np.random.default_rng(0), [0.5, 0.3, 0.2]
+    truth = np.array([[0.1] * 6, [0.9, 0.9, 0.9, 0.1, 0.1, 0.1], [0.9] * 6])
+    rows = pd.DataFrame(rng.random((5000, 6)) < truth[rng.choice(3, 5000, p=shares)])
+    model = DiscreteBayesianNetwork([("kind", item) for item in rows], latents={"kind"})
+    model.fit(rows, LogisticEstimator({"kind": list("abc")}, keep_tables=keep_tables))
+    assert model.check_model()
+    assert model.get_cpds("kind").values == pytest.approx(shares, abs=0.025)
+    learnt = [model.get_cpds(item).values[1] for item in rows]
+    assert np.transpose(learnt) == pytest.approx(truth, abs=0.035)
+
+
+def test_a_table_too_large_for_pgmpy_is_refused():
     with pytest.raises(sbn.TooLargeError, match="40 parents"):
         fitted(pd.DataFrame(np.eye(41, dtype=int)), [(parent, 40) for parent in range(40)])

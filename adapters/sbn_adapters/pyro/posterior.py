@@ -8,10 +8,11 @@ import pandas as pd
 from sbn_pgm.inference.questions import observed_rows
 from sbn_pgm.learning.losses import completions, exact_loss
 from sbn_pgm.learning.parameterization import Parameterization
-from sbn_pgm.model import Network, Observations, Prior
+from sbn_pgm.model import Network, Observations, Prior, Variable
 from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model.checks import checked_level
 from sbn_pgm.model.coding import all_positions, check_table_size, combinations
-from sbn_pgm.model.schema import state_index
+from sbn_pgm.model.schema import decode, encode_inputs, find_name, state_index
 from sbn_pgm.progress import progress_bar
 
 __all__ = ["Posterior"]
@@ -66,31 +67,45 @@ class Posterior:
         The difference of two rows gives draws of an effect, and so an interval for it.
 
         Args:
-            frame: The cases, with missing cells summed out. Real inputs need one. By default every
-                cell of the table, labelled by its inputs and outputs.
+            frame: The cases, with missing cells summed out. Real inputs need one. Without any of
+                the outputs' columns, each row stands for every combination of their states. By
+                default every cell of the table, labelled by its inputs and outputs.
         """
-        own, net = self._parameterization, self.networks(1)[0]
+        trained, net = self._parameterization, self.networks(1)[0]
+        labels = [] if frame is None else list(frame.columns)
+        listed: tuple[Variable, ...] = ()
+        if not any(find_name(labels, variable.name) for variable in net.outputs):
+            listed = net.outputs
         if frame is None:
-            variables = net.discrete_inputs("Pass the rows that you want as frame.") + net.outputs
+            listed = net.discrete_inputs("Pass the rows that you want as frame.") + net.outputs
+        ways = combinations(listed)
         check_table_size(
-            len(self.draws) * (combinations(variables) if frame is None else len(frame)),
+            len(self.draws) * ways * (1 if frame is None else len(frame)),
             "The draws of p(y|x)",
-            "Pass a frame with fewer rows: those that you want intervals for.",
+            "Pass a frame with fewer rows, and the outputs' states that you want intervals for.",
         )
         if frame is None:
-            positions, y = np.hsplit(all_positions(variables), [len(net.inputs)])
-            x = positions.astype(np.float64)
+            positions, y = np.hsplit(all_positions(listed), [len(net.inputs)])
+            x, index = positions.astype(np.float64), state_index(listed)
+        elif listed:
+            x = encode_inputs(net.inputs, frame).repeat(ways, axis=0)
+            y, cases = np.tile(all_positions(listed), (len(frame), 1)), frame.index.repeat(ways)
+            index = (
+                decode(listed, y)
+                .set_index(cases)
+                .set_index([v.name for v in listed], append=True)
+                .index
+            )
         else:
-            x, y = observed_rows(net, frame)
+            (x, y), index = observed_rows(net, frame), frame.index
         probs = np.empty((len(self.draws), len(x)))
         if len(x):
-            rows = Observations(net.inputs, net.outputs, x, y, np.ones(len(x)), 0)
-            loss = exact_loss(own, rows, completions(own, rows, self._prior, _COMPLETIONS))
+            rows = Observations(net.inputs, net.outputs, x, y, np.ones(len(x)))
+            loss = exact_loss(trained, rows, completions(trained, rows, self._prior, _COMPLETIONS))
             with progress_bar(len(probs), "Intervals") as bar:
                 for row, values in zip(probs, self.draws, strict=True):
                     row[:] = np.exp(loss.log_probs(values))
                     bar.update()
-        index = state_index(variables) if frame is None else frame.index
         return pd.DataFrame(probs.T, index, copy=False).rename_axis(columns="draw")
 
     def intervals(self, level: float = 0.9, frame: pd.DataFrame | None = None) -> pd.DataFrame:
@@ -100,8 +115,6 @@ class Posterior:
             level: The posterior probability within each interval.
             frame: As for `probs`.
         """
-        if not 0 < level < 1:
-            raise ValueError(f"Expected a level between 0 and 1, such as 0.9, got {level}.")
-        probs = self.probs(frame)
+        level, probs = checked_level(level), self.probs(frame)
         lower, upper = np.quantile(probs, [(1 - level) / 2, (1 + level) / 2], axis=1)
         return probs.mean(axis=1).to_frame("mean").assign(lower=lower, upper=upper)

@@ -13,7 +13,7 @@ from pyro.optim import PyroOptim
 from sbn_adapters.pyro.chains import predicted_seconds, train_sampled
 from sbn_adapters.pyro.driver import descend
 from sbn_adapters.pyro.posterior import Posterior
-from sbn_adapters.pyro.result import FitResult
+from sbn_adapters.pyro.result import FitResult, Training
 from sbn_adapters.pyro.state import isolated
 from sbn_adapters.pyro.variational import approximate, check_posterior
 from sbn_pgm.constructions.sharing import has_logits
@@ -24,8 +24,9 @@ from sbn_pgm.files.tables import Columns, Weight
 from sbn_pgm.inference.exact.engine import checked_device
 from sbn_pgm.learning.data import hold_out, training_rows
 from sbn_pgm.learning.descent import Descent
+from sbn_pgm.learning.graphs import users_graph
 from sbn_pgm.learning.planning import Planner, Settings
-from sbn_pgm.model import Kernel, Name, Network, Observations
+from sbn_pgm.model import Kernel, Name, Network, Observations, Variable
 from sbn_pgm.model.checks import checked_integer
 from sbn_pgm.model.smoothing import estimate_prior
 
@@ -39,7 +40,8 @@ def fit(
     inputs: Columns | None = None,
     outputs: Columns | None = None,
     *,
-    hidden: Iterable[int] | None = None,
+    hidden: Iterable[Name | Variable] | None = None,
+    graph: Iterable[tuple[Name, Name]] | None = None,
     direct: bool | None = None,
     links: bool | None = None,
     start: Network | None = None,
@@ -75,6 +77,8 @@ def fit(
             cross-validation chooses the hidden units, and `direct` and `links` unless they are set.
         direct: Whether the inputs feed the outputs. With `hidden` widths, false by default.
         links: Whether each output feeds those after it. With `hidden`, false by default.
+        graph: Your own (parent, child) edges instead, or a networkx or pgmpy graph. `hidden` then
+            lists the nodes without a column: names of binary ones, or `Variable`s.
         start: A network to go on from instead, on its own connections and variables.
         free_weights: Whether to train every weight of a construction, not just its logits.
         weight: The column of counts; False says that there is none. Fractions on rows of
@@ -136,7 +140,7 @@ def fit(
     elif held_out is not None:
         held = training_rows(held_out, rows.inputs, rows.outputs, None, **reading)
 
-    widths = None if hidden is None else _widths(hidden)
+    widths = None if hidden is None or graph is not None else _widths(hidden)
     settings = Settings(
         widths,
         direct,
@@ -151,21 +155,22 @@ def fit(
         particles,
         device,
         progress,
+        None if graph is None else users_graph(graph, hidden, rows),
     )
     _check_settings(settings)
     planner = Planner(rows, held, input_prior, settings, descend, predicted_seconds)
 
     with isolated(int(rng.integers(2**63)), device):
-        problem, loss, candidates, interrupted = planner.plan(not isinstance(data, Kernel), rng)
+        problem, loss, candidates, values, stopped = planner.plan(not isinstance(data, Kernel), rng)
         parameterization = problem.parameterization
         check_posterior(parameterization, bool(posterior), weight_scale, concentration)
         if loss is None:
             run = train_sampled(problem, optimizer, rng)
-        elif interrupted is None:
-            run = Descent(problem, loss, descend, optimizer, rng).run()
         else:
-            run = Descent(problem, loss, descend, optimizer, rng).result(
-                interrupted, [], "interrupted"
+            descent = Descent(problem, loss, descend, optimizer, rng)
+            goes_on = optimizer is not None and stopped == "converged"
+            run = (
+                descent.run() if values is None or goes_on else descent.result(values, [], stopped)
             )
         stopped, fitted = run.stopped, None
         if posterior and stopped != "interrupted":
@@ -189,11 +194,22 @@ def fit(
         dropped_rows=rows.dropped_rows,
         candidates=candidates,
         posterior=fitted,
+        _training=Training(
+            parameterization,
+            run.values,
+            None if isinstance(data, Kernel) else rows,
+            has_prior=problem.weight_scale != np.inf,
+            weight=weight if sampling_weight is None else sampling_weight,
+        ),
     )
 
 
-def _widths(hidden: Iterable[int]) -> tuple[int, ...]:
+def _widths(hidden: Any) -> tuple[int, ...]:
     widths = list(hidden) if np.iterable(hidden) else [hidden]
+    if any(isinstance(width, str | Variable) for width in widths):
+        raise ValueError(
+            f"Expected widths as hidden, got {widths!r}. Names need graph=, the edges."
+        )
     return tuple(checked_integer("each of the hidden widths", width, 1) for width in widths)
 
 
@@ -208,6 +224,9 @@ def _check_settings(settings: Settings) -> None:
             raise ValueError(f"Expected a positive {name}, got {scale!r}.")
         if scale and start is not None and has_logits(start) and not settings.free_weights:
             raise ValueError(f"A {name} needs free_weights=True when start is a construction.")
+    for name in "direct", "links", "link_scale", "start":
+        if settings.graph is not None and getattr(settings, name) is not None:
+            raise ValueError(f"Expected {name} or graph, got both. The graph has all the edges.")
     for name in "hidden", "direct", "links":
         if start is not None and getattr(settings, name) is not None:
             raise ValueError(

@@ -1,6 +1,8 @@
 """Priors and guides over the trained values, and the runs that draw from a posterior."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,19 +10,22 @@ import pyro
 import pyro.distributions as dist
 import torch
 from numpy.typing import ArrayLike
-from pyro.infer import SVI, Trace_ELBO
+from pyro.infer import Trace_ELBO
 from pyro.infer.autoguide import AutoGaussian, AutoLaplaceApproximation, AutoNormal, init_to_value
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from sbn_adapters.pyro.trainer import adam, set_rate, with_gradient
+from sbn_adapters.pyro.driver import svi_steps, with_gradient
 from sbn_pgm.constructions.sharing import Sharing
-from sbn_pgm.learning.data import cell_counts, has_gaps
+from sbn_pgm.errors import TooLargeError
+from sbn_pgm.learning.data import cell_counts
 from sbn_pgm.learning.hamiltonian import WARM_UP, hamiltonian_draws
-from sbn_pgm.learning.losses import Loss
-from sbn_pgm.learning.parameterization import Logits, Parameterization
+from sbn_pgm.learning.losses import Loss, table_loss
+from sbn_pgm.learning.parameterization import Logits, Parameterization, Weights
+from sbn_pgm.learning.polish import polish
+from sbn_pgm.learning.priors import WeightPrior
 from sbn_pgm.learning.problem import Problem, Run
-from sbn_pgm.learning.regularization import WeightPrior
+from sbn_pgm.learning.refit import interval_prior
 from sbn_pgm.model import Observations
 from sbn_pgm.model.arrays import Floats, finite
 from sbn_pgm.model.coding import check_table_size, combinations
@@ -35,6 +40,10 @@ _DRAWS = 1000
 _DIFFERENCE = 1e-5
 """The step of the finite differences that give a Hessian."""
 _MAX_HESSIAN = 4096
+_DEAREST_GRADIENT = 0.03
+"""In predicted seconds. The 10,000 gradients of a chain then take five minutes."""
+_FREE_SCALE = 5.0
+"""A posterior needs a prior, also on the biases where the point estimate had none."""
 _TIGHT_MARGIN = 20.0
 """A unit with this margin errs about twice in a billion."""
 
@@ -82,15 +91,15 @@ class DirichletPrior:
         return "Beta", guide
 
 
-class NormalPrior:
+class WeightsPrior:
     """A `WeightPrior` as a Pyro distribution."""
 
     rate = 0.02
 
-    def __init__(self, centre: Floats, scales: Floats, device: torch.device) -> None:
-        self.prior = dist.Normal(
-            torch.tensor(centre, device=device), torch.tensor(scales, device=device)
-        ).to_event(1)
+    def __init__(self, prior: WeightPrior, device: torch.device) -> None:
+        # With a million degrees of freedom, Student's distribution is the normal one.
+        parts = prior.degrees.clip(max=1e6), prior.centre, prior.scales
+        self.prior = dist.StudentT(*(torch.tensor(p, device=device) for p in parts)).to_event(1)
 
     def latent(self, values: Tensor) -> Tensor:
         """Where a guide starts, from the point estimate."""
@@ -107,17 +116,25 @@ class NormalPrior:
 
 
 def check_posterior(
-    own: Parameterization, wanted: bool, weight_scale: float | None, concentration: ArrayLike | None
+    trained: Parameterization,
+    wanted: bool,
+    weight_scale: float | None,
+    concentration: ArrayLike | None,
 ) -> None:
     """Refuse, before any training, the options with which there can be no posterior."""
-    if concentration is not None and not (wanted and isinstance(own, Logits)):
+    if concentration is not None and not (wanted and isinstance(trained, Logits)):
         raise ValueError("A concentration needs posterior=True and a construction as start.")
     if wanted:
         check_table_size(
-            _DRAWS * len(own.start), "The posterior's draws", "Train fewer parameters."
+            _DRAWS * len(trained.start), "The posterior's draws", "Train fewer parameters."
         )
-        if isinstance(own, Logits):
-            _concentrations(own, concentration)
+        if isinstance(trained, Logits) and not isinstance(trained.sharing, Sharing):
+            raise ValueError(
+                "Expected one kernel's construction for a posterior, got one of a Bayesian "
+                "network. fit(graph=edges, posterior=True) gives one for its logistic nodes."
+            )
+        if isinstance(trained, Logits):
+            _concentrations(trained, concentration)
         elif weight_scale == np.inf:
             raise ValueError("Expected a finite weight_scale for a posterior, got inf.")
 
@@ -130,30 +147,44 @@ def approximate(
     rng: np.random.Generator,
 ) -> tuple[Floats, Floats, str]:
     """Draws × values from the posterior, the losses on the way, and the name of the method."""
-    own, count, loss = problem.parameterization, float(problem.rows.counts.sum()), run.estimator
-    if isinstance(own, Logits):
-        cells = _concentrations(own, concentration)
-        if family is None and _is_conjugate(own.sharing, problem.rows):
+    trained, count, loss = problem.parameterization, float(problem.rows.counts.sum()), run.estimator
+    if isinstance(trained, Logits):
+        cells = _concentrations(trained, concentration)
+        if family is None and _is_conjugate(trained.sharing, problem.rows):
             return (
-                _conjugate(own.sharing, cells + cell_counts(problem.rows), rng),
+                _conjugate(trained.sharing, cells + cell_counts(problem.rows), rng),
                 np.empty(0),
                 "Beta",
             )
         return _variational(
-            problem, run, DirichletPrior(own.sharing, cells, problem.device), family
+            problem, run, DirichletPrior(trained.sharing, cells, problem.device), family
         )
-    weights = WeightPrior.proper(own, count, run.weight_scales)
+    prior = _proper_prior(problem)
+    if family is None and not isinstance(loss, Loss):
+        # Exact sums that were too dear for 800 steps of training can still be worth the wait here.
+        with suppress(TooLargeError):
+            exact = table_loss(trained, problem.rows, problem.input_prior, problem.device)
+            loss = exact if exact.seconds <= _DEAREST_GRADIENT else loss
     if family is None and isinstance(loss, Loss):
+        start = polish(loss, prior, run.values, tolerance=1 / count, steps=20)
         with progress_bar(WARM_UP + _DRAWS, "Posterior", problem.progress) as bar:
-            return *hamiltonian_draws(loss, weights, run.values, _DRAWS, rng, bar.update), "HMC"
-    scales = (count * weights.precisions) ** -0.5
-    return _variational(problem, run, NormalPrior(own.centre, scales, problem.device), family)
+            return *hamiltonian_draws(loss, prior, start, _DRAWS, rng, bar.update), "HMC"
+    return _variational(problem, run, WeightsPrior(prior, problem.device), family)
+
+
+def _proper_prior(problem: Problem) -> WeightPrior:
+    """The user's prior, or that around a start network. One chosen to predict erases effects."""
+    weights, prior = problem.parameterization, problem.prior
+    assert isinstance(weights, Weights)
+    if problem.weight_scale is None and not prior.centre.any():
+        return interval_prior(weights, float(prior.count))
+    return replace(prior, scales=np.where(np.isinf(prior.scales), _FREE_SCALE, prior.scales))
 
 
 def _is_conjugate(sharing: Sharing, rows: Observations) -> bool:
     """Whether the likelihood is that of a table of counts: no gaps, and no leak to speak of."""
     is_tight = sharing.max_weight is None and sharing.margin >= _TIGHT_MARGIN
-    return is_tight and not has_gaps(rows).any()
+    return is_tight and not rows.has_gaps.any()
 
 
 def _conjugate(sharing: Sharing, cells: Floats, rng: np.random.Generator) -> Floats:
@@ -173,7 +204,7 @@ def _conjugate(sharing: Sharing, cells: Floats, rng: np.random.Generator) -> Flo
 def _variational(
     problem: Problem,
     run: Run,
-    prior: DirichletPrior | NormalPrior,
+    prior: DirichletPrior | WeightsPrior,
     family: Callable[..., Guide] | None,
 ) -> tuple[Floats, Floats, str]:
     count, estimator = float(problem.rows.counts.sum()), run.estimator
@@ -200,13 +231,10 @@ def _variational(
             f"Expected the exact estimator and at most {_MAX_HESSIAN:,} parameters for Laplace's "
             "approximation, which needs second derivatives. Use posterior=True."
         )
-    pyro.clear_param_store()
-    optimizer = adam(prior.rate, memory=0.95)
-    svi, losses = SVI(model, guide, optimizer, Trace_ELBO()), []
+    rates, losses = np.geomspace(prior.rate, prior.rate / 50, _STEPS).tolist(), []
     with progress_bar(_STEPS, "Posterior", problem.progress) as bar:
-        for step in range(_STEPS):
-            set_rate(optimizer, prior.rate * 0.02 ** (step / _STEPS))
-            losses.append(svi.step() / count)
+        for loss in svi_steps(model, guide, rates, memory=0.95):
+            losses.append(loss / count)
             bar.update()
     latents = _laplace(model, guide) if is_laplace else _sampled(guide)
     draws = torch.stack([prior.values(latent) for latent in latents])
@@ -271,9 +299,9 @@ def _at(start: Tensor) -> Any:
     return init_to_value(values={_SITE: start})
 
 
-def _concentrations(own: Parameterization, concentration: ArrayLike | None) -> Floats:
+def _concentrations(trained: Parameterization, concentration: ArrayLike | None) -> Floats:
     """Input combinations × output combinations."""
-    shape = combinations(discrete(own.inputs)), combinations(own.outputs)
+    shape = combinations(discrete(trained.inputs)), combinations(trained.outputs)
     cells = finite(1.0 if concentration is None else concentration, "concentrations")
     if cells.shape not in ((), shape[1:], shape) or cells.min() <= 0:
         raise ValueError(

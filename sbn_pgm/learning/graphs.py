@@ -1,0 +1,288 @@
+"""Fitting a user's own graph, with hidden variables and gaps.
+
+The likelihood is a product over *parts*: sets of nodes that hidden variables or gaps tie together.
+Each part is fitted alone, so with complete rows every node is one small regression. A part with
+hidden variables has several peaks, and is climbed from many starts.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from sbn_pgm.errors import TooLargeError, listing
+from sbn_pgm.inference.exact.elimination import Findings
+from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence
+from sbn_pgm.inference.sampling.schedules import Path
+from sbn_pgm.learning.data import tally
+from sbn_pgm.learning.defaults import DEFAULTS
+from sbn_pgm.learning.information import Curvature, Whitening
+from sbn_pgm.learning.losses import Loss, table_loss
+from sbn_pgm.learning.parameterization import Weights
+from sbn_pgm.learning.polish import polish
+from sbn_pgm.learning.priors import WeightPrior
+from sbn_pgm.learning.starts import random_start
+from sbn_pgm.model import Graph, Input, Name, Observations, Prior, Variable, Wiring
+from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.coding import MISSING
+from sbn_pgm.progress import progress_bar
+
+__all__ = ["STARTS", "fit_graph", "graph_prior", "users_graph"]
+
+STARTS = 20
+"""A peak that a quarter of all starts lead to is then missed once in 300 fits."""
+_SEARCH_ROWS, _SEARCH_STEPS, _SEARCH_SCALE = 4096, 100, 10.0
+"""The starts are tried on a sample of at most so many rows, for so many steps, and under a prior
+that is no wider than this, since a weight that has run off to infinity never comes back."""
+_FINALISTS, _NEGLIGIBLE, _SAME_PEAK, _HOPELESS = 3, 1e-4, 0.02, 10.0
+"""So many of their peaks are finished on all rows. The others are differences in nats."""
+_GUESS_COUNT = 2.0
+"""The first guess at a node's scale counts for this many well-determined weights."""
+_UPDATES, _STEPS, _SETTLED = 12, 6, 0.03
+"""The scales are updated so often at most, each time after so many steps, until their logs change
+by less than this."""
+_DEAR_SECONDS = 0.2
+"""Sums that are predicted to take longer, for as many rows as the starts get, give way to draws."""
+_CHAINS, _SWEEPS, _ROUNDS = 2**13, 3, 12
+
+
+def users_graph(edges: Any, hidden: Iterable[Name | Variable] | None, rows: Observations) -> Graph:
+    """The graph of `fit(graph=edges, hidden=...)`. A bare hidden name is binary."""
+    edges = getattr(edges, "edges", edges)
+    pairs = [edge if isinstance(edge, str) else tuple(edge) for edge in _items(edges)]
+    if bad := [edge for edge in pairs if isinstance(edge, str) or len(edge) != 2]:
+        raise ValueError(f"Expected (parent, child) pairs as graph, got {bad[0]!r}.")
+    variables = [v if isinstance(v, Input) else Variable(v) for v in _items(hidden)]
+    try:
+        graph = Graph.from_edges(pairs, rows.inputs, rows.outputs, variables)  # type: ignore[arg-type]
+    except ValueError as error:
+        hint = " A node must be listed in inputs, outputs or, if it has no column, hidden."
+        raise ValueError(f"{error}{hint * str(error).startswith('Unknown')}") from None
+    matters = graph.ancestors(np.arange(graph.first_output, graph.node_count))[graph.first_hidden :]
+    if idle := [v.name for v, kept in zip(graph.hidden, matters, strict=False) if not kept]:
+        raise ValueError(
+            f"Expected an edge from each hidden variable towards an output, but {listing(idle)} "
+            "has none. With a graph, hidden lists names and not widths."
+        )
+    return graph
+
+
+def graph_prior(weights: Weights, count: float, scale: float | None) -> WeightPrior:
+    """A normal prior with that `scale` on the weights, or with a first guess at each node's."""
+    graph, wiring, standard = weights.graph, weights.wiring, weights.standard
+    scales = np.full(wiring.size, np.inf if scale else DEFAULTS.bias_scale)
+    observed, spreads = _is_observed(graph), standard.spreads[wiring.parents]
+    variances = observed * standard.variances[wiring.parents] / spreads**2
+    norms = np.sqrt(np.bincount(wiring.children, variances).clip(1))[wiring.children]
+    guesses = np.where(observed, DEFAULTS.normal_scale[0] / (norms * spreads), DEFAULTS.later_scale)
+    scales[: wiring.connections] = scale or guesses
+    return WeightPrior(weights.centre, scales, np.full(wiring.size, np.inf), count)
+
+
+def fit_graph(
+    weights: Weights,
+    rows: Observations,
+    input_prior: Prior | None,
+    scale: float | None,
+    rng: np.random.Generator,
+    progress: bool | None = False,
+) -> WeightPrior:
+    """Move `weights.start` to the most probable values, and return their prior.
+
+    After Ctrl-C it holds the best values so far.
+
+    Args:
+        weights: The weights of the graph.
+        rows: The observations.
+        input_prior: p(x), under which gaps in the inputs are summed out.
+        scale: The prior's standard deviation. By default each node's is chosen from the rows.
+        rng: The source of the starts.
+        progress: Whether to show a bar for the starts.
+    """
+    graph, count = weights.graph, rows.counts.sum()
+    parameters, prior = weights.parameters(weights.start), graph_prior(weights, count, scale)
+    try:
+        for part, of_part in _parts(graph, rows):
+            fitted, places = Weights(part, of_part, causal=True), _places(part, graph)
+            fitted.start = fitted.values(parameters[places])
+            try:
+                of_inputs = input_prior if part is graph else None
+                prior.scales[places] = _fit_part(
+                    fitted, of_part, of_inputs, scale, rng, progress
+                ).scales
+            finally:
+                parameters[places] = fitted.parameters(fitted.start)
+    finally:
+        weights.start = _with_sorted_states(graph, weights.values(parameters))
+    return prior
+
+
+def _fit_part(
+    weights: Weights,
+    rows: Observations,
+    input_prior: Prior | None,
+    scale: float | None,
+    rng: np.random.Generator,
+    progress: bool | None,
+) -> WeightPrior:
+    try:
+        loss = table_loss(weights, rows, input_prior)
+    except TooLargeError:
+        if not (weights.graph.hidden or rows.has_gaps.any()):
+            raise
+        return _fit_by_draws(weights, rows, input_prior, scale, rng)
+    is_open = bool(weights.graph.hidden or rows.has_gaps.any())
+    if is_open and loss.seconds > _DEAR_SECONDS * max(1, len(rows.y) / _SEARCH_ROWS):
+        return _fit_by_draws(weights, rows, input_prior, scale, rng)
+    prior = graph_prior(weights, rows.counts.sum(), scale)
+    if weights.graph.hidden:
+        _search_peaks(loss, weights, prior, input_prior, rng, progress)
+    if scale is None:
+        prior = _choose_scales(loss, weights, prior)
+    tolerance = 1e-14 if scale else _NEGLIGIBLE / prior.count
+    weights.start = polish(loss, prior, weights.start, tolerance=tolerance)
+    return prior
+
+
+def _fit_by_draws(
+    weights: Weights,
+    rows: Observations,
+    input_prior: Prior | None,
+    scale: float | None,
+    rng: np.random.Generator,
+) -> WeightPrior:
+    """Where the sums are too dear: Gibbs chains fill the rows, which are then fitted, in turn."""
+    graph, copies = weights.graph, np.ceil(_CHAINS * rows.counts / rows.counts.sum()).astype(int)
+    picks, outputs = np.arange(len(copies)).repeat(copies), graph.hidden + graph.outputs
+    inputs, wiring = graph.wiring.widths[0], graph.wiring
+    seen = Wiring([inputs, 0, wiring.units - inputs], wiring.children, wiring.parents)
+    filled = Weights(Graph(seen, graph.inputs, outputs), weights.standard, causal=True)
+    findings, states = Findings.of_rows(graph, rows.x, rows.y), None
+    weights.randomize(rows, rng)
+    for _ in range(_ROUNDS * (4 if graph.hidden else 1)):
+        evidence = Evidence(weights.network(weights.start, input_prior), findings)
+        if states is None:
+            states = evidence.draw(picks, Path.FORWARD, 1, rng, KEEP_STATES).records[:, 0]
+        evidence.advance(picks, states, _SWEEPS, rng)
+        y = states["positions"][:, graph.first_hidden :].astype(np.int64)
+        drawn = Observations(graph.inputs, outputs, states["x"], y, (rows.counts / copies)[picks])
+        prior = fit_graph(filled, drawn, None, scale, rng)
+        weights.start = filled.start
+    return prior
+
+
+def _parts(graph: Graph, rows: Observations) -> Iterator[tuple[Graph, Observations]]:
+    """Each part as a graph whose inputs are its observed parents, with its distinct rows."""
+    if np.isnan(rows.x).any():
+        yield graph, rows  # The model of the inputs ties all nodes together.
+        return
+    hidden = np.full((len(rows.y), len(graph.hidden)), MISSING)
+    cells, nodes = np.hstack([rows.x, hidden, rows.y]), np.arange(graph.node_count)
+    is_open = (cells == MISSING).any(axis=0) & (nodes >= graph.first_hidden)
+    labels = csgraph.connected_components((graph.edges * is_open).tocsr() > 0, directed=False)[1]
+    variables: Any = np.fromiter(graph.variables, object)
+    for label in np.unique(labels[graph.first_output :][graph.sizes[graph.first_output :] > 1]):
+        members = np.flatnonzero(labels == label)
+        edges = [(p, node) for node in members.tolist() for p in graph.parents(node).tolist()]
+        given = sorted({parent for parent, _ in edges}.difference(members.tolist()))
+        unseen, seen = members[members < graph.first_output], members[members >= graph.first_output]
+        names = [(variables[parent].name, variables[child].name) for parent, child in edges]
+        part = Graph.from_edges(names, *(list(variables[side]) for side in (given, seen, unseen)))
+        x, y = cells[:, given], cells[:, seen].astype(np.int64)
+        yield part, tally(replace(rows, inputs=part.inputs, outputs=part.outputs, x=x, y=y))
+
+
+def _places(part: Graph, graph: Graph) -> Ints:
+    """Where each of the part's parameters stands among the graph's."""
+    units = graph.units_of([graph.node(variable.name) for variable in part.variables])
+    wiring, inputs = part.wiring, part.wiring.widths[0]
+    weights = graph.wiring.places(units[inputs:], units)[wiring.children - inputs, wiring.parents]
+    return np.append(weights, graph.wiring.bias_index(units[inputs:]))
+
+
+def _search_peaks(
+    loss: Loss,
+    weights: Weights,
+    prior: WeightPrior,
+    input_prior: Prior | None,
+    rng: np.random.Generator,
+    progress: bool | None,
+) -> None:
+    """Move `weights.start` to the highest peak that random starts lead to."""
+    rows, search = loss.rows, loss
+    if len(rows.y) > _SEARCH_ROWS:
+        drawn = rng.multinomial(_SEARCH_ROWS, rows.counts / rows.counts.sum())
+        rows = rows.with_counts(drawn.astype(np.float64))
+        search = table_loss(weights, rows, input_prior)
+    count, varies = rows.counts.sum(), weights.standard.variances > 0
+    firm, peaks = WeightPrior.normal(prior.centre, prior.scales.clip(0, _SEARCH_SCALE), count), {}
+    with progress_bar(STARTS, "Starts", progress) as bar:
+        for _ in range(STARTS):
+            start = random_start(rows, weights.graph, varies, rng)
+            values = polish(search, firm, start, tolerance=_NEGLIGIBLE / count, steps=_SEARCH_STEPS)
+            peaks[count * (search.value(values) + firm.penalty(values)[0])] = values
+            weights.start = peaks[min(peaks)]
+            bar.update()
+    nats = np.sort(list(peaks))
+    nats = nats[(np.diff(nats, prepend=-np.inf) > _SAME_PEAK) & (nats < nats[0] + _HOPELESS)]
+    tolerance = _NEGLIGIBLE / prior.count
+    finals = [polish(loss, prior, peaks[key], tolerance=tolerance) for key in nats[:_FINALISTS]]
+    weights.start = min(finals, key=lambda values: loss.value(values) + prior.penalty(values)[0])
+
+
+def _choose_scales(loss: Loss, weights: Weights, prior: WeightPrior) -> WeightPrior:
+    """The scale of each node's weights from observed parents that has the greatest *evidence*: the
+    probability of the rows with the weights integrated out (MacKay, 1992).
+
+    Its square is the sum of the squared weights over the number of weights that the rows determine.
+    A weight counts towards that by the share of its prior's variance that the rows remove.
+    """
+    graph, curvature, guesses = weights.graph, Curvature(loss), prior.scales
+    places = np.flatnonzero(_is_observed(graph))
+    nodes = graph.node_of[graph.wiring.children[places]]
+    for _ in range(_UPDATES if len(places) else 0):
+        weights.start = values = polish(loss, prior, weights.start, tolerance=1e-5, steps=_STEPS)
+        variances = Whitening(curvature.measure(values), prior.precisions).matrix.power(2).sum(1)
+        determined = np.bincount(nodes, (1 - variances * prior.precisions)[places])
+        squares, scales = np.bincount(nodes, (values / guesses)[places] ** 2), guesses.copy()
+        scales[places] *= np.sqrt((squares + _GUESS_COUNT) / (determined + _GUESS_COUNT))[nodes]
+        before, prior = prior, replace(prior, scales=scales)
+        if np.abs(np.log(scales / before.scales)).max() < _SETTLED:
+            break
+    return prior
+
+
+def _with_sorted_states(graph: Graph, values: Floats) -> Floats:
+    """The same model, in which a hidden variable's later states favour its children's later ones.
+
+    Any order fits as well. This one makes results agree from seed to seed, and a skill's second
+    state the one that passes the items. Hidden parents are centred, so no other bias changes.
+    """
+    wiring, values = graph.wiring, np.append(values, 0)
+    every, sizes = np.arange(wiring.units), graph.sizes[graph.node_of]
+    ranks = np.where(sizes > 2, every - graph.unit_starts[graph.node_of] - (sizes - 1) / 2, 1)
+    for node in graph.order[::-1].tolist():
+        if graph.first_hidden <= node < graph.first_output and graph.sizes[node] > 1:
+            units = graph.units_of([node])
+            outgoing, incoming = wiring.places(every, units).T, wiring.places(units, every)
+            places = np.c_[outgoing, incoming, wiring.bias_index(units)]
+            pushes = values[outgoing] @ ranks
+            sign = -1 if len(units) == 1 and pushes[0] < 0 else 1
+            values[places] = sign * values[places[np.argsort(pushes)]]
+    return values[:-1]
+
+
+def _is_observed(graph: Graph) -> np.ndarray:
+    """For each connection, whether its parent is an input or an output."""
+    parents = graph.node_of[graph.wiring.parents]
+    return (parents < graph.first_hidden) | (parents >= graph.first_output)
+
+
+def _items(items: Any) -> list[Any]:
+    """A list of the rows of a table, of the items of a collection, or of a single item."""
+    items = items.to_numpy() if hasattr(items, "to_numpy") else items
+    if items is None or isinstance(items, str) or not isinstance(items, Iterable):
+        return [] if items is None else [items]
+    return list(items)

@@ -1,0 +1,222 @@
+"""Coefficients and effects with their errors, from a second fit of the same structure.
+
+A prior that predicts well shrinks weights towards 0, which can erase a lone effect, and squashed
+features have no slope in the user's units. So the structure is fitted again, with linear features
+and a weak prior, and the errors are those of the normal distribution with the curvature there.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import ndtri
+
+from sbn_pgm.errors import TooLargeError
+from sbn_pgm.inference.completion import complete
+from sbn_pgm.learning.coefficients import contrasts, has_codes
+from sbn_pgm.learning.effects import Margins
+from sbn_pgm.learning.information import Curvature, block_matrix
+from sbn_pgm.learning.losses import Loss, completions, exact_loss
+from sbn_pgm.learning.parameterization import Parameterization, Weights
+from sbn_pgm.learning.polish import polish
+from sbn_pgm.learning.priors import WeightPrior
+from sbn_pgm.model import Graph, Observations, Prior, Real
+from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model.coding import check_table_size
+
+__all__ = ["Refit", "interval_prior"]
+
+_WEIGHT_SCALE, _BIAS_SCALE = 2.5, 10.0
+"""Cauchy scales: a weight's is for a standard deviation of a real parent, or half a binary step."""
+_HIDDEN_SPREAD = 1.0
+"""The same for the whole logit of an unnamed hidden unit, which could otherwise learn noise."""
+_MAX_VALUES = 4096
+"""The covariance is a dense matrix, whose eigenvectors take ten seconds at this size."""
+_FILLINGS = 32
+"""The completions for each row with a gap among its inputs, where not all can be listed."""
+_STEPS = 200
+"""The most steps in each of two rounds. Without a prior, hidden units may never come to rest."""
+_DIFFERENCE = 1e-7
+"""The step of finite differences, and about their error in nats a row."""
+_FLAT, _LOADING = 1e-3, 0.01
+"""A direction with less information than this is flat: its standard error is over 30 in the logit.
+A coefficient is not identified if flat directions make up this share of its length."""
+_OTHERWISE = "hidden=[] gives coefficients and effects, and posterior=True intervals for p(y|x)."
+
+
+class _Peak(NamedTuple):
+    """The best values under one prior, with the rows' information and the values' covariance."""
+
+    values: Floats
+    information: Floats
+    covariance: Floats
+
+
+def interval_prior(weights: Weights, count: float) -> WeightPrior:
+    """Cauchy distributions, wide enough to leave an estimate where the rows put it."""
+    wiring, standard = weights.wiring, weights.standard
+    is_inward = (wiring.parents < wiring.widths[0]) & (wiring.children < wiring.starts[-2])
+    tight = _HIDDEN_SPREAD / np.sqrt(max(1, wiring.widths[0]))
+    scales = np.where(is_inward & (not weights.causal), tight, _WEIGHT_SCALE)
+    size, scales = len(weights.start), scales / standard.spreads[wiring.parents]
+    scales = np.pad(scales, (0, size - len(scales)), constant_values=_BIAS_SCALE)
+    return WeightPrior(np.zeros(size), scales, np.ones(size), count)
+
+
+class Refit:
+    """The second fit. Nothing is computed until it is asked for, and nothing twice.
+
+    Args:
+        fitted: What the first fit trained.
+        values: Where it ended.
+        rows: Its training rows.
+        input_prior: p(x), under which gaps in the inputs are summed out.
+        has_prior: Whether it had a prior. If not, the second has none either.
+    """
+
+    def __init__(
+        self,
+        fitted: Parameterization,
+        values: Floats,
+        rows: Observations,
+        input_prior: Prior,
+        has_prior: bool,
+    ) -> None:
+        if not isinstance(fitted, Weights) or has_codes(fitted.graph):
+            raise ValueError(
+                "Expected a fit of weights on one-hot states, got one of a construction's logits "
+                f"or of binary codes, which have no reference state. Without start=, {_OTHERWISE}"
+            )
+        if (size := fitted.wiring.size) > _MAX_VALUES:
+            raise TooLargeError(
+                f"Expected at most {_MAX_VALUES:,} weights and biases for standard errors, got "
+                f"{size:,}. Fit fewer outputs or inputs at a time: {_OTHERWISE}"
+            )
+        inputs = tuple(replace(v, squash=None) if isinstance(v, Real) else v for v in rows.inputs)
+        x = rows.x.toarray() if sparse.issparse(rows.x) else rows.x
+        self.rows, self._input_prior = replace(rows, inputs=inputs, x=x), input_prior
+        self.graph: Graph = fitted.graph.with_wiring(fitted.wiring, inputs)
+        self._weights = Weights(self.graph, self.rows, causal=fitted.causal)
+        self._weights.start = self._weights.values(fitted.parameters(values))
+        self._count, self.has_prior = float(rows.counts.sum()), has_prior
+        self._is_regression = not (self.graph.hidden or rows.has_gaps.any())
+
+    def coefficients(self, level: float) -> pd.DataFrame:
+        """The frame of `FitResult.coefficients`."""
+        table, slopes = self._contrasts
+        peak = self._weak if self.has_prior else self._plain
+        table = table.assign(estimate=slopes @ peak.values)
+        errors = np.where(self.reasons == "", _errors(slopes, peak.covariance), np.nan)
+        return _with_interval(table.assign(standard_error=errors), errors, level)
+
+    def effects(self, x: Floats, counts: Floats, level: float) -> pd.DataFrame:
+        """The frame of `FitResult.effects`, averaged over these rows."""
+        # Without a prior, a state that always or never occurs would seem to be known exactly.
+        peak = self._weak if self.has_prior or (self.reasons != "").any() else self._plain
+        filled = complete(self.graph.encoding, self._input_prior, x, _FILLINGS // 4)
+        shares = np.exp(filled.log_weights) * counts[filled.rows] / counts.sum()
+        parameters = self._weights.parameters(peak.values)
+        margins = Margins(self.graph, parameters, filled.x, shares, self._count)
+        table, slopes = margins.effects()
+        table = _with_interval(
+            table, _errors(slopes @ self._weights.matrix, peak.covariance), level
+        )
+        is_difference = table["input_state"].notna()
+        table.loc[is_difference, ["low", "high"]] = table[["low", "high"]].clip(-1, 1)
+        table.attrs["exact"] = margins.is_exact and not filled.drawn
+        return table
+
+    @cached_property
+    def reasons(self) -> np.ndarray:
+        """For each coefficient, why the rows cannot identify it; empty if they can.
+
+        A prior hides this, so it is judged without one. Unnamed hidden units would then run off to
+        fit noise, so there a direction is flat where the rows say less about it than the prior.
+        """
+        slopes, least = self._contrasts[1], _FLAT + _DIFFERENCE * self._count
+        if self.graph.hidden and self.has_prior and not self._weights.causal:
+            peak, least = self._weak, max(least, 2 / _WEIGHT_SCALE**2)
+        else:
+            peak = self._plain
+        reasons = np.where(_is_flat(slopes, peak.information, least), "hidden", "").astype(object)
+        for reason, values in ("separation", peak.values), ("collinearity", 0 * peak.values):
+            if (reasons != "").any():
+                observed = self._complete_information(self._loss(), values)
+                reasons[(reasons != "") & _is_flat(slopes, observed, _FLAT)] = reason
+        return reasons
+
+    @cached_property
+    def _contrasts(self) -> tuple[pd.DataFrame, Floats]:
+        table, matrix = contrasts(self.graph)
+        return table, matrix @ self._weights.matrix
+
+    @cached_property
+    def _weak(self) -> _Peak:
+        return self._peak(interval_prior(self._weights, self._count))
+
+    @cached_property
+    def _plain(self) -> _Peak:
+        return self._peak(WeightPrior.normal(self._weights.centre, np.inf, self._count))
+
+    def _loss(self) -> Loss:
+        weights, rows = self._weights, self.rows
+        extra = _FILLINGS * max(512, int(np.isnan(rows.x).any(axis=1).sum()))
+        try:
+            return exact_loss(weights, rows, completions(weights, rows, self._input_prior, extra))
+        except TooLargeError:
+            raise TooLargeError(
+                "Expected hidden units and gaps that can be summed out exactly, for standard "
+                f"errors, but these are too many. Use fewer hidden units: {_OTHERWISE}"
+            ) from None
+
+    def _peak(self, prior: WeightPrior) -> _Peak:
+        """The covariance is the inverse curvature or, with sampling weights, Huber's sandwich."""
+        loss, rows, values = self._loss(), self.rows, self._weights.start
+        # The second round is scaled by the curvature near the peak, and so gets the last digits.
+        for tolerance in 1e-3 / self._count, 1e-14:
+            values = polish(loss, prior, values, tolerance=tolerance, steps=_STEPS)
+        steps = np.diag(np.full(len(values), _DIFFERENCE))
+        if self._is_regression:
+            information = self._complete_information(loss, values)
+        else:
+            gradient = loss(values)[1]
+            changes = np.array([loss(values + step)[1] - gradient for step in steps])
+            information = (changes + changes.T) * self._count / (2 * _DIFFERENCE)
+        precisions = np.diag(self._count * prior.curvatures(values))
+        curvatures, axes = np.linalg.eigh(information + precisions)
+        covariance = (axes / np.maximum(np.abs(curvatures), _FLAT)) @ axes.T
+        if rows.sampling_weights is not None:
+            check_table_size(len(values) * len(rows.y), "The rows' scores", "Use fewer weights.")
+            logs = loss.log_probs(values)
+            scores = (
+                np.array([loss.log_probs(values + step) - logs for step in steps]) / _DIFFERENCE
+            )
+            scatter = (scores * rows.counts * rows.sampling_weights) @ scores.T
+            covariance = covariance @ (scatter + precisions) @ covariance
+        return _Peak(values, information, covariance)
+
+    def _complete_information(self, loss: Loss, values: Floats) -> Floats:
+        blocks = Curvature(loss, exact=True).measure(values).blocks
+        return self._count * block_matrix(blocks, len(values)).toarray()
+
+
+def _is_flat(slopes: Floats, information: Floats, least: float) -> np.ndarray:
+    """For each row of `slopes`, whether it leans on a direction with less information."""
+    curvatures, axes = np.linalg.eigh(information)
+    lengths = np.linalg.norm(slopes @ axes[:, curvatures < least], axis=1)
+    return lengths > _LOADING * np.linalg.norm(slopes, axis=1)
+
+
+def _errors(slopes: Floats, covariance: Floats) -> Floats:
+    """The standard errors of quantities with these gradients, by the delta method."""
+    return np.sqrt(((slopes @ covariance) * slopes).sum(axis=1))
+
+
+def _with_interval(table: pd.DataFrame, errors: Floats, level: float) -> pd.DataFrame:
+    margins = ndtri((1 + level) / 2) * errors
+    table = table.assign(low=table["estimate"] - margins, high=table["estimate"] + margins)
+    table.attrs["level"] = level
+    return table

@@ -1,0 +1,118 @@
+"""Tables in place of some nodes' weights, under a Dirichlet prior whose strength is chosen."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaln, softmax
+
+from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
+from sbn_pgm.learning.data import tally
+from sbn_pgm.learning.family import family_graph
+from sbn_pgm.learning.graphs import fit_graph
+from sbn_pgm.learning.losses import table_loss
+from sbn_pgm.learning.parameterization import Weights
+from sbn_pgm.learning.polish import polish
+from sbn_pgm.model import Graph, Observations, Variable
+from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.prior import ConditionalTable
+
+__all__ = ["smoothed_tables"]
+
+_PSEUDO_COUNTS = np.geomspace(0.01, 30, 25)
+_USUAL, _SPREAD = 0.4, 1.0
+"""The median of the pseudo-count of a cell before any data, and the deviation of its logarithm."""
+_FOLDS = 10
+_FEW_ROWS, _MARGIN_NATS = 10, 4.0
+"""Cross-validation hardly tests a combination of parents with so few rows, and that is where
+weights may be confidently wrong. They must then beat the table by this much over all rows."""
+_CASES, _ROUNDS, _ROW_COST = 2**15, 3, 1e6
+"""Rows with gaps are filled about so many times in all, under so many sets of tables in turn. One
+that would take more operations than this keeps its gaps."""
+
+
+def smoothed_tables(
+    graph: Graph, parameters: Floats, rows: Observations, compete: bool, rng: np.random.Generator
+) -> dict[int, Floats]:
+    """For each node that gets one, a table with an axis for each parent and a last for the node.
+
+    Args:
+        graph: A graph without inputs.
+        parameters: Its fitted weights and biases, under which hidden nodes and gaps are drawn.
+        rows: The observations.
+        compete: Whether a node with parents gets a table too, if that wins in cross-validation.
+        rng: The source of folds and draws.
+    """
+    cells = np.hstack([np.full((len(rows.y), len(graph.hidden)), MISSING), rows.y])
+    families = {}
+    for node in range(graph.node_count):
+        family = np.append(graph.parents(node), node)
+        sizes = graph.sizes[family]
+        if len(family) == 1 or (compete and _wins(sizes, cells[:, family], rows.counts, rng)):
+            families[node] = family
+    tables = {}
+    for node, family in families.items():
+        tables[node] = _table(graph.sizes[family], cells[:, family], rows.counts)
+        if len(family) == 1 and (cells[:, node] == MISSING).any():
+            # Counting the cells that are there is biased if others decide which are missing.
+            biases = parameters[graph.wiring.bias_index(graph.units_of([node]))]
+            tables[node] = softmax(np.pad(biases, (graph.sizes[node] - len(biases), 0)))
+    open_tables = [n for n, f in families.items() if len(f) > 1 and (cells[:, f] == MISSING).any()]
+    draws, findings = -(-_CASES // len(cells)), Findings.of_rows(graph, rows.x, rows.y)
+    for _ in range(_ROUNDS if open_tables else 0):
+        given = {n: ConditionalTable(tuple(families[n][:-1]), np.log(tables[n])) for n in tables}
+        options: Any = {"tables": given, "draws": draws, "max_row_cost": _ROW_COST}
+        filling = Elimination(graph, findings, range(graph.node_count), Goal.DRAWS, **options)
+        filled = filling.run(parameters, rng=rng).values
+        filled[filling.unreached] = cells[filling.unreached, None]
+        filled, counts = filled.reshape(-1, graph.node_count), rows.counts.repeat(draws) / draws
+        for node in open_tables:
+            tables[node] = _table(graph.sizes[families[node]], filled[:, families[node]], counts)
+    return tables
+
+
+def _wins(sizes: Ints, cells: Ints, counts: Floats, rng: np.random.Generator) -> bool:
+    """Whether a table for the last of these columns predicts its complete rows better."""
+    if not (whole := (cells != MISSING).all(axis=1)).any():
+        return False
+    *inputs, output = (Variable(place, range(size)) for place, size in enumerate(sizes.tolist()))
+    x, y = np.hsplit(cells[whole], [-1])
+    rows = tally(Observations(tuple(inputs), (output,), x.astype(np.float64), y, counts[whole]))
+    cells, counts = np.hstack([rows.x, rows.y]).astype(np.int64), rows.counts
+    weights = Weights(family_graph(inputs, [output], [], direct=True), rows)
+    prior = fit_graph(weights, rows, None, None, rng)
+    loss, table = table_loss(weights, rows, None), _count(sizes, cells, counts)
+    lead = _MARGIN_NATS * (table.sum(axis=1).min() < _FEW_ROWS)
+    # Single observations are assigned at random, however they were counted. Equal shares of every
+    # row would leave each fold a copy of the rest, which flatters tables.
+    pieces = np.ceil(counts).astype(np.int64)
+    for held in rng.multinomial(pieces, np.full(_FOLDS, 1 / _FOLDS)).T * (counts / pieces):
+        if held.any() and (rest := (counts - held).clip(0)).any():
+            stronger = prior.with_count(rest.sum())
+            fitted = polish(loss.with_counts(rest), stronger, weights.start, tolerance=1e-5)
+            logs = np.log(_table(sizes, cells, rest))
+            lead += held @ (logs[tuple(cells.T)] - loss.log_probs(fitted))
+    return bool(lead > 0)
+
+
+def _count(sizes: Ints, cells: Ints, counts: Floats) -> Floats:
+    """Combinations of the first columns × states of the last, over the rows without a gap."""
+    whole = (cells != MISSING).all(axis=1)
+    places = np.ravel_multi_index(tuple(cells[whole].T), sizes)
+    return np.bincount(places, counts[whole], sizes.prod()).reshape(-1, sizes[-1])
+
+
+def _table(sizes: Ints, cells: Ints, counts: Floats) -> Floats:
+    """The mean of the table over all pseudo-counts, each weighted by its evidence."""
+    counts = _count(sizes, cells, counts)
+    cell, totals = _PSEUDO_COUNTS[:, None], counts.sum(axis=1)
+    met = totals > 0
+    column, means = cell * counts.shape[1], np.full(counts.shape, 1 / counts.shape[1])
+    log_weights = (
+        (gammaln(cell + counts[counts > 0]) - gammaln(cell)).sum(axis=1)
+        - (gammaln(column + totals[met]) - gammaln(column)).sum(axis=1)
+        - (np.log(_PSEUDO_COUNTS / _USUAL) / _SPREAD) ** 2 / 2
+    )
+    shares = softmax(log_weights)[:, None] / (column + totals[met])
+    means[met] = counts[met] * shares.sum(axis=0)[:, None] + (shares * cell).sum(axis=0)[:, None]
+    return means.reshape(sizes)
