@@ -16,7 +16,6 @@ from sbn_pgm.errors import TooLargeError, listing
 from sbn_pgm.inference.exact.elimination import Findings
 from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence
 from sbn_pgm.inference.sampling.schedules import Path
-from sbn_pgm.learning.data import tally
 from sbn_pgm.learning.defaults import DEFAULTS
 from sbn_pgm.learning.information import Curvature, Whitening
 from sbn_pgm.learning.losses import Loss, table_loss
@@ -25,11 +24,11 @@ from sbn_pgm.learning.polish import polish
 from sbn_pgm.learning.priors import WeightPrior
 from sbn_pgm.learning.starts import random_start
 from sbn_pgm.model import Graph, Input, Name, Observations, Prior, Variable, Wiring
-from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.progress import progress_bar
 
-__all__ = ["STARTS", "fit_graph", "graph_prior", "users_graph"]
+__all__ = ["STARTS", "counted", "fit_graph", "graph_prior", "users_graph"]
 
 STARTS = 20
 """A peak that a quarter of all starts lead to is then missed once in 300 fits."""
@@ -190,8 +189,15 @@ def _parts(graph: Graph, rows: Observations) -> Iterator[tuple[Graph, Observatio
         unseen, seen = members[members < graph.first_output], members[members >= graph.first_output]
         names = [(variables[parent].name, variables[child].name) for parent, child in edges]
         part = Graph.from_edges(names, *(list(variables[side]) for side in (given, seen, unseen)))
-        x, y = cells[:, given], cells[:, seen].astype(np.int64)
-        yield part, tally(replace(rows, inputs=part.inputs, outputs=part.outputs, x=x, y=y))
+        yield part, counted(part, cells[:, [*given, *seen]], rows.counts)
+
+
+def counted(graph: Graph, cells: np.ndarray, counts: Floats) -> Observations:
+    """The distinct rows of `cells`, which has a column for each input and then for each output."""
+    first, numbers = distinct_rows(cells)
+    x, y = np.hsplit(cells[first], [len(graph.inputs)])
+    totals = np.bincount(numbers, counts).astype(np.float64)
+    return Observations(graph.inputs, graph.outputs, x.astype(float), y.astype(np.int64), totals)
 
 
 def _places(part: Graph, graph: Graph) -> Ints:

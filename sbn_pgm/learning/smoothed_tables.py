@@ -6,9 +6,8 @@ import numpy as np
 from scipy.special import gammaln, softmax
 
 from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
-from sbn_pgm.learning.data import tally
 from sbn_pgm.learning.family import family_graph
-from sbn_pgm.learning.graphs import fit_graph
+from sbn_pgm.learning.graphs import counted, fit_graph
 from sbn_pgm.learning.losses import table_loss
 from sbn_pgm.learning.parameterization import Weights
 from sbn_pgm.learning.polish import polish
@@ -76,10 +75,10 @@ def _wins(sizes: Ints, cells: Ints, counts: Floats, rng: np.random.Generator) ->
     if not (whole := (cells != MISSING).all(axis=1)).any():
         return False
     *inputs, output = (Variable(place, range(size)) for place, size in enumerate(sizes.tolist()))
-    x, y = np.hsplit(cells[whole], [-1])
-    rows = tally(Observations(tuple(inputs), (output,), x.astype(np.float64), y, counts[whole]))
+    graph = family_graph(inputs, [output], [], direct=True)
+    rows = counted(graph, cells[whole], counts[whole])
     cells, counts = np.hstack([rows.x, rows.y]).astype(np.int64), rows.counts
-    weights = Weights(family_graph(inputs, [output], [], direct=True), rows)
+    weights = Weights(graph, rows)
     prior = fit_graph(weights, rows, None, None, rng)
     loss, table = table_loss(weights, rows, None), _count(sizes, cells, counts)
     lead = _MARGIN_NATS * (table.sum(axis=1).min() < _FEW_ROWS)
