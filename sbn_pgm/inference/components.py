@@ -141,7 +141,7 @@ class Components:
     @cached_property
     def _unit_logits(self) -> Floats:
         """Combinations of the causes × output units, without their offsets and links."""
-        causes: list[Any] = [*map(self._net.graph.variable, self._causes)]
+        causes: list[Any] = [*map(self._net.graph.variable, self._causes.tolist())]
         return _logits_given(self._net, self._outputs, self._causes, all_positions(causes))
 
     def _through_layers(self, source: _Source, filled: Completions, given: Ints) -> Mixture:
@@ -215,7 +215,7 @@ def drawn_mixture(
         goal: What the mixture is for. Only the search for the mode follows links.
     """
     graph, (rows, count) = net.graph, draws.log_weights.shape
-    x, positions = (part.reshape(rows * count, -1) for part in (draws.x, draws.positions))
+    x, positions = draws.x.reshape(rows * count, -1), draws.positions.reshape(rows * count, -1)
     is_fixed = np.isin(np.arange(graph.node_count), seen)
     if goal is not Goal.MARGINALS:
         is_fixed |= graph.ancestors(asked)

@@ -116,12 +116,17 @@ class Mixture:
         return replace(self, weights=normalised(log_weights))
 
     def marginals(self) -> tuple[Floats, Floats]:
-        """Without links: each state's probability and its standard error, rows × state axis."""
+        """Each state's probability and its standard error, rows × state axis. With links, this
+        goes through every combination."""
+        if self.links is not None:
+            totals = self._search([(len(self.variables), 2**62)], len(self.given))[2]
+            totals *= len(self.variables) / totals.sum(axis=1, keepdims=True)
+            return totals, np.zeros((len(totals), 1))
         means, errors = self._average(np.exp(self._log_probs))
         return self._held(means[:, None])[:, 0], errors * ~self._is_given
 
-    def linked_marginals(self, samples: int, target: float, seed: int) -> tuple[Floats, Floats]:
-        """Marginals with links but with nothing given, and each row's largest standard error.
+    def drawn_marginals(self, samples: int, target: float, seed: int) -> tuple[Floats, Floats]:
+        """Estimates of `marginals` with nothing given, and each row's largest standard error.
 
         All rows take the same independent sets of quasi-random numbers: as many as make `samples`
         draws, and then more until the spread between the sets meets the `target`.
@@ -151,34 +156,38 @@ class Mixture:
 
     def mode(self) -> tuple[Ints, Floats, NDArray[np.bool_]]:
         """The most probable combinations, rows × variables; the standard error of each one's
-        probability; and whether each is proven to be the best."""
-        count, links = len(self.given), self.links
-        if links is None and self.weights.shape[1] == 1:
-            logs = self._held(self._log_probs)[:, 0]
-            best = [logs[:, start:end].argmax(axis=1) for start, end in pairwise(self._starts)]
-            return np.transpose(best), np.zeros((count, 1)), np.ones(count, dtype=bool)
-        # Loading numba takes half a second, which most predictions do without.
-        from sbn_pgm.inference.sequential import over_rows, search
-
-        order, size = self._order, len(self.variables)
+        probability; and whether each is proven the best or, among draws, is more than luck."""
+        size, errors = len(self.variables), np.zeros((len(self.given), 1))
+        if self.links is None and self.weights.shape[1] == 1:
+            logs = np.split(self._held(self._log_probs)[:, 0], self._starts[1:-1], axis=1)
+            return np.transpose([part.argmax(axis=1) for part in logs]), errors, errors[:, 0] == 0
         # Among draws, a long search is slow and mostly finds combinations that were lucky.
         steps = size * np.clip(_SEARCH_VALUES // self.logits[0].size, 1, 32 if self.drawn else 1024)
         # Most rows are proven at once. For the others, changing a variable or two at a time is the
         # quickest way to a good combination, which then prunes the last attempt at a proof.
-        rounds = np.array([(size, 16 * size), *((limit, steps) for limit in (1, 1, 2, 1, size))])
-        best, proven = np.zeros((count, size), np.int64), np.zeros(count, dtype=bool)
-        evidence = self.given.take(order, axis=1), self._is_linked[order]
-        over_rows(search, count, self._exponentials, evidence, rounds, best, proven)
-        best, errors = best[:, order.argsort()], np.zeros((count, 1))
+        rounds = [(size, 16 * size), *((limit, steps) for limit in (1, 1, 2, 1, size))]
+        best, proven, _ = self._search(rounds, 0)
         if self.drawn:
-            shifts = (
-                None if links is None else state_indicators(self.variables, best) @ links.weights
-            )
-            logs = replace(self, offsets=shifts).log_evidence(
-                np.where(self.given < 0, best, MISSING)
-            )
-            errors = self._average(np.exp(logs)[..., None])[1]
+            shifts = self.links and state_indicators(self.variables, best) @ self.links.weights
+            predicted = np.where(self.given == MISSING, best, MISSING)
+            probs = np.exp(replace(self, offsets=shifts).log_evidence(predicted))
+            means, errors = self._average(probs[..., None])
+            proven = (2 * errors < means)[:, 0]
         return best, errors, proven
+
+    def _search(self, rounds: list[Any], summed_rows: int) -> tuple[Ints, Any, Floats]:
+        """The results of `search`, with totals for all rows or for none."""
+        # Loading numba takes half a second, which most predictions do without.
+        from sbn_pgm.inference.sequential import over_rows, search
+
+        best, proven = np.zeros(self.given.shape, np.int64), np.zeros(len(self.given), dtype=bool)
+        order, totals = self._order, np.zeros((summed_rows, self._starts[-1]))
+        evidence, results = (
+            (self.given.take(order, 1), self._is_linked[order]),
+            (best, proven, totals),
+        )
+        over_rows(search, len(best), self._exponentials, evidence, np.array(rounds), results)
+        return best[:, order.argsort()], proven, totals[:, self.states(order).argsort()]
 
     @property
     def _order(self) -> Ints:

@@ -25,7 +25,7 @@ from sbn_pgm.inference.exact.choice import MAX_LAYERED_NODES, eliminating
 from sbn_pgm.inference.exact.elimination import Findings, Goal
 from sbn_pgm.inference.exact.engine import Device
 from sbn_pgm.inference.exact.evaluation import Tick
-from sbn_pgm.inference.exact.job import EXPONENTIAL, MAX_COST, MAX_MEMORY, check_limits
+from sbn_pgm.inference.exact.job import MAX_COST, MAX_MEMORY, check_limits
 from sbn_pgm.inference.exact.progress import scaled_tick
 from sbn_pgm.inference.folding import folded
 from sbn_pgm.inference.mixtures import Mixture, TableMixture
@@ -46,9 +46,11 @@ _STANDARD_ERROR = 0.01
 _MAX_DRAWS = 2**18
 """A row that is not precise after this many draws is refused."""
 _PATIENCE = 0.01
-"""Where nothing is given, draws are so quick that elimination gets only this share of max_cost."""
+"""The share of max_cost for exact answers where a good estimate is quick, or is there already."""
 _FEW_COMPONENTS, _QUICK = 256, 1e10
 """So few components, or layers that take so few operations in all, need no other plan first."""
+_SEARCH_STEP = 4000
+"""The operations for one step of the search along links."""
 _QUERY_OVERHEAD, _QUERY_COLUMNS = 2e8, 2**16
 """The operations that planning one query is worth, and the most combinations that it asks for."""
 
@@ -155,7 +157,7 @@ class _Job:
         self.x, evidence = np.hsplit(self.findings.values, [len(net.inputs)])
         self.is_open, self.is_guessed = np.ones(count, dtype=bool), np.zeros(count, dtype=bool)
         """The rows without a final answer, and those whose mode is only the best that was found."""
-        self.has_evidence = ~np.isnan(evidence).all(axis=1)
+        self.has_evidence: Any = ~np.isnan(evidence).all(axis=1)
         self.must_draw = has_real_gaps(net.encoding, net.compact_prior, self.x)
         self.standard_error, self._places = 0.0, self.asked - net.graph.first_output
 
@@ -163,11 +165,10 @@ class _Job:
         """Fill in `values`, which have a row for each of the findings."""
         net, goal, self.values = self.net, self.goal, values
         components = Components(net, len(values), goal, self.device, **self.limits)
-        # A mixture is about outputs alone, and its search cannot sum out one that has links.
+        # A mixture is about outputs alone.
         nodes = np.append(self.asked, self.findings.nodes[len(net.inputs) :])
         applies = nodes.min() >= net.graph.first_output and components.cost <= self._row_cost(1)
-        is_whole_mode = goal is Goal.MODE and len(self.asked) == len(net.outputs)
-        is_exact = applies and (is_whole_mode or not components.links)
+        is_exact = applies and (not components.links or self._can_search())
         to_beat = self._cost_to_beat(components) if is_exact else math.inf
         self._eliminate(to_beat)
         rows = np.flatnonzero(self.is_open & self.has_evidence)
@@ -187,17 +188,21 @@ class _Job:
             self._draw(rows, self.samples, rng)
         return values
 
+    def _can_search(self) -> bool:
+        """Whether a search along links can answer. For marginals it visits every combination."""
+        outputs = self.net.outputs
+        is_few = _SEARCH_STEP * combinations(outputs) <= self._row_cost(_PATIENCE)
+        is_served = self.goal is Goal.MODE or (self.goal is Goal.MARGINALS and is_few)
+        return is_served and len(self.asked) == len(outputs)
+
     def _cost_to_beat(self, components: Components) -> float:
         """The operations for a row below which elimination goes before the components."""
         net, rows, outputs = self.net, len(self.findings), len(self.net.outputs)
         if net.is_layered:
             return 0 if rows * components.cost < _QUICK else components.cost / 4
-        table = components.count * combinations(net.outputs)
-        if self.goal is Goal.MODE and rows * table < SEARCH_START / (10 * EXPONENTIAL):
-            return math.inf
-        # Elimination thrives on sparse links, and the bounds of the search cannot foresee evidence.
-        is_sparse = 4 * components.links < outputs**2 - outputs
-        if components.links and (is_sparse or self.has_evidence.any()):
+        # Elimination thrives on sparse links, and on small jobs it saves loading the search.
+        is_small = rows * components.count * combinations(net.outputs) < SEARCH_START / _SEARCH_STEP
+        if is_small or 0 < 4 * components.links < outputs**2 - outputs:
             return math.inf
         return 0 if components.count <= _FEW_COMPONENTS else components.cost
 
@@ -242,7 +247,7 @@ class _Job:
     def _draw_along_links(self, components: Components) -> None:
         rows = np.flatnonzero(self.is_open & ~self.has_evidence & ~np.isnan(self.x).any(axis=1))
         for batch, mixture in components.mixtures(*self._cases(rows)):
-            means, errors = mixture.linked_marginals(self.samples, _STANDARD_ERROR, self.entropy)
+            means, errors = mixture.drawn_marginals(self.samples, _STANDARD_ERROR, self.entropy)
             self._store(rows[batch], means[:, mixture.states(self._places)], errors)
 
     def _eliminate(self, to_beat: float) -> None:
@@ -251,8 +256,9 @@ class _Job:
         is_huge = self.net.is_layered and self.net.graph.node_count > MAX_LAYERED_NODES
         if not len(rows) or not to_beat or is_huge:
             return
-        row_cost = min(to_beat, self._row_cost(1 if self.has_evidence[rows].any() else _PATIENCE))
-        limits = self.limits | {"max_cost": math.inf, "max_row_cost": row_cost}
+        is_hard = (self.has_evidence & ~self.is_guessed)[rows].any()
+        row_cost = min(to_beat, self._row_cost(1 if is_hard else _PATIENCE))
+        limits: Any = self.limits | {"max_cost": math.inf, "max_row_cost": row_cost}
         way = eliminating(self.net, self._part(rows), self.asked.tolist(), self.goal, **limits)
         if way.plan.fits and not way.unreached.all():
             scale = (~way.unreached).sum() / way.plan.cost
@@ -293,9 +299,16 @@ class _Job:
             draws = draw_posterior(self.net, findings, count, rng, self.device)
             seen = findings.nodes[~np.isnan(findings.values).all(axis=0)]
             mixture = drawn_mixture(self.net, draws, self.asked, given, seen, self.goal)
-            self.values[batch], cell_errors, _ = self._answer(mixture)
+            self.values[batch], cell_errors, is_sure = self._answer(mixture)
             # What no draw has come upon may still be as probable as one effective draw.
             unseen = np.maximum(draws.doubts, (mixture.weights**2).sum(axis=1))
+            if not np.all(is_sure) and np.isneginf(mixture.logits).any():
+                # Where no combination of drawn states recurs, the most frequent is a matter of
+                # luck, and each variable's own likeliest state is the better guess.
+                means = drawn_mixture(self.net, draws, self.asked, given, seen, Goal.MARGINALS)
+                ends = self.net.graph.sizes[self.asked].cumsum()[:-1]
+                likeliest = [part.argmax(axis=1) for part in np.hsplit(means.marginals()[0], ends)]
+                self.values[batch[~is_sure]] = np.transpose(likeliest)[~is_sure]
             errors[places] = found = np.maximum(cell_errors.max(axis=1), unseen)
             if count >= _MAX_DRAWS and found.max() > _STANDARD_ERROR:
                 raise TooLargeError(
@@ -309,7 +322,7 @@ class _Job:
         self.tick(is_precise.sum())
         # Errors fall with the root of the draws, or faster. The worst rows go first, so that a
         # refusal comes early.
-        growths = 2 ** np.ceil(np.log2(1.25 * (errors / _STANDARD_ERROR) ** 2)).clip(1, 4)
+        growths = np.ceil(1.2 * (errors / _STANDARD_ERROR) ** 2).clip(2, 16)
         for growth in np.unique(growths[~is_precise])[::-1]:
             again = rows[~is_precise & (growths == growth)]
             self._draw(again, min(int(count * growth), _MAX_DRAWS), rng)

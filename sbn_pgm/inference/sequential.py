@@ -24,14 +24,18 @@ def over_rows(loop: Any, count: int, *arguments: Any) -> None:
 
 
 @_compiled
-def search(mixture: Any, evidence: Any, rounds: Any, best: Any, proven: Any, rows: Any) -> None:
+def search(mixture: Any, evidence: Any, rounds: Any, results: Any, rows: Any) -> None:
     """Give the `rows` their `best` positions by depth-first branch and bound, and say if `proven`.
 
     A branch's *bound* is the probability that it would reach if each component could choose the
     later variables for itself, and if those with links into them were certain. Each of the `rounds`
     has the most variables in which it may depart from the best so far, and the most steps. One
     that may depart in all, and comes to its end, is the proof.
+
+    If the `results` have `totals`, rows × states, nothing is pruned. Each combination instead adds
+    its probability, up to a factor for the row, to the totals of its states.
     """
+    best, proven, totals = results
     (weights, factors, scales, links, starts), (given, is_linked) = mixture, evidence
     (states, components), count = factors.shape[1:], len(starts) - 1
     # A share is a component's part of a bound. The root's come after those of the states.
@@ -85,14 +89,15 @@ def search(mixture: Any, evidence: Any, rounds: Any, best: Any, proven: Any, row
 
     for row in rows:
         start(row)
-        value = 0.0
+        value, is_first = 0.0, True
         for number in range(len(rounds)):
             j, steps, is_new = 0, rounds[number, 1], True
             while j >= 0 and steps > 0:
                 if is_new:
                     branch(row, j)
                     steps -= 1
-                chosen, bound, kept = -1, value * falls[j], starts[j] + best[row, j]
+                chosen, kept = -1, starts[j] + best[row, j]
+                bound = 0.0 if len(totals) else value * falls[j]
                 for state in range(starts[j], starts[j + 1]):
                     if bounds[state] > bound and (
                         state == kept or departures[j] < rounds[number, 0]
@@ -103,15 +108,18 @@ def search(mixture: Any, evidence: Any, rounds: Any, best: Any, proven: Any, row
                     continue
                 bounds[chosen], path[j], is_new = 0, chosen, j < count - 1
                 departures[j + 1] = departures[j] + (chosen != kept)
-                if value == 0:
+                if is_first:
                     boosts[j] = 1 / bound
                 if is_new:
                     j += 1
                     continue
                 # A rival must beat this by more than rounding, or ties could take for ever.
-                value = bound * boosts[j] * (1 + 1e-12)
+                value, is_first = bound * boosts[j] * (1 + 1e-12), False
                 for k in range(count - 1, -1, -1):
-                    best[row, k], falls[k] = path[k] - starts[k], falls[k + 1] / boosts[k]
+                    if len(totals):
+                        totals[row, path[k]] += value
+                    else:
+                        best[row, k], falls[k] = path[k] - starts[k], falls[k + 1] / boosts[k]
             if j < 0 and rounds[number, 0] >= count:
                 proven[row] = True
                 break

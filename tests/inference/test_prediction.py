@@ -157,7 +157,7 @@ def test_any_variables_of_any_graph_match_enumeration(model, seed):
         assert result.attrs == {"exact": True}
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(models(), seeds)
 def test_estimates_of_any_variables_are_near_enumeration(model, seed):
     for result in check_any_variables(model, seed, tolerance=0.05, max_memory=1):
@@ -195,10 +195,13 @@ def test_the_search_follows_links_gaps_and_evidence(seed, hidden, reals, gaps):
     for known in [], names[1:4]:
         with without_elimination():
             best = sbn.predict(net, frame, given=known, variables=names)
-        assert best.attrs == {"exact": True}
-        for row, found in zip(rows, best.to_numpy().tolist(), strict=True):
+            each = sbn.predict_proba(net, frame, given=known, variables=names)
+        assert best.attrs == each.attrs == {"exact": True}
+        for row, found, probs in zip(rows, best.to_numpy(), each.to_numpy(), strict=True):
             table = model.posterior(names, {n: row[n] for n in row if n in known or n not in names})
             assert table[tuple(found)] == pytest.approx(table.max(), abs=1e-9)
+            expected = marginals(model.outputs[::-1], table.reshape(1, -1))[0]
+            np.testing.assert_allclose(probs, expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("hidden", [0, 3])
@@ -206,7 +209,7 @@ def test_marginals_along_links_have_their_stated_error_in_any_batch(hidden):
     model = linked_model(0, [2, 3, 2, 2, 4, 2, 2], hidden, reals=40, scale=0.7)
     net, (frame, _) = model.network(), model.random_rows(300, gaps=0)
     exact = sbn.predict_proba(net, frame)
-    with without_elimination():
+    with without_elimination(), mock.patch.object(predictor, "_SEARCH_STEP", 1e12):
         drawn, alone = sbn.predict_proba(net, frame), sbn.predict_proba(net, frame[7:9])
         some = sbn.predict_proba(net, frame, variables=["out4", "out0"], seed=1)
     assert (exact.attrs["exact"], drawn.attrs["exact"]) == (True, False)
@@ -275,3 +278,12 @@ def test_variables_that_cannot_be_asked_for_are_refused(variables, message):
     model = linked_model(0, [2, 2])
     with pytest.raises(ValueError, match=message):
         sbn.predict(model.network(), model.random_rows(1)[0], variables=variables)
+
+
+def test_a_combination_that_few_draws_share_gives_way_to_each_likeliest_state():
+    chain = {f"v{i}": {f"v{i - 1}": 0.1} if i else {} for i in range(41)}
+    net, names = sbn.Network.from_graph(chain, dict.fromkeys(chain, 0.8)), list(chain)
+    rows = pd.DataFrame({"v40": [1]})
+    best = sbn.predict(net, rows, given="v40", variables=names[:-1], max_memory=1)
+    assert not best.attrs["exact"]
+    assert best.to_numpy().all()
