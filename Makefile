@@ -34,6 +34,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/constructions.py
 	$(BIN)/python benchmarks/gibbs.py
 	$(BIN)/python benchmarks/estimates.py
+	$(BIN)/python benchmarks/inputs.py
 	$(BIN)/python benchmarks/pyro_steps.py
 	$(BIN)/python benchmarks/wide_export.py
 	$(BIN)/python benchmarks/breadth.py

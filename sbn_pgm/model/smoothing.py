@@ -31,6 +31,8 @@ _MAX_ROWS, _MAX_CELLS = 2**16, 2**23
 _MAX_LISTED = 4096
 _MAX_GROUPS = 256
 """The most combinations of the discrete inputs on which the real ones depend."""
+_SURVEY_ROWS = 32
+"""Fewer rows than this are a table, even if most combinations never occur."""
 _LARGE_COUNT = 50
 """A table with this mean count keeps its frequencies, even if a tree would do."""
 
@@ -59,10 +61,7 @@ def estimate_prior(
         observations: How many individuals each row stands for, by default its count.
     """
     variables, reals = discrete(inputs), [v for v in inputs if isinstance(v, Real)]
-    observations = counts if observations is None else observations
-    if (observations % 1).any() and observations.sum() < 101:
-        # A table of shares or percentages has no individuals to protect.
-        observations = observations * 1e6 / observations.sum()
+    observations = _individuals(inputs, x, counts if observations is None else observations)
     is_wide, total = len(reals) > _MAX_INPUTS, float(observations.sum())
     rows = _sample(inputs, x, _trimmed(counts, observations), observations, not is_wide)
     if earlier is not None and (earlier.rows or earlier != IndependentPrior(variables)):
@@ -82,6 +81,20 @@ def estimate_prior(
     return Prior(
         variables, **_parts(variables, rows, grouping), reals=gaussian, rows=_rounded(total)
     )
+
+
+def _individuals(inputs: Sequence[Input], x: Any, observations: Floats) -> Floats:
+    """How many individuals each row is taken for, in judging what is rare."""
+    if (observations % 1).any() and observations.sum() < 101:
+        # A table of shares or percentages has no individuals to protect.
+        return observations * 1e6 / observations.sum()
+    rows, variables = len(observations), discrete(inputs)
+    is_thin = len(variables) < len(inputs) or 2 * rows < combinations(variables)
+    # Large counts on scattered rows, whose inputs seldom repeat, may be a survey's weights.
+    is_doubtful = is_thin and rows >= _SURVEY_ROWS and np.median(observations) >= FEWEST
+    if is_doubtful and (sparse.issparse(x) or 3 * len(distinct_rows(x)[0]) > 2 * rows):
+        return np.ones(rows)
+    return observations
 
 
 def _trimmed(counts: Floats, observations: Floats) -> Floats:

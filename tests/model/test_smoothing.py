@@ -99,6 +99,7 @@ def test_no_row_of_an_individual_is_kept(heaviest):
     )
     prior = estimate_prior(inputs, x.astype(float), counts, observations=observations)
     assert not len(prior.positions)
+    assert not len(estimate_prior(inputs, x.astype(float), np.ceil(counts)).positions)
     assert prior.log_prob(x).max() < prior.log_prob(fresh).max() + 1
 
 
