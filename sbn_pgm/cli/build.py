@@ -1,7 +1,7 @@
 """`sbn-pgm build`: from a table or a Bayesian network to a construction."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter
 
@@ -17,7 +17,7 @@ from sbn_pgm.cli.options import (
     Sheet,
     States,
     Weight,
-    check_output,
+    check_network_output,
     columns,
     panel_option,
     split,
@@ -26,10 +26,9 @@ from sbn_pgm.cli.options import (
 from sbn_pgm.cli.show import quick_table
 from sbn_pgm.constructions import construct
 from sbn_pgm.files import read_table, save
+from sbn_pgm.files.formats import MODELS, suffix
 
 __all__ = ["build"]
-
-_MODELS = {".bif", ".bifxml", ".xmlbif", ".xml", ".net", ".xdsl", ".uai"}
 
 
 def build(
@@ -39,7 +38,7 @@ def build(
             metavar="FILE", help="A CSV, TSV or xlsx table, or a BIF, XMLBIF, NET or XDSL file."
         ),
     ],
-    outputs: Outputs,
+    outputs: Outputs = None,
     inputs: Inputs = None,
     output: Output = None,
     weight: Weight = None,
@@ -50,8 +49,8 @@ def build(
     sheet: Sheet = None,
     encoding: Encoding = "utf-8",
     method: Annotated[
-        str, panel_option("Shape", "NAME", "deep, lookup, shallow or shallow-tuned.")
-    ] = "deep",
+        str | None, panel_option("Shape", "NAME", "deep, lookup, shallow or shallow-tuned.")
+    ] = None,
     j: Annotated[int | None, panel_option("Shape", "N", "Use 2^j blocks.", "--j", "-j")] = None,
     schedule: Annotated[
         str | None, panel_option("Shape", "NAME", "gray, overlaid, packed or star.")
@@ -72,16 +71,25 @@ def build(
 ) -> None:
     """Construct a network for p(outputs | inputs), with a guaranteed error.
 
+    A Bayesian network without --outputs is built whole, node by node.
+
     Example: sbn-pgm build survey.csv --inputs sex --outputs drinks,smokes -o survey.sbn
     """
-    check_output(output, source)
+    check_network_output(output, source)
+    is_model = suffix(source) in MODELS
+    if is_model and (weight or smoothing or states or no_header or sheet):
+        raise BadParameter("a Bayesian network file takes no table options.")
+    if not outputs and (inputs or not is_model):
+        raise BadParameter("expected --outputs.")
+    options: dict[str, Any] = {"method": method} if method else {}
+    options |= {"j": j, "schedule": schedule, "tolerance": tolerance, "eps": eps}
+    options |= {"max_weight": max_weight, "calibrate": calibrate}
     with screen.working("Building"):
-        if Path(source.name.lower().removesuffix(".gz")).suffix in _MODELS:
-            if weight or smoothing or states or no_header or sheet or encoding != "utf-8":
-                raise BadParameter("a Bayesian network file takes no table options.")
-            from sbn_adapters.pgmpy import kernel_from_pgmpy
+        if is_model:
+            from sbn_adapters import pgmpy
 
-            target = kernel_from_pgmpy(source, split(inputs), split(outputs))
+            model = pgmpy.read_model(source, encoding=encoding)
+            target = pgmpy.kernel_from_pgmpy(model, split(inputs), split(outputs)) if outputs else None
         else:
             target = read_table(
                 source,
@@ -92,24 +100,11 @@ def build(
                 sheet=sheet,
                 encoding=encoding,
             )
-        net = construct(
-            target,
-            method,
-            j=j,
-            schedule=schedule,
-            tolerance=tolerance,
-            eps=eps,
-            max_weight=max_weight,
-            calibrate=calibrate,
-        )
+        net = construct(target, **options) if target else pgmpy.construct_from_pgmpy(model, **options)
     if output is not None:
         save(net, output)
-    table = quick_table(net)
-    error = None if table is None else target.distance(table)
-    record = {
-        "error": error,
-        "dropped_rows": target.dropped_rows,
-    }
-    screen.new_network(
-        net, output, {} if error is None else {"true error": f"{error:.3g}"}, record, json
-    )
+    table = target and quick_table(net)
+    error = target.distance(table) if target and table else None
+    facts = {} if error is None else {"true error": f"{error:.3g}"}
+    record = {"error": error, "dropped_rows": target.dropped_rows if target else 0}
+    screen.new_network(net, output, facts, record, json)

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, BadParameter, Option
 
 from sbn_pgm.errors import unknown
+from sbn_pgm.files.formats import check_network_name
 from sbn_pgm.model import Input, Name, Network, Real, State, Variable
 from sbn_pgm.model.cells import number
 from sbn_pgm.model.schema import find_name
@@ -34,6 +35,7 @@ __all__ = [
     "TableOutput",
     "Unknown",
     "Weight",
+    "check_network_output",
     "check_output",
     "columns",
     "evidence",
@@ -188,6 +190,13 @@ def check_output(output: Path | None, *sources: Path | None) -> None:
         raise ValueError(f"Expected a file name in an existing folder as the output, got {output}.")
     if not os.access(output if output.exists() else output.parent, os.W_OK):
         raise ValueError(f"No permission to write {output}.")
+
+
+def check_network_output(output: Path | None, *sources: Path | None) -> None:
+    """As `check_output`, for a saved network."""
+    check_output(output, *sources)
+    if output is not None:
+        check_network_name(output)
 
 
 def _pair(item: str, option: str) -> tuple[str, str]:

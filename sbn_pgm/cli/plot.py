@@ -28,6 +28,7 @@ class Kind(StrEnum):
     kernel = "kernel"
     flow = "flow"
     comparison = "comparison"
+    profiles = "profiles"
 
 
 def plot(
@@ -41,13 +42,14 @@ def plot(
             "--kind",
             metavar="KIND",
             help="network; kernel, a heat map; flow, the mass by layer for the --given inputs; "
-            "or comparison, with a --target.",
+            "comparison, with a --target; or profiles, of the classes of --hidden.",
         ),
     ] = Kind.network,
     given: Given = None,
     outputs: Annotated[
         list[str] | None, Option(metavar="NAMES", help="The outputs that a kernel or flow shows.")
     ] = None,
+    hidden: Annotated[str | None, Option(metavar="NAME", help="By default the only one.")] = None,
     target: Annotated[Path | None, Option(metavar="FILE", help="A table to compare with.")] = None,
     weight: Annotated[str | None, Option(metavar="NAME", help="Its column of counts.")] = None,
     json: Json = False,
@@ -55,9 +57,11 @@ def plot(
     """Draw a network, its table, or how its probability moves."""
     check_picture(output, path, target)
     if given and kind == Kind.network:
-        raise BadParameter("--given goes with --kind kernel, flow or comparison.")
+        raise BadParameter("--given goes with --kind kernel, flow, comparison or profiles.")
     if outputs and kind not in (Kind.kernel, Kind.flow):
         raise BadParameter("--outputs goes with --kind kernel or flow.")
+    if hidden and kind != Kind.profiles:
+        raise BadParameter("--hidden goes with --kind profiles.")
     if bool(target or weight) != (kind == Kind.comparison) or (weight and not target):
         raise BadParameter("--kind comparison and --target go together.")
     net = load(path)
@@ -69,6 +73,10 @@ def plot(
         ax = plots.comparison(table, net, known)
     elif kind == Kind.network:
         ax = plots.network(net)
+    elif kind == Kind.profiles:
+        if hidden is None and len(net.hidden_names) != 1:
+            raise BadParameter("expected --hidden, the variable whose states are the classes.")
+        ax = plots.profiles(net, hidden or net.hidden_names[0], known)
     else:
         draw = plots.flow if kind == Kind.flow else plots.kernel
         ax = draw(net, known, outputs=split(outputs) or None)

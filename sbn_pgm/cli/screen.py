@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from rich.cells import cell_len
 from rich.console import Console
 from rich.live import Live
@@ -25,6 +26,7 @@ __all__ = [
     "dump",
     "facts",
     "fits",
+    "frame",
     "kernel",
     "network",
     "network_record",
@@ -87,6 +89,15 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]], left: int 
     for row in rows:
         grid.add_row(*map(_text, row))
     Console(width=_UNLIMITED).print(grid)
+
+
+def frame(rows: pd.DataFrame, left: int) -> None:
+    """A DataFrame whose first `left` columns hold labels, and the others numbers."""
+    cells = (
+        ["" if cell is None else cell for cell in row[:left]] + [f"{n:.4g}" for n in row[left:]]
+        for row in rows.itertuples(index=False)
+    )
+    table([str(name).replace("_", " ") for name in rows.columns], cells, left)
 
 
 def facts(items: Mapping[str, object]) -> None:
@@ -185,6 +196,7 @@ def network_record(net: Network) -> dict[str, Any]:
     made = net.construction
     return {
         "inputs": [{"name": v.name, "states": getattr(v, "states", None)} for v in net.inputs],
+        "hidden": [{"name": v.name, "states": v.states} for v in net.graph.named_hidden or () if not made],
         "outputs": [{"name": v.name, "states": v.states} for v in net.outputs],
         "widths": net.widths,
         "connections": net.wiring.connections,

@@ -54,11 +54,8 @@ class RunningSums:
     name = "running sums"
 
     def __init__(self, all_states: AllStates, counts: Floats, values_per_mass: int = 1) -> None:
-        self._all_states, sections, (rows, columns) = (
-            all_states,
-            all_states.job.sections,
-            all_states.job.shape,
-        )
+        self._all_states = all_states
+        sections, (rows, columns) = all_states.job.sections, all_states.job.shape
         outputs, most_sums = len(sections.outputs), float(counts.max())
         pairs = float(counts.sum() * all_states.exit_states[sections.feeding].mean())
         moving = _MOVED_MASS * pairs * values_per_mass
@@ -160,18 +157,9 @@ def convolve(
             else:
                 yield constant(logit_sums.logits(result[0]), mass.real), result[1]
         elif count > 1:
-            half = count // 2
-            pending.append(
-                (step, slice(batch.start + half, batch.stop), sums, _copy(mass[:, half:]))
-            )
-            pending.append(
-                (
-                    step,
-                    slice(batch.start, batch.start + half),
-                    sums,
-                    _copy(mass[:, :half]),
-                )
-            )
+            for start, stop in (count // 2, count), (0, count // 2):
+                half = slice(batch.start + start, batch.start + stop)
+                pending.append((step, half, sums, _copy(mass[:, start:stop])))
         else:
             raise too_many_sums()
 
@@ -219,7 +207,7 @@ def _add_section(
 
 
 def _copy(values: Array) -> Array:
-    """The values in an array of their pairs, so that the one that they came from can be freed."""
+    """The values in an array of their own, so that the one that they came from can be freed."""
     return values.ravel().reshape(values.shape)
 
 

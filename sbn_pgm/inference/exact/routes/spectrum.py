@@ -67,9 +67,9 @@ class Spectrum(RunningSums):
             raise too_many_sums()
         frequencies, weights = (constant(part, like) for part in quadrature.nodes_and_weights())
 
-        def waves(section: int, band: slice) -> Array:
+        def waves(section: int, batch: slice) -> Array:
             angles = constant(quadrature.terms[section], like)[:, None, None] * frequencies
-            return masses[section][:, band, None] * xp.exp(1j * angles)
+            return masses[section][:, batch, None] * xp.exp(1j * angles)
 
         sums = LogitSums(quadrature.other_outputs, starts)
         for logits, mass in convolve(sums, waves, inputs, Linear(), job, tick):
