@@ -19,6 +19,7 @@ from sbn_pgm.cli import (
     demo,
     export,
     fit,
+    impute,
     plot,
     predict,
     query,
@@ -39,6 +40,7 @@ _COMMANDS: dict[str, list[Any]] = {
     "Use a network": [
         predict.predict,
         score.score,
+        impute.impute,
         show.show,
         query.query,
         sample.sample,

@@ -5,24 +5,8 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter
 
-from sbn_pgm.cli import screen
-from sbn_pgm.cli.options import (
-    Encoding,
-    Inputs,
-    Json,
-    NoHeader,
-    NoWeight,
-    Output,
-    Outputs,
-    Sheet,
-    States,
-    Weight,
-    check_network_output,
-    columns,
-    panel_option,
-    split,
-    weight_column,
-)
+from sbn_pgm.cli import options, screen
+from sbn_pgm.cli.options import check_network_output, columns, panel_option, split, weight_column
 from sbn_pgm.cli.show import quick_table
 from sbn_pgm.constructions import construct
 from sbn_pgm.files import read_table, save
@@ -38,16 +22,16 @@ def build(
             metavar="FILE", help="A CSV, TSV or xlsx table, or a BIF, XMLBIF, NET or XDSL file."
         ),
     ],
-    outputs: Outputs = None,
-    inputs: Inputs = None,
-    output: Output = None,
-    weight: Weight = None,
-    no_weight: NoWeight = False,
+    outputs: options.Outputs = None,
+    inputs: options.Inputs = None,
+    output: options.Output = None,
+    weight: options.Weight = None,
+    no_weight: options.NoWeight = False,
     smoothing: Annotated[float, panel_option("Table", "X", "Added to every count.")] = 0,
-    states: States = None,
-    no_header: NoHeader = False,
-    sheet: Sheet = None,
-    encoding: Encoding = "utf-8",
+    states: options.States = None,
+    no_header: options.NoHeader = False,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = "utf-8",
     method: Annotated[
         str | None, panel_option("Shape", "NAME", "deep, lookup, shallow or shallow-tuned.")
     ] = None,
@@ -67,7 +51,7 @@ def build(
     calibrate: Annotated[
         bool, panel_option("Accuracy", "", "Cancel what finite weights leak.", "--calibrate")
     ] = False,
-    json: Json = False,
+    json: options.Json = False,
 ) -> None:
     """Construct a network for p(outputs | inputs), with a guaranteed error.
 
@@ -81,15 +65,17 @@ def build(
         raise BadParameter("a Bayesian network file takes no table options.")
     if not outputs and (inputs or not is_model):
         raise BadParameter("expected --outputs.")
-    options: dict[str, Any] = {"method": method} if method else {}
-    options |= {"j": j, "schedule": schedule, "tolerance": tolerance, "eps": eps}
-    options |= {"max_weight": max_weight, "calibrate": calibrate}
+    settings: dict[str, Any] = {"method": method} if method else {}
+    settings |= {"j": j, "schedule": schedule, "tolerance": tolerance, "eps": eps}
+    settings |= {"max_weight": max_weight, "calibrate": calibrate}
     with screen.working("Building"):
         if is_model:
             from sbn_adapters import pgmpy
 
             model = pgmpy.read_model(source, encoding=encoding)
-            target = pgmpy.kernel_from_pgmpy(model, split(inputs), split(outputs)) if outputs else None
+            target = (
+                pgmpy.kernel_from_pgmpy(model, split(inputs), split(outputs)) if outputs else None
+            )
         else:
             target = read_table(
                 source,
@@ -100,7 +86,11 @@ def build(
                 sheet=sheet,
                 encoding=encoding,
             )
-        net = construct(target, **options) if target else pgmpy.construct_from_pgmpy(model, **options)
+        net = (
+            construct(target, **settings)
+            if target
+            else pgmpy.construct_from_pgmpy(model, **settings)
+        )
     if output is not None:
         save(net, output)
     table = target and quick_table(net)

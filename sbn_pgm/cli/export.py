@@ -5,23 +5,23 @@ from typing import Annotated
 
 from typer import Option
 
-from sbn_pgm.cli import screen
-from sbn_pgm.cli.options import Given, Json, Saved, check_output, evidence
+from sbn_pgm.cli import options, screen
+from sbn_pgm.cli.options import check_output, evidence
 from sbn_pgm.files import load
 
 __all__ = ["export"]
 
 
 def export(
-    path: Saved,
+    path: options.Saved,
     output: Annotated[
         Path, Option("--out", "-o", metavar="FILE", help="XMLBIF (.bifxml) or BIF (.bif).")
     ],
     no_hidden: Annotated[
         bool, Option("--no-hidden", metavar="", help="Sum the hidden units out.")
     ] = False,
-    given: Given = None,
-    json: Json = False,
+    given: options.Given = None,
+    json: options.Json = False,
 ) -> None:
     """Write a Bayesian network file, which pgmpy and pyAgrum read.
 

@@ -4,6 +4,7 @@ import csv
 import os
 import re
 from collections.abc import Iterable, Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -34,6 +35,7 @@ __all__ = [
     "Table",
     "TableOutput",
     "Unknown",
+    "UnknownRule",
     "Weight",
     "check_network_output",
     "check_output",
@@ -72,8 +74,17 @@ Likelihood = Annotated[
     list[str] | None,
     Option(metavar="NAME=LIST", help="Soft evidence, a weight for each state: test=0.2,0.9."),
 ]
+
+
+class UnknownRule(StrEnum):
+    """What a state that the network has never seen is."""
+
+    error = "error"
+    missing = "missing"
+
+
 Unknown = Annotated[
-    str, Option(metavar="RULE", help="A state never seen is an error, or is taken as missing.")
+    UnknownRule, Option(metavar="RULE", help="A state never seen is an error, or is missing.")
 ]
 
 

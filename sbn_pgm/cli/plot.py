@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import BadParameter, Option
 
-from sbn_pgm.cli import screen
-from sbn_pgm.cli.options import Given, Json, Saved, check_output, evidence, split
+from sbn_pgm.cli import options, screen
+from sbn_pgm.cli.options import check_output, evidence, split
 from sbn_pgm.files import load, read_table
 from sbn_pgm.files.atomic import write_atomically
 from sbn_pgm.model.variable import discrete
@@ -16,9 +16,9 @@ from sbn_pgm.model.variable import discrete
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["check_picture", "plot", "save_picture"]
+__all__ = ["PICTURES", "check_picture", "plot", "save_picture"]
 
-_PICTURES = ".png", ".svg", ".pdf"
+PICTURES = ".png", ".svg", ".pdf"
 
 
 class Kind(StrEnum):
@@ -32,7 +32,7 @@ class Kind(StrEnum):
 
 
 def plot(
-    path: Saved,
+    path: options.Saved,
     output: Annotated[
         Path, Option("--out", "-o", metavar="FILE", help="A .png, .svg or .pdf file.")
     ],
@@ -45,14 +45,14 @@ def plot(
             "comparison, with a --target; or profiles, of the classes of --hidden.",
         ),
     ] = Kind.network,
-    given: Given = None,
+    given: options.Given = None,
     outputs: Annotated[
         list[str] | None, Option(metavar="NAMES", help="The outputs that a kernel or flow shows.")
     ] = None,
     hidden: Annotated[str | None, Option(metavar="NAME", help="By default the only one.")] = None,
     target: Annotated[Path | None, Option(metavar="FILE", help="A table to compare with.")] = None,
     weight: Annotated[str | None, Option(metavar="NAME", help="Its column of counts.")] = None,
-    json: Json = False,
+    json: options.Json = False,
 ) -> None:
     """Draw a network, its table, or how its probability moves."""
     check_picture(output, path, target)
@@ -87,7 +87,7 @@ def plot(
 def check_picture(output: Path, *sources: Path | None) -> None:
     """As `check_output`, for a picture."""
     check_output(output, *sources)
-    if output.suffix.lower() not in _PICTURES:
+    if output.suffix.lower() not in PICTURES:
         raise ValueError(f"Expected a .png, .svg or .pdf file name, got {output.name!r}.")
 
 

@@ -7,19 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from sbn_pgm import inference
-from sbn_pgm.cli import screen
-from sbn_pgm.cli.options import (
-    Do,
-    Given,
-    Json,
-    Likelihood,
-    Saved,
-    Seed,
-    evidence,
-    likelihoods,
-    split,
-    variable_name,
-)
+from sbn_pgm.cli import options, screen
+from sbn_pgm.cli.options import evidence, likelihoods, split, variable_name
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.files import load
 
@@ -27,21 +16,21 @@ __all__ = ["query"]
 
 
 def query(
-    path: Saved,
+    path: options.Saved,
     variables: Annotated[
         list[str] | None,
         Argument(metavar="NAMES", help="What to ask for; by default the outputs not given."),
     ] = None,
-    given: Given = None,
-    likelihood: Likelihood = None,
-    do: Do = None,
+    given: options.Given = None,
+    likelihood: options.Likelihood = None,
+    do: options.Do = None,
     estimate: Annotated[
         bool,
         Option("--estimate", metavar="", help="Estimate where exact would be slow."),
     ] = False,
     samples: Annotated[int, Option(min=2, metavar="N", help="Sweeps for --estimate.")] = 100_000,
-    seed: Seed = None,
-    json: Json = False,
+    seed: options.Seed = None,
+    json: options.Json = False,
 ) -> None:
     """The exact distribution of some variables, given others.
 

@@ -8,19 +8,8 @@ import numpy as np
 import pandas as pd
 
 from sbn_pgm import inference
-from sbn_pgm.cli import screen
-from sbn_pgm.cli.options import (
-    Encoding,
-    Json,
-    NoHeader,
-    NoWeight,
-    Saved,
-    Seed,
-    Sheet,
-    Table,
-    Weight,
-    weight_column,
-)
+from sbn_pgm.cli import options, screen
+from sbn_pgm.cli.options import weight_column
 from sbn_pgm.cli.predict import note_estimates, table_chunks
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.files import load
@@ -37,22 +26,23 @@ __all__ = ["score"]
 
 
 def score(
-    path: Saved,
-    table: Table,
-    weight: Weight = None,
-    no_weight: NoWeight = False,
-    no_header: NoHeader = False,
-    sheet: Sheet = None,
-    encoding: Encoding = "utf-8",
-    seed: Seed = None,
-    json: Json = False,
+    path: options.Saved,
+    table: options.Table,
+    weight: options.Weight = None,
+    no_weight: options.NoWeight = False,
+    unknown: options.Unknown = options.UnknownRule.error,
+    no_header: options.NoHeader = False,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = "utf-8",
+    seed: options.Seed = None,
+    json: options.Json = False,
 ) -> None:
     """The log-loss and the accuracy of a network on a table.
 
     Example: sbn-pgm score votes.sbn held-out.csv
     """
     net, counts = load(path), weight_column(weight, no_weight)
-    tally = _Tally(net, np.random.default_rng(seed))
+    tally = _Tally(net, np.random.default_rng(seed), unknown.value)
     chunks = table_chunks(net, table, [weight] if weight else [], no_header, sheet, encoding)
     for number, chunk in enumerate(chunks):
         tally.add(chunk, np.nan_to_num(row_counts(chunk, counts)))
@@ -100,8 +90,8 @@ def _refuse_frequency_table(net: Network, chunk: pd.DataFrame) -> None:
 class _Tally:
     """Sums over the rows that have an output, each weighted by its count."""
 
-    def __init__(self, net: Network, rng: np.random.Generator) -> None:
-        self.net, self.rng = net, rng
+    def __init__(self, net: Network, rng: np.random.Generator, unknown: Any) -> None:
+        self.net, self.rng, self.unknown = net, rng, unknown
         self.rows = self.loss = self.error = self.all_right = 0.0
         self.right, self.seen = np.zeros((2, len(net.outputs)))
         self.attrs: list[dict[str, Any]] = []

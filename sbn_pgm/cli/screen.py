@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import textwrap
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -17,12 +18,14 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from sbn_pgm.files.writing import table_text
 from sbn_pgm.model import Kernel, Network, State, display
 from sbn_pgm.model.coding import all_positions
 from sbn_pgm.model.schema import to_states
 
 __all__ = [
     "aside",
+    "csv",
     "dump",
     "facts",
     "fits",
@@ -36,6 +39,7 @@ __all__ = [
     "say",
     "state_rows",
     "table",
+    "verbatim",
     "working",
     "wrote",
 ]
@@ -52,6 +56,12 @@ def say(line: str = "", style: str = "") -> None:
         _text(line).plain, console.width, break_long_words=False, break_on_hyphens=False
     )
     console.print(Text("\n".join(lines), style), soft_wrap=True)
+
+
+def verbatim(text: str) -> None:
+    """Lines that are laid out already."""
+    for line in text.split("\n"):
+        Console().print(_text(line), soft_wrap=True)
 
 
 def aside(label: str, message: str, style: str) -> None:
@@ -78,6 +88,13 @@ def working(what: str) -> AbstractContextManager[object]:
 def dump(record: object) -> None:
     """The one JSON value that `--json` prints."""
     print(json.dumps(record, allow_nan=False, default=lambda value: value.tolist()))
+
+
+def csv(frames: Iterable[pd.DataFrame]) -> None:
+    """A table in parts. It is a file, which `read_table` should read back, so always UTF-8."""
+    for number, rows in enumerate(frames):
+        sys.stdout.buffer.write(table_text(rows, header=number == 0).encode())
+    sys.stdout.buffer.flush()
 
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]], left: int = 1) -> None:
@@ -196,7 +213,9 @@ def network_record(net: Network) -> dict[str, Any]:
     made = net.construction
     return {
         "inputs": [{"name": v.name, "states": getattr(v, "states", None)} for v in net.inputs],
-        "hidden": [{"name": v.name, "states": v.states} for v in net.graph.named_hidden or () if not made],
+        "hidden": [
+            {"name": v.name, "states": v.states} for v in net.graph.named_hidden or () if not made
+        ],
         "outputs": [{"name": v.name, "states": v.states} for v in net.outputs],
         "widths": net.widths,
         "connections": net.wiring.connections,

@@ -26,7 +26,11 @@ def show(path: Saved, json: Json = False) -> None:
     screen.say()
     if table is not None:
         screen.kernel(table, net.empty_inputs)
-    if net.construction is None and net.wiring.size <= _MOST_WEIGHTS and (table is None or not net.is_layered):
+    if (
+        net.construction is None
+        and net.wiring.size <= _MOST_WEIGHTS
+        and (table is None or not net.is_layered)
+    ):
         if table is not None:
             screen.say()
         screen.frame(net.to_frame(), left=4)

@@ -20,7 +20,15 @@ import numpy as np
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.exact.arithmetic import Linear
 from sbn_pgm.inference.exact.evaluation import Estimate, Evaluation, Table, in_batches, stacked
-from sbn_pgm.inference.exact.job import CELL, ELEMENTWISE, EMITTED_VALUE, LOG_SLACK, MAX_COST, SLOT_OVERHEAD, Job
+from sbn_pgm.inference.exact.job import (
+    CELL,
+    ELEMENTWISE,
+    EMITTED_VALUE,
+    LOG_SLACK,
+    MAX_COST,
+    SLOT_OVERHEAD,
+    Job,
+)
 from sbn_pgm.inference.exact.outputs import Grid
 from sbn_pgm.inference.exact.particles import (
     BRANCH,
