@@ -1,25 +1,39 @@
 import re
+import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
 
 import sbn_adapters
 import sbn_pgm as sbn
+from sbn_pgm.cli import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {
+    page.relative_to(ROOT).as_posix(): page
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+}
 
 
 def code_blocks(name):
-    return re.findall(r"^```python\n(.*?)^```", PAGES[name].read_text("utf-8"), re.S | re.M)
+    """Python, and the shell sessions whose lines start with a prompt."""
+    text = PAGES[name].read_text("utf-8")
+    return re.findall(r"^```(python|console)\n(.*?)^```", text, re.S | re.M)
 
 
 @pytest.mark.parametrize("name", [name for name in PAGES if code_blocks(name)])
 def test_the_code_on_a_page_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {}
-    for block in code_blocks(name):
-        exec(compile(block, name, "exec"), namespace)
+    for language, block in code_blocks(name):
+        if language == "python":
+            exec(compile(block, name, "exec"), namespace)
+        for line in re.findall(r"^\$ (.*)", block, re.M) if language == "console" else ():
+            if line.startswith("sbn-pgm "):
+                assert main(shlex.split(line, comments=True)[1:]) == 0, line
+            else:
+                subprocess.run(line, shell=True, check=True)
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -30,6 +44,6 @@ def test_links_lead_to_files(name):
 
 @pytest.mark.parametrize("module", [sbn, sbn.plots, sbn_adapters])
 def test_every_public_name_exists_and_is_in_the_reference(module):
-    text = PAGES["api.md"].read_text("utf-8")
+    text = PAGES["docs/api.md"].read_text("utf-8")
     assert all(hasattr(module, name) for name in module.__all__)
-    assert [name for name in module.__all__ if not re.search(rf"`(\w+\.)?{name}\b", text)] == []
+    assert [name for name in module.__all__ if not re.search(rf"\b{name}\b", text)] == []

@@ -1,6 +1,10 @@
 """`sbn-pgm demo`: the main job on one screen."""
 
+import gzip
 from dataclasses import asdict
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -11,16 +15,29 @@ from sbn_pgm.cli.check import print_report
 from sbn_pgm.cli.options import Json
 from sbn_pgm.constructions import construct
 from sbn_pgm.datasets import coal_miners
-from sbn_pgm.files import read_table
-from sbn_pgm.inference import infer
+from sbn_pgm.errors import listing
+from sbn_pgm.files import read_table, write_table
+from sbn_pgm.files.atomic import write_atomically
+from sbn_pgm.inference import infer, sample
 from sbn_pgm.model import display
 from sbn_pgm.model.arrays import Floats
 
 __all__ = ["demo", "independent_gap"]
 
+_EXAMPLES = "miners.csv", "alarm.bif", "patients.csv"
+_READINGS = ["HISTORY", "CVP", "PCWP", "BP", "HRBP", "EXPCO2", "MINVOL", "PRESS"]
 
-def demo(json: Json = False) -> None:
+
+def demo(
+    write: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Instead, write the manual's example files there."),
+    ] = None,
+    json: Json = False,
+) -> None:
     """Build a network for a real table, and check it with three engines."""
+    if write is not None:
+        return _write_examples(write, json)
     frame = coal_miners()
     target = read_table(frame, ["Age"], ["Breathless", "Wheeze"], weight="Freq")
     gaps = [independent_gap(row.reshape(2, 2)) for row in target.probs]
@@ -57,6 +74,21 @@ def demo(json: Json = False) -> None:
     else:
         print_report(report)
     raise typer.Exit(not report.ok)
+
+
+def _write_examples(folder: Path, as_json: bool) -> None:
+    """The coal miners' counts, the ALARM network, and readings that are drawn from it."""
+    from sbn_adapters.pgmpy import construct_from_pgmpy
+
+    miners, alarm, patients = paths = [folder / name for name in _EXAMPLES]
+    if taken := [path.name for path in paths if path.exists()]:
+        raise ValueError(f"{folder} already has {listing(taken)}. Choose another folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    write_table(coal_miners(), miners)
+    shipped = files("pgmpy") / "utils" / "example_models" / "alarm.bif.gz"
+    write_atomically(alarm, gzip.decompress(shipped.read_bytes()))
+    write_table(sample(construct_from_pgmpy(alarm), 200, seed=0)[_READINGS], patients)
+    screen.wrote(", ".join(_EXAMPLES), folder, as_json)
 
 
 def independent_gap(joint: Floats) -> float:

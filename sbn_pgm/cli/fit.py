@@ -199,7 +199,7 @@ def _check_outputs(
 
 
 def _hidden(text: str | None, named: bool) -> list[Any] | None:
-    """`--hidden` as widths or, for a graph, as variables with two or the stated number of states."""
+    """`--hidden` as widths or, for a graph, as variables of two states or the stated number."""
     if text is None:
         return None
     if not named:

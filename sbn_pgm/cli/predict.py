@@ -100,7 +100,7 @@ def map_table(
 
 def spelt_out(states: pd.DataFrame) -> pd.DataFrame:
     """A frame of states for a file, in which the state None must not pass for a gap."""
-    for place in np.flatnonzero(states.dtypes == object):
+    for place in np.flatnonzero(states.dtypes == np.dtype(object)):
         states.isetitem(place, states.iloc[:, place].fillna("None"))
     return states
 
