@@ -98,19 +98,20 @@ class _Tally:
 
     def add(self, chunk: pd.DataFrame, counts: Floats) -> None:
         """Score some more rows. A missing output is neither right nor wrong."""
-        y = observed_rows(self.net, chunk)[1]
+        net, unknown = self.net, self.unknown
+        y = observed_rows(net, chunk, unknown)[1]
         scored = (y != MISSING).any(axis=1) & (counts > 0)
         chunk, y, counts = chunk[scored], y[scored], counts[scored]
         try:
-            self.loss -= counts @ log_prob_of_frame(self.net, chunk, exact=True)
+            self.loss -= counts @ log_prob_of_frame(net, chunk, unknown=unknown, exact=True)
         except TooLargeError:
-            estimates = inference.estimate_log_prob(self.net, chunk, seed=self.rng)
+            estimates = inference.estimate_log_prob(net, chunk, unknown=unknown, seed=self.rng)
             self.loss -= counts @ estimates["estimate"]
             # The error of the mean is for equal counts. The rows' own errors, added up in full,
             # are a bound for any others.
             equal, of_mean = np.ptp(counts) == 0, estimates.attrs["standard_error_of_mean"]
             self.error += counts.sum() * of_mean if equal else counts @ estimates["standard_error"]
-        predicted = inference.predict(self.net, chunk, seed=self.rng)
+        predicted = inference.predict(net, chunk, unknown=unknown, seed=self.rng)
         right, seen = encode(self.net.outputs, predicted) == y, y != MISSING
         self.attrs.append(predicted.attrs)
         self.rows += counts.sum()

@@ -23,7 +23,7 @@ from sbn_pgm.model import Name, Network
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.checks import checked_integer
 from sbn_pgm.model.coding import combinations, flat_index
-from sbn_pgm.model.schema import state_index
+from sbn_pgm.model.schema import Unknown, state_index
 from sbn_pgm.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ def estimate_log_prob(
     net: Network,
     frame: pd.DataFrame,
     *,
+    unknown: Unknown = "error",
     samples: int | None = None,
     seed: Seed = None,
     force_sampling: bool = False,
@@ -61,6 +62,7 @@ def estimate_log_prob(
     Args:
         net: The network.
         frame: A column for each input and output. Missing cells are treated as in `log_prob`.
+        unknown: As for `log_prob`.
         samples: The work for each distinct row, in sweeps over the hidden units. By default it is
             1,500 for a large table, and up to 200,000 where that takes just a few seconds.
         seed: Makes the result repeatable.
@@ -73,7 +75,7 @@ def estimate_log_prob(
            estimate  standard_error  effective_samples
         0    -0.236             0.0                inf
     """
-    x, y = observed_rows(net, frame)
+    x, y = observed_rows(net, frame, unknown)
     evidence, numbers, samples = _distinct_evidence(net, x, y, samples, device)
     if not (force_sampling and len(x)):
         with suppress(TooLargeError):
