@@ -31,7 +31,6 @@ from sbn_pgm.inference.sampling.posterior import Draws
 from sbn_pgm.model import Graph, Network, Variable
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING, all_positions, combinations
-from sbn_pgm.model.encodings import InputEncoding
 from sbn_pgm.model.heads import OutputHeads
 
 __all__ = ["SEARCH_START", "Components", "drawn_mixture", "split", "take_rows"]
@@ -260,9 +259,11 @@ def _offsets(net: Network, nodes: Ints, x: Floats) -> Floats:
 
 def _logits_given(net: Network, nodes: Ints, parents: Ints, positions: Ints) -> Floats:
     """Cases × the units of `nodes`: what `parents` at these positions add to their logits."""
-    graph = net.graph
-    values = InputEncoding([*map(graph.variable, parents)], one_hot=True).features(positions)
-    return values @ fastest_form(net.weights[graph.units_of(nodes)][:, graph.units_of(parents)]).T
+    graph, units = net.graph, net.graph.units_of(parents)
+    owners = np.arange(len(parents)).repeat(np.diff(graph.unit_starts)[parents])
+    states = units - graph.unit_starts[parents][owners] + (graph.sizes[parents][owners] == 2)
+    values = (positions[:, owners] == states).astype(np.float64)
+    return values @ fastest_form(net.weights[graph.units_of(nodes)][:, units]).T
 
 
 def _states_of_units(graph: Graph, nodes: Ints, free: Ints) -> Ints:

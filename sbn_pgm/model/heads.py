@@ -121,7 +121,11 @@ class OutputHeads(UnitLayout):
         starts = np.cumsum([0, *(variable.size for variable in self.variables)])
         logs, single = np.empty((*logits.shape[:-1], starts[-1])), self.widths == 1
         binary, offs = logits[..., single[self.owners]], starts[:-1][single]
-        logs[..., offs], logs[..., offs + 1] = log_sigmoid(-binary), log_sigmoid(binary)
+        likelier = log_sigmoid(np.abs(binary))
+        logs[..., offs], logs[..., offs + 1] = (
+            likelier - binary.clip(0),
+            likelier + binary.clip(max=0),
+        )
         for place in np.flatnonzero(~single).tolist():
             states = slice(starts[place], starts[place + 1])
             logs[..., states] = self.heads[place].log_probs(logits[..., self.slices[place]])
