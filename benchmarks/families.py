@@ -4,7 +4,7 @@ benchmarks/estimates.py and the tests both measure the standard errors on them.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +49,19 @@ def random(rng: np.random.Generator, scales: Sequence[float] = (0.5, 1, 2)) -> C
     width = sum(3 if softmax and v.size == 3 else v.bits for v in outputs)
     widths = [3, *rng.integers(4, 10, rng.integers(1, 4)), width]
     net = sbn.Network(random_layers(widths, rng.choice(scales), rng), outputs=outputs)
+    return solved(net, some_rows(net, rng))
+
+
+def graph(rng: np.random.Generator) -> Case:
+    """A sparse graph of 40 nodes of two or three states, in which any may be hidden."""
+    nodes = [sbn.Variable(f"n{i}", range(rng.choice([2, 2, 3]))) for i in range(40)]
+    scale, weights, is_hidden = rng.choice([1, 2, 4]), {}, rng.permutation(40) < 20
+    for number, node in enumerate(nodes):
+        parents = [nodes[i] for i in rng.permutation(number)[:3]]
+        shape = () if node.size == 2 else (node.size,)
+        weights[node.name] = {p.name: rng.normal(0, scale, (p.size, *shape)) for p in parents}
+    sides = {"outputs": compress(nodes, ~is_hidden), "hidden": compress(nodes, is_hidden)}
+    net = sbn.Network.from_graph(weights, **{name: list(side) for name, side in sides.items()})
     return solved(net, some_rows(net, rng))
 
 
@@ -136,8 +149,8 @@ def wide_needle(rng: np.random.Generator, inner: Case | None = None) -> Case:
 NEEDLES = (3, -5), (4, -5), (6, -3), (8, -2)
 """Causes and their bias, in needles that forward draws miss without showing any doubt."""
 FAMILIES: dict[str, Callable[[np.random.Generator], Case]] = {
-    family.__name__: family
-    for family in (random, saturated, trained, needle, construction, wide_trained, wide_needle)
+    kind.__name__: kind
+    for kind in (random, saturated, trained, needle, construction, wide_trained, wide_needle, graph)
 }
 
 

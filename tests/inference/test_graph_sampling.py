@@ -5,16 +5,19 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.special import logsumexp
+from scipy.special import expit, softmax
 
 import sbn_pgm as sbn
+from sbn_adapters import construct_from_pgmpy
 from sbn_pgm.inference.exact.elimination import Findings
 from sbn_pgm.inference.questions import Question, observed_rows
 from sbn_pgm.inference.sampling.conditional import Drawing
 from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence, findings_of
 from sbn_pgm.inference.sampling.schedules import Path
 from sbn_pgm.model import Prior
+from sbn_pgm.model.smoothing import estimate_prior
 from sbn_pgm.model.tree import Tree
+from tests.bayesian_networks import shipped
 from tests.graph_reference import diagnosis, models, random_model
 from tests.inference.test_sampling import assert_drawn_from, tally
 from tests.reference import random_network, seeds
@@ -119,9 +122,50 @@ def test_chains_move_coded_inputs_under_a_tree_prior(share, latent):
         drawn.log_weights, np.log(sbn.query(net, ["y1", "y2", "y3"], {"x2": 0})[1, 0, 1])
     )
     cells = np.ravel_multi_index(drawn.records["x"][:, 0, [0, 1, 3]].astype(int).T, (3, 2, 4))
-    shares = np.bincount(cells, np.exp(drawn.log_weights - logsumexp(drawn.log_weights)), 24)
+    shares = np.bincount(cells, softmax(drawn.log_weights), 24)
     exact = sbn.query(net, ["x0", "x1", "x3"], {"x2": 0, "y1": 1, "y2": 0, "y3": 1})
     np.testing.assert_allclose(shares, exact, atol=0.012)
+
+
+def test_soft_evidence_on_binary_codes():
+    sides = {side: [sbn.Variable(f"{side}{i}", range(3)) for i in (0, 1)] for side in ("x", "y")}
+    net = random_network([4, 3, 4], inputs=sides["x"], outputs=sides["y"])
+    soft = {"x0": [1, 0.2, 0], "y0": [0, 0.3, 1], "h1_1": [0.4, 1]}
+    evidence = Evidence(net, findings_of(Question(net, (), {"y1": 2}, soft)))
+    rows, rng = np.zeros(20_000, np.int64), np.random.default_rng(0)
+    drawn = evidence.draw(rows, Path.TOGETHER, 20, rng, KEEP_STATES)
+    states, weights = drawn.records[:, 0], softmax(drawn.log_weights)
+    cells = 3 * states["x"][:, 0].astype(int) + states["positions"][:, -2]
+    exact = sbn.query(net, ["x0", "y0"], {"y1": 2}, likelihood=soft)
+    np.testing.assert_allclose(np.bincount(cells, weights, 9), exact, atol=0.02)
+
+
+def test_a_missing_real_input_is_drawn_given_the_outputs_too():
+    inputs = [sbn.Real("a", mean=0.0), sbn.Real("b", mean=0.0)]
+    weights = {"cause": {"a": 3.0}, "y": {"cause": 4.0}}
+    net = sbn.Network.from_graph(weights, {"y": -2.0}, inputs, ["y"])
+    a = np.random.default_rng(0).normal(size=(2000, 2)) @ [[1, 0.6], [0, 0.8]]
+    net = net.with_prior(estimate_prior(inputs, a, np.ones(len(a))))
+    rows = pd.DataFrame({"a": np.nan, "b": [0.5, 0.5], "y": [None, 0]})
+    draws = sbn.sample(net, 20_000, rows, seed=0)
+    prior = draws.loc[0, "a"].to_numpy()
+    assert prior.mean() == pytest.approx(0.3, abs=0.05)
+    off = expit(3 * prior) * expit(-2) + expit(-3 * prior) * expit(2)
+    assert draws.loc[1, "a"].mean() == pytest.approx(np.average(prior, weights=off), abs=0.03)
+    evidence = Evidence(net, Findings.of_rows(net.graph, *observed_rows(net, rows[1:])))
+    rng = np.random.default_rng(0)
+    drawn = evidence.draw(np.zeros(5000, np.int64), Path.OUTPUTS, 20, rng, KEEP_STATES)
+    assert np.exp(drawn.log_weights).mean() == pytest.approx(off.mean(), abs=0.01)
+    mean = drawn.records["x"][:, 0, 0] @ softmax(drawn.log_weights)
+    assert mean == pytest.approx(draws.loc[1, "a"].mean(), abs=0.05)
+
+
+def test_the_hidden_units_of_a_bayesian_network_follow_its_evidence():
+    net, given = construct_from_pgmpy(shipped("asia")), {"xray": "yes", "asia": "yes"}
+    draws = sbn.sample(net, 3000, given, hidden=True, seed=0)
+    assert draws.attrs["exact"]
+    for variable in [*net.hidden[::3], *(v for v in net.outputs if v.name not in given)]:
+        assert_drawn_from(tally(draws, [variable]), sbn.query(net, variable.name, given))
 
 
 def test_three_standard_errors_cover_the_truth_on_random_graphs():

@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from sbn_pgm.inference.sampling.chains import Chains, new_streams
-from sbn_pgm.inference.sampling.forward import ranges
 from sbn_pgm.inference.sampling.inputs import InputNodes, Proposal, floored_log
 from sbn_pgm.inference.sampling.layout import Layout
 from sbn_pgm.inference.sampling.moves import Block, Moves
@@ -45,10 +44,7 @@ class Annealer:
             np.append(np.zeros(first, np.int64), tiers[nodes]),
         )
 
-        units, (tree_weights, tree_biases) = (
-            ranges(graph.unit_starts[nodes], widths),
-            inputs.weights(),
-        )
+        units, (tree_weights, tree_biases) = graph.units_of(nodes), inputs.weights()
         incoming, top = net.weights[units], len(tree_biases)
         self._biases = np.append(tree_biases, net.biases[units - net.d])
         of_inputs = sparse.vstack([tree_weights, incoming[:, : net.d] @ self._features_of_units()])

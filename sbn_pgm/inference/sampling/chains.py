@@ -89,7 +89,7 @@ class Chains:
         return self.log_prob(betas[-1]) - self.gains - log_start
 
     def run(self, betas: Floats, jump: Callable[[Floats], None] | None = None) -> None:
-        """Call `jump` and draw each free node anew, for each row of `betas`, which is steps × tiers."""
+        """Call `jump` and draw each free node anew, for each row of `betas`, steps × tiers."""
         for row in betas:
             if jump is not None:
                 jump(row)

@@ -17,7 +17,6 @@ from sbn_pgm.inference.exact.posteriors import plan_query, posterior
 from sbn_pgm.inference.questions import Question
 from sbn_pgm.inference.sampling.estimates import exact_budget
 from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence
-from sbn_pgm.inference.sampling.forward import ranges
 from sbn_pgm.inference.sampling.inputs import fill_from_prior
 from sbn_pgm.inference.sampling.schedules import Path
 from sbn_pgm.inference.sampling.weighing import weigh
@@ -64,9 +63,7 @@ def draw_given(
     )
     if (np.diff(numbers) >= 0).all():
         return drawing.x, drawing.positions, drawing.attrs
-    order = ranges(
-        count * np.argsort(np.argsort(numbers, kind="stable")), np.full_like(numbers, count)
-    )
+    order = (count * numbers.argsort(kind="stable").argsort()[:, None] + np.arange(count)).ravel()
     return drawing.x[order], drawing.positions[order], drawing.attrs
 
 
@@ -85,12 +82,11 @@ class Drawing:
         graph = net.graph
         self._net, self._findings, self._counts, self._rng = net, findings, counts, rng
         self._hidden, self._evidence = hidden, Evidence(net, findings, device=device)
-        self._nodes = np.arange(
-            graph.first_hidden if hidden else graph.first_output, graph.node_count
-        )
+        self._nodes = np.r_[graph.first_hidden if hidden else graph.first_output : graph.node_count]
         self._chunk = max(16, _CHUNK_VALUES // net.wiring.units)
         self._lacking, self._ends = counts.copy(), counts.cumsum()
         self._bar: Any = None
+        self._device = device
         self.x = np.empty((counts.sum(), graph.first_hidden))
         columns = graph.node_count if hidden else len(net.outputs)
         self.positions = np.zeros((len(self.x), columns), self._evidence.forward.dtype, order="F")
@@ -122,24 +118,22 @@ class Drawing:
         for row in self._without_real_gaps(rows):
             known = np.full(graph.node_count, np.nan)
             known[findings.nodes] = findings.values[row]
-            is_asked, values = (
-                np.isnan(known[visible]),
-                known[visible][None].repeat(self._lacking[row], 0),
-            )
+            is_asked, count = np.isnan(known[visible]), self._lacking[row]
             sizes = graph.sizes[asked := visible[is_asked]]
             if np.log2(sizes).sum() > np.log2(cells):
                 continue
             pairs = [(graph.variable(n), known[n]) for n in np.flatnonzero(~np.isnan(known))]
             given = {v.name: c if isinstance(v, Real) else v.states[int(c)] for v, c in pairs}
             with suppress(TooLargeError):
+                values = known[None, visible].repeat(count, axis=0)
                 if len(asked):
                     question = Question(net, [graph.variable(n).name for n in asked], given, soft)
                     way = plan_query(question, MAX_MEMORY, budget, None)
-                    probs = posterior(question, way, None)[0]
-                    drawn = self._rng.choice(len(probs), len(values), p=probs)
+                    probs = posterior(question, way, self._device)[0]
+                    drawn = self._rng.choice(len(probs), count, p=probs)
                     values[:, is_asked] = np.transpose(np.unravel_index(drawn, sizes))
                 x, y = np.hsplit(values, [graph.first_hidden])
-                self._keep("table", np.full(len(values), row), x, y)
+                self._keep("table", np.full(count, row), x, y)
 
     def by_elimination(self, rows: Ints) -> None:
         """Exact draws of the nodes behind the evidence, from which the rest are drawn forward."""
@@ -181,13 +175,10 @@ class Drawing:
         trials, hits = np.zeros((2, len(counts)))
         while len(rows):
             wanted = 1.2 * self._lacking[rows] * (trials[rows] + 1) / (hits[rows] + 0.1)
-            sizes = (
-                np.minimum(wanted, np.minimum(4 * trials[rows] + 16, self._chunk)).astype(int) + 1
-            )
+            sizes = np.minimum(wanted, 4 * trials[rows] + 16).clip(1, self._chunk).astype(np.int64)
             span = next(batches(sizes, self._chunk))
-            drawn = evidence.draw(
-                rows[span].repeat(sizes[span]), Path.FORWARD, 1, self._rng, KEEP_STATES
-            )
+            cases = rows[span].repeat(sizes[span])
+            drawn = evidence.draw(cases, Path.FORWARD, 1, self._rng, KEEP_STATES)
             weights = np.exp(drawn.log_weights)
             kept = self._rng.random(len(weights)) < weights
             # A kept draw's weight must not decide what happens next, which would bias the draws.
@@ -253,7 +244,8 @@ class Drawing:
 
     def _keep(self, method: str, rows: Ints, x: Floats, positions: np.ndarray) -> Ints:
         """Keep draws for the ascending `rows`, as far as they lack any; tells where they went."""
-        ranks = np.arange(len(rows)) - rows.searchsorted(rows)
+        counts = np.bincount(rows, minlength=len(self._lacking))
+        ranks = np.arange(len(rows)) - (counts.cumsum() - counts).repeat(counts)
         is_wanted = ranks < self._lacking[rows]
         slots = ((self._ends - self._lacking)[rows] + ranks)[is_wanted]
         to: Any = slots
@@ -261,7 +253,7 @@ class Drawing:
         if 0 < len(slots) == len(rows) > slots[-1] - slots[0]:  # A run needs no fancy indexing.
             to, wanted = slice(slots[0], slots[-1] + 1), slice(None)
         self.x[to], self.positions[to, -len(self._nodes) :] = x[wanted], positions[wanted]
-        self._lacking -= np.bincount(rows[is_wanted], minlength=len(self._lacking))
+        self._lacking -= np.minimum(counts, self._lacking)
         if len(slots) and self.attrs["exact"]:
             self.attrs["method"] = method
         self._bar.update(len(slots))

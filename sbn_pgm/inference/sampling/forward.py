@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, log_expit
+from scipy.special import expit
 
+from sbn_pgm.inference.exact.particles import ranges
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.heads import BinaryCodeHead, Head, SoftmaxHead
 from sbn_pgm.progress import progress_bar
 
-__all__ = ["ForwardSampler", "Seed", "Stage", "fastest_form", "ranges"]
+__all__ = ["ForwardSampler", "Seed", "Stage", "fastest_form"]
 
 Seed = int | np.random.Generator | None
 
@@ -51,10 +52,6 @@ class Stage(NamedTuple):
             with np.errstate(divide="ignore"):
                 odds[row] = logs - np.log(np.abs(np.expm1(logs)))
         return odds
-
-    def log_probs(self, logits: Floats, positions: np.ndarray) -> Floats:
-        """log p(each node's position | its parents), nodes × cases."""
-        return log_expit(self.agreements(logits, positions))
 
 
 class ForwardSampler:
@@ -113,11 +110,7 @@ class ForwardSampler:
         return drawn.T
 
     def walk(
-        self,
-        x: Floats | Ints,
-        known: np.ndarray | None = None,
-        uniforms: Floats | None = None,
-        clip: float = np.inf,
+        self, x: Floats | Ints, known: np.ndarray | None = None, clip: float = np.inf
     ) -> Iterator[tuple[Stage, Floats, np.ndarray]]:
         """Each stage in turn, with its logits and its positions.
 
@@ -125,8 +118,6 @@ class ForwardSampler:
             x: Input values without gaps, cases × inputs.
             known: Cases × all nodes, or one row for all cases: a position to keep, or `MISSING`
                 for a node to draw. Its columns of inputs are not read.
-            uniforms: Cases × all nodes: the numbers from 0 to 1 that decide the draws, in place
-                of random ones.
             clip: Two-state nodes are drawn as if no logit were larger than this.
         """
         values = np.empty((self._width, len(x)))
@@ -138,8 +129,7 @@ class ForwardSampler:
             kept = None if known is None else known.T[stage.nodes]
             gaps = np.True_ if kept is None else kept == MISSING
             if gaps.any():
-                noise = None if uniforms is None else uniforms.T[stage.nodes]
-                self._draw_stage(stage, logits, noise, clip, positions)
+                self._draw_stage(stage, logits, clip, positions)
             if kept is not None and not gaps.all():
                 np.copyto(positions, kept, where=~gaps, casting="unsafe")
             units = values[stage.writes]
@@ -167,21 +157,14 @@ class ForwardSampler:
         values[open_] = self.rng.random(len(open_)) < expit(flat[open_])
         return values.reshape(logits.shape)
 
-    def _draw_stage(
-        self, stage: Stage, logits: Floats, noise: Floats | None, clip: float, out: np.ndarray
-    ) -> None:
-        binary = slice(stage.binaries)
-        clipped = logits[binary] if clip == np.inf else logits[binary].clip(-clip, clip)
-        out[binary] = self.bernoulli(clipped) if noise is None else noise[binary] < expit(clipped)
+    def _draw_stage(self, stage: Stage, logits: Floats, clip: float, out: np.ndarray) -> None:
+        binary = logits[: stage.binaries]
+        out[: stage.binaries] = self.bernoulli(
+            binary if clip == np.inf else binary.clip(-clip, clip)
+        )
         for row, (head, units) in enumerate(stage.heads, stage.binaries):
             totals = np.exp(head.log_probs(logits[units].T))[:, :-1].cumsum(axis=1).T
-            levels = self.rng.random(out.shape[1]) if noise is None else noise[row]
-            out[row] = (totals <= levels).sum(axis=0)
-
-
-def ranges(starts: Ints, lengths: Ints) -> Ints:
-    """The ranges of these `lengths` from these `starts`, one after the other."""
-    return np.arange(lengths.sum()) + (starts - lengths.cumsum() + lengths).repeat(lengths)
+            out[row] = (totals <= self.rng.random(out.shape[1])).sum(axis=0)
 
 
 def fastest_form(weight: Any) -> Any:
@@ -195,7 +178,7 @@ def _stages(net: Network, wanted: Sequence[int] | Ints | None, blas: bool) -> It
     nodes = np.flatnonzero(is_drawn if wanted is None else is_drawn & graph.ancestors(wanted))
     nodes = nodes[np.lexsort((graph.sizes[nodes] != 2, graph.depths[nodes]))]
     widths = np.diff(graph.unit_starts)[nodes]
-    starts, units = np.append(0, widths.cumsum()), ranges(graph.unit_starts[nodes], widths)
+    starts, units = np.append(0, widths.cumsum()), ranges(graph.unit_starts[nodes], widths)[1]
     weights, biases = net.weights[units], net.biases[units - net.d, None]
     slots = np.arange(net.wiring.units)
     for first, stop in pairwise(np.flatnonzero(np.diff(graph.depths[nodes], prepend=0, append=0))):

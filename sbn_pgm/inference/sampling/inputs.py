@@ -94,7 +94,9 @@ class InputNodes:
         positions, free = x[:, ~is_real].astype(np.int64), np.zeros((len(x), len(self.sizes)), bool)
         if len(self._nodes) and prior.share < 1:
             free[:, self.is_open] = np.isnan(self._x[:, self.open_inputs])[rows]
-        if len(self._nodes) and self.needs_proposals:
+        if len(self._nodes) and (
+            0 < prior.share < 1 or len(prior.tree.tables) > len(self._columns)
+        ):
             values = x[:, is_real] if is_real.any() else None
             logs, likelihoods = prior.tree.upward(positions, prior.log_likelihoods(values))
             if 0 < prior.share < 1:

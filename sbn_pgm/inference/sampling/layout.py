@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sbn_pgm.inference.sampling.forward import ranges
+from sbn_pgm.inference.exact.particles import ranges
 from sbn_pgm.inference.sampling.kernels.lanes import LANES
 from sbn_pgm.inference.sampling.kernels.sparse import FREE, SPARE
 from sbn_pgm.model.arrays import Ints
@@ -80,7 +80,7 @@ class Layout:
 
     def units_of(self, nodes: Ints) -> Ints:
         """The units of each of `nodes` in turn."""
-        return ranges(self.starts[nodes], self.widths[nodes])
+        return ranges(self.starts[nodes], self.widths[nodes])[1]
 
     def by_unit(self, values: np.ndarray) -> np.ndarray:
         """Rows × units, from a value for each node."""
