@@ -4,6 +4,7 @@ A call gives the answer of enumeration, or is in `REFUSED` with the words of its
 docs/pyro.md says the same.
 """
 
+from contextlib import nullcontext
 from functools import cache, partial
 
 import numpy as np
@@ -17,7 +18,7 @@ from pyro.infer import autoguide
 from pyro.nn import PyroSample
 
 import sbn_pgm as sbn
-from sbn_adapters import fit, from_pgmpy, from_pyro, to_pgmpy, to_pyro
+from sbn_adapters import fit, from_pyro, to_pgmpy, to_pyro
 from tests.graph_reference import diagnosis
 
 FORMS = ["units", "layers", "distribution", "pgmpy"]
@@ -35,10 +36,9 @@ def network(kind):
     return fit(frame, ["x1"], ["y1", "y2"], hidden=[2], seed=0, progress=False).network
 
 
-@cache
-def enumerated(net):
+def enumerated(net, model=None):
     """p(first hidden unit, first output, second output | the input's second state)."""
-    model = to_pgmpy(net.with_prior(None))
+    model = model or to_pgmpy(net.with_prior(None))
     axes = {node: axis for axis, node in enumerate(model)}
     terms = [(cpd.values, [axes[name] for name in cpd.variables]) for cpd in model.cpds]
     kept = [axes[variable.name] for variable in (*net.inputs, net.hidden[0], *net.outputs)]
@@ -63,8 +63,8 @@ class Case:
         if form == "distribution":
             self.model, self.guide = self._summed_out, lambda *_, **__: None
 
-    def loss(self, net=None):
-        joint = self.joint if net is None else enumerated(net)
+    def loss(self, joint=None):
+        joint = self.joint if joint is None else joint
         # A pgmpy model is joint, so the input's uniform prior counts too.
         inputs = 2 * np.log(self.net.inputs[0].size) * (self.form == "pgmpy")
         return inputs - np.log(joint[:, 1, 0].sum() * joint[:, :, 1].sum())
@@ -88,9 +88,8 @@ class Case:
     def loss_at(self, values, prior):
         """−log p(values, rows)."""
         found = from_pyro(self.module, values)
-        if self.form == "pgmpy":
-            found = from_pgmpy(found)
-        return self.loss(found) - prior.log_prob(*values.values()).item()
+        joint = enumerated(self.net, found) if self.form == "pgmpy" else enumerated(found)
+        return self.loss(joint) - prior.log_prob(*values.values()).item()
 
     def _bound(self, call):
         def run(observed=True, **options):
@@ -133,7 +132,9 @@ def without_guide(make_loss):
 
 def forward(parallel):
     def call(case):
-        draws = infer.Predictive(case.model, num_samples=DRAWS if parallel else 2, parallel=parallel)
+        draws = infer.Predictive(
+            case.model, num_samples=DRAWS if parallel else 2, parallel=parallel
+        )
         found = case.last_output(draws(False)).double()
         assert found.shape == (draws.num_samples, 2)
         close(found.mean(), case.joint[..., 1].sum(), 0.03 if parallel else 1)
@@ -212,12 +213,13 @@ def chain(kernel):
 def auto(kind):
     def call(case):
         site, prior = case.with_prior()
-        of_weights = kind(poutine.block(case.model, expose=[site]))
-        guide = poutine.trace(lambda: (of_weights(), case.guide()))
-        loss = infer.SVI(case.model, guide, ADAM(), infer.Trace_ELBO()).step()
-        sites = {name: node for name, node in guide.trace.nodes.items() if name.endswith(("latent", site))}
-        log_q = sum(node["fn"].log_prob(node["value"]) for node in sites.values() if node["type"] == "sample")
-        close(loss, case.loss_at({site: sites[site]["value"].detach()}, prior) + log_q.item())
+        of_weights = poutine.trace(kind(poutine.block(case.model, expose=[site])))
+        svi = infer.SVI(
+            case.model, lambda: (of_weights(), case.guide()), ADAM(), infer.Trace_ELBO()
+        )
+        loss, trace = svi.step(), of_weights.trace
+        values = {site: trace.nodes[site]["value"].detach()}
+        close(loss, case.loss_at(values, prior) + trace.log_prob_sum().item())
 
     return call
 
@@ -229,8 +231,18 @@ def svgd(case):
     assert len(run.get_named_particles()[site]) == 3
 
 
-def jit(case):
-    infer.JitTrace_ELBO(ignore_jit_warnings=True).differentiable_loss(case.model, case.guide)
+def jit(loss):
+    return lambda case: loss(ignore_jit_warnings=True).loss_and_grads(case.model, case.guide)
+
+
+def tail_adaptive(case):
+    """It has no value, only a gradient."""
+    gradients = []
+    for loss in infer.TraceTailAdaptive_ELBO, infer.Trace_ELBO:
+        case.module.zero_grad()
+        loss(2, vectorize_particles=True).loss_and_grads(case.model, case.guide)
+        gradients.append(torch.cat([part.grad.flatten() for part in case.module.parameters()]))
+    close(*gradients)
 
 
 ENUMERATING = partial(infer.TraceEnum_ELBO, max_plate_nesting=1, strict_enumeration_warning=False)
@@ -254,7 +266,9 @@ CALLS = {
     "compute_marginals": marginals,
     "infer_discrete": posterior_draws(lambda model: infer.infer_discrete(model, -3)()),
     "sample_posterior": posterior_draws(
-        lambda model: infer.TraceEnum_ELBO(max_plate_nesting=2).sample_posterior(model, lambda: None)
+        lambda model: infer.TraceEnum_ELBO(max_plate_nesting=2).sample_posterior(
+            model, lambda: None
+        )
     ),
     "condition": condition,
     "do": do,
@@ -264,14 +278,46 @@ CALLS = {
     "AutoDelta": auto(autoguide.AutoDelta),
     "AutoNormal": auto(autoguide.AutoNormal),
     "AutoMultivariateNormal": auto(autoguide.AutoMultivariateNormal),
+    "AutoDiagonalNormal": auto(autoguide.AutoDiagonalNormal),
+    "AutoLowRankMultivariateNormal": auto(autoguide.AutoLowRankMultivariateNormal),
+    "AutoLaplaceApproximation": auto(autoguide.AutoLaplaceApproximation),
     "SVGD": svgd,
-    "JitTrace_ELBO": jit,
+    "EnergyDistance": with_guide(partial(infer.EnergyDistance, max_plate_nesting=1)),
+    "TraceTailAdaptive_ELBO": tail_adaptive,
+    "JitTrace_ELBO": jit(infer.JitTrace_ELBO),
+    "JitTraceEnum_ELBO": jit(infer.JitTraceEnum_ELBO),
+    "JitTraceGraph_ELBO": jit(infer.JitTraceGraph_ELBO),
+    "JitTraceMeanField_ELBO": jit(infer.JitTraceMeanField_ELBO),
 }
-REFUSED = {}
+BY_ENUMERATION = ["compute_marginals", "infer_discrete", "sample_posterior", "condition", "do"]
+CHAINS = ["NUTS", "HMC", "RandomWalkKernel"]
+REFUSED = {
+    **{
+        (name, "layers"): "sites='units'"
+        for name in [
+            *BY_ENUMERATION,
+            *CHAINS,
+            "TraceEnum_ELBO, no guide",
+            "TraceTMC_ELBO, no guide",
+        ]
+    },
+    **{("TraceTMC_ELBO, no guide", form): "Use TraceEnum_ELBO" for form in ("units", "pgmpy")},
+    **{("SVGD", form): "discrete sample site" for form in ("units", "layers", "pgmpy")},
+    **{("EnergyDistance", form): "reparam" for form in FORMS},
+    **{(name, form): "without 'Jit'" for name in CALLS if "Jit" in name for form in FORMS},
+}
+OF_LATENT_SITES = [*BY_ENUMERATION, "Predictive, guide", "ReweightedWakeSleep", "WeighedPredictive"]
+"""The distribution has no latent site for these to be about."""
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Found no sample sites")
 @pytest.mark.parametrize("kind", ["constructed", "fitted", "hand-built"])
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [(n, f) for n in CALLS for f in FORMS if f != "distribution" or n not in OF_LATENT_SITES],
+)
 def test_call(name, form, kind):
-    CALLS[name](Case(kind, form))
+    words = REFUSED.get((name, form))
+    refusal = pytest.raises((ValueError, NotImplementedError), match=words)
+    with refusal if words else nullcontext():
+        CALLS[name](Case(kind, form))

@@ -118,11 +118,19 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(way, form, tmp_path):
     run(module, optimizer)
     optimizer.save(tmp_path / "optimizer")
     store.save(tmp_path / "store")
-    state, pickled, net = copy.deepcopy(module.state_dict()), pickle.dumps(module), from_pyro(module)
+    state, pickled, net = (
+        copy.deepcopy(module.state_dict()),
+        pickle.dumps(module),
+        from_pyro(module),
+    )
     unbroken = run(module, optimizer)
 
     store.clear()
-    module = pickle.loads(pickled) if way == "pickle" else to_pyro(net if way == "network" else start, **options)
+    module = (
+        pickle.loads(pickled)
+        if way == "pickle"
+        else to_pyro(net if way == "network" else start, **options)
+    )
     if way == "state_dict":
         module.load_state_dict(state)
     if way == "store":
@@ -179,7 +187,9 @@ def test_from_an_autoguide_to_a_network_and_to_pgmpy(exact_guide):
         from_pyro(module)
     with pytest.raises(ValueError, match="before calling"):
         Trace_ELBO().loss(module, module.guide, X, Y)
-    auto = AutoDelta(poutine.block(module, expose=["logits"]), init_loc_fn=pyro.infer.autoguide.init_to_mean)
+    auto = AutoDelta(
+        poutine.block(module, expose=["logits"]), init_loc_fn=pyro.infer.autoguide.init_to_mean
+    )
     guide = (lambda x, y: (auto(x, y), module.guide(x, y))) if exact_guide else auto
     svi = SVI(module, guide, pyro.optim.Adam({"lr": 0.2}), Trace_ELBO() if exact_guide else ELBO)
     for _ in range(60):

@@ -75,7 +75,9 @@ class GuideRun(Run):
                     log_evidence, self._drawn = self._posterior(self, shape, *tables)
                 self._log_q = -log_evidence
                 yield tables
-            pyro.factor(f"{self.prefix}{name}/posterior", self._log_q, has_rsample=True)
+            # A latent site, since `TraceTMC_ELBO` passes over a guide's factors.
+            total = dist.Delta(torch.zeros_like(self._log_q), self._log_q)
+            pyro.sample(f"{self.prefix}{name}/posterior", total, infer={"is_auxiliary": True})
 
     def sample(self, name: str, states: Any, observed: Tensor | None = None) -> Tensor:
         if observed is None:

@@ -196,7 +196,9 @@ class NetworkModule(ScopedModule):
         # As in `fit`, a step past the margin is taken back, or the logit would lose its gradient.
         for parameter in self.parameters(recurse=False) if not self._pyro_samples else ():
             parameter.data.clamp_(-margin, margin)
-        parameters = self._affine(logits.clamp(-margin, margin))
+        parameters = self._affine(
+            logits.where(logits.abs() <= margin, logits.clamp(-margin, margin))
+        )
         return parameters.tensor_split([self.graph.wiring.connections], dim=-1)
 
     def _distribution(self, x: Any, values: Sequence[Tensor]) -> NetworkDistribution:
