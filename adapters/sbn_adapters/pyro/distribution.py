@@ -15,6 +15,7 @@ from sbn_pgm.inference.completion import complete, count_completions
 from sbn_pgm.inference.exact.elimination import Findings
 from sbn_pgm.inference.likelihood import Likelihood
 from sbn_pgm.inference.predictor import Goal, predict_arrays
+from sbn_pgm.inference.sampling.conditional import draw_given
 from sbn_pgm.inference.sampling.forward import ForwardSampler
 from sbn_pgm.model import Graph, Network
 from sbn_pgm.model.arrays import Ints
@@ -145,8 +146,6 @@ class NetworkDistribution(TorchDistribution):
 
     def sample_nodes(self, y: Any) -> Tensor:
         """A draw of all nodes, batch shape × nodes, from their posterior given x and `y`."""
-        from sbn_pgm.inference.sampling.conditional import draw_given
-
         shape, graph, rng = self.batch_shape, self.graph, torch_rng()
         positions = self._outputs.checked(self._outputs.tensor(y, self.x.device))
         x, y = to_numpy(_flat(self.x, shape)), to_numpy(_flat(positions, shape))

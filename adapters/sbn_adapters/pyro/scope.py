@@ -120,6 +120,8 @@ class ScopedModule(PyroModule):
     def _synchronise(self) -> None:
         """Take over the values that the user has put in the store, and keep clear of others'."""
         store, entries = pyro.get_param_store()._params, self._entries()
+        if all(store.get(self._pyro_get_fullname(n)) is tensor for n, tensor in entries.items()):
+            return
 
         def stored(slot: int | None) -> dict[str, Tensor]:
             keys = {name: f"{self._stem}{slot}.{name}" for name in entries}
@@ -129,9 +131,6 @@ class ScopedModule(PyroModule):
             owners = (_OWNERS[tensor]() for tensor in stored(slot).values() if tensor in _OWNERS)
             return any(owner not in (None, self) for owner in owners)
 
-        found = stored(self._slot)
-        if all(found.get(name) is tensor for name, tensor in entries.items()):
-            return
         if self._slot is None or is_taken(self._slot):
             stem = self._stem
             keys = [key for key in store if key.startswith(stem) and store[key] not in _OWNERS]

@@ -28,6 +28,9 @@ _MANY_DRAWS = 2**13
 class Bernoulli(dist.Bernoulli):
     """Pyro's Bernoulli, scoring values of any dtype at the precision of its logits."""
 
+    # Any logit is valid but NaN, which sampling refuses and the losses warn of.
+    arg_constraints: dict[str, Any] = {}  # noqa: RUF012
+
     def sample(self, sample_shape: Any = ()) -> Tensor:
         shape = self._extended_shape(sample_shape)
         if shape.numel() < _MANY_DRAWS:
