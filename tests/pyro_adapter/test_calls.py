@@ -236,13 +236,13 @@ def jit(loss):
 
 
 def tail_adaptive(case):
-    """It has no value, only a gradient."""
+    """It has no value, only a gradient, which it divides by the number of particles."""
     gradients = []
     for loss in infer.TraceTailAdaptive_ELBO, infer.Trace_ELBO:
         case.module.zero_grad()
         loss(2, vectorize_particles=True).loss_and_grads(case.model, case.guide)
         gradients.append(torch.cat([part.grad.flatten() for part in case.module.parameters()]))
-    close(*gradients)
+    close(2 * gradients[0], gradients[1])
 
 
 ENUMERATING = partial(infer.TraceEnum_ELBO, max_plate_nesting=1, strict_enumeration_warning=False)
@@ -282,7 +282,7 @@ CALLS = {
     "AutoLowRankMultivariateNormal": auto(autoguide.AutoLowRankMultivariateNormal),
     "AutoLaplaceApproximation": auto(autoguide.AutoLaplaceApproximation),
     "SVGD": svgd,
-    "EnergyDistance": with_guide(partial(infer.EnergyDistance, max_plate_nesting=1)),
+    "EnergyDistance": with_guide(infer.EnergyDistance),
     "TraceTailAdaptive_ELBO": tail_adaptive,
     "JitTrace_ELBO": jit(infer.JitTrace_ELBO),
     "JitTraceEnum_ELBO": jit(infer.JitTraceEnum_ELBO),

@@ -1,6 +1,7 @@
 """A network as a Pyro distribution over y given x."""
 
 import copy
+import warnings
 from contextlib import nullcontext
 from typing import Any
 
@@ -10,9 +11,11 @@ from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
 
 from sbn_adapters.pyro.arguments import InputColumns, PositionColumns, broadcast_shapes, torch_rng
-from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.completion import complete, count_completions
+from sbn_pgm.errors import EstimateWarning, TooLargeError
+from sbn_pgm.inference.completion import complete, count_completions, has_real_gaps
+from sbn_pgm.inference.exact.arithmetic import Log
 from sbn_pgm.inference.exact.elimination import Findings
+from sbn_pgm.inference.exact.rows import log_prob_of_values
 from sbn_pgm.inference.likelihood import Likelihood
 from sbn_pgm.inference.predictor import Goal, predict_arrays
 from sbn_pgm.inference.sampling.conditional import draw_given
@@ -168,34 +171,29 @@ class NetworkDistribution(TorchDistribution):
     def _log_probs(self, x: Tensor, y: Ints, parameters: Tensor) -> Tensor:
         """log p(y|x) of rows under one vector of parameters."""
         net, values, gradients = self.net, to_numpy(x), torch.is_grad_enabled()
+        encoding, prior = net.encoding, net.compact_prior
+        is_estimate = has_real_gaps(encoding, prior, values).any()
+        if is_estimate:
+            message = "Missing real inputs are averaged over draws, so this is an estimate."
+            warnings.warn(message, EstimateWarning, stacklevel=3)
+        to_inputs = gradients and x.requires_grad and bool(encoding.is_real.any())
+        trainable = np.full(len(parameters), gradients and parameters.requires_grad)
+        if not (to_inputs or trainable.any()):
+            options: Any = {"device": x.device, "exact": not is_estimate}
+            return x.new_tensor(log_prob_of_values(self._network(parameters), values, y, **options))
         check_table_size(
-            int(count_completions(net.encoding, net.compact_prior, values).sum()),
+            int(count_completions(encoding, prior, values).sum()),
             "The list of ways to fill the missing inputs",
             "Leave out the rows with the most gaps.",
         )
-        filled = complete(net.encoding, net.compact_prior, values)
-        to_inputs = gradients and x.requires_grad and bool(net.encoding.is_real.any())
-        likelihood = Likelihood(
-            self.graph,
-            net.inputs,
-            net.outputs,
-            filled.x,
-            y[filled.rows],
-            start=to_numpy(parameters),
-            trainable=np.full(len(parameters), gradients and parameters.requires_grad)
-            & self._trainable,
-            input_gradients=to_inputs,
-        )
-        given = x[filled.rows]
+        filled, trainable = complete(encoding, prior, values), trainable & self._trainable
+        options = {"start": to_numpy(parameters), "trainable": trainable}
+        sides = self.graph, net.inputs, net.outputs, filled.x, y[filled.rows]
+        likelihood, given = Likelihood(*sides, **options, input_gradients=to_inputs), x[filled.rows]
         filled_x = given.where(~given.isnan(), x.new_tensor(filled.x)) if to_inputs else None
-        logs = likelihood(parameters, x=filled_x)
-        if len(logs) == len(x):
-            return logs
-        rows, logs = torch.tensor(filled.rows), logs + logs.new_tensor(filled.log_weights)
-        peaks = logs.new_zeros(len(x)).scatter_reduce(
-            0, rows, logs.detach(), "amax", include_self=False
-        )
-        return peaks + torch.zeros_like(peaks).index_add(0, rows, (logs - peaks[rows]).exp()).log()
+        logs = likelihood(parameters, x=filled_x) + x.new_tensor(filled.log_weights)
+        totals = x.new_full([len(x)], -torch.inf)
+        return logs if len(logs) == len(x) else Log().add_at(totals, filled.rows, logs)
 
     def _moments(self) -> tuple[Tensor, Tensor]:
         """The mean and the variance, from the probability of each output with the rest missing."""

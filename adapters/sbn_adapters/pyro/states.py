@@ -96,6 +96,9 @@ class Guided(dist.MaskedDistribution):
             "module.distribution(x), give it a site in your guide or, for a layer, sites='units'."
         )
 
+    # MCMC asks for this first, and would advise enumerating the site.
+    support = property(__call__)
+
 
 def held(states: Any, cells: Tensor) -> Any:
     """The distribution `states`, but certain of `cells` wherever those are not −1."""
