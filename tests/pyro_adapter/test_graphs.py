@@ -49,7 +49,9 @@ def test_under_the_guide_the_elbo_and_its_gradient_are_the_likelihoods(model, se
         loss.backward()
         for found, expected in zip(module.parameters(), enumerated.parameters(), strict=True):
             zeros = torch.zeros_like(expected)
-            torch.testing.assert_close(*(zeros if p.grad is None else p.grad for p in (found, expected)))
+            torch.testing.assert_close(
+                *(zeros if p.grad is None else p.grad for p in (found, expected))
+            )
     assert exact == pytest.approx(loss.item(), abs=1e-9)
 
 

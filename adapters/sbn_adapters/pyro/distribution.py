@@ -28,6 +28,9 @@ from sbn_pgm.model.coding import MISSING, all_positions, check_table_size, combi
 
 __all__ = ["NetworkDistribution"]
 
+_LIKELY = -5.0
+"""The log probability of a row from which forward draws soon hit it."""
+
 
 class NetworkDistribution(TorchDistribution):
     """p(y|x), with the hidden units summed out exactly.
@@ -147,17 +150,19 @@ class NetworkDistribution(TorchDistribution):
             y[cases] = ForwardSampler(self._network(parameters), rng).outputs(x[cases])
         return self._events(y, shape)
 
-    def sample_nodes(self, y: Any) -> Tensor:
-        """A draw of all nodes, batch shape × nodes, from their posterior given x and `y`."""
-        shape, graph, rng = self.batch_shape, self.graph, torch_rng()
-        positions = self._outputs.checked(self._outputs.tensor(y, self.x.device))
-        x, y = to_numpy(_flat(self.x, shape)), to_numpy(_flat(positions, shape))
-        nodes = np.empty((len(x), graph.node_count))
+    def posterior(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        """`log_prob(y)`, and a draw of all nodes given x and `y`, batch shape × nodes."""
+        shape, graph, rng, logs = self.batch_shape, self.graph, torch_rng(), self.log_prob(y)
+        x, positions = (to_numpy(_flat(side, shape)) for side in (self.x, self._outputs.checked(y)))
+        nodes, is_likely = np.empty((len(x), graph.node_count)), bool(logs.median() > _LIKELY)
         for cases, parameters in self._groups(shape):
-            findings = Findings.of_rows(graph, x[cases], y[cases])
-            filled, nodes[cases], _ = draw_given(self._network(parameters), findings, 1, rng)
+            net, findings = (
+                self._network(parameters),
+                Findings.of_rows(graph, x[cases], positions[cases]),
+            )
+            filled, nodes[cases], _ = draw_given(net, findings, 1, rng, is_likely=is_likely)
             nodes[cases, : graph.first_hidden] = filled
-        return self.parameters.new_tensor(nodes).reshape(*shape, -1)
+        return logs, logs.new_tensor(nodes).reshape(*shape, -1)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         """Every combination of output positions, in table order."""

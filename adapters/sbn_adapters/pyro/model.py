@@ -213,10 +213,8 @@ class NetworkModule(ScopedModule):
         """log p(y|x), and a draw of all nodes, for `GuideRun`."""
         x = self.like.new_full([len(self.graph.inputs)], torch.nan) if x is None else x
         y = self.like.new_full([len(self.graph.outputs)], torch.nan) if y is None else y
-        states = self._distribution(x, self._weights_and_biases(run.prefix, run.draws)).expand(
-            shape
-        )
-        return states.log_prob(y), states.sample_nodes(y)
+        values = self._weights_and_biases(run.prefix, run.draws)
+        return self._distribution(x, values).expand(shape).posterior(y)
 
     def extra_repr(self) -> str:
         return repr(self.source)

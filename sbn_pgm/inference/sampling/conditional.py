@@ -44,17 +44,20 @@ def draw_given(
     rng: np.random.Generator,
     hidden: bool = True,
     device: Any = None,
+    is_likely: bool = False,
 ) -> tuple[Floats, np.ndarray, dict[str, Any]]:
     """`count` draws for each row in turn: the input values, the positions, and `sample`'s attrs.
 
     The positions have a column for each node, of which the inputs' mean nothing; or without
-    `hidden`, for each output.
+    `hidden`, for each output. Where the evidence `is_likely`, rejection is over before an
+    elimination could be planned, so it is tried first.
     """
     first, numbers = distinct_rows(findings.values)
     distinct = Findings(findings.nodes, findings.values[first], findings.likelihoods)
     drawing = Drawing(net, distinct, count * np.bincount(numbers), rng, hidden, device)
     drawing.run(
         drawing.by_forward_draws,
+        *[partial(drawing.by_rejection, seconds=0.1)] * is_likely,
         partial(drawing.by_tables, cells=_SMALL_TABLE, most_rows=_FEW_ROWS),
         drawing.by_elimination,
         drawing.by_rejection,
@@ -166,10 +169,10 @@ class Drawing:
                 positions = positions[~way.unreached].reshape(len(reached), len(asked))
                 self._complete(reached, asked, positions, pieces)
 
-    def by_rejection(self, rows: Ints) -> None:
+    def by_rejection(self, rows: Ints, seconds: float = 5) -> None:
         """Exact draws: forward ones, each kept with the probability that it gives the evidence."""
         evidence, counts = self._evidence, self._counts
-        affordable = np.maximum(5 * _SECOND / evidence.forward_cost / len(rows), 20 * counts)
+        affordable = np.maximum(seconds * _SECOND / evidence.forward_cost / len(rows), 20 * counts)
         # By then a row that is just affordable should have had four draws kept.
         patience = np.minimum(4 * affordable / counts, affordable / 16) + 64
         trials, hits = np.zeros((2, len(counts)))
