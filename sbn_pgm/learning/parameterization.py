@@ -213,11 +213,11 @@ def full_shape(net: Network) -> tuple[Graph, Floats]:
     Equal probabilities in the target give weights of 0, which the network has dropped but which
     training may need.
     """
-    wiring = net.wiring
+    wiring, record = net.wiring, net.construction
     if has_logits(net):
         shape = sharing_parameters(net).wiring
         more = shape.children * shape.units + shape.parents
-    elif net.construction is not None and net.is_layered:
+    elif record is not None and record.method == "shallow-tuned" and record.edges is None:
         # A tuned network has no logits: its hidden units read every input and feed the last output.
         shape = Wiring.dense(net.widths)
         more = shape.children * shape.units + shape.parents

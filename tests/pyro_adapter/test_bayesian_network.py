@@ -223,3 +223,11 @@ def test_bad_models_are_refused():
         to_pyro(sprinkler(), sites="layers")
     with pytest.raises(ValueError, match="got a dict"):
         to_pyro({})
+
+
+@settings(max_examples=15)
+@given(models().filter(lambda model: joint(model).size > 1), seeds)
+def test_under_the_guide_the_elbo_is_the_likelihood(model, seed):
+    module, positions = to_pyro(model), rows_with_gaps(model, 4, np.random.default_rng(seed))
+    loss = pyro.infer.Trace_ELBO().loss(module, module.guide, positions)
+    assert -loss == pytest.approx(log_likelihood(model, positions), abs=1e-10)

@@ -8,7 +8,6 @@ from contextlib import nullcontext
 from functools import cache, partial
 
 import numpy as np
-import pandas as pd
 import pyro
 import pyro.distributions as dist
 import pytest
@@ -238,8 +237,9 @@ def jit(loss):
 def tail_adaptive(case):
     """It has no value, only a gradient, which it divides by the number of particles."""
     gradients = []
-    for loss in infer.TraceTailAdaptive_ELBO, infer.Trace_ELBO:
+    for loss in partial(infer.TraceTailAdaptive_ELBO, tail_adaptive_beta=0), infer.Trace_ELBO:
         case.module.zero_grad()
+        torch.manual_seed(0)
         loss(2, vectorize_particles=True).loss_and_grads(case.model, case.guide)
         gradients.append(torch.cat([part.grad.flatten() for part in case.module.parameters()]))
     close(2 * gradients[0], gradients[1])

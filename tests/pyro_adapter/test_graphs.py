@@ -170,3 +170,7 @@ def test_missing_real_inputs_follow_the_others(shifts):
         np.testing.assert_allclose(np.cov(found[:, row].T), np.cov(expected.T), atol=0.15)
     with pytest.raises(NotImplementedError, match=r"module\.guide"):
         ELBO.loss(module, no_guide, rows, [[0], [1]])
+    with pytest.warns(sbn.EstimateWarning):
+        posterior = module.guide(np.tile(rows[:1], (400, 1)), [[1]] * 400)
+    given_y = found[:, 0][drawn["y1"][::2] == 1].mean(0)
+    np.testing.assert_allclose([posterior[n].mean() for n in "dac"], given_y[[0, 1, 3]], atol=0.25)

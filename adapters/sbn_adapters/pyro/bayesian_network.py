@@ -98,6 +98,7 @@ class BayesianNetworkModule(PyroModule):
         return self._run(run, data, rows, subsample_size)
 
     @pyro_method
+    @torch.no_grad()
     def guide(
         self,
         data: Any = None,
@@ -106,7 +107,10 @@ class BayesianNetworkModule(PyroModule):
         subsample_size: int | None = None,
         prefix: str = "",
     ) -> dict[str, Tensor]:
-        """Draw the latent sites from their exact posterior. The arguments are the model's."""
+        """Draw the latent sites from their exact posterior. The arguments are the model's.
+
+        Under it `Trace_ELBO` is the negative log-likelihood, and its gradient is unbiased.
+        """
         nodes = {name: place for place, name in enumerate(self._names)}
         run = GuideRun(prefix, self.cpds[0].like.device, nodes, self._posterior)
         return self._run(run, data, rows, subsample_size)

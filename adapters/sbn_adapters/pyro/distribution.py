@@ -21,7 +21,7 @@ from sbn_pgm.inference.predictor import Goal, predict_arrays
 from sbn_pgm.inference.sampling.conditional import draw_given
 from sbn_pgm.inference.sampling.forward import ForwardSampler
 from sbn_pgm.model import Graph, Network
-from sbn_pgm.model.arrays import Ints
+from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.backend import to_numpy
 from sbn_pgm.model.checks import check_network
 from sbn_pgm.model.coding import MISSING, all_positions, check_table_size, combinations
@@ -152,14 +152,12 @@ class NetworkDistribution(TorchDistribution):
 
     def posterior(self, y: Tensor) -> tuple[Tensor, Tensor]:
         """`log_prob(y)`, and a draw of all nodes given x and `y`, batch shape × nodes."""
-        shape, graph, rng, logs = self.batch_shape, self.graph, torch_rng(), self.log_prob(y)
+        logs, shape, graph, rng = self.log_prob(y), self.batch_shape, self.graph, torch_rng()
         x, positions = (to_numpy(_flat(side, shape)) for side in (self.x, self._outputs.checked(y)))
         nodes, is_likely = np.empty((len(x), graph.node_count)), bool(logs.median() > _LIKELY)
         for cases, parameters in self._groups(shape):
-            net, findings = (
-                self._network(parameters),
-                Findings.of_rows(graph, x[cases], positions[cases]),
-            )
+            net, outputs = self._network(parameters), positions[cases]
+            findings = Findings.of_rows(graph, _with_reals(net, x[cases], outputs, rng), outputs)
             filled, nodes[cases], _ = draw_given(net, findings, 1, rng, is_likely=is_likely)
             nodes[cases, : graph.first_hidden] = filled
         return logs, logs.new_tensor(nodes).reshape(*shape, -1)
@@ -227,6 +225,15 @@ class NetworkDistribution(TorchDistribution):
 
     def _events(self, positions: Ints, shape: tuple[int, ...]) -> Tensor:
         return torch.as_tensor(positions, device=self.x.device).reshape(*shape, *self.event_shape)
+
+
+def _with_reals(net: Network, x: Floats, y: Ints, rng: np.random.Generator) -> Floats:
+    """`x`, with real gaps filled by one of the draws that `log_prob` averages, chosen given `y`."""
+    filled = complete(net.encoding, net.compact_prior, x, only_reals=True)
+    if len(filled.x) == len(x):
+        return filled.x
+    logs = filled.log_weights + log_prob_of_values(net, filled.x, y[filled.rows])
+    return filled.x[np.lexsort((-logs - rng.gumbel(size=len(logs)), filled.rows))[filled.starts]]
 
 
 def _flat(values: Tensor, shape: torch.Size) -> Tensor:

@@ -111,19 +111,13 @@ def posterior_of_tables(
         table = logits[node]([torch.tensor(grid, device=cells.device) for grid in grids])
         if table.numel() != math.prod(shape):
             raise ValueError("Expected one draw of the priors at a time: vectorise no particles.")
-        tables[node] = table.log_softmax(-1).reshape(shape)
+        logs = to_numpy(table.double().log_softmax(-1)).reshape(shape)
+        tables[node] = ConditionalTable(tuple(parents[node]), logs)
     edges = [(variables[p].name, variables[node].name) for node in nodes for p in parents[node]]
     graph, rows = Graph.from_edges(edges, [], variables), to_numpy(cells).reshape(-1, len(nodes))
-    findings, unused = Findings.of_rows(graph, rows[:, :0], rows), np.zeros(graph.wiring.size)
-
-    def by_node(convert: Callable[[Tensor], Any]) -> dict[int, ConditionalTable]:
-        return {n: ConditionalTable(tuple(parents[n]), convert(t)) for n, t in tables.items()}
-
-    evidence = Elimination(graph, findings, tables=by_node(Tensor.double), gradients=True)
-    logs = evidence.run(torch.tensor(unused, device=cells.device)).log_probs.to(tables[0])
     # A likelihood of ones makes every node matter, also one that leads to no filled cell.
-    findings = replace(findings, likelihoods={n: np.ones(variables[n].size) for n in nodes})
-    arrays = by_node(lambda table: to_numpy(table.double()))
-    posterior = Elimination(graph, findings, nodes, Goal.DRAWS, tables=arrays, draws=1)
-    drawn = posterior.run(unused, rng=torch_rng()).values.reshape(cells.shape)
-    return logs.reshape(cells.shape[:-1]), logs.new_tensor(drawn)
+    ones = {node: np.ones(variables[node].size) for node in nodes}
+    findings = replace(Findings.of_rows(graph, rows[:, :0], rows), likelihoods=ones)
+    posterior = Elimination(graph, findings, nodes, Goal.DRAWS, tables=tables, draws=1)
+    logs, drawn = map(table.new_tensor, posterior.run(np.zeros(graph.wiring.size), rng=torch_rng()))
+    return logs.reshape(cells.shape[:-1]), drawn.reshape(cells.shape)

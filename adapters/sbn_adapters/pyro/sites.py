@@ -11,7 +11,7 @@ import networkx as nx
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro.infer import TraceEnum_ELBO, TraceTMC_ELBO, discrete, predictive
+from pyro.infer import EnergyDistance, TraceEnum_ELBO, TraceTMC_ELBO, discrete, predictive
 from pyro.poutine.enum_messenger import EnumMessenger
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.runtime import _PYRO_STACK, get_plates
@@ -208,14 +208,15 @@ class Run(Messenger):
     def _pyro_post_sample(self, msg: Any) -> None:
         self.messages[msg["name"]] = msg
         is_summed = "_enumerate_dim" in msg["infer"] and not msg["infer"].get("num_samples")
-        if is_summed and self._is_under_tmc:
+        if (is_summed or "was_observed" in msg["infer"]) and self._is_under_wrong_loss:
             raise NotImplementedError(
-                "TraceTMC_ELBO counts an enumerated site twice. Use TraceEnum_ELBO or module.guide."
+                "TraceTMC_ELBO counts an enumerated site twice, and EnergyDistance needs outputs "
+                "that can be reparameterised. Use TraceEnum_ELBO, or Trace_ELBO with module.guide."
             )
 
     @cached_property
-    def _is_under_tmc(self) -> bool:
-        return _is_called_by(TraceTMC_ELBO._get_trace)
+    def _is_under_wrong_loss(self) -> bool:
+        return _is_called_by(TraceTMC_ELBO._get_trace, EnergyDistance._get_traces)
 
     @cached_property
     def _is_asked_for_posterior(self) -> bool:
