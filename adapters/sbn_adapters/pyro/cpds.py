@@ -24,9 +24,9 @@ _LOG_ZERO = -1000.0
 class CPDModule(ScopedModule):
     """Parameters that start from those of the CPD `source`."""
 
-    def __init__(self, source: Any, **parameters: PyroParam) -> None:
+    def __init__(self, source: Any, **parameters: Any) -> None:
         self._states = {name: source.state_names[name] for name in source.variables}
-        shapes = [np.shape(parameter.init_value) for parameter in parameters.values()]
+        shapes = [parameter.init_value.shape for parameter in parameters.values()]
         super().__init__("", [self._states, *map(tuple, shapes)], **parameters)
         self.source = source
 

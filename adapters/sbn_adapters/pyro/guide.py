@@ -58,11 +58,11 @@ class GuideRun(Run):
         self.enumerates, self._nodes, self._posterior = False, nodes, posterior
         # Weights with a prior are for another guide to draw, before this one.
         traces = [handler.trace for handler in _PYRO_STACK if isinstance(handler, TraceMessenger)]
-        sites = [site for trace in traces for site in trace.nodes.values()]
+        sites: list[Any] = [site for trace in traces for site in trace.nodes.values()]
         self.draws = {site["name"]: site["value"] for site in sites if site["type"] == "sample"}
 
     @contextmanager
-    def plate(self, name: str, *arguments: Any) -> Iterator[list[Tensor | None]]:  # type: ignore[override]
+    def plate(self, name: str, *arguments: Any) -> Iterator[list[Tensor | None]]:
         with super().plate(name, *arguments) as tables:
             shape = broadcast_shapes(
                 plates_shape(), *(t.shape[:-1] for t in tables if t is not None)
@@ -111,12 +111,12 @@ def posterior_of_tables(
         table = logits[node]([torch.tensor(grid, device=cells.device) for grid in grids])
         if table.numel() != math.prod(shape):
             raise ValueError("Expected one draw of the priors at a time: vectorise no particles.")
-        logs = to_numpy(table.double().log_softmax(-1)).reshape(shape)
-        tables[node] = ConditionalTable(tuple(parents[node]), logs)
+        log_table = to_numpy(table.double().log_softmax(-1)).reshape(shape)
+        tables[node] = ConditionalTable(tuple(parents[node]), log_table)
     edges = [(variables[p].name, variables[node].name) for node in nodes for p in parents[node]]
     graph, rows = Graph.from_edges(edges, [], variables), to_numpy(cells).reshape(-1, len(nodes))
     # A likelihood of ones makes every node matter, also one that leads to no filled cell.
-    ones = {node: np.ones(variables[node].size) for node in nodes}
+    ones = {node: np.ones(v.size) for node, v in enumerate(variables) if v.size > 1}
     findings = replace(Findings.of_rows(graph, rows[:, :0], rows), likelihoods=ones)
     posterior = Elimination(graph, findings, nodes, Goal.DRAWS, tables=tables, draws=1)
     logs, drawn = map(table.new_tensor, posterior.run(np.zeros(graph.wiring.size), rng=torch_rng()))

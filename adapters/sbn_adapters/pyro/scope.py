@@ -93,10 +93,8 @@ class ScopedModule(PyroModule):
         for frame in get_plates():
             # `Predictive` mistakes the axes of saved draws for those of plates.
             if frame.name == PARTICLE_PLATES[1] and value.dim() > len(shape):
-                rest = value.shape[1:]
-                value = value.reshape(
-                    len(value), *[1] * (len(shape) - frame.dim - value.dim()), *rest
-                )  # type: ignore[operator]
+                lacking = len(shape) - (frame.dim or 0) - value.dim()
+                value = value.unflatten(0, [-1] + [1] * lacking)
         return value.to(self.like)
 
     def __getattr__(self, name: str) -> Any:
