@@ -1,24 +1,24 @@
 """Whole Bayesian networks: their size, and their answers beside pyAgrum's and pgmpy's.
 
-    python benchmarks/bayesian_networks.py [--parts six others sparse query] [--only alarm ...]
+    python benchmarks/bayesian_networks.py [--parts six others query] [--only alarm ...]
 
-A row of the first three parts is a root's posterior for 10,000 rows of evidence on every leaf.
+A row of the first two parts is a root's posterior for 10,000 rows of evidence on every leaf.
 pyAgrum's time is for as many of those rows as it answers in `--seconds`, scaled up. All times are
-CPU time. The networks are those that ship with pgmpy.
+CPU time. The networks are those that ship with pgmpy; posteriors.py has sparse logistic graphs.
 """
 
 import argparse
-import statistics
 import time
 from importlib.resources import files
 
 import numpy as np
 import pyagrum as gum
 from harness import machine
+from peers import pyagrum_posteriors
 from threadpoolctl import threadpool_limits
 
 import sbn_pgm as sbn
-from sbn_adapters import SigmoidCPD, construct_from_pgmpy, read_model
+from sbn_adapters import construct_from_pgmpy, read_model
 
 ROWS = 10_000
 MOST_UNITS = {
@@ -29,8 +29,7 @@ MOST_UNITS = {
     "win95pts": 225,
     "hailfinder": 954,
 }
-OTHERS = ["sachs", "water", "andes", "pathfinder", "pigs", "mildew", "barley", "munin2"]
-SPARSE_UNITS = [30, 60, 100, 200]
+OTHERS = ["sachs", "water", "andes", "pathfinder", "pigs", "mildew"]
 
 
 def timed(function, repeats=1):
@@ -58,17 +57,6 @@ def stock_model(cpds):
     return model
 
 
-def sparse_graph(units):
-    """Logistic units with up to three parents among the twelve before each, and their model."""
-    rng, weights = np.random.default_rng(units), {}
-    for unit in range(units):
-        parents = rng.permutation(np.arange(max(0, unit - 12), unit))[: rng.integers(1, 4)]
-        weights[f"u{unit}"] = {f"u{parent}": rng.normal(0, 1.5) for parent in parents}
-    biases = {name: rng.normal() for name in weights}
-    model = stock_model([SigmoidCPD(name, weights[name], biases[name]) for name in weights])
-    return sbn.Network.from_graph(weights, biases), model
-
-
 def pyagrum_model(model):
     peer = gum.BayesNet()
     for cpd in model.cpds:
@@ -81,25 +69,6 @@ def pyagrum_model(model):
     return peer
 
 
-def pyagrum_posteriors(model, root, rows, seconds):
-    """The time that all rows would take, and the posteriors of those that were answered."""
-    peer, found = pyagrum_model(model), []
-    engine, states = gum.LazyPropagation(peer), model.states
-    engine.setNumberOfThreads(1)
-    engine.addTarget(root)
-    positions = rows.apply(lambda column: column.map(states[column.name].index))
-    first, *_ = records = positions.to_dict("records")
-    engine.setEvidence(first)
-    engine.posterior(root)  # The junction tree is built once, and not timed.
-    start = time.process_time()
-    for evidence in records:
-        engine.updateEvidence(evidence)
-        found.append(engine.posterior(root).toarray())
-        if time.process_time() - start > seconds:
-            break
-    return (time.process_time() - start) * len(rows) / len(found), np.array(found)
-
-
 def question(net, model):
     """The root with the most children, and rows of the leaves."""
     root = max(sorted(model.get_roots()), key=model.out_degree)
@@ -107,8 +76,10 @@ def question(net, model):
     return root, sbn.sample(net, ROWS, seed=0)[leaves]
 
 
-def diagnose(name, net, model, seconds, note=""):
-    """Print one row, and return how many times faster we are."""
+def diagnose(name, seconds):
+    """Print one row, and return how many times faster the first call is."""
+    model = shipped(name)
+    built, net = timed(lambda: construct_from_pgmpy(model))
     root, rows = question(net, model)
 
     def ours():
@@ -116,22 +87,17 @@ def diagnose(name, net, model, seconds, note=""):
 
     first, answer = timed(ours)
     again = timed(ours, 3)[0] if first < 1 else first
-    peer, expected = pyagrum_posteriors(model, root, rows, seconds)
+    states = model.states
+    positions = rows.apply(lambda column: column.map(states[column.name].index))
+    peer, expected = pyagrum_posteriors(pyagrum_model(model), positions, root, seconds)
     gap = np.abs(answer.to_numpy()[: len(expected)] - expected).max()
     print(
-        f"{name:11} {first:8.3f} {again:8.3f} {peer:9.2f} {peer / first:7.0f}× {peer / again:6.0f}×"
-        f" {gap:8.0e}  {note}",
+        f"{name:10} {len(net.outputs):5,} {len(net.hidden):6,} {MOST_UNITS.get(name, ''):>5} "
+        f"{net.error_bound:6.0e} {built:7.2f} {first:7.3f} {again:7.3f} {peer:9.1f} "
+        f"{peer / first:6.0f}× {peer / again:6.0f}× {gap:6.0e}",
         flush=True,
     )
-    return peer / again
-
-
-def diagnose_shipped(name, seconds):
-    model = shipped(name)
-    built, net = timed(lambda: construct_from_pgmpy(model))
-    goal = f" (goal ≤ {MOST_UNITS[name]})" if name in MOST_UNITS else ""
-    note = f"{len(net.hidden):,} units{goal}, built in {built:.2f} s, bound {net.error_bound:.0e}"
-    return diagnose(name, net, model, seconds, note)
+    return peer / first
 
 
 def one_query():
@@ -148,12 +114,12 @@ def one_query():
         peer, _ = timed(lambda: engine.query([root], evidence, show_progress=False), 20)  # noqa: B023
         print(
             f"alarm, {len(evidence):2} given: first {first * 1e3:.2f} ms, then {again * 1e3:.2f} "
-            f"ms; pgmpy {peer * 1e3:.2f} ms; {peer / again:.1f}× (goal > 1)"
+            f"ms; pgmpy {peer * 1e3:.2f} ms; {peer / again:.1f}× (goal 1×)"
         )
 
 
 def main():
-    parts = ["six", "others", "sparse", "query"]
+    parts = ["six", "others", "query"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--only", nargs="+", default=[], help="these networks, and nothing else")
@@ -161,14 +127,14 @@ def main():
     options = parser.parse_args()
     parts, seconds = [] if options.only else options.parts, options.seconds
     print(machine())
-    print("network      first s   then s pyAgrum s    first    then      gap  (goal ≥ 15×)")
+    print(
+        "network    nodes  units  goal  bound build s first s  then s pyAgrum s   first    then    gap"
+    )
     if "six" in parts:
-        median = statistics.median(diagnose_shipped(name, seconds) for name in MOST_UNITS)
-        print(f"median of the six: {median:.0f}× (goal ≥ 50×)")
+        ratios = [diagnose(name, seconds) for name in MOST_UNITS]
+        print(f"least {min(ratios):.0f}× (goal 15×), median {np.median(ratios):.0f}× (goal 50×)")
     for name in OTHERS if "others" in parts else options.only:
-        diagnose_shipped(name, seconds)
-    for units in SPARSE_UNITS if "sparse" in parts else ():
-        diagnose(f"sparse {units}", *sparse_graph(units), seconds)
+        diagnose(name, seconds)
     if "query" in parts:
         one_query()
 

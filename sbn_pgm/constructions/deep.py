@@ -79,7 +79,7 @@ class DeepLayout(Layout):
                 units=units[late],
                 first_parent=self._block_start(layer[first] - 1, block[late]),
                 source=source[first],
-                own=1 << (self.m - 1 - bit[first]),
+                flipped=1 << (self.m - 1 - bit[first]),
                 split=source[first] ^ source[last],
                 slots=slots[:, late],
             ),
@@ -94,10 +94,10 @@ class DeepLayout(Layout):
         layer, bit, source = np.vstack([self.moves, self._stars[self._stars[:, 3] == 1, :3]]).T
         target = source ^ 1 << (self.m - 1 - bit)
         moved, kept = np.empty((2, len(layer), blocks))
-        for own in _rounds(layer, source % 2 ** (self.d - self.j))[::-1]:
-            moved[own], kept[own] = mass[target[own]], mass[source[own]]
-            mass[source[own]] += moved[own]
-            mass[target[own]] = 0
+        for moves in _rounds(layer, source % 2 ** (self.d - self.j))[::-1]:
+            moved[moves], kept[moves] = mass[target[moves]], mass[source[moves]]
+            mass[source[moves]] += moved[moves]
+            mass[target[moves]] = 0
         return moved[: len(self.moves)].T.ravel(), kept[: len(self.moves)].T.ravel()
 
     def grid(self, margins: Margins) -> float:
@@ -137,7 +137,7 @@ class DeepLayout(Layout):
             units=(self._block_start(layer, block) + bit).ravel(),
             first_parent=self._block_start(layer - 1, block).ravel(),
             centre=np.tile(centre, len(block)),
-            own=np.tile(bit, len(block)),
+            bit=np.tile(bit, len(block)),
             slots=slots.reshape(self.m, -1),
         )
 

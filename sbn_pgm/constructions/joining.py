@@ -14,7 +14,7 @@ at a node with at most its piece's bound, so the joint distributions are within 
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -121,7 +121,7 @@ def construct_nodes(
 
 
 def joined(
-    variables: Sequence[Variable], parents: Sequence[Sequence[int]], pieces: Mapping[int, Wiring]
+    variables: Sequence[Variable], parents: Sequence[Iterable[int]], pieces: Mapping[int, Wiring]
 ) -> tuple[Graph, Ints]:
     """The graph of the nodes' one-hot pieces, and where each of its parameters stands among those
     of the pieces in turn. Unit i of layer l in the piece of node v is called v_h{l}_{i}."""

@@ -176,7 +176,7 @@ def _place_row_units(net: Assembly, units: Ints, rows: Matches, margins: Margins
     """Gates as in Lemma 18: the logit is γ, less 2γ for each bit that differs from the row."""
     largest = np.maximum(2 * abs(rows.signs).max(axis=1).toarray().ravel(), 2 * rows.ones - 1)
     # With few enough digits in γ, the sums of these multiples are exact.
-    margin = np.array([shorten(margins.fixed(own), 128, math.floor) for own in largest.tolist()])
+    margin = np.array([shorten(margins.fixed(size), 128, math.floor) for size in largest.tolist()])
     net.biases[units], net.margins[units] = margin, margin
     rows.penalize(net, units, 2 * margin)
 

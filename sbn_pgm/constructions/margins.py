@@ -91,7 +91,7 @@ class Margins:
             grid: The step.
         """
         if self.budget is None:
-            margin, idle = (math.floor(own / grid) * grid for own in (self.margin, self.idle))
+            margin, idle = (math.floor(value / grid) * grid for value in (self.margin, self.idle))
             return np.full(logits.shape[1:], margin), np.full(logits.shape[1:], idle)
         kinks = np.sort(np.minimum(np.abs(logits), self.margin), axis=0)
         knots = np.stack([np.zeros_like(kinks[0]), *kinks, np.full_like(kinks[0], self.margin)])

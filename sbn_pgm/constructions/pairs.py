@@ -32,7 +32,7 @@ class Selectors:
     """Each unit reads `fan_in` units in a row, from this one on."""
     source: Ints
     """The code of u, whose bit k is 0."""
-    own: Ints
+    flipped: Ints
     """The mask of bit i, or 0."""
     split: Ints
     """The mask of bit k, or 0."""
@@ -77,20 +77,22 @@ class Selectors:
         """The weights, … × units × `fan_in`, and the biases that `terms` describe."""
         penalty, hold, step, bias = (terms * self._sign)[..., None]
         masks = 1 << np.arange(self.fan_in)[::-1]
-        weights = np.where(masks == self.own[:, None], -hold, penalty)
+        weights = np.where(masks == self.flipped[:, None], -hold, penalty)
         weights = np.where(masks & self.source[:, None], weights, -weights)
         return np.where(masks == self.split[:, None], step, weights), bias[..., 0]
 
     @cached_property
     def _sign(self) -> Ints:
         """−1 for a unit whose move turns it off, else 1."""
-        return np.where(self.source & self.own, -1, 1)
+        return np.where(self.source & self.flipped, -1, 1)
 
     def _terms(self, first: Floats, second: Floats, low: Floats, high: Floats) -> Floats:
         """K, the weight of h_i, θ′ − θ and the bias, from low = γ − min θ and high = γ + max θ."""
-        others = self.fan_in - (self.own != 0).astype(np.int64) - (self.split != 0)
-        hold = (low + high * others) * (self.own != 0)
-        bias = first - high * np.bitwise_count(self.source & ~self.own) + hold * (self._sign < 0)
+        others = self.fan_in - (self.flipped != 0).astype(np.int64) - (self.split != 0)
+        hold = (low + high * others) * (self.flipped != 0)
+        bias = (
+            first - high * np.bitwise_count(self.source & ~self.flipped) + hold * (self._sign < 0)
+        )
         return np.stack([high * (others > 0), hold, second - first, bias])
 
     def _add(self, net: Assembly, terms: Floats) -> None:

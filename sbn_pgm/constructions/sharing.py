@@ -238,7 +238,7 @@ def _piece_form(piece: Network) -> _Form:
     # Each θ belongs to one row, so the masses of a whole column tell that state's path in all rows.
     masses = np.array([sharing.masses(np.tile(state, (len(used), 1))) for state in np.eye(states)])
     # A θ with only unused codes on one side must send everything to the other.
-    moves, keeps = masses.any(axis=0)
+    moves, keeps = masses.max(axis=0) > 0
     free, settled = moves & keeps, sharing.margin * (1.0 * moves - keeps)
     first_cells, paths = np.searchsorted(used, sharing.rows[free]) * states, []
     for side in masses[..., free].swapaxes(0, 1):

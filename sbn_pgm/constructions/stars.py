@@ -33,7 +33,7 @@ class Stars:
     first_parent: Ints
     """Each unit reads a block of units in a row, from this one on."""
     centre: Ints
-    own: Ints
+    bit: Ints
     """The position of bit i in the block."""
     slots: Ints
     """Parents × units: the slot of θ_k, or `NO_SLOT`."""
@@ -85,12 +85,12 @@ class Stars:
     @cached_property
     def _is_other(self) -> np.ndarray:
         """Parents × units: false for bit i."""
-        return np.arange(len(self.slots))[:, None] != self.own
+        return np.arange(len(self.slots))[:, None] != self.bit
 
     @cached_property
     def _sign(self) -> Ints:
         """−1 for a unit whose moves turn it off, else 1."""
-        return 1 - 2 * self._centre_bits[self.own, np.arange(len(self.own))]
+        return 1 - 2 * self._centre_bits[self.bit, np.arange(len(self.bit))]
 
     def _add(self, net: Assembly, table: Floats, peak: Floats, hold: Floats) -> None:
         """Add the units with θ from `table` (parents × units), T = `peak` and B = `hold`."""

@@ -136,9 +136,8 @@ def _ruled_out_by_node(net: Network, findings: Findings) -> NDArray[np.bool_]:
         with np.errstate(divide="ignore"):
             logs = np.log(table / table.sum(axis=-1, keepdims=True))
         tables[node] = ConditionalTable(tuple(map(int, parents)), logs)
-    limits = {"max_row_cost": _MAX_ROW_COST, "max_cost": np.inf}
-    way = Elimination(graph, findings, tables=tables, **limits)  # type: ignore[arg-type]
-    return np.isneginf(way.run(net.parameters).log_probs)
+    way = Elimination(graph, findings, tables=tables, max_row_cost=_MAX_ROW_COST, max_cost=np.inf)
+    return way.run(net.parameters).log_probs == -np.inf
 
 
 def _positions(x: Floats, y: Ints) -> Ints:

@@ -42,34 +42,31 @@ def unlabelled(table: Any, inputs: Side, outputs: Side) -> tuple[Any, Side, Side
         table = _frame_of_cpd(table)
     if not isinstance(table, pd.DataFrame | pd.Series):
         return table, inputs, outputs
-    given = [
-        side and ([side] if isinstance(side, Variable) else [*side]) for side in (inputs, outputs)
-    ]
+    xs, ys = _listed(inputs), _listed(outputs)
     if isinstance(table, pd.Series):
-        inputs, outputs = given[0] or [], _named(table.index, "y") if given[1] is None else given[1]
-        axes = [(table.index, None if outputs is None else [*inputs, *outputs])]
+        xs, ys = xs or [], ys or _named(table.index, "y")
+        sides = [ys and xs + ys]
     else:
-        inputs, outputs = (
-            _named(labels, prefix) if side is None else side
-            for labels, prefix, side in zip(table.axes, "xy", given, strict=True)
-        )
-        axes = [(table.index, inputs), (table.columns, outputs)]
-        for labels, other in (table.index, outputs), (table.columns, inputs):
+        xs, ys = sides = [
+            _named(table.index, "x") if xs is None else xs,
+            ys or _named(table.columns, "y"),
+        ]
+        for labels, other in (table.index, ys), (table.columns, xs):
             if labels.name is not None and find_name([v.name for v in other or ()], labels.name):
                 raise ValueError(
                     f"Expected inputs as rows and outputs as columns, but {labels.name!r} is on "
                     "the other side. Transpose the table."
                 )
     values = table.to_numpy()
-    for axis, (labels, variables) in enumerate(axes):
+    for axis, (labels, variables) in enumerate(zip(table.axes, sides, strict=True)):
         if variables and (positions := label_positions(labels, variables)) is not None:
             shape = (*values.shape[:axis], combinations(variables), *values.shape[axis + 1 :])
             check_table_size(int(np.prod(shape, dtype=float)), "The kernel", "Use fewer states.")
             values, listed = np.zeros(shape, values.dtype), values.swapaxes(0, axis)
             values.swapaxes(0, axis)[flat_index(variables, positions)] = listed
-    if values.ndim == 1 and inputs and values.size % combinations(inputs) == 0:
-        values = values.reshape(combinations(inputs), -1)
-    return values, inputs, outputs
+    if values.ndim == 1 and xs and values.size % combinations(xs) == 0:
+        values = values.reshape(combinations(xs), -1)
+    return values, xs, ys
 
 
 def label_positions(labels: pd.Index, variables: Sequence[Variable]) -> Ints | None:
@@ -98,6 +95,10 @@ def label_positions(labels: pd.Index, variables: Sequence[Variable]) -> Ints | N
             f"{labels[int(wrong.argmax())]!r}."
         )
     return positions
+
+
+def _listed(side: Side) -> list[Variable] | None:
+    return None if side is None else [side] if isinstance(side, Variable) else list(side)
 
 
 def _cells(labels: pd.Index) -> pd.DataFrame:

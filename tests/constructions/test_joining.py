@@ -13,6 +13,7 @@ from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
 from sbn_pgm.learning.losses import table_loss
 from sbn_pgm.learning.parameterization import Logits
 from sbn_pgm.model import Observations
+from sbn_pgm.model.coding import all_positions
 from sbn_pgm.model.schema import decode
 from tests.bayesian_networks import joint, model_of, random_source, shipped, sources
 
@@ -182,3 +183,11 @@ def test_fit_refines_the_tables_on_rows_with_gaps():
     assert sbn.infer(result.network).distance(sbn.infer(truth)) < 0.02
     assert result.loss <= -sbn.log_prob(truth, rows.dropna(how="all")).mean()
     assert sbn.query(result.network, "rain", do={"wet": "s0"})["s1"] == pytest.approx(0.3, abs=0.02)
+
+
+def test_log_prob_is_the_sources_and_else_the_leak():
+    model = random_source(11, nodes=4, states=3, zeros=0.6)
+    net, expected = construct_from_pgmpy(model), joint(model).ravel()
+    logs = sbn.log_prob(net, decode(net.outputs, all_positions(net.outputs)))
+    np.testing.assert_allclose(logs[expected > 0], np.log(expected[expected > 0]), atol=1e-10)
+    assert -np.inf < logs[expected == 0].min() <= logs[expected == 0].max() < -70

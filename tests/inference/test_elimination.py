@@ -10,6 +10,7 @@ import sbn_pgm as sbn
 from sbn_pgm.inference.exact.choice import eliminating
 from sbn_pgm.inference.exact.elimination import Findings, Goal
 from sbn_pgm.inference.exact.elimination import rows as splitting
+from sbn_pgm.inference.exact.elimination.tree import Tree
 from sbn_pgm.inference.likelihood import Likelihood
 from sbn_pgm.inference.questions import observed_rows
 from tests.graph_reference import diagnosis, models, random_model
@@ -244,3 +245,25 @@ def test_the_backward_pass_gives_torchs_gradient(model, gaps):
         ours, gradient = elimination.gradient(net.parameters, weights)
         np.testing.assert_allclose(ours, logs.detach(), atol=1e-9)
         np.testing.assert_allclose(gradient, leaf.grad, atol=1e-7)
+
+
+@pytest.mark.parametrize("goal", [Goal.JOINT, Goal.MARGINALS, Goal.MODE, Goal.DRAWS])
+@pytest.mark.parametrize("scale", [1.5, 400])
+def test_any_tree_and_either_kind_of_product_give_the_same_answer(monkeypatch, goal, scale):
+    model = random_model(3, inputs=0, reals=0, hidden=5, outputs=6, density=0.4, scale=scale)
+    net, (frame, rows) = model.network(), model.random_rows(5, gaps=0.2)
+    findings, names = Findings.of_rows(net.graph, *observed_rows(net, frame)), ["cause0", "cause3"]
+    # Random prices make the search wander among trees, and each product take either route.
+    rng = np.random.default_rng(0)
+    monkeypatch.setattr(Tree, "_prices", lambda *_: tuple(1e8 * rng.random(2)))
+    way = eliminating(net, findings, [*map(net.graph.node, names)], goal, draws=4000)
+    for row, found in zip(rows, way.run(net.parameters, rng=rng).values, strict=True):
+        joint = model.posterior(names, row)
+        if goal is Goal.MODE:
+            assert joint[*found] == pytest.approx(joint.max())
+        elif goal is Goal.DRAWS:
+            shares = np.bincount(found[:, 0].clip(0), minlength=len(joint)) / len(found)
+            assert found[0, 0] < 0 or shares == pytest.approx(joint.sum(1), abs=0.04)
+        else:
+            expected = joint.ravel() if goal is Goal.JOINT else np.r_[joint.sum(1), joint.sum(0)]
+            assert found == pytest.approx(expected, abs=1e-10)

@@ -19,7 +19,7 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.exact.elimination.contraction import Term
 from sbn_pgm.inference.exact.elimination.factors import Logits
 from sbn_pgm.inference.exact.engine import log_probs
-from sbn_pgm.inference.exact.job import Job, Tuning
+from sbn_pgm.inference.exact.job import MAX_COST, Job, Tuning
 from sbn_pgm.inference.exact.outputs import Grid
 from sbn_pgm.inference.exact.planning import make_plan
 from sbn_pgm.inference.exact.tables import example_inputs, needed_sections
@@ -34,6 +34,8 @@ __all__ = ["Piece", "node_tables", "pieces_of", "source_table"]
 _ENTRIES_PER_SQUARED_UNIT = 16
 """No construction holds a larger table than this times the square of its hidden units. Fewer units
 under more parents are cheaper to eliminate for the rows at hand."""
+_MAX_COST_UNDER_INPUTS = 4e9
+"""Rows observe the inputs, so a table over inputs is worth only this many operations."""
 _MAX_NAMED = 6
 """Each named hidden unit doubles the work on its piece. With more, the piece is eliminated."""
 _MAX_SMALL = 1024
@@ -89,11 +91,9 @@ def node_tables(
     named = _named_hidden(graph, pieces, nodes)
     tables: dict[int, ConditionalTable | None] = {}
     zeros = zeros and bool(net.supports)
-    opened = {
-        node: piece for node, piece in pieces.items() if named and named & {*piece.hidden.tolist()}
-    }
-    for node, piece in opened.items():
-        tables |= _with_hidden(node, piece, named)
+    opened = {node for node in pieces if named and named & {*pieces[node].hidden.tolist()}}
+    for node in opened:
+        tables |= _with_hidden(node, pieces[node], named)
     waiting, seen = [] if net.is_layered else [*nodes], set(nodes)
     while waiting:
         if (node := waiting.pop()) not in opened and node not in tables:
@@ -153,11 +153,9 @@ def _find_pieces(net: Network) -> dict[int, Piece]:
     if not (through := is_hidden[edges.col]).any():
         return {}
     # A search back from the outputs, through hidden nodes only, finds whom each one serves.
-    back = sparse.csr_array(
-        (edges.data[through], (edges.row[through], edges.col[through])), edges.shape
-    )
+    ends = edges.row[through], edges.col[through]
     heights, _, owners = csgraph.dijkstra(
-        back,
+        sparse.csr_array((edges.data[through], ends), edges.shape),
         indices=np.arange(graph.first_output, graph.node_count),
         unweighted=True,
         min_only=True,
@@ -170,10 +168,8 @@ def _find_pieces(net: Network) -> dict[int, Piece]:
     np.maximum.at(tops, owners[parent[is_hidden[parent]]], heights[parent[is_hidden[parent]]])
     # In a piece each layer of binary units reads the next one up, and the top one reads states.
     is_step = (owners[parent] == owners[child]) & (heights[parent] == heights[child] + 1)
-    sizes, is_coded = (
-        graph.sizes[parent],
-        (parent < graph.first_hidden) & ~np.bool_(graph.encoding.one_hot),
-    )
+    sizes = graph.sizes[parent]
+    is_coded = (parent < graph.first_hidden) & (not graph.encoding.one_hot)
     is_entry = (heights[child] == tops[owners[child]]) & (sizes > 0) & ~(is_coded & (sizes > 2))
     stray = ~np.where(is_hidden[parent], is_step & (sizes == 2), is_entry)
     spoilt = np.union1d(owners[child[stray]], owners[parent[stray & is_hidden[parent]]])
@@ -232,8 +228,9 @@ def _table(
     if piece is None:
         found = _logistic_table(net, node)
         return found._replace(log_probs=np.where(allowed, found.log_probs, -np.inf))
+    max_cost = _MAX_COST_UNDER_INPUTS if (parents < graph.first_hidden).any() else MAX_COST
     try:
-        logs = _summed(piece.network, allowed.reshape(-1, shape[-1]), {})
+        logs = _summed(piece.network, allowed.reshape(-1, shape[-1]), {}, max_cost)
     except TooLargeError:
         return None
     logs -= np.logaddexp.reduce(logs, axis=1, keepdims=True)
@@ -258,23 +255,17 @@ def _is_small(net: Network, node: int, parents: Ints) -> bool:
     return not len(parents) or net.cache["siblings"][tuple(parents.tolist())] <= _MAX_SIBLINGS
 
 
-def _summed(piece: Network, wanted: NDArray[np.bool_], clamps: dict[int, int]) -> Floats:
+def _summed(
+    piece: Network, wanted: NDArray[np.bool_], clamps: dict[int, int], max_cost: float = MAX_COST
+) -> Floats:
     """log p(output, clamps | parents) in the `wanted` cells, and −∞ in the others."""
-    job = Job(
-        needed_sections(piece, [0], list(clamps), Tuning()),
-        *wanted.shape,
-        piece.parameters,
-        softmax=piece.heads.softmax,
-        examples=example_inputs(piece, len(wanted), {}),
-    )
-    x, cells = (
-        piece.encoding.features(all_positions(piece.compact_prior.variables)),
-        wanted.nonzero(),
-    )
-    logs = np.full(wanted.shape, -np.inf)
-    logs[wanted] = log_probs(
-        make_plan(job).check(), piece.parameters, x, Grid(piece.heads), clamps=clamps, cells=cells
-    )
+    sections, (rows, states) = needed_sections(piece, [0], list(clamps), Tuning()), wanted.shape
+    examples, softmax = example_inputs(piece, rows, {}), piece.heads.softmax
+    job = Job(sections, rows, states, piece.parameters, softmax, examples, max_cost=max_cost)
+    x = piece.encoding.features(all_positions(piece.compact_prior.variables))
+    logs, (row, state) = np.full(wanted.shape, -np.inf), wanted.nonzero()
+    plan, grid = make_plan(job).check(), Grid(piece.heads)
+    logs[wanted] = log_probs(plan, piece.parameters, x, grid, clamps=clamps, cells=(row, state))
     return logs
 
 

@@ -120,8 +120,13 @@ def _scored(
         with suppress(*refusals), np.errstate(invalid="ignore"):
             if eliminates:
                 findings, most = Findings.of_rows(net.graph, *cases), max_cost * row_share / spread
-                way = eliminating(net, findings, zeros=False, max_row_cost=most, **options)
+                way = eliminating(net, findings, max_row_cost=most, **options)
                 found = way.run(parameters, scaled_tick(bar, weight / max(1, way.plan.cost)))[0]
+                if (ruled_out := to_numpy(found) == -np.inf).any():
+                    # These rows have only what the weights leak, which takes far longer to sum.
+                    leak = Findings(findings.nodes, findings.values[ruled_out])
+                    way = eliminating(net, leak, zeros=False, **options)
+                    found[ruled_out] = way.run(parameters).log_probs
             else:
                 options |= {"start": net.parameters, "trainable": np.zeros(net.wiring.size, bool)}
                 likelihood = Likelihood(

@@ -1,6 +1,7 @@
 """The loss of a network that was built node by node, with its pieces as tables."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, log_expit
@@ -27,7 +28,7 @@ class JoinedLoss(Loss):
         start, tables = graph.wiring.size + 1, {}
         for node, parents in self._sharing.families.items():
             shape = graph.sizes[[*parents, node]]
-            places = np.arange(start, start := start + math.prod(shape)).reshape(shape)
+            places: Any = np.arange(start, start := start + math.prod(shape)).reshape(shape)
             tables[node] = ConditionalTable(tuple(parents.tolist()), places)
         findings = Findings.of_rows(graph, rows.x, rows.y)
         self._way = Elimination(graph, findings, tables=tables, gradients=True)

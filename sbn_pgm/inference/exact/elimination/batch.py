@@ -35,8 +35,8 @@ __all__ = ["FACTOR_OVERHEAD", "Answer", "Batch", "Goal", "Task"]
 
 FACTOR_OVERHEAD = 3e6
 """Operations for the Python calls that one factor takes, however small it is."""
-_CHUNK_VALUES = 2**18
-"""The values in the largest array of a chunk of rows, which then stays in the cache."""
+_CHUNK_VALUES = 2**20
+"""The values in the largest array of a chunk of rows, which then stays in the last cache."""
 _CHUNK_ROWS = 64, 8192
 """With fewer rows in a chunk, calls and short loops take the time; more gain nothing."""
 _LIVE_ARRAYS = 4
@@ -159,9 +159,7 @@ class Batch:
             with np.errstate(under="ignore", divide="ignore", invalid="ignore"):
                 done, logs = contract(cases)
                 out[rows] = totals = self._answer(done, logs, cases, origins, rows, None).log_probs
-                shares = weights[rows[origins]] * (
-                    np.exp(logs - totals[origins]) if self._listed else 1
-                )
+                shares = weights[rows[origins]] * np.exp(logs - totals[origins])
                 for number, belief in done.beliefs(range(len(self._factors)), shares).items():
                     self._factors[number].add_gradient(total, parameters, cases, belief)
                 for factor in self._plain:
@@ -185,8 +183,8 @@ class Batch:
         dependencies, free, sizes = self._patterns.dependencies, self._free, self._sizes
         graph, factors = dependencies.graph, list[Factor]()
         groups: dict[tuple[object, ...], tuple[list[int], list[int], set[int]]] = {}
-
         constants: list[Table] = []
+        first_coded = graph.node_count if graph.heads.softmax else graph.first_output
 
         def table(nodes: Sequence[int], source: Floats | Logits) -> None:
             axes = [axis for axis, node in enumerate(nodes) if node in free]
@@ -201,9 +199,7 @@ class Batch:
                 continue
             scope, known = [p for p in parents if p in free], [p for p in parents if p not in free]
             if node not in free:
-                is_coded = (
-                    sizes[node] > 2 and node >= graph.first_output and not graph.heads.softmax
-                )
+                is_coded = sizes[node] > 2 and node >= first_coded
                 group = groups.setdefault((is_coded, *scope), ([], scope, set()))
                 group[0].append(node)
                 group[2].update(known)
@@ -274,16 +270,13 @@ class Batch:
         if not self._listed:
             return values, np.arange(len(values))
         ways, patterns = self.ways[span].astype(np.int64), self._patterns
-        origins = np.repeat(np.arange(len(values)), ways)
+        origins, places = np.arange(len(values)).repeat(ways), patterns.dependencies.places
         values, of_cases = values[origins], patterns.numbers[self.rows[span]][origins]
         # A filling's number within its row has a digit for each gap, in that node's own base.
         numbers = np.arange(len(origins)) - (np.cumsum(ways) - ways)[origins]
         for node in self._listed:
-            gaps, size = (
-                patterns.open[patterns.dependencies.places[node], of_cases],
-                self._sizes[node],
-            )
-            numbers[gaps], values[gaps, self._columns[node]] = np.divmod(numbers[gaps], size)
+            gaps, column = patterns.open[places[node], of_cases], self._columns[node]
+            numbers[gaps], values[gaps, column] = np.divmod(numbers[gaps], self._sizes[node])
         return values, origins
 
     def _contractor(self, parameters: Array, keep: bool) -> Callable[[Cases], tuple[Pass, Array]]:
@@ -327,7 +320,7 @@ class Batch:
             totals = combine(full([len(rows)], -np.inf, logs), origins, logs)
         if task.goal is Goal.EVIDENCE:
             return Answer(totals, np.empty((len(rows), 0)))
-        shares = xp.nan_to_num(xp.exp(logs - take(totals, origins))) if self._listed else None
+        shares: Any = self._listed and xp.nan_to_num(xp.exp(logs - take(totals, origins)))
         if task.goal in (Goal.JOINT, Goal.MARGINALS):
             is_joint = task.goal is Goal.JOINT
             probs = done.joint(self._kept) if is_joint else self._marginals(done, cases)

@@ -135,15 +135,13 @@ class Pass:
             above = slopes.pop(step.number, None)
             for number, other in (step.left, step.right), (step.right, step.left):
                 if above and number in wanted:
-                    nodes, pair = self._operand(number).nodes, [above, self._operand(other)]
-                    summed = [node for node in pair[1].nodes if node not in nodes]
+                    nodes, a, b = self._operand(number).nodes, above, self._operand(other)
+                    summed = [node for node in b.nodes if node not in nodes]
                     if over_rows := step.has_rows and not tree.has_rows(number):
-                        count = len(weights)
-                        pair = [_with_rows_as_node(term, count) for term in pair]
+                        a, b = (_with_rows_as_node(term, len(weights)) for term in (a, b))
                         summed.append(_ROWS)
-                    slopes[number] = _product(
-                        *pair, summed, over_rows or step.by_matrices, arithmetic
-                    )
+                    by_matrices = over_rows or step.by_matrices
+                    slopes[number] = _product(a, b, summed, by_matrices, arithmetic)
         terms = {number: self._operand(number) for number in factors}
         return {
             number: self._plain(arithmetic.mul(slopes[number].aligned(nodes), values))

@@ -173,7 +173,7 @@ class TableFactor:
     def add_gradient(self, total: Floats, parameters: Floats, cases: Cases, belief: Floats) -> None:
         if not isinstance(source := self._source, Logits) and source.dtype.kind == "f":
             return
-        masses = belief.reshape(-1, belief.shape[-1])
+        masses: Array = belief.reshape(-1, belief.shape[-1])
         if self.has_rows:
             # Moving the picks up by one makes room for `MISSING`, whose masses are dropped.
             picks, count = (
@@ -211,9 +211,8 @@ class RealsFactor:
 
     def bind(self, parameters: Array) -> Evaluator:
         def evaluate(cases: Cases, arithmetic: Arithmetic) -> Evaluated:
-            columns = [
-                cases.columns[node] for node, size in enumerate(cases.graph.sizes) if not size
-            ]
+            reals = np.flatnonzero(cases.graph.sizes == 0).tolist()
+            columns = [cases.columns[node] for node in reals]
             logs = cases.kept(self, lambda: self._logs(cases.values[:, columns]).T)
             return arithmetic.from_log(shared(logs - logs.max(axis=0), parameters)), 0.0
 

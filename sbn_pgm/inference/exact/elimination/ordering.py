@@ -24,6 +24,8 @@ _SEARCH_SHARE = 0.2
 """The search goes on while it has taken less than this share of the best tree's cost."""
 _LONGEST_SEARCH = 8e10
 """But for no more than this many operations, which is about two seconds."""
+_MOST_ORDERS = 32
+"""Rotations gain more than further orders would."""
 _MOST_GAIN = 1e3
 """No search is expected to make a tree more than this many times cheaper."""
 
@@ -70,7 +72,7 @@ class Search:
 
         if self.tree is None or before > _MOST_GAIN * most:
             return False
-        while (self._attempts + 1) * effort < budget() / 3:
+        while self._attempts < _MOST_ORDERS and (self._attempts + 1) * effort < budget() / 3:
             self._try_order()
         # The runs double in length, so that the search stops soon after the cost has fallen.
         spent, moves = self._attempts * effort, 4 * self._terms
