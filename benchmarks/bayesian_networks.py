@@ -127,9 +127,8 @@ def main():
     options = parser.parse_args()
     parts, seconds = [] if options.only else options.parts, options.seconds
     print(machine())
-    print(
-        "network    nodes  units  goal  bound build s first s  then s pyAgrum s   first    then    gap"
-    )
+    print("network    nodes  units  goal  bound", end=" ")
+    print("build s first s  then s pyAgrum s   first    then    gap")
     if "six" in parts:
         ratios = [diagnose(name, seconds) for name in MOST_UNITS]
         print(f"least {min(ratios):.0f}× (goal 15×), median {np.median(ratios):.0f}× (goal 50×)")
