@@ -6,7 +6,7 @@ READY := .venv/installed
 # A folder with the public data sets that docs/benchmarks.md lists.
 DATA ?=
 
-.PHONY: demo test lint notebooks wheel bench bench-training bench-wide
+.PHONY: demo test lint notebooks docs wheel bench bench-training bench-wide
 
 demo: $(PACKAGE)
 	@$(BIN)/sbn-pgm demo
@@ -24,6 +24,11 @@ lint: $(READY)
 notebooks: $(READY)
 	TQDM_DISABLE=1 PATH="$(CURDIR)/$(BIN):$$PATH" \
 		jupyter execute --timeout=900 $(SAVE) notebooks/*.ipynb
+
+# The manual as a site. A warning, such as a broken link, fails the build.
+docs: $(READY)
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site
+	@echo "Open build/site/docs/index.html"
 
 wheel: $(READY)
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .

@@ -44,6 +44,7 @@ def test_links_lead_to_files(name):
 
 @pytest.mark.parametrize("module", [sbn, sbn.plots, sbn_adapters])
 def test_every_public_name_exists_and_is_in_the_reference(module):
-    text = PAGES["docs/api.md"].read_text("utf-8")
     assert all(hasattr(module, name) for name in module.__all__)
-    assert [name for name in module.__all__ if not re.search(rf"\b{name}\b", text)] == []
+    reference = "".join(page.read_text("utf-8") for page in (ROOT / "docs/reference").glob("*.md"))
+    for text, before in (PAGES["docs/api.md"].read_text("utf-8"), "`"), (reference, r"\."):
+        assert [name for name in module.__all__ if not re.search(rf"{before}{name}\b", text)] == []
