@@ -30,6 +30,7 @@ from sbn_pgm.inference.sampling.forward import fastest_form
 from sbn_pgm.inference.sampling.posterior import Draws
 from sbn_pgm.model import Graph, Network, Variable
 from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.backend import off_and_on
 from sbn_pgm.model.coding import MISSING, all_positions, combinations
 from sbn_pgm.model.heads import OutputHeads
 
@@ -168,11 +169,16 @@ class Components:
         return mixture.weighed(logs)
 
     def _with_direct_weights(self, filled: Completions, given: Ints) -> Mixture | None:
-        """The mixture whose weights elimination computes, if it can do so well enough."""
-        net, weights = self._net, np.ones((len(filled.x), 1))
-        if len(self._causes):
+        """The mixture over the states of the causes, if their weights can be had well enough."""
+        net, causes, weights = self._net, self._causes, np.ones((1, len(filled.x)))
+        if ((net.graph.sizes[causes] == 2) & (net.graph.depths[causes] == 1)).all():
+            # Such units are independent, and their product is a few times quicker than a plan.
+            for probs in off_and_on(_offsets(net, causes, filled.x).T) if len(causes) else ():
+                weights = (weights[:, None] * probs).reshape(-1, len(filled.x))
+            weights = weights.T
+        else:
             findings = Findings(np.arange(len(net.inputs)), filled.x)
-            way = eliminating(net, findings, self._causes.tolist(), Goal.JOINT, **self._limits)
+            way = eliminating(net, findings, causes.tolist(), Goal.JOINT, **self._limits)
             if not way.plan.fits:
                 return None
             weights = way.run(net.parameters).values

@@ -31,8 +31,8 @@ def folded(net: Network, x: Any, keeps_inputs: bool) -> Iterator[tuple[Ints, Net
         is_plain = (net.encoding.widths == 1).all() and not any(
             isinstance(variable, Real) and variable.squash for variable in net.inputs
         )
-        # A gap shows in its row's total, and leaves the row to the network itself.
-        is_whole = np.isfinite(x @ np.ones(x.shape[1]))
+        # A gap makes even a product with zeros NaN, and leaves the row to the network itself.
+        is_whole = np.isfinite(x @ np.zeros(x.shape[1]))
         offsets = _dense(x @ weights) if is_plain else np.empty((len(rest), len(fed)))
         for rows in [] if is_plain else split(rest[is_whole], _CACHE_SHARE * net.d):
             offsets[rows] = net.encoding.features(_dense(take_rows(x, rows))) @ weights

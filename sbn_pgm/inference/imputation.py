@@ -12,10 +12,10 @@ from sbn_pgm.inference.sampling.conditional import draw_given
 from sbn_pgm.inference.sampling.forward import Seed
 from sbn_pgm.inference.support import check_rows
 from sbn_pgm.model import Network, Variable
-from sbn_pgm.model.arrays import Ints
+from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.checks import checked_integer
 from sbn_pgm.model.coding import MISSING
-from sbn_pgm.model.schema import Unknown, find_name
+from sbn_pgm.model.schema import Unknown, find_columns, find_name
 
 __all__ = ["impute"]
 
@@ -51,55 +51,48 @@ def impute(
         1     0    0
     """
     x, y = observed_rows(net, rows, unknown=unknown)
-    graph, findings, labels = net.graph, Findings.of_rows(net.graph, x, y), list(rows.columns)
+    findings, labels = Findings.of_rows(net.graph, x, y), list(rows.columns)
     variables: list[Any] = [*net.inputs, *net.outputs]
-    is_gap = np.isnan(findings.values)
-    is_gap &= [isinstance(v, Variable) and bool(find_name(labels, v.name)) for v in variables]
+    names, is_gap = [variable.name for variable in variables], np.isnan(findings.values)
+    is_gap[:, np.flatnonzero(net.encoding.is_real)] = False
+    for column in np.flatnonzero(is_gap.all(axis=0)):
+        is_gap[:, column] = bool(find_name(labels, names[column]))  # An output may have no column.
     gappy, columns = np.flatnonzero(is_gap.any(axis=1)), np.flatnonzero(is_gap.any(axis=0))
     count = 1 if draws is None else checked_integer("draws", draws, 1)
-    fillings, attrs = np.zeros((len(gappy), count, len(variables)), np.int64), {"exact": True}
+    fillings, attrs = np.zeros((len(gappy), count, len(names)), np.int64), {"exact": True}
+    x, y, index = x[gappy], y[gappy], rows.index[gappy]
     if len(gappy) and draws is None:
         # Asking for the observed outputs too changes nothing, and lets a search follow the links.
-        asked = np.union1d(columns, len(net.inputs) + np.flatnonzero((y != MISSING).any(axis=0)))
-        given = dict(enumerate(y[gappy].T, graph.first_output))
-        nodes, index = findings.nodes[asked].tolist(), rows.index[gappy]
-        best = predict_arrays(
-            net, x[gappy], Goal.MODE, nodes, given, index=index, samples=1000, seed=seed
-        )
+        asked = np.union1d(columns, x.shape[1] + np.flatnonzero((y != MISSING).any(axis=0)))
+        question = findings.nodes[asked].tolist(), dict(enumerate(y.T, net.graph.first_output))
+        best = predict_arrays(net, x, Goal.MODE, *question, index=index, samples=1000, seed=seed)
         fillings[:, 0, asked], attrs = best.values, best.attrs
     elif len(gappy):
-        check_rows(net, x[gappy], y[gappy], rows.index[gappy])
-        findings = Findings(findings.nodes, findings.values[gappy])
-        inputs, positions, attrs = draw_given(
-            net, findings, count, np.random.default_rng(seed), False
+        check_rows(net, x, y, index)
+        rng = np.random.default_rng(seed)
+        x, y, attrs = draw_given(net, Findings.of_rows(net.graph, x, y), count, rng, hidden=False)
+        fillings[..., columns] = np.hstack([x, y])[:, columns].reshape(len(gappy), count, -1)
+    copies = dict.fromkeys(range(count), rows)
+    result = rows.copy() if draws is None else pd.concat(copies, names=["draw"])
+    places = find_columns(labels, [names[column] for column in columns], names)
+    for column, place in zip(columns, places, strict=True):
+        states = _spellings(variables[column], rows.iloc[:, place], findings.values[:, column])
+        gaps, cells = (
+            is_gap[:, column],
+            states[fillings[is_gap[gappy, column], :, column].T.ravel()],
         )
-        drawn = np.hstack([inputs, positions])[:, columns]
-        fillings[..., columns] = drawn.reshape(len(gappy), count, -1)
-    result = (
-        rows.copy()
-        if draws is None
-        else pd.concat(dict.fromkeys(range(count), rows), names=["draw"])
-    )
-    for column in columns.tolist():
-        variable, gaps = variables[column], is_gap[:, column]
-        place = find_name(labels, variable.name)[0]
-        observed = np.fmax(
-            x[:, column] if column < x.shape[1] else y[:, column - x.shape[1]], MISSING
-        )
-        states = _spellings(variable, rows.iloc[:, place], observed.astype(np.int64))
-        cells = states[fillings[gaps[gappy], :, column].T.ravel()]
         result.isetitem(place, _filled(result.iloc[:, place], np.tile(gaps, count), cells))
     result.attrs = rows.attrs | attrs
     return result
 
 
-def _spellings(variable: Variable, column: pd.Series, positions: Ints) -> Any:
+def _spellings(variable: Variable, column: pd.Series, positions: Floats) -> Any:
     """Each state as the column itself spells it, such as "1" or " Yes", if it has the state."""
     states = np.fromiter(variable.states, dtype=object)
-    seen, first = np.unique(positions, return_index=True)
-    # A number that was only taken for the nearest state does not spell it.
-    if not (variable.nearest and column.dtype.kind in "iuf"):
-        states[seen[seen != MISSING]] = column.iloc[first[seen != MISSING]].tolist()
+    # A number that was only taken for the nearest state would not spell it.
+    for position in range(0 if variable.nearest else variable.size):
+        if (has_state := positions == position).any():
+            states[position] = column.iloc[has_state.argmax()]
     return states
 
 
@@ -109,7 +102,7 @@ def _filled(column: pd.Series, gaps: Any, cells: Any) -> pd.Series:
         column = column.cat.add_categories(pd.Index(set(cells)).difference(column.cat.categories))
     try:
         column, cells = column.copy(), pd.array(cells.tolist(), dtype=column.dtype)
-    except (TypeError, ValueError):
+    except (OverflowError, TypeError, ValueError):
         column = column.astype(object)
     column.iloc[gaps] = cells
     return column

@@ -13,6 +13,7 @@ from sbn_pgm.inference import predictor
 from sbn_pgm.inference.mixtures import Mixture
 from sbn_pgm.model.coding import MISSING, all_positions
 from sbn_pgm.model.schema import encode
+from sbn_pgm.model.smoothing import estimate_prior
 from tests.graph_reference import Model, models
 from tests.reference import (
     enumerate_log_probs,
@@ -177,6 +178,7 @@ def linked_model(seed, sizes, hidden=2, reals=1, scale=1.5):
         model.weights[node.name] = {
             v.name: rng.normal(0, scale, (v.size, *shape) if getattr(v, "size", 2) > 2 else shape)
             for v in earlier
+            if seed % 2 or v not in causes or node not in causes
         }
         earlier.append(node)
     return model
@@ -287,3 +289,13 @@ def test_a_combination_that_few_draws_share_gives_way_to_each_likeliest_state():
     best = sbn.predict(net, rows, given="v40", variables=names[:-1], max_memory=1)
     assert not best.attrs["exact"]
     assert best.to_numpy().all()
+
+
+def test_a_missing_real_input_is_drawn_given_the_others_and_marked():
+    rng, inputs = np.random.default_rng(0), [sbn.Real("a", 0), sbn.Real("b", 0)]
+    x = rng.normal(size=(4000, 1)) + rng.normal(0, [0, 0.2], (4000, 2))
+    prior = estimate_prior(inputs, x, np.ones(len(x)))
+    net = sbn.Network.from_graph({"y": {"a": 3.0}}, inputs=inputs, prior=prior)
+    result = sbn.predict_proba(net, pd.DataFrame({"a": [None, 0.0], "b": 1.0}))
+    assert not result.attrs["exact"]
+    np.testing.assert_allclose(result["y", 1], [0.94, 0.5], atol=0.01)
