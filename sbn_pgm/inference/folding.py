@@ -31,8 +31,8 @@ def folded(net: Network, x: Any, keeps_inputs: bool) -> Iterator[tuple[Ints, Net
         is_plain = (net.encoding.widths == 1).all() and not any(
             isinstance(variable, Real) and variable.squash for variable in net.inputs
         )
-        # A gap makes even a product with zeros NaN, and leaves the row to the network itself.
-        is_whole = np.isfinite(x @ np.zeros(x.shape[1]))
+        # A gap shows in a total that cannot overflow, and leaves its row to the network itself.
+        is_whole = np.isfinite(x @ np.full(x.shape[1], 1e-30))
         offsets = _dense(x @ weights) if is_plain else np.empty((len(rest), len(fed)))
         for rows in [] if is_plain else split(rest[is_whole], _CACHE_SHARE * net.d):
             offsets[rows] = net.encoding.features(_dense(take_rows(x, rows))) @ weights
