@@ -22,14 +22,22 @@ class Matrices(NamedTuple):
 
 
 class DenseLayers:
-    """Called with the parameters of `graph`, as an array or a tensor, gives their `Matrices`."""
+    """Called with the parameters of `graph`, as an array or a tensor, gives their `Matrices`.
+
+    Hidden nodes that make no layers of binary units are taken as outputs, joined by links.
+    """
 
     def __init__(self, graph: Graph) -> None:
         wiring, depths = graph.wiring, graph.depths[graph.first_hidden : graph.first_output]
         hidden = wiring.widths[1:-1] if graph.is_layered else np.bincount(depths)[1:].tolist()
-        self.widths = widths = (wiring.widths[0], *hidden, wiring.widths[-1])
-        starts, last = np.cumsum((0, *widths)), len(widths) - 1
-        after, before = starts.searchsorted([wiring.children, wiring.parents], side="right") - 1
+        for layers in hidden, ():
+            widths = wiring.widths[0], *layers, sum(wiring.widths[1:]) - sum(layers)
+            starts, last = np.cumsum((0, *widths)), len(widths) - 1
+            after, before = starts.searchsorted([wiring.children, wiring.parents], "right") - 1
+            fits = (after == before + 1) | (after == last) & np.isin(before, (0, last))
+            if fits.all() and widths[-1] == wiring.widths[-1]:
+                break
+        self.widths = widths
         present = set(before[after == last].tolist())
         self._has_direct, self.has_links = last > 1 and 0 in present, last in present
         blocks = [(layer + 1, layer) for layer in range(last)]
@@ -40,10 +48,8 @@ class DenseLayers:
         firsts = np.full((last + 1, last + 1), -1)
         firsts[tuple(np.transpose(blocks))] = np.cumsum(self._sizes) - self._sizes
         firsts = firsts[after, before]
-        self.fits = starts[-1] == wiring.units and bool((firsts >= 0).all())
-        """Whether the graph has only such connections, and only binary hidden units."""
         rows, columns = wiring.children - starts[after], wiring.parents - starts[before]
-        self.places = firsts + rows * np.take(widths, before, mode="clip") + columns
+        self.places = firsts + rows * np.take(widths, before) + columns
         """Where each connection stands among the entries of all the matrices, row by row."""
         self._is_full = graph.is_layered and self.entries == wiring.connections
 

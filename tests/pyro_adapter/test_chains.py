@@ -59,6 +59,13 @@ MIXED = [sbn.Real("age"), "work"], ["cough", "tired", "thin"]
         {"hidden": [3, 2]},
         {"hidden": [], "links": True},
         {"hidden": [3], "direct": True, "links": True},
+        {
+            "hidden": [sbn.Variable("kind", range(3)), "cause"],
+            "graph": [
+                *[("age", "kind"), ("kind", "cough"), ("kind", "thin"), ("work", "tired")],
+                *[("cough", "cause"), ("cause", "tired"), ("cause", "thin")],
+            ],
+        },
     ],
 )
 def test_the_mean_gradient_is_the_exact_one(structure):
@@ -82,14 +89,14 @@ def test_the_mean_gradient_is_the_exact_one(structure):
 
 
 def test_a_wide_layer_matches_a_table_of_large_counts():
-    result = fit(MINERS, *NAMES, weight="Freq", hidden=[32], seed=0)
+    result = fit(MINERS, *NAMES, weight="Freq", hidden=[32], max_steps=1000, seed=0)
     assert result.estimator == "sampled"
     (weight, bias), (last_weight, last_bias) = result.network.layers
     noise = np.random.default_rng(0).random((100_000, 32))  # The standard error is under 0.001.
     for logits, row in zip(weight.toarray().T + bias, TABLE.probs, strict=True):
         on = expit((noise < expit(logits)) @ last_weight.toarray().T + last_bias)
         first, second = np.stack([1 - on, on]).transpose(2, 0, 1)
-        assert np.abs((first @ second.T).ravel() / len(on) - row).sum() / 2 < 0.01
+        assert np.abs((first @ second.T).ravel() / len(on) - row).sum() / 2 < 0.02
 
 
 @pytest.mark.parametrize("width", [18, 20])

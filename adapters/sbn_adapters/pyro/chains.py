@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from sbn_adapters.pyro.driver import svi_steps, with_gradient
-from sbn_pgm.errors import TooLargeError
+from sbn_pgm.learning.candidates import layer_scales
 from sbn_pgm.learning.chains.batches import layers_given, log_joint
 from sbn_pgm.learning.chains.persistent import Batch, Chains, Draw
 from sbn_pgm.learning.chains.rows import LayerView, TensorRows
@@ -40,8 +40,7 @@ _PATIENCE = 5
 
 
 def predicted_seconds(problem: Problem) -> float:
-    """About how long `train_sampled` takes on one core, from the sizes alone; infinite for
-    a graph that it cannot train."""
+    """About how long `train_sampled` takes on one core, from the sizes alone."""
     return default_schedule(problem).seconds
 
 
@@ -62,11 +61,6 @@ class _ChainTrainer:
         self, problem: Problem, optimizer: PyroOptim | None, rng: np.random.Generator
     ) -> None:
         trained, schedule = problem.parameterization, default_schedule(problem)
-        if schedule.seconds == math.inf:
-            raise TooLargeError(
-                "Sampled training takes layers of binary hidden units, with direct weights and "
-                "links. Another graph must have few enough hidden nodes to be trained exactly."
-            )
         self._problem, self._schedule, self._optimizer = problem, schedule, optimizer
         self._view = view = LayerView(trained, problem.device)
         table = TensorRows(view, problem.rows, problem.input_prior)
@@ -103,7 +97,7 @@ class _ChainTrainer:
             held_out_losses=self._held_out_losses,
             stopped=stopped,
             best_step=self._best_step,
-            weight_scales=self._schedule.weight_scales,
+            weight_scales=layer_scales(self._problem.parameterization, self._prior),
             estimator=self._estimate,
         )
 

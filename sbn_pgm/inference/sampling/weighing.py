@@ -184,8 +184,9 @@ class _Search:
         """The best run, with what the others add to it and say about it."""
         best, (shortfalls, biases) = self.best, np.zeros((2, len(self.paths)))
         # If the bias falls only as the root of a schedule's length, the best run still lacks this
-        # share of what it gained over its scout.
-        share = 1 / np.maximum(np.sqrt(self.steps / self._runner.scout_steps) - 1, 1)
+        # share of what it gained over its scout, if it is the longer of the two.
+        ratios = self.steps / self._runner.scout_steps
+        share = (ratios > 1) / np.maximum(np.sqrt(ratios) - 1, 1)
         rounding = _ROUNDING_NATS * self.steps * self._runner.evidence.net.wiring.units
         for path, scout in zip(Path, self.scouts, strict=True):
             if path.anneals:

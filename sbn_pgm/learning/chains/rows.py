@@ -10,6 +10,8 @@ from sbn_pgm.learning.losses import completions
 from sbn_pgm.learning.parameterization import Affine, Parameterization, Weights
 from sbn_pgm.model import Observations, Prior
 from sbn_pgm.model.arrays import Ints
+from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.heads import OutputHeads
 
 __all__ = ["LayerView", "TensorRows"]
 
@@ -56,8 +58,17 @@ class TensorRows:
 
     def __init__(self, view: LayerView, rows: Observations, prior: Prior) -> None:
         graph = view.parameterization.graph
-        self.counts, self.heads, self.units = rows.counts, graph.heads, graph.wiring.units
-        self.y = rows.y.astype(np.min_scalar_type(-max(v.size for v in rows.outputs)))
+        self.counts, self.heads, self.units, y = (
+            rows.counts,
+            graph.heads,
+            graph.wiring.units,
+            rows.y,
+        )
+        if view.widths[-1] > graph.heads.width:
+            # These hidden nodes are drawn as outputs that every row lacks.
+            self.heads = OutputHeads(graph.hidden + graph.outputs, softmax=True)
+            y = np.pad(y, ((0, 0), (len(graph.hidden), 0)), constant_values=MISSING)
+        self.y = y.astype(np.min_scalar_type(-self.heads.sizes.max()))
         filled = completions(view.parameterization, rows, prior, max(2**15, len(rows.x)))
         self.has_gaps = len(filled.rows) > len(rows.counts)
         self._first = filled.starts

@@ -85,8 +85,8 @@ class Schedule:
 def default_schedule(problem: Problem) -> Schedule:
     """The user's settings, and for the others what suits the numbers of rows, units and outputs."""
     trained, distinct = problem.parameterization, len(problem.rows.counts)
-    dense, particles = DenseLayers(trained.graph), problem.particles or 1
-    widths, bits = dense.widths, sum(math.log2(variable.size) for variable in trained.outputs)
+    widths, particles = DenseLayers(trained.graph).widths, problem.particles or 1
+    bits = sum(math.log2(variable.size) for variable in trained.outputs)
     has_few_outputs, parts = bits <= _FEW_OUTPUT_BITS, max(distinct, _SMALL_TABLE)
     batch_size = problem.batch_size or (2 * parts if distinct <= _SMALL_TABLE else _BATCH_SIZE)
     connections = sum(m * n for m, n in pairwise(widths))
@@ -116,15 +116,20 @@ def default_schedule(problem: Problem) -> Schedule:
         rate=_RATE * (weight_sizes(max(widths[:-1])) if trained.is_random else trained.unit),
         weight_scales=scales,
         dropout=_DROPOUT if drops and not has_few_outputs else 0.0,
-        seconds=steps * step_seconds if dense.fits else math.inf,
+        seconds=steps * step_seconds,
     )
 
 
 def chain_prior(problem: Problem, schedule: Schedule, widths: Sequence[int]) -> WeightPrior:
-    """A normal prior on the weights out of each layer, and Cauchy's on the links."""
+    """A normal prior on the weights out of each layer, and Cauchy's on the links.
+
+    A user's own graph keeps the prior that exact training would give it.
+    """
     trained, count = problem.parameterization, float(problem.rows.counts.sum())
     scales, degrees = np.full((2, len(trained.start)), math.inf)
-    if isinstance(trained, Weights):
+    if not isinstance(trained, Weights) or trained.causal or widths[-1] > trained.heads.width:
+        scales, degrees = problem.prior.scales, problem.prior.degrees
+    else:
         layers = np.cumsum(widths).searchsorted(trained.wiring.parents, side="right")
         link_scale = problem.link_scale or problem.weight_scale or _LINK_SCALE
         scales[: len(layers)] = np.append(schedule.weight_scales, link_scale)[layers]
