@@ -95,7 +95,7 @@ class Family:
                 weights.is_random
                 and structure.hidden
                 and self.weight_scale != math.inf
-                and (not structure.direct or DEFAULTS.align)
+                and not structure.direct
             ):
                 weights.start = aligned_start(self._sample, weights.wiring, weights.start)
             self._weights[structure] = weights
@@ -103,10 +103,9 @@ class Family:
 
     def scales(self, candidate: Candidate) -> tuple[float, float, float]:
         """Those of the direct weights, the links, and the weights into hidden units."""
-        direct = DEFAULTS.cauchy_scale if candidate.cauchy else DEFAULTS.normal_scale
         share = DEFAULTS.shared_direct if candidate.structure.hidden else 1
         return (
-            _moved(direct, candidate.direct_moves) * share,
+            _moved(DEFAULTS.direct_scale, candidate.direct_moves) * share,
             self.link_scale or _moved(DEFAULTS.link_scale, candidate.link_moves),
             _moved(DEFAULTS.hidden_scale, candidate.hidden_moves),
         )

@@ -15,10 +15,8 @@ class Defaults:
     """Each field is used in one way, by every kind of exact training."""
 
     # Priors. A search starts at the first number of a pair, and moves by factors of the second.
-    normal_scale: tuple[float, float] = 1.4, 2.0
-    """Direct weights, where many inputs each say a little."""
-    cauchy_scale: tuple[float, float] = 0.35, 2.7
-    """Direct weights, where a few inputs say much."""
+    direct_scale: tuple[float, float] = 1.4, 2.0
+    """Normal where many inputs each say a little, and Cauchy's where a few say much."""
     link_scale: tuple[float, float] = 0.6, 3.2
     link_degrees: float = 3.0
     hidden_scale: tuple[float, float] = 2.0, 2.5
@@ -35,10 +33,13 @@ class Defaults:
     # The choice among candidates.
     widths: tuple[int, ...] = 4, 6, 8
     """Hidden units. Each width is tried if the one before it won."""
-    most_moves: int = 6
-    """How far a scale may move from its first guess."""
-    most_link_moves: int = 1
+    direct_moves: tuple[int, int] = -4, 6
+    """How far down and up a scale may move from its first guess."""
+    link_moves: tuple[int, int] = -1, 1
     """Wider links would make impossible whichever pair of labels has not occurred yet."""
+    hidden_moves: tuple[int, int] = -1, 3
+    margin: float = 0.5
+    """The standard errors by which links, hidden units or heavy tails must win."""
     doubt: float = 0.7
     """A scale that has moved m times must gain this many nats × log(1 + m) on the held-out rows."""
     folds: tuple[int, int] = 3, 10
@@ -53,7 +54,6 @@ class Defaults:
     most_steps: int = 8000
     batch_rows: tuple[int, int] = 2**10, 2**13
     """The fewest and the most. Candidates are compared on at most two such minibatches."""
-    align: bool = False
     rate: float = 0.3
     """A step in a bias, or in a weight from one of a few other units."""
     feature_rates: tuple[float, float] = 0.15, 1.0

@@ -34,6 +34,8 @@ _DEAR_STEP = 8e-3
 _MOST_STEP, _PATIENCE = 0.05, 10
 """A candidate is not offered if a step of all its folds takes longer than this. The first one of a
 search over structures may take that many times as long."""
+_CLOSE = 2
+"""A candidate within this many standard errors of the best is still its rival."""
 _USUAL_CANDIDATES = 20
 _BATCH_ENTRIES = 2**19
 """A batch's arrays have about this many entries, which keeps them in the processor's cache."""
@@ -82,31 +84,26 @@ class Search:
             return self._choose(first, free)
 
     def _choose(self, first: Structure, free: Sequence[str]) -> Candidate:
-        best, family = Candidate(first), self._family
+        family, rivals = self._family, [Candidate(first)]
         if first.direct and family.weight_scale is None and family.rows.inputs:
-            best = self._best(
-                [self._climb(replace(best, cauchy=kind), "direct_moves") for kind in (False, True)]
-            )
-        if first.hidden:
-            best = self._climb(best, "hidden_moves")
-        if first.links:
-            best = self._climb(best, "link_moves")
+            rivals = [self._climb(Candidate(first, kind), "direct_moves") for kind in (False, True)]
+        best = self._climb(self._climb(self._simplest(rivals), "hidden_moves"), "link_moves")
         if "squashed" in free:
-            linear = self._climb(_with(best, squashed=False), "direct_moves")
-            best = self._best([linear, best])
-        if "links" in free and not self._is_better(
-            best, plain := replace(_with(best, links=False), link_moves=0)
-        ):
-            best = plain
+            best = self._best([_with(best, squashed=False), best])
+        if "links" in free:
+            best = self._simplest([replace(_with(best, links=False), link_moves=0), best])
         for width in DEFAULTS.widths if "hidden" in free else ():
             wider = _with(best, hidden=(width,))
-            if wider == best:
-                continue
             if self._seconds(wider.structure) * len(self._held) > _MOST_STEP:
                 break
             if not best.structure.hidden:
-                wider = self._climb(wider, "hidden_moves")
-            if not self._is_better(wider, best):
+                # Hidden units take over the strong effects, so a close rival's prior may now win.
+                close = [r for r in rivals if self._gain(self._best(rivals), r) < _CLOSE]
+                options = [
+                    replace(wider, cauchy=r.cauchy, direct_moves=r.direct_moves) for r in close
+                ]
+                wider = self._climb(self._simplest(options), "hidden_moves")
+            if self._simplest([best, wider]) != wider:
                 break
             best = wider
         return best
@@ -162,17 +159,18 @@ class Search:
 
     def _climb(self, candidate: Candidate, field: str) -> Candidate:
         """The best scale in one `field`: its neighbours, and on while the best is at the edge."""
-        family, moves = self._family, getattr(candidate, field)
-        is_given = family.weight_scale or (field == "link_moves" and family.link_scale)
-        if is_given or (field == "direct_moves" and not candidate.structure.direct):
+        family, structure = self._family, candidate.structure
+        (least, most), is_open = {
+            "direct_moves": (DEFAULTS.direct_moves, structure.direct),
+            "link_moves": (DEFAULTS.link_moves, structure.links and family.link_scale is None),
+            "hidden_moves": (DEFAULTS.hidden_moves, structure.hidden),
+        }[field]
+        if family.weight_scale is not None or not is_open:
             return candidate
-        low, high = moves - 1, moves + 1
-        most = DEFAULTS.most_link_moves if field == "link_moves" else DEFAULTS.most_moves
+        low, high = -1, 1
         while True:
-            low, high = max(low, -most), min(high, most)
             best = self._best([replace(candidate, **{field: m}) for m in range(low, high + 1)])
-            moves = getattr(best, field)
-            if low < moves < high or abs(moves) == most:
+            if low < (moves := getattr(best, field)) < high or moves in (least, most):
                 return best
             low, high = min(low, moves - 1), max(high, moves + 1)
 
@@ -180,11 +178,17 @@ class Search:
         self._try(candidates)
         return min(candidates, key=self._score)
 
-    def _is_better(self, larger: Candidate, smaller: Candidate) -> bool:
-        """Whether more connections gain over a standard error, and over a nat in all."""
-        self._try([smaller, larger])
-        gain = self._score(smaller) - self._score(larger)
-        return gain > max(1, self._standard_error(larger, smaller))
+    def _simplest(self, candidates: list[Candidate]) -> Candidate:
+        """The first of them, unless another is clearly better."""
+        if len(candidates) == 1:
+            return candidates[0]
+        best = self._best(candidates)
+        return best if self._gain(best, candidates[0]) > DEFAULTS.margin else candidates[0]
+
+    def _gain(self, better: Candidate, worse: Candidate) -> float:
+        """The difference of their scores, in standard errors, of which none is under 2 nats."""
+        difference = self._score(worse) - self._score(better)
+        return difference / max(2, self._standard_error(better, worse))
 
     def _score(self, candidate: Candidate) -> float:
         """The held-out nats, and a little for each scale that has left its first guess.

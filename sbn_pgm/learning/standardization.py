@@ -28,7 +28,7 @@ class Standardization(NamedTuple):
     """Those of the standardised parents."""
     spreads: Floats
     """Half the usual change in a standardised parent: ½ if binary, and 1 if real, or more if it is
-    mostly 0. Priors go by this, since by its deviation a rare word would get a huge weight."""
+    linear and mostly 0. Priors go by this, since by its deviation a rare word would get a huge weight."""
 
     def with_hidden(self, inputs: int, count: int) -> "Standardization":
         """With that many binary hidden units after the units of the inputs."""
@@ -62,12 +62,19 @@ def standardization(graph: Graph, rows: Observations) -> Standardization:
             means[span] = _shares(variable, one_hot, values.astype(np.int64), weights)
             variances[span] = means[span] * (1 - means[span])
             continue
-        features = InputEncoding([variable], one_hot).features(values[:, None])[:, 0]
-        mean, deviation = moments(features, weights)
+        mean, deviation = moments(values, weights)
         # Dividing a constant by its own size keeps its rounding errors small in the gradient.
         scale = deviation or max(abs(mean), variable.scale) * _MUTING
-        means[span], scales[span], variances[span] = mean, scale, deviation > 0
-        spreads[span] = _spread(weights @ (values != 0) / (weights.sum() or 1))
+        spread = _spread(weights @ (values != 0) / (weights.sum() or 1))
+        if variable.squash and len(values):
+            # It keeps its scale, or squashing would only blow up what is left of a long tail.
+            features = InputEncoding([variable], one_hot).features(values[:, None])[:, 0]
+            mean, spread = np.average(features, weights=weights), 1.0
+            deviation = (
+                np.sqrt(np.average(((features - mean) / scale) ** 2, weights=weights)) * scale
+            )
+        means[span], scales[span], spreads[span] = mean, scale, spread
+        variances[span] = round((deviation / scale) ** 2, 12)
     return Standardization(means, scales, variances, spreads)
 
 
