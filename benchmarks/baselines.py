@@ -13,13 +13,21 @@ import pyro
 import pyro.distributions as dist
 import torch
 from pyro.infer import SVI, RenyiELBO, TraceEnum_ELBO
+from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.preprocessing import StandardScaler
 
 import sbn_pgm as sbn
 
-__all__ = ["TunedLogistic", "enumeration_step", "logistic_loss", "renyi", "smoothed_loss"]
+__all__ = [
+    "TunedLogistic",
+    "enumeration_step",
+    "forest_loss",
+    "logistic_loss",
+    "renyi",
+    "smoothed_loss",
+]
 
 LABEL_SIZE = 10
 """A fair chain multiplies the earlier labels by this, so that the penalty all but spares them."""
@@ -34,15 +42,21 @@ class TunedLogistic:
     def __init__(self, train: pd.DataFrame, inputs: int, *, chain: bool) -> None:
         self._inputs, self._chain = inputs, chain
         self._scaler = StandardScaler().fit(train.to_numpy()[:, :inputs])
+        # Divided by its deviation, a rare word would get a huge weight.
+        self._scaler.scale_[train.iloc[:, :inputs].isin([0, 1]).all()] = 0.5
         table, self._models = self._table(train), []
         for column in range(inputs, table.shape[1]):
             search = GridSearchCV(
                 LogisticRegression(max_iter=1000),
                 {"C": np.geomspace(1e-3, 1, 7)},
                 scoring="neg_log_loss",
-                cv=KFold(3, shuffle=True, random_state=0),
+                cv=StratifiedKFold(3, shuffle=True, random_state=0),
             )
-            search.fit(self._parents(table, column), table[:, column] > 0)
+            x, y = self._parents(table, column), table[:, column] > 0
+            if min(y.sum(), (~y).sum()) < 3:
+                # Every fold needs both outcomes, so three average rows get the rarer one.
+                x, y = np.r_[x, [x.mean(axis=0)] * 3], np.r_[y, [y.mean() < 0.5] * 3]
+            search.fit(x, y)
             self._models.append(search.best_estimator_)
 
     def loss(self, test: pd.DataFrame) -> float:
@@ -74,6 +88,13 @@ class TunedLogistic:
 
     def _parents(self, table: np.ndarray, column: int) -> np.ndarray:
         return table[:, : column if self._chain else self._inputs]
+
+
+def forest_loss(train: pd.DataFrame, test: pd.DataFrame, inputs: int) -> float:
+    """One random forest for all outputs, taken as independent, with half a vote for each state."""
+    (x, y), (new, truth) = (np.hsplit(rows.to_numpy(), [inputs]) for rows in (train, test))
+    ones = RandomForestRegressor(300, max_features="sqrt", random_state=0).fit(x, y).predict(new)
+    return -np.log((300 * np.where(truth, ones, 1 - ones) + 0.5) / 301).sum(axis=1).mean()
 
 
 def logistic_loss(train: pd.DataFrame, test: pd.DataFrame, inputs: int, *, chain: bool) -> float:

@@ -1,14 +1,15 @@
-"""`fit` with its default settings on eight tasks, beside baselines measured in the same run.
+"""`fit` with its default settings on real and simulated tables, beside baselines measured in the same run.
 
     python benchmarks/training.py [DATA_FOLDER] [--task digits] [--seeds 1]
 
 DATA_FOLDER holds nltcs.train.data and nltcs.test.data (Lowd and Davis, 2010), and
-multilabel/NAME-train.csv.gz and NAME-test.csv.gz for emotions, scene and yeast (Mulan's splits).
+multilabel/NAME-train.csv.gz and NAME-test.csv.gz for the multi-label tasks (Mulan's splits).
 """
 
 import argparse
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -16,10 +17,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from baselines import TunedLogistic, enumeration_step, logistic_loss, renyi, smoothed_loss
+from baselines import (
+    TunedLogistic,
+    enumeration_step,
+    forest_loss,
+    logistic_loss,
+    renyi,
+    smoothed_loss,
+)
 from harness import best_time, machine, run_capped
 from scipy.special import softmax
-from sklearn.datasets import load_digits
+from sklearn import datasets
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.metrics import log_loss
+from sklearn.model_selection import train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import sbn_pgm as sbn
 from sbn_adapters import cross_check, fit
@@ -69,9 +82,9 @@ def speed(peer: str, peer_step: float, runs: list[Run], goal: int) -> Iterator[R
     yield Row("a step of fit", f"{1e3 * step:.1f} ms, {ratio:.1f}×", f"≥ {goal}×", ratio >= goal)
 
 
-def closing(runs: list[Run], check: bool = True) -> Iterator[Row]:
+def closing(runs: list[Run], check: bool = True, limit: int = 60) -> Iterator[Row]:
     seconds = [run.seconds for run in runs]
-    yield at_most(f"seconds a fit ({runs[0].estimator})", seconds, 60, ".1f")
+    yield at_most(f"seconds a fit ({runs[0].estimator})", seconds, limit, ".1f")
     if check:
         passed = sum(cross_check(run.network).ok for run in runs)
         yield Row("cross_check", f"{passed} of {len(runs)} pass", "all", passed == len(runs))
@@ -94,7 +107,7 @@ def dirichlet(seeds: range, folder: Path | None) -> Iterator[Row]:
         source = sbn.construct(sbn.Kernel(rng.dirichlet(np.ones(8), 8)))
         frame = sbn.sample(source, 5000, seed=seed)
         names = list(frame.columns[:3]), list(frame.columns[3:])
-        runs.append(timed_fit(frame, *names, hidden=[6, 6], seed=seed))
+        runs.append(timed_fit(frame, *names, hidden=[6, 6], weight_scale=np.inf, seed=seed))
         empirical = np.log(frame.groupby(names[0]).value_counts(normalize=True))
         best = empirical[pd.MultiIndex.from_frame(frame)].mean()
         divergences.append(best - sbn.log_prob(runs[-1].network, frame).mean())
@@ -120,7 +133,7 @@ def nltcs(seeds: range, folder: Path | None) -> Iterator[Row]:
 
 
 def digits(seeds: range, folder: Path | None) -> Iterator[Row]:
-    pixels = pd.DataFrame((load_digits().data >= 8).astype(int))
+    pixels = pd.DataFrame((datasets.load_digits().data >= 8).astype(int))
     train, test = pixels[:1400], pixels[1400:]
     variables = [sbn.Variable(pixel) for pixel in range(64)]
     sides = variables[:32], variables[32:]
@@ -144,7 +157,7 @@ def digits(seeds: range, folder: Path | None) -> Iterator[Row]:
 
 
 def multilabel(
-    name: str, labels: int, goal: float, seeds: range, folder: Path | None
+    name: str, labels: int, goal: float, limit: int, seeds: range, folder: Path | None
 ) -> Iterator[Row]:
     paths = [(folder or Path()) / f"multilabel/{name}-{part}.csv.gz" for part in ("train", "test")]
     if folder is None or not all(path.exists() for path in paths):
@@ -156,17 +169,15 @@ def multilabel(
     def accuracy(predicted: Any) -> float:
         return (np.asarray(predicted) == test[outputs].to_numpy()).all(axis=1).mean()
 
-    for what, chain in ("independent logistic", False), ("fair logistic chain", True):
-        peer = TunedLogistic(train, len(inputs), chain=chain)
-        yield Row(
-            what, f"{peer.loss(test):.3f}, subset accuracy {accuracy(peer.predict(test)):.3f}"
-        )
+    peer = TunedLogistic(train, len(inputs), chain=True)
+    yield Row("tuned logistic chain", f"{peer.loss(test):.3f}")
+    yield Row("random forest", f"{forest_loss(train, test, len(inputs)):.3f}")
     runs = [timed_fit(train, inputs, outputs, seed=seed) for seed in seeds]
     losses = [-sbn.log_prob(run.network, test).mean() for run in runs]
-    yield at_most(f"fit, hidden {list(runs[0].network.widths[1:-1])}", losses, goal, ".3f")
+    yield at_most("fit", losses, goal, ".3f")
     accuracies = [accuracy(sbn.predict(run.network, test[inputs])) for run in runs]
     yield Row("its subset accuracy", f"{np.median(accuracies):.3f}")
-    yield from closing(runs, check=False)
+    yield from closing(runs, check=False, limit=limit)
     if name == "emotions":
         # Noise makes every row different, so that none can be answered from an equal one.
         rows = test.sample(PREDICTED_ROWS, replace=True, random_state=0, ignore_index=True)
@@ -216,14 +227,52 @@ def intervals(seeds: range, folder: Path | None) -> Iterator[Row]:
         yield Row(what, f"{mean:.1%} ± {error:.1%}", "85–95%", bool(0.85 <= mean <= 0.95))
 
 
+def curved(name: str) -> tuple[np.ndarray, np.ndarray]:
+    """600 rows of four real inputs, of which two decide the class, with some noise."""
+    x = np.random.default_rng(0).normal(size=(600, 6))
+    a, b = (x[:, :2] + 0.1 * x[:, 4:]).T
+    return x[:, :4], a * b > 0 if name == "XOR" else a**2 + b**2 > 1.4
+
+
+def one_output(seeds: range, folder: Path | None) -> Iterator[Row]:
+    names = "iris", "wine", "breast_cancer", "digits"
+    tables = {name: (getattr(datasets, f"load_{name}")(return_X_y=True), 1.1) for name in names}
+    for name, ((x, y), goal) in (tables | {n: (curved(n), 0.6) for n in ("ring", "XOR")}).items():
+        frame, inputs, ours, theirs = pd.DataFrame(x).assign(y=y), list(range(x.shape[1])), [], []
+        for seed in range(2 * len(seeds)):
+            train, test = train_test_split(frame, test_size=0.3, random_state=seed, stratify=y)
+            with warnings.catch_warnings(action="ignore"):
+                net = timed_fit(train, inputs, ["y"], seed=seed).network
+                ours.append(-sbn.log_prob(net, test).mean())
+                peer = LogisticRegressionCV(scoring="neg_log_loss", max_iter=300)
+                peer = make_pipeline(StandardScaler(), peer).fit(train[inputs], train["y"])
+                theirs.append(log_loss(test["y"], peer.predict_proba(test[inputs])))
+        ratio = np.mean(ours) / np.mean(theirs)
+        value = f"{np.mean(ours):.3f} against {np.mean(theirs):.3f}: {ratio:.2f}×"
+        yield Row(name, value, f"≤ {goal}×", bool(ratio <= goal))
+
+
+MULTILABEL = {
+    "emotions": (6, 2.27, 30),
+    "scene": (6, 0.93, 30),
+    "yeast": (14, 3.80, 30),
+    "flags": (7, 2.80, 30),
+    "birds": (19, 2.55, 30),
+    "medical": (45, 1.58, 60),
+    "enron": (53, 6.28, 60),
+}
+"""Each table's labels, and the goals for its test nats a row and its seconds a fit."""
+
 TASKS: dict[str, tuple[str, Callable[[range, Path | None], Iterator[Row]]]] = {
     "coal-miners": ("Coal miners, from the construction for a uniform target", coal_miners),
     "dirichlet": ("3-6-6-3, 5,000 rows from a Dirichlet(1) kernel", dirichlet),
     "nltcs": ("NLTCS, last 8 columns given the first 8; test nats a row", nltcs),
     "digits": ("Digits, bottom half given the top; test nats a row", digits),
-    "emotions": ("Emotions; test nats a row", partial(multilabel, "emotions", 6, 2.30)),
-    "scene": ("Scene; test nats a row", partial(multilabel, "scene", 6, 1.00)),
-    "yeast": ("Yeast; test nats a row", partial(multilabel, "yeast", 14, 4.05)),
+    **{
+        name: (f"{name.title()}; test nats a row", partial(multilabel, name, *facts))
+        for name, facts in MULTILABEL.items()
+    },
+    "one-output": ("One output; mean test nats a row, against LogisticRegressionCV", one_output),
     "intervals": ("How often 90% credible intervals hold the true p(y|x)", intervals),
 }
 

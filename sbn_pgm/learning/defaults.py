@@ -32,7 +32,7 @@ class Defaults:
 
     # The choice among candidates.
     widths: tuple[int, ...] = 4, 6, 8
-    """Hidden units. Each width is tried if the one before it won."""
+    """Hidden units. Each width is tried if the one before it won by far."""
     direct_moves: tuple[int, int] = -4, 6
     """How far down and up a scale may move from its first guess."""
     link_moves: tuple[int, int] = -1, 1

@@ -103,9 +103,9 @@ class Search:
                     replace(wider, cauchy=r.cauchy, direct_moves=r.direct_moves) for r in close
                 ]
                 wider = self._climb(self._simplest(options), "hidden_moves")
-            if self._simplest([best, wider]) != wider:
+            narrower, best = best, self._simplest([best, wider])
+            if wider != narrower and self._gain(wider, narrower) < _CLOSE:
                 break
-            best = wider
         return best
 
     def best_so_far(self, first: Structure) -> tuple[Candidate, Floats]:

@@ -28,7 +28,7 @@ class Standardization(NamedTuple):
     """Those of the standardised parents."""
     spreads: Floats
     """Half the usual change in a standardised parent: ½ if binary, and 1 if real, or more if it is
-    linear and mostly 0. Priors go by this, since by its deviation a rare word would get a huge weight."""
+    linear and mostly 0. Priors go by this, or a rare word would get a huge weight."""
 
     def with_hidden(self, inputs: int, count: int) -> "Standardization":
         """With that many binary hidden units after the units of the inputs."""

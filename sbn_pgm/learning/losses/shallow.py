@@ -128,10 +128,11 @@ class ShallowLoss(Loss):
         # The values are those for hidden units less ½.
         states, couplings = self._states.astype(dtype) - 0.5, matrices[:, hidden:, shown:]
         logs = np.einsum("mur,ur->mr", logits[:, hidden:], on)
-        normalisers, expectations = self._outputs(logits[:, hidden:], couplings @ states.T)
+        shifts = (couplings @ states.T).clip(-_MAX_SHIFT, _MAX_SHIFT)
+        normalisers, expectations = self._outputs(logits[:, hidden:], np.exp(shifts))
         if hidden:
             odds, excess = _odds(logits[:, :hidden])
-            joint = states @ (logits[:, :hidden] + couplings.mT @ on) - normalisers
+            joint = states @ logits[:, :hidden] + shifts.mT @ on - normalisers
             peaks = joint.max(axis=1, keepdims=True)
             joint = np.exp((joint - peaks).clip(-_MAX_SHIFT))
             totals = joint.sum(axis=1, keepdims=True)
@@ -156,15 +157,14 @@ class ShallowLoss(Loss):
         return logs, backward
 
     def _outputs(
-        self, logits: Floats, shifts: Floats
+        self, logits: Floats, factors: Floats
     ) -> tuple[Floats, Callable[[Floats, Floats], Floats]]:
-        """Σ log Z, members × states × cases, from a and V h, which is members × units × states.
+        """Σ log Z, members × states × cases, from a and exp(V h), which is members × units × states.
 
         The function takes the mass of each state in each case. It sums mass × each unit's
         probability over the states into its second argument, and returns the sum over the cases.
         """
         singles, seen = self._singles, self._seen
-        factors = np.exp(shifts.clip(-_MAX_SHIFT, _MAX_SHIFT))
         odds, excess = _odds(logits[:, singles], None if seen is None else seen[singles])
         if self._hidden:
             # numba is slow to load, and networks without hidden units do not need it.
