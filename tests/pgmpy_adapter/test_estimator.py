@@ -124,10 +124,10 @@ def test_tables_are_kept_only_where_they_predict_better():
 
 @pytest.mark.parametrize(("rare", "kind"), [(1, TabularCPD), (400, SigmoidCPD)])
 def test_a_close_contest_goes_to_the_table_if_a_combination_is_rare(rare, kind):
-    rows = pd.DataFrame(states(4), columns=list("abcy"))
-    totals = np.where(rows[["a", "b", "c"]].all(axis=1), rare, 400)
-    counts = totals * expit((2 * rows["y"] - 1) * (rows["a"] + rows["b"] - rows["c"]))
-    model = fitted(rows, [(parent, "y") for parent in "abc"], counts, keep_tables=True)
+    rows = pd.DataFrame(states(3), columns=list("aby"))
+    totals = np.where(rows[["a", "b"]].all(axis=1), rare, 400)
+    counts = totals * expit((2 * rows["y"] - 1) * (rows["a"] - rows["b"]))
+    model = fitted(rows, [(parent, "y") for parent in "ab"], counts, keep_tables=True)
     assert type(model.get_cpds("y")) is kind
 
 

@@ -87,6 +87,9 @@ def test_intervals_for_a_real_input_and_a_softmax_are_those_of_statsmodels():
     probs = softmax(np.pad(logits, [(0, 0), (1, 0), (0, 0)]), axis=1).diagonal(axis1=1, axis2=2)
     expected = np.quantile(probs, [0.05, 0.95], axis=0).T
     np.testing.assert_allclose(table[["lower", "upper"]], expected, atol=0.008)
+    every = fitted.intervals(0.9, cases[["age"]])
+    assert list(every.index) == [(row, kind) for row in range(3) for kind in range(3)]
+    np.testing.assert_allclose(every.iloc[::4], table)
     with pytest.raises(ValueError, match="age"):
         fitted.intervals()
 

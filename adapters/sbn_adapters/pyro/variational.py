@@ -177,7 +177,9 @@ def _proper_prior(problem: Problem) -> WeightPrior:
     weights, prior = problem.parameterization, problem.prior
     assert isinstance(weights, Weights)
     if problem.weight_scale is None and not prior.centre.any():
-        return interval_prior(weights, float(prior.count))
+        # A chain would wander for ever in Cauchy's tails, so these are normal, and twice as wide.
+        wide = interval_prior(weights, float(prior.count))
+        return WeightPrior.normal(wide.centre, np.minimum(2 * wide.scales, _FREE_SCALE), wide.count)
     return replace(prior, scales=np.where(np.isinf(prior.scales), _FREE_SCALE, prior.scales))
 
 
