@@ -8,11 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
+from sbn_pgm.constructions.sharing import Sharing
+from sbn_pgm.learning.parameterization import Logits, Parameterization
 from sbn_pgm.model import Graph
 from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model.coding import combinations
 from sbn_pgm.model.named_weights import unit_labels
+from sbn_pgm.model.variable import discrete
 
-__all__ = ["contrasts", "count_coefficients", "has_codes"]
+__all__ = ["contrasts", "count_free", "has_codes"]
 
 
 def has_codes(graph: Graph) -> bool:
@@ -20,11 +24,19 @@ def has_codes(graph: Graph) -> bool:
     return bool(((graph.sizes > 2) & (np.diff(graph.unit_starts) < graph.sizes)).any())
 
 
-def count_coefficients(graph: Graph) -> int:
-    """The number of rows that `contrasts` has; under binary codes, of weights and biases."""
+def count_free(trained: Parameterization) -> int:
+    """The number of free parameters: of a construction's tables, or the rows of `contrasts`."""
+    graph = trained.graph
     free = np.where(graph.sizes > 0, graph.sizes - 1, 1)
-    counts = (free * (1 + graph.edges @ free))[graph.first_hidden :]
-    return graph.wiring.size if has_codes(graph) else int(counts.sum())
+    counts = free * (1 + graph.edges @ free)
+    if not isinstance(trained, Logits):
+        return graph.wiring.size if has_codes(graph) else int(counts[graph.first_hidden :].sum())
+    # Some of the logits belong to codes that no state uses.
+    if isinstance(trained.sharing, Sharing):
+        return combinations(discrete(graph.inputs)) * (combinations(graph.outputs) - 1)
+    for node, parents in trained.sharing.families.items():
+        counts[node] = free[node] * graph.sizes[parents].prod()
+    return int(counts[graph.first_output :].sum())
 
 
 def contrasts(graph: Graph) -> tuple[pd.DataFrame, Floats]:

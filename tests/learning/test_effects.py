@@ -7,7 +7,7 @@ from hypothesis import given, settings
 
 import sbn_pgm as sbn
 from sbn_pgm.learning import effects
-from sbn_pgm.learning.coefficients import contrasts, count_coefficients
+from sbn_pgm.learning.coefficients import contrasts
 from sbn_pgm.model.schema import encode_inputs
 from tests.graph_reference import models, random_model
 
@@ -65,7 +65,6 @@ def test_drawn_effects_are_near_the_listed_ones(monkeypatch):
 def test_coefficients_give_the_same_network_with_zeros_for_the_first_states(model):
     net = model.network()
     labels, matrix = contrasts(net.graph)
-    assert len(labels) == count_coefficients(net.graph)
     keys = list(labels.itertuples(index=False, name=None))
     found = dict(zip(keys, matrix @ net.parameters, strict=True))
     rows = net.to_frame().drop(columns="weight").itertuples(index=False, name=None)

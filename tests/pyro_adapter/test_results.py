@@ -5,10 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from pgmpy.models import DiscreteBayesianNetwork
 from scipy.special import expit
 
 import sbn_pgm as sbn
-from sbn_adapters import fit
+from sbn_adapters import construct_from_pgmpy, fit
 
 PLAIN = {"hidden": [], "weight_scale": math.inf}
 INPUTS = ["age", "town", "sex"]
@@ -131,6 +132,13 @@ def test_other_kinds_of_fit_answer_or_name_what_works():
         plain.effects(frame, 95)
     with pytest.raises(ValueError, match="lacks"):
         plain.effects(frame[["town"]])
+
+
+def test_a_bayesian_networks_logits_count_as_its_tables_do():
+    model = DiscreteBayesianNetwork([("town", "party"), ("sex", "party"), ("party", "ill")])
+    frame = survey(200)[list(model)]
+    result = fit(frame, start=construct_from_pgmpy(model.fit(frame)), max_steps=2)
+    assert result.free_parameters == 2 + 1 + 6 * 2 + 3
 
 
 def test_users_text_stays_text_in_a_notebook():

@@ -10,16 +10,14 @@ import pandas as pd
 
 from sbn_adapters.pyro.posterior import Posterior
 from sbn_adapters.pyro.summary import Summary, notes_on, summarize
-from sbn_pgm.learning.coefficients import count_coefficients
-from sbn_pgm.learning.parameterization import Logits, Parameterization
+from sbn_pgm.learning.coefficients import count_free
+from sbn_pgm.learning.parameterization import Parameterization
 from sbn_pgm.learning.refit import Refit
 from sbn_pgm.model import Network, Observations, display
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.checks import checked_level
-from sbn_pgm.model.coding import combinations
 from sbn_pgm.model.column import Column
 from sbn_pgm.model.schema import encode_inputs, find_name
-from sbn_pgm.model.variable import discrete
 
 __all__ = ["FitResult", "Training"]
 
@@ -101,12 +99,7 @@ class FitResult:
     @property
     def free_parameters(self) -> int:
         """The number of weights and biases, less those of each variable's first state."""
-        trained = self._training.parameterization
-        if isinstance(trained, Logits):
-            # Some logits belong to codes that no state uses.
-            cells = combinations(discrete(trained.inputs)) * (combinations(trained.outputs) - 1)
-            return min(cells, len(trained.start))
-        return count_coefficients(trained.graph)
+        return count_free(self._training.parameterization)
 
     @property
     def aic(self) -> float:
