@@ -38,11 +38,11 @@ class Table:
     weights: np.ndarray | None = None
 
 
-def logistic(rng, x, weights, bias, **more):
+def logistic(rng, x, slopes, bias, weights=None):
     def probs(x):
-        return expit(x @ weights + bias)
+        return expit(x @ slopes + bias)
 
-    return Table(x, rng.random((len(x), weights.shape[1])) < probs(x), probs, **more)
+    return Table(x, rng.random((len(x), slopes.shape[1])) < probs(x), probs, weights=weights)
 
 
 def lone(rng, size=1.2, rows=600, inputs=10):
@@ -57,12 +57,12 @@ def null(rng):
     return lone(rng, 0.0)
 
 
-def confounded(rng, is_real=True, by_outcome=False):
+def confounded(rng, is_real=True, by_outcome=False, rows=1500):
     """A treatment without effect, and a confounder that is missing in 30% of the rows."""
-    cause = rng.normal(size=1500) if is_real else 2.0 * rng.integers(2, size=1500) - 1
-    x = np.c_[rng.random(1500) < expit(1.5 * cause), cause, rng.normal(size=1500)]
+    cause = rng.normal(size=rows) if is_real else 2.0 * rng.integers(2, size=rows) - 1
+    x = np.c_[rng.random(rows) < expit(1.5 * cause), cause, rng.normal(size=rows)]
     table = logistic(rng, x, np.array([[0.0], [1.5], [0.3]]), 0)
-    table.gaps = rng.random(1500) < 0.1 + 0.4 * (table.y[:, 0] if by_outcome else x[:, 0])
+    table.gaps = rng.random(rows) < 0.1 + 0.4 * (table.y[:, 0] if by_outcome else x[:, 0])
     return table
 
 

@@ -150,7 +150,7 @@ class Margins:
         variables = [graph.variable(node) for node in self._inner.tolist()]
         inner, sampler = graph.units_of(self._inner), ForwardSampler(self._net, 0, self._inner)
         is_binary = (graph.sizes[graph.node_of[inner]] == 2)[:, None, None]
-        rng, span = np.random.default_rng(0), max(1, _CHUNK // ways)
+        span = max(1, _CHUNK // ways)
         for rows in (slice(start, start + span) for start in range(0, len(self._x), span)):
             x = self._x[rows].copy()
             if setting is not None:
@@ -158,11 +158,8 @@ class Margins:
             if self.is_exact:
                 positions = all_positions(discrete(variables)).repeat(len(x), axis=0)
             else:
-                drawn = np.empty((graph.node_count, ways * len(x)))
-                uniforms = rng.random(drawn.shape).T
-                for stage, _, of_stage in sampler.walk(np.tile(x, (ways, 1)), None, uniforms):
-                    drawn[stage.nodes] = of_stage
-                positions = drawn[self._inner].T
+                draws = sampler.with_rng(np.random.default_rng(rows.start))
+                positions = draws.draw(np.tile(x, (ways, 1)), self._inner)
             states = InputEncoding(variables, True).features(positions).T
             states = np.ascontiguousarray(states).reshape(len(inner), ways, len(x))
             features = graph.encoding.features(x)

@@ -15,7 +15,7 @@ from scipy import sparse
 from scipy.special import ndtri
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.completion import complete
+from sbn_pgm.inference.completion import Completions, complete
 from sbn_pgm.learning.coefficients import contrasts, has_codes
 from sbn_pgm.learning.effects import Margins
 from sbn_pgm.learning.information import Curvature, block_matrix
@@ -26,6 +26,7 @@ from sbn_pgm.learning.priors import WeightPrior
 from sbn_pgm.model import Graph, Observations, Prior, Real
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.coding import check_table_size
+from sbn_pgm.model.smoothing import estimate_prior
 
 __all__ = ["Refit", "interval_prior"]
 
@@ -37,8 +38,10 @@ _MAX_VALUES = 4096
 """The covariance is a dense matrix, whose eigenvectors take ten seconds at this size."""
 _FILLINGS = 32
 """The completions for each row with a gap among its inputs, where not all can be listed."""
+_RELEARNINGS, _RESAMPLES = 3, 12
+"""Where inputs have gaps: the steps of EM for their model, and the resamples for its error."""
 _STEPS = 200
-"""The most steps in each of two rounds. Without a prior, hidden units may never come to rest."""
+"""The most steps in one round. Without a prior, hidden units may never come to rest."""
 _DIFFERENCE = 1e-7
 """The step of finite differences, and about their error in nats a row."""
 _FLAT, _LOADING = 1e-3, 0.01
@@ -124,8 +127,8 @@ class Refit:
         table = _with_interval(
             table, _errors(slopes @ self._weights.matrix, peak.covariance), level
         )
-        is_difference = table["input_state"].notna()
-        table.loc[is_difference, ["low", "high"]] = table[["low", "high"]].clip(-1, 1)
+        limits = np.where(table["input_state"].notna(), 1, np.inf)
+        table["low"], table["high"] = table["low"].clip(-limits), table["high"].clip(None, limits)
         table.attrs["exact"] = margins.is_exact and not filled.drawn
         return table
 
@@ -161,23 +164,49 @@ class Refit:
     def _plain(self) -> _Peak:
         return self._peak(WeightPrior.normal(self._weights.centre, np.inf, self._count))
 
-    def _loss(self) -> Loss:
-        weights, rows = self._weights, self.rows
-        extra = _FILLINGS * max(512, int(np.isnan(rows.x).any(axis=1).sum()))
+    def _loss(self, rows: Observations | None = None, input_prior: Prior | None = None) -> Loss:
+        rows = rows or self.rows
         try:
-            return exact_loss(weights, rows, completions(weights, rows, self._input_prior, extra))
+            return exact_loss(self._weights, rows, self._filled(rows, input_prior))
         except TooLargeError:
             raise TooLargeError(
                 "Expected hidden units and gaps that can be summed out exactly, for standard "
                 f"errors, but these are too many. Use fewer hidden units: {_OTHERWISE}"
             ) from None
 
+    def _filled(self, rows: Observations, input_prior: Prior | None) -> Completions:
+        extra = _FILLINGS * max(256, int(np.isnan(rows.x).any(axis=1).sum()))
+        return completions(self._weights, rows, input_prior or self._input_prior, extra)
+
+    def _relearnt(self, input_prior: Prior, values: Floats) -> Prior:
+        """p(x) after a step of EM. The cells that are there mislead, if outputs decide the gaps."""
+        filled = self._filled(self.rows, input_prior)
+        cases = replace(self.rows.take(filled.rows), x=filled.x)
+        logs = self._loss(cases).log_probs(values)
+        shares = np.exp(logs + filled.log_weights - filled.average(logs)[filled.rows])
+        counts, individuals = cases.counts * shares, cases.individuals * shares
+        return estimate_prior(cases.inputs, cases.x, counts, None, individuals)
+
+    def _input_scatter(self, values: Floats) -> Floats:
+        """The covariance of the gradient that comes from estimating p(x), by Bayesian bootstrap."""
+        rows, rng, gradients = self.rows, np.random.default_rng(0), []
+        lacking = rows.take(np.flatnonzero(np.isnan(rows.x).any(axis=1)))
+        for _ in range(_RESAMPLES):
+            counts = rows.counts * rng.gamma(rows.individuals, 1 / rows.individuals)
+            drawn = estimate_prior(rows.inputs, rows.x, counts, None, rows.individuals)
+            gradients.append(self._loss(lacking, drawn)(values)[1] * lacking.counts.sum())
+        return np.atleast_2d(np.cov(gradients, rowvar=False))
+
     def _peak(self, prior: WeightPrior) -> _Peak:
         """The covariance is the inverse curvature or, with sampling weights, Huber's sandwich."""
-        loss, rows, values = self._loss(), self.rows, self._weights.start
-        # The second round is scaled by the curvature near the peak, and so gets the last digits.
-        for tolerance in 1e-3 / self._count, 1e-14:
-            values = polish(loss, prior, values, tolerance=tolerance, steps=_STEPS)
+        rows, values, input_prior = self.rows, self._weights.start, self._input_prior
+        loss, lacks_inputs = self._loss(), bool(np.isnan(rows.x).any())
+        values = polish(loss, prior, values, tolerance=1e-3 / self._count, steps=_STEPS)
+        for _ in range(_RELEARNINGS * lacks_inputs):
+            loss = self._loss(rows, input_prior := self._relearnt(input_prior, values))
+            values = polish(loss, prior, values, tolerance=0.01 / self._count, steps=_STEPS)
+        # This round is scaled by the curvature near the peak, and so gets the last digits.
+        values = polish(loss, prior, values, tolerance=1e-14, steps=_STEPS)
         steps = np.diag(np.full(len(values), _DIFFERENCE))
         if self._is_regression:
             information = self._complete_information(loss, values)
@@ -187,7 +216,7 @@ class Refit:
             information = (changes + changes.T) * self._count / (2 * _DIFFERENCE)
         precisions = np.diag(self._count * prior.curvatures(values))
         curvatures, axes = np.linalg.eigh(information + precisions)
-        covariance = (axes / np.maximum(np.abs(curvatures), _FLAT)) @ axes.T
+        covariance = inverse = (axes / np.maximum(np.abs(curvatures), _FLAT)) @ axes.T
         if rows.sampling_weights is not None:
             check_table_size(len(values) * len(rows.y), "The rows' scores", "Use fewer weights.")
             logs = loss.log_probs(values)
@@ -195,7 +224,9 @@ class Refit:
                 np.array([loss.log_probs(values + step) - logs for step in steps]) / _DIFFERENCE
             )
             scatter = (scores * rows.counts * rows.sampling_weights) @ scores.T
-            covariance = covariance @ (scatter + precisions) @ covariance
+            covariance = inverse @ (scatter + precisions) @ inverse
+        if lacks_inputs:
+            covariance = covariance + inverse @ self._input_scatter(values) @ inverse
         return _Peak(values, information, covariance)
 
     def _complete_information(self, loss: Loss, values: Floats) -> Floats:

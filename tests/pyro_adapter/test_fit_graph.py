@@ -81,6 +81,9 @@ def test_a_graph_with_real_inputs_and_gaps_is_recovered(dear_seconds, monkeypatc
     assert result.log_likelihood == pytest.approx(sbn.log_prob(net, frame).sum())
     assert result.log_likelihood > sbn.log_prob(truth, frame).sum()
     np.testing.assert_allclose(net.parameters, truth.parameters, rtol=0.25)
+    ages = frame[["age"]][:50]
+    older, younger = (sbn.predict_proba(truth, ages + step).mean()[1::2] for step in (0.5, -0.5))
+    np.testing.assert_allclose(result.effects(ages)["estimate"], older - younger, atol=0.002)
 
 
 def test_ctrl_c_keeps_the_best_start(monkeypatch):

@@ -10,6 +10,7 @@ from scipy.special import expit
 
 import sbn_pgm as sbn
 from sbn_adapters import construct_from_pgmpy, fit
+from tests.reference import states
 
 PLAIN = {"hidden": [], "weight_scale": math.inf}
 INPUTS = ["age", "town", "sex"]
@@ -83,6 +84,15 @@ def test_a_missing_output_adds_nothing_to_its_own_errors():
     table = fit(frame, INPUTS, ["ill", "party"], **PLAIN).coefficients().query("child == 'ill'")
     peer = sm.Logit(frame["ill"].dropna().astype(int), design(frame.dropna())).fit()
     np.testing.assert_allclose(table["standard_error"], peer.bse, rtol=1e-3)
+
+
+def test_a_confounder_that_the_outcome_hides_biases_nothing():
+    cells = pd.DataFrame(states(4), columns=["cause", "pill", "ill", "gap"])
+    cause, pill, ill, gap = (2 * cells[name] - 1 for name in cells)
+    shares = expit(1.5 * cause * pill) * expit(1.5 * cause * ill) * expit((ill - 1) * gap)
+    frame = cells.assign(cause=cells["cause"].mask(gap > 0), n=(5000 * shares).round())
+    table = fit(frame, ["pill", "cause"], ["ill"], weight="n", **PLAIN).coefficients()
+    np.testing.assert_allclose(table["estimate"], [-1.5, 0, 3], atol=0.03)
 
 
 @pytest.mark.parametrize("scale", [None, math.inf])
