@@ -55,8 +55,8 @@ class InputEncoding(UnitLayout):
         values = to_numpy(x)
         features = values[..., self.owners].astype(np.float64, copy=False)
         for place in np.flatnonzero(self.widths > 1).tolist():
-            own = self.slices[place]
-            features[..., own] = self._states(features[..., own], own)
+            units = self.slices[place]
+            features[..., units] = self._states(features[..., units], units)
         if not self._reals:
             return features if x is values else constant(features, x)
         if (missing := np.isnan(values)).any():
@@ -80,9 +80,9 @@ class InputEncoding(UnitLayout):
             features[..., self._squashed_units] = offsets / lengths + centres
         return features
 
-    def _states(self, positions: Floats, own: slice) -> Floats:
+    def _states(self, positions: Floats, units: slice) -> Floats:
         """The features of one discrete input, from its positions repeated for each of them."""
-        ranks = self.ranks[own]
+        ranks = self.ranks[units]
         spelt = positions == ranks if self.one_hot else positions // 2 ** ranks[::-1] % 2
         return np.where(np.isnan(positions), np.nan, spelt)
 

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri
 
-from sbn_pgm.model.arrays import Floats, Frozen, Ints, distinct_rows, finite
+from sbn_pgm.model.arrays import Floats, Frozen, Ints, finite
 from sbn_pgm.model.uniforms import Uniforms
 from sbn_pgm.model.variable import Name
 
@@ -63,7 +63,7 @@ class Gaussian(Frozen):
 
     def log_likelihoods(self, values: Floats) -> Floats:
         """Rows × groups: log p(the observed values | group), up to a constant in each row."""
-        pulls = self.shifts @ self._precision
+        pulls = self._pulls
         logs = self._standardised(values) @ pulls.T - (pulls * self.shifts).sum(axis=1) / 2
         for rows, _, _, whitened in self._gaps(values):
             logs[rows] += (whitened**2).sum(axis=2) / 2
@@ -108,9 +108,15 @@ class Gaussian(Frozen):
         assert self.covariance is not None
         return np.linalg.inv(self.covariance)
 
+    @cached_property
+    def _pulls(self) -> Floats:
+        """Λμ for each group."""
+        return self.shifts @ self._precision
+
     def _standardised(self, values: Floats) -> Floats:
         with np.errstate(over="ignore"):
-            return np.nan_to_num(((values - self.centres) / self.scales).clip(-FARTHEST, FARTHEST))
+            z = (values - self.centres) / self.scales
+        return np.where(np.isnan(z), 0.0, z.clip(-FARTHEST, FARTHEST))
 
     def _gaps(self, values: Floats) -> Iterator[tuple[Ints, Ints, Floats | None, Floats]]:
         """Rows with equally many gaps; the columns of those; L⁻¹; and s, rows × groups × gaps."""
@@ -124,13 +130,12 @@ class Gaussian(Frozen):
                 if self.covariance is None:
                     yield rows, columns, None, np.zeros(0)
                     continue
-                first, patterns = distinct_rows(np.packbits(missing[rows], axis=1))
-                blocks = self._precision[columns[first, :, None], columns[first, None]]
-                inverses = np.linalg.inv(np.linalg.cholesky(blocks))[patterns]
-                pulls = np.take_along_axis(
-                    self._standardised(values[rows]) @ self._precision, columns, axis=1
-                )
-                offsets = pulls[:, None] - (self.shifts @ self._precision).T[columns].mT
+                # Rows that all lack the same inputs share one factorisation.
+                distinct = columns[:1] if (columns == columns[0]).all() else columns
+                blocks = self._precision[distinct[:, :, None], distinct[:, None]]
+                inverses = np.linalg.inv(np.linalg.cholesky(blocks))
+                pulls = self._standardised(values[rows]) @ self._precision
+                offsets = np.take_along_axis(pulls, columns, 1)[:, None] - self._pulls.T[columns].mT
                 yield rows, columns, inverses, offsets @ inverses.mT
 
     @property

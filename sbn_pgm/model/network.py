@@ -235,7 +235,7 @@ class Network(Frozen):
         network = Network.from_parameters(
             self.graph, parameters, self.compact_prior, causal=True, construction=record
         )
-        if min(nodes) >= self.graph.first_output:
+        if all(node >= self.graph.first_output for node in nodes):
             # What is known of the other outputs still holds.
             network.cache["before do"] = self, set(nodes)
         return network

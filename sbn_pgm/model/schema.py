@@ -117,7 +117,7 @@ def cell_value(variable: Input, cell: object) -> float:
 
 def find_name(names: Sequence[object], name: object) -> list[int]:
     """The places in `names` that `name` may mean. Case and spaces count only if ambiguous."""
-    return _matches(names, [name])[0]
+    return [i for i, other in enumerate(names) if other == name] or _matches(names, [name])[0]
 
 
 def find_columns(

@@ -200,7 +200,7 @@ def _rounded(counts: Any) -> Any:
 def _table(rows: _Rows, columns: list[int], expected: Floats) -> Floats:
     """The joint frequencies of some inputs. Rare cells share their total as is `expected`."""
     cells = rows.positions[:, columns].T
-    places = np.ravel_multi_index(cells, expected.shape, "clip")
+    places: Any = np.ravel_multi_index(cells, expected.shape, "clip")
     places[(cells == MISSING).any(axis=0)] = expected.size
     weights, counts = (np.bincount(places, side, expected.size + 1)[:-1] for side in rows[2:])
     is_rare = counts + 1e-6 < FEWEST
