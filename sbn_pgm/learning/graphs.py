@@ -75,7 +75,7 @@ def graph_prior(weights: Weights, count: float, scale: float | None) -> WeightPr
     observed, spreads = _is_observed(graph), standard.spreads[wiring.parents]
     variances = observed * standard.variances[wiring.parents] / spreads**2
     norms = np.sqrt(np.bincount(wiring.children, variances).clip(1))[wiring.children]
-    guesses = np.where(observed, DEFAULTS.normal_scale[0] / (norms * spreads), DEFAULTS.later_scale)
+    guesses = np.where(observed, DEFAULTS.direct_scale[0] / (norms * spreads), DEFAULTS.later_scale)
     scales[: wiring.connections] = scale or guesses
     return WeightPrior(weights.centre, scales, np.full(wiring.size, np.inf), count)
 
