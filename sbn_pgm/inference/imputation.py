@@ -65,7 +65,7 @@ def impute(
         # Asking for the observed outputs too changes nothing, and lets a search follow the links.
         asked = np.union1d(columns, x.shape[1] + np.flatnonzero((y != MISSING).any(axis=0)))
         question = findings.nodes[asked].tolist(), dict(enumerate(y.T, net.graph.first_output))
-        best = predict_arrays(net, x, Goal.MODE, *question, index=index, samples=1000, seed=seed)
+        best = predict_arrays(net, x, Goal.MODE, *question, index=index, seed=seed)
         fillings[:, 0, asked], attrs = best.values, best.attrs
     elif len(gappy):
         check_rows(net, x, y, index)

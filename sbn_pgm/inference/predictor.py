@@ -44,7 +44,7 @@ __all__ = ["Goal", "Prediction", "entropy_of", "predict_arrays"]
 _STANDARD_ERROR = 0.01
 """A row is drawn again, and more often, until none of its cells has a larger standard error."""
 _MAX_DRAWS = 2**18
-"""A row that is not precise after this many draws is refused."""
+"""A row that is not precise after this many draws, or would need far more, is refused."""
 _PATIENCE = 0.01
 """The share of max_cost for exact answers where a good estimate is quick, or is there already."""
 _FEW_COMPONENTS, _QUICK = 256, 1e10
@@ -292,7 +292,7 @@ class _Job:
 
     def _draw(self, rows: Ints, count: int, rng: np.random.Generator) -> None:
         """Estimate the rows from `count` posterior draws, and again from more if need be."""
-        errors = np.empty(len(rows))
+        errors, growths = np.empty((2, len(rows)))
         for places in split(np.arange(len(rows)), count * self._draw_size):
             batch = rows[places]
             findings, given = self._part(batch), self._positions(batch, self.asked)
@@ -309,20 +309,22 @@ class _Job:
                 ends = self.net.graph.sizes[self.asked].cumsum()[:-1]
                 likeliest = [part.argmax(axis=1) for part in np.hsplit(means.marginals()[0], ends)]
                 self.values[batch[~is_sure]] = np.transpose(likeliest)[~is_sure]
-            errors[places] = found = np.maximum(cell_errors.max(axis=1), unseen)
-            if count >= _MAX_DRAWS and found.max() > _STANDARD_ERROR:
+            errors[places] = np.maximum(spread := cell_errors.max(axis=1), unseen)
+            # The spread falls with the root of the draws, and what is unseen with their number.
+            growths[places] = np.maximum((spread / _STANDARD_ERROR) ** 2, unseen / _STANDARD_ERROR)
+            worst = places[growths[places].argmax()]
+            is_hopeless = count > self.samples and count * growths[worst] > 4 * _MAX_DRAWS
+            if is_hopeless or (count >= _MAX_DRAWS and growths[worst] > 1):
+                where = place(self.index[rows], np.arange(len(rows)) == worst)
                 raise TooLargeError(
-                    f"After {count:,} draws, the prediction for "
-                    f"{place(self.index[batch], found == found.max())} still has a standard error "
-                    f"of {found.max():.2g}, where {_STANDARD_ERROR} is allowed. Raise samples, give"
-                    " fewer columns, or use estimate_query, which returns an estimate of any error."
+                    f"After {count:,} draws, the prediction for {where} "
+                    f"still has a standard error of {errors[worst]:.2g}, where {_STANDARD_ERROR} "
+                    "is allowed. Raise samples, give fewer columns, or use estimate_query, which "
+                    "returns an estimate of any error."
                 )
-        is_precise = errors <= _STANDARD_ERROR
-        self.standard_error = max([self.standard_error, *errors[is_precise].tolist()])
-        self.tick(is_precise.sum())
-        # Errors fall with the root of the draws, or faster. The worst rows go first, so that a
-        # refusal comes early.
-        growths = np.ceil(1.2 * (errors / _STANDARD_ERROR) ** 2).clip(2, 16)
-        for growth in np.unique(growths[~is_precise])[::-1]:
-            again = rows[~is_precise & (growths == growth)]
-            self._draw(again, min(int(count * growth), _MAX_DRAWS), rng)
+        self.standard_error = max([self.standard_error, *errors[growths <= 1].tolist()])
+        self.tick((growths <= 1).sum())
+        # The worst rows go first, so that a refusal comes early.
+        rows, growths = rows[growths > 1], np.ceil(1.2 * growths[growths > 1]).clip(max=16)
+        for growth in np.unique(growths)[::-1]:
+            self._draw(rows[growths == growth], min(int(count * growth), _MAX_DRAWS), rng)
