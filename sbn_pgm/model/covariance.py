@@ -72,7 +72,7 @@ def _shrunk(table: Floats, weights: Floats, observations: Floats) -> tuple[Float
     products = offsets.T @ offsets
     squares, sizes = np.diag(products)[:, None], observations.sum()
     # With at least half as many inputs as rows, the sample covariance would tell the rows.
-    shrinkage = min(1.0, 2 * count / max(sizes, 1))
+    shrinkage = min(1.0, 2 * count / np.clip(sizes, 1, len(table)))
     if not is_seen.all():
         squares, sizes, shrinkage = (offsets**2).T @ is_seen, is_seen.T * observations @ is_seen, 1
     correlations = (products / np.sqrt(squares * squares.T).clip(1e-300)).clip(-1, 1)

@@ -11,6 +11,8 @@ from hypothesis import given
 import sbn_pgm as sbn
 from sbn_pgm.constructions.sharing import sharing_parameters
 from sbn_pgm.model import Prior
+from sbn_pgm.model.gaussian import Gaussian
+from sbn_pgm.model.tree import Tree
 from tests.reference import networks, random_kernel, random_network
 
 
@@ -85,6 +87,53 @@ def test_a_file_of_version_2_loads_in_every_release():
     net = sbn.load(Path(__file__).with_name("version-2.sbn"))
     assert net == version_2_network()
     assert (net.inputs[1].scale, net.encoding.one_hot, net.heads.softmax) == (12.25, True, True)
+
+
+def version_3_networks():
+    """A graph whose real inputs depend on groups, and the same with a tree beside a list."""
+    kids, town = sbn.Variable("kids", range(3), nearest=True), sbn.Variable("town", ["A", "B"])
+    reals = [sbn.Real("age", 40.5, 12.25, squash=(40, 30)), sbn.Real("pay")]
+    net = sbn.Network.from_graph(
+        weights={
+            "class": {"kids": np.arange(9).reshape(3, 3) ** 2 / 32, "age": [0, 0.125, 0.0625]},
+            "votes": {"class": [0, 1, -1], "town": 0.5, "pay": 0.25},
+            "mood": {"votes": 2},
+            "party": {"mood": [0, 1, 2], "votes": [0.5, 0, -0.5]},
+        },
+        inputs=[kids, reals[0], town, reals[1]],
+        outputs=[sbn.Variable("party", ["x", "y", "z"]), "votes"],
+        hidden=[sbn.Variable("class", ["low", "mid", "high"])],
+    )
+    towns, shares = np.array([[0.5, 0.5], [0.25, 0.75], [0.875, 0.125]]), np.array([[4, 3, 1]]) / 8
+    shifts, covariance = [[0, 0], [0.5, 0.25], [1, -0.5]], [[1, 0.5], [0.5, 1]]
+    normal = Gaussian(["age", "pay"], [40, 3], [12, 2], shifts, covariance)
+    grouped = Tree([2, 0, -1], [np.eye(3), towns, shares])
+    listed = Tree([-1, 0], [shares, towns]), [[0, 1], [2, 0]], [0.75, 0.25], 0.5
+    return {
+        "version-3.sbn": net.with_prior(Prior([kids, town], grouped, reals=normal, rows=502)),
+        "version-3-listed.sbn": net.with_prior(Prior([kids, town], *listed, rows=52)),
+    }
+
+
+def test_files_of_version_3_load_in_every_release():
+    # Never write these files again.
+    for name, expected in version_3_networks().items():
+        net = sbn.load(Path(__file__).with_name(name))
+        assert net == expected
+        assert (net.compact_prior.rows, net.causal) == (expected.compact_prior.rows, True)
+        assert net.hidden == expected.hidden
+        assert [vars(v).get("nearest") for v in net.inputs] == [True, None, False, None]
+        assert (net.inputs[1].squash, net.inputs[1].scale) == ((40, 30), 12.25)
+
+
+def test_a_bayesian_network_of_version_3_loads_in_every_release():
+    # Never write this file again. It holds p(a) = (¼, ¾), and p(b | a) = (½, ½, 0) or (⅛, ⅜, ½).
+    net = sbn.load(Path(__file__).with_name("version-3-joined.sbn"))
+    assert net.construction.edges.tolist() == [[1, 0]]
+    np.testing.assert_allclose(sbn.query(net, "a", {"b": "s0"}), [4 / 7, 3 / 7], atol=1e-9)
+    np.testing.assert_allclose(sbn.query(net, "a", do={"b": "s0"}), [0.25, 0.75], atol=1e-9)
+    with pytest.raises(ValueError, match="impossible"):
+        sbn.query(net, "a", {"b": "s2"}, likelihood={"a": [1, 0]})
 
 
 def test_names_and_states_keep_their_types(path):
