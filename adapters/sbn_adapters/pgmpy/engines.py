@@ -146,14 +146,8 @@ class _BeliefPropagation(BeliefPropagation):
             variables, evidence, virtual_evidence, joint=joint
         )
 
-    def map_query(
-        self,
-        variables: Any = None,
-        evidence: Any = None,
-        virtual_evidence: Any = None,
-        show_progress: bool = True,
-    ) -> Any:
-        return VariableElimination(self.model).map_query(variables, evidence, virtual_evidence)
+    def map_query(self, *args: Any, **kwargs: Any) -> Any:
+        return VariableElimination(self.model).map_query(*args[:3], **kwargs)
 
 
 class _CausalInference(CausalInference):

@@ -8,7 +8,6 @@ an output that shares none keeps its true parents. Hidden layers make one distri
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -20,7 +19,7 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference import infer, log_prob, plan
 from sbn_pgm.inference.exact.choice import eliminating
 from sbn_pgm.inference.exact.elimination import Findings, Goal
-from sbn_pgm.inference.exact.pieces import node_tables
+from sbn_pgm.inference.exact.pieces import source_table
 from sbn_pgm.model import Network, Variable
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.coding import all_positions, combinations
@@ -60,10 +59,9 @@ def _districts(net: Network) -> Iterator[tuple[list[int], list[int], Callable[[]
     graph, record = net.graph, net.construction
     outputs = list(range(graph.first_output, graph.node_count))
     if record is not None and record.edges is not None:
-        for node, (parents, support) in zip(outputs, record.supports(net.outputs), strict=True):
-            family = (parents + graph.first_output).tolist()
-            allowed = support.reshape(-1, graph.sizes[node])
-            yield family, [node], partial(_district_probs, net, family, [node], allowed)
+        for node, (parents, _) in zip(outputs, record.supports(net.outputs), strict=True):
+            given = (parents + graph.first_output).tolist()
+            yield given, [node], partial(_node_probs, net, given, [node])
         return
     if net.is_layered and len(net.widths) > 2:
         yield list(range(graph.first_hidden)), outputs, partial(_layered_probs, net)
@@ -78,7 +76,11 @@ def _districts(net: Network) -> Iterator[tuple[list[int], list[int], Callable[[]
         read = np.setdiff1d(ends[1, districts[ends[0]] == district], nodes)
         given = graph.order[np.isin(graph.order, read)].tolist()
         members = nodes[nodes >= graph.first_output].tolist()
-        yield given, members, partial(_district_probs, net, given, members)
+        yield (
+            given,
+            members,
+            partial(_district_probs if len(nodes) > 1 else _node_probs, net, given, members),
+        )
 
 
 def _layered_probs(net: Network) -> Floats:
@@ -97,18 +99,18 @@ def _layered_probs(net: Network) -> Floats:
     return probs
 
 
-def _district_probs(net: Network, given: list[int], members: list[int], allowed: Any = 1) -> Floats:
-    """Combinations of the given nodes × those of the members, with 0 where it is not `allowed`."""
-    graph, x = net.graph, all_positions(_variables(net, given))
-    table = node_tables(net, members).get(members[0]) if len(members) == 1 else None
-    if table is not None and set(table.parents) <= set(given):
-        cells = x[:, [given.index(parent) for parent in table.parents]].T
-        return np.exp(table.log_probs[tuple(cells)]) * np.ones((len(x), 1))
-    cut = net.with_prior(None).without_parents([n for n in given if n >= graph.first_hidden])
-    findings = Findings(np.array(given, dtype=np.int64), x.astype(np.float64))
-    way = eliminating(cut, findings, members, Goal.JOINT)
+def _district_probs(net: Network, given: list[int], members: list[int]) -> Floats:
+    """Combinations of the given nodes × those of the members, with hidden nodes eliminated."""
+    cut = net.with_prior(None).without_parents([n for n in given if n >= len(net.inputs)])
+    x = all_positions(_variables(net, given)).astype(np.float64)
+    way = eliminating(cut, Findings(np.array(given, dtype=np.int64), x), members, Goal.JOINT)
     way.plan.check()
-    return way.run(cut.parameters).values * allowed
+    return way.run(cut.parameters).values
+
+
+def _node_probs(net: Network, given: list[int], members: list[int]) -> Floats:
+    """The same for one output that has no hidden units, or those of its own construction."""
+    return np.exp(source_table(net, members[0], np.array(given, dtype=np.int64)))
 
 
 def _draft(
