@@ -23,6 +23,8 @@ __all__ = ["Cases", "cells", "choose_cases", "exact_answers"]
 
 _MAX_CELLS = 2**22
 """The most entries of p(y|x) that a check compares."""
+_MAX_COLUMNS = 2**16
+"""A longer row has such small entries that logs at drawn outputs are the sharper test."""
 _DRAWN_ROWS = 16
 _OPERATIONS_A_SECOND = 1e10
 _COST_SLACK = 10
@@ -109,7 +111,7 @@ def exact_answers(
 def _tables(net: Network, x: Floats, max_cost: float, max_memory: float) -> Floats:
     """Our p(y|x), rows × combinations, for as many first rows of `x` as the budget allows."""
     graph, outputs, columns = net.graph, range(len(net.outputs)), combinations(net.outputs)
-    if columns > _MAX_CELLS:
+    if columns > _MAX_COLUMNS:
         raise TooLargeError(f"One row of p(y|x) has 2^{math.log2(columns):.0f} entries.")
     asked, rows = range(graph.first_output, graph.node_count), min(len(x), _MAX_CELLS // columns)
     while True:
