@@ -44,7 +44,7 @@ def from_named_weights(
             if name not in variables:
                 raise unknown(f"parent of {child.name!r}", name, variables)
             blocks[name, child.name], constant = _unit_weights(variables[name], child, weight)
-            bias = np.where(constant, bias + constant, bias)  # A bias of −0.0 keeps its sign.
+            bias = bias + constant
         unit_biases[child.name] = bias
 
     graph = Graph.from_edges(blocks, *sides)

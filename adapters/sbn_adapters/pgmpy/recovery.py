@@ -23,8 +23,8 @@ from sbn_pgm.model.variable import checked_variables
 
 __all__ = ["from_pgmpy"]
 
-Terms = tuple[dict[Node, Any], Any]
-"""A node's weights by parent, and its bias, as `Network.from_graph` takes them."""
+Terms = tuple[dict[Node, Floats], Floats]
+"""A node's weights by parent, each [the parent's units, its units], and its biases, [its units]."""
 
 
 def from_pgmpy(
@@ -68,19 +68,25 @@ def from_pgmpy(
     guess = any(default_place(node) or nodes.marks[node] for node in hidden)
     guessed: list[Node] = []
     terms = {node: _terms(nodes, node, guess, guessed) for node in hidden + last}
+    units = {*first, *terms}
+    for node, (weights, _) in terms.items():
+        if strangers := weights.keys() - units:
+            raise _refusal(node, f"depends on {listing(strangers)}, which is not a unit")
 
-    units = None
+    is_layered = False
     if outputs is None and not any(nodes.roles.values()):
         leaves = [node for node in ends if not nodes.children[node]]
-        units = _units(nodes, terms, first, [node for node in ends if nodes.children[node]], leaves)
-    if units is not None and units.is_layered:
-        ends, variables = leaves, None
+        inner = [node for node in ends if nodes.children[node]]
+        inner, widths, is_layered = _drawn(nodes, terms, first, inner, leaves)
+    if is_layered:
+        hidden, ends, last, variables = inner, leaves, leaves, None
     else:
-        units, hidden = _arranged(nodes, _units(nodes, terms, first, hidden, last), hidden)
+        hidden, widths = _recorded(nodes, hidden) or _drawn(nodes, terms, first, hidden, last)[:2]
         variables = [_hidden_variable(nodes, node) for node in hidden]
     xs, ys = checked_variables(xs, map(nodes.variable, ends))
+    wiring, parameters = _wired(nodes, terms, first, hidden + last, widths)
     one_hot, softmax = (nodes.bits.keys().isdisjoint(side) for side in (starts, ends))
-    graph = Graph(units.wiring, xs, ys, variables, one_hot=one_hot, softmax=softmax)
+    graph = Graph(wiring, xs, ys, variables, one_hot=one_hot, softmax=softmax)
     if guessed:
         warnings.warn(
             f"The tables of {listing(guessed)} hold probabilities that round to 0, which leaves "
@@ -89,7 +95,7 @@ def from_pgmpy(
             stacklevel=2,
         )
     causal = all(nodes.marks[node].get("causes", True) for node in ends)
-    return Network.from_parameters(graph, units.parameters, prior, causal=causal)
+    return Network.from_parameters(graph, parameters, prior, causal=causal)
 
 
 def _refusal(node: Node, reason: str) -> ValueError:
@@ -130,49 +136,50 @@ def _side(nodes: Nodes, names: list[Node], is_input: bool) -> list[Node]:
     return side
 
 
-def _units(
-    nodes: Nodes,
-    terms: Mapping[Node, Terms],
-    first: list[Node],
-    hidden: list[Node],
-    last: list[Node],
-) -> Network:
-    """The network in which each node is called by its place in the three lists."""
-    places = {node: place for place, node in enumerate(first + hidden + last)}
-    weights: dict[Any, dict[Any, Any]] = {}
-    for node, (by_parent, _) in terms.items():
-        if strangers := by_parent.keys() - places.keys():
-            raise _refusal(node, f"depends on {listing(strangers)}, which is not a unit")
-        weights[places[node]] = {places[parent]: weight for parent, weight in by_parent.items()}
-    xs, between, ys = (
-        [Variable(places[node], range(len(nodes.states[node]))) for node in side]
-        for side in (first, hidden, last)
-    )
-    biases: dict[Any, Any] = {places[node]: bias for node, (_, bias) in terms.items()}
-    return Network.from_graph(weights, biases, xs, ys, hidden=between)
+def _recorded(nodes: Nodes, hidden: list[Node]) -> tuple[list[Node], list[int]] | None:
+    """The hidden nodes layer by layer, and the widths of those, if marks or names tell them."""
+    layers = {node: marks["layer"] for node, marks in nodes.marks.items() if marks.get("layer")}
+    places = {n: (layers[n], 0) if n in layers else default_place(n) or (0, 0) for n in hidden}
+    if not (places or layers) or (0, 0) in places.values():
+        return None
+    units = [places[node][0] for node in hidden for _ in range(_width(nodes, node))]
+    widths = np.bincount(np.array(units, dtype=np.int64), minlength=max(layers.values(), default=0))
+    return sorted(hidden, key=places.__getitem__), widths[1:].tolist()
 
 
-def _arranged(nodes: Nodes, units: Network, hidden: list[Node]) -> tuple[Network, list[Node]]:
-    """The result of `_units` in the layers that marks or names give, and its hidden nodes."""
-    graph, first = units.graph, units.graph.first_hidden
-    places = [
-        (layer, 0) if (layer := nodes.marks[node].get("layer")) else default_place(node)
-        for node in hidden
+def _drawn(
+    nodes: Nodes, terms: Mapping[Node, Terms], *sides: list[Node]
+) -> tuple[list[Node], list[int], bool]:
+    """The same from the graph of the inputs, hidden nodes and outputs, and whether it is layered."""
+    order = [node for side in sides for node in side]
+    places = {node: place for place, node in enumerate(order)}
+    xs, hidden, ys = ([Variable(places[n], range(len(nodes.states[n]))) for n in s] for s in sides)
+    edges = [(places[parent], places[node]) for node in terms for parent in terms[node][0]]
+    graph = Graph.from_edges(edges, xs, ys, hidden)
+    widths = list(graph.wiring.widths[1:-1])
+    return [order[int(place)] for place in graph.hidden_names], widths, graph.is_layered
+
+
+def _wired(
+    nodes: Nodes, terms: Mapping[Node, Terms], first: list[Node], rest: list[Node], widths: list[int]
+) -> tuple[Wiring, Floats]:
+    """The connections and parameters of the inputs and the `rest`, given the hidden `widths`."""
+    ends = np.cumsum([0, *(_width(nodes, node) for node in first + rest)]).tolist()
+    starts, d = dict(zip(first + rest, ends, strict=False)), ends[len(first)]
+    entries = [
+        (starts[node] + unit, starts[parent] + row, weight)
+        for node in rest
+        for parent, block in terms[node][0].items()
+        for (row, unit), weight in np.ndenumerate(block)
     ]
-    known = [place for place in places if place]
-    depth = max(nodes.marks[node].get("layer", 0) for node in nodes.cpds)
-    if len(known) < len(hidden) or not (known or depth):
-        return units, [hidden[int(name) - first] for name in graph.hidden_names]
-    ranks = sorted(range(len(hidden)), key=known.__getitem__)
-    inner = [graph.node(first + rank) for rank in ranks]
-    layers = np.repeat([known[rank][0] for rank in ranks], np.diff(graph.unit_starts)[inner])
-    widths = np.bincount(layers.astype(np.int64), minlength=depth)[1:]
-    order = graph.units_of([*range(first), *inner, *range(graph.first_output, graph.node_count)])
-    matrix = units.weights[order][:, order].sorted_indices().tocoo()
-    wiring = Wiring([units.d, *widths, units.s], matrix.row, matrix.col)
-    graph = Graph(wiring, graph.inputs, graph.outputs, [graph.hidden[n - first] for n in inner])
-    parameters = np.concatenate([matrix.data, units.biases[order[units.d :] - units.d]])
-    return Network.from_parameters(graph, parameters), [hidden[rank] for rank in ranks]
+    children, parents, weights = np.reshape(sorted(entries), (-1, 3)).T
+    wiring = Wiring([d, *widths, ends[-1] - d - sum(widths)], children, parents)
+    return wiring, np.concatenate([weights, *(terms[node][1] for node in rest)])
+
+
+def _width(nodes: Nodes, node: Node) -> int:
+    """A node of over two states has a unit for each, and any other has none for its first."""
+    return size if (size := len(nodes.states[node])) > 2 else size - 1
 
 
 def _hidden_variable(nodes: Nodes, node: Any) -> Variable:
@@ -197,13 +204,23 @@ def _terms(nodes: Nodes, node: Node, guess: bool, guessed: list[Node]) -> Terms:
     if len(parents) == 1 and parents[0] in nodes.sums:
         return _chain_terms(nodes, node)
     if has_weights(cpd):
-        return cpd.state_weights, cpd.bias
-    try:
-        weights, bias, determined = solve_weights(values_of(cpd), guess)
-    except ValueError as error:
-        raise _refusal(node, f"has a table that is not logistic: {error}") from None
-    guessed += [] if determined else [node]
-    return dict(zip(parents, weights, strict=True)), bias
+        bias = np.atleast_1d(cpd.bias)
+        per_state = [weight.reshape(-1, len(bias)) for weight in cpd.state_weights.values()]
+    else:
+        try:
+            per_state, bias, determined = solve_weights(values_of(cpd), guess)
+        except ValueError as error:
+            raise _refusal(node, f"has a table that is not logistic: {error}") from None
+        guessed += [] if determined else [node]
+    if len(bias) > _width(nodes, node):
+        per_state, bias = [np.diff(weight) for weight in per_state], np.diff(bias)
+    weights = dict(zip(parents, per_state, strict=True))
+    for parent, weight in weights.items():
+        if len(weight) <= 2:
+            # A binary parent adds nothing in its first state, so that weight joins the bias.
+            bias = np.where(weight[0], bias + weight[0], bias)
+            weights[parent] = weight[1:] - weight[0]
+    return weights, bias
 
 
 def _chain_terms(nodes: Nodes, unit: Node) -> Terms:
@@ -235,4 +252,5 @@ def _chain_terms(nodes: Nodes, unit: Node) -> Terms:
         raise _refusal(unit, f"has a bias beyond ±{MAX_SHIFT} on top of its running sums")
     table = logistic_table([chain[-1].logits], shift)
     _expect(nodes, unit, links[-1:], table, "is not the sigmoid of its running sum")
-    return dict(zip(parents, weights, strict=True)), bias + shift if shift else bias
+    blocks = np.reshape(weights, (-1, 1, 1))
+    return dict(zip(parents, blocks, strict=True)), np.array([bias + shift if shift else bias])
