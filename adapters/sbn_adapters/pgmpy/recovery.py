@@ -161,7 +161,11 @@ def _drawn(
 
 
 def _wired(
-    nodes: Nodes, terms: Mapping[Node, Terms], first: list[Node], rest: list[Node], widths: list[int]
+    nodes: Nodes,
+    terms: Mapping[Node, Terms],
+    first: list[Node],
+    rest: list[Node],
+    widths: list[int],
 ) -> tuple[Wiring, Floats]:
     """The connections and parameters of the inputs and the `rest`, given the hidden `widths`."""
     ends = np.cumsum([0, *(_width(nodes, node) for node in first + rest)]).tolist()
