@@ -150,7 +150,7 @@ def _recorded(nodes: Nodes, hidden: list[Node]) -> tuple[list[Node], list[int]] 
 def _drawn(
     nodes: Nodes, terms: Mapping[Node, Terms], *sides: list[Node]
 ) -> tuple[list[Node], list[int], bool]:
-    """The same from the graph of the inputs, hidden nodes and outputs, and whether it is layered."""
+    """The same from the edges among inputs, hidden nodes and outputs; and if they are layered."""
     order = [node for side in sides for node in side]
     places = {node: place for place, node in enumerate(order)}
     xs, hidden, ys = ([Variable(places[n], range(len(nodes.states[n]))) for n in s] for s in sides)

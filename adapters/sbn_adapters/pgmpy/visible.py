@@ -42,7 +42,8 @@ def visible_drafts(net: Network) -> tuple[list[Draft], set[int]]:
         drafts = [_draft(v, (), inputs[:k], cache(prior.dense)) for k, v in enumerate(inputs)]
     else:
         drafts = prior_drafts(prior, str)
-    ranks, outputs, confounded = np.argsort(graph.order), {}, set()
+    ranks, outputs = np.argsort(graph.order), {}
+    confounded: set[int] = set()
     for given, members, compute in _districts(net):
         probs = cache(compute)
         confounded.update(members if len(members) > 1 else ())
