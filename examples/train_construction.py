@@ -17,7 +17,7 @@ from pyro.infer import SVI, Trace_ELBO
 import sbn_pgm as sbn
 from sbn_adapters import from_pyro, to_pyro
 
-STEPS, BATCH = 300, 2000
+STEPS, BATCH = 200, 2000
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("checkpoint", type=Path, help="read if it exists, and written at the end")
@@ -28,10 +28,11 @@ counts = sbn.datasets.coal_miners()
 table = sbn.read_table(counts, ["Age"], ["Breathless", "Wheeze"], weight="Freq")
 miners = counts.loc[counts.index.repeat(counts["Freq"])]
 
-uniform = sbn.construct(sbn.Kernel(np.full(table.probs.shape, 0.25), table.inputs, table.outputs))
-model = to_pyro(uniform, sites="layers", train="logits", subsample_size=BATCH)
+uniform = sbn.Kernel(np.full(table.probs.shape, 0.25), table.inputs, table.outputs)
+start = sbn.construct(uniform, "lookup")
+model = to_pyro(start, sites="layers", train="logits", subsample_size=BATCH)
 x, y = model.encode(miners)
-optimizer = pyro.optim.ClippedAdam({"lr": 0.3, "lrd": 0.985, "clip_norm": len(x)})
+optimizer = pyro.optim.ClippedAdam({"lr": 0.3, "lrd": 0.98, "clip_norm": len(x)})
 
 pyro.set_rng_seed(0)
 step = 0

@@ -35,9 +35,14 @@ def network(kind):
     return fit(frame, ["x1"], ["y1", "y2"], hidden=[2], seed=0, progress=False).network
 
 
+@cache
+def exported(net):
+    return to_pgmpy(net.with_prior(None))
+
+
 def enumerated(net, model=None):
     """p(first hidden unit, first output, second output | the input's second state)."""
-    model = model or to_pgmpy(net.with_prior(None))
+    model = model or exported(net)
     axes = {node: axis for axis, node in enumerate(model)}
     terms = [(cpd.values, [axes[name] for name in cpd.variables]) for cpd in model.cpds]
     kept = [axes[variable.name] for variable in (*net.inputs, net.hidden[0], *net.outputs)]
@@ -55,7 +60,7 @@ class Case:
         self.posterior += [self.joint[1, :, 1].sum() / self.joint[:, :, 1].sum()]
         self.x, self.y = torch.tensor([[1], [1]]), torch.tensor([[1, 0], [-1, 1]])
         if form == "pgmpy":
-            self.module = to_pyro(to_pgmpy(self.net.with_prior(None)))
+            self.module = to_pyro(exported(self.net))
         else:
             self.module = to_pyro(self.net, "layers" if form == "layers" else "units")
         self.model, self.guide = self._bound(self.module), self._bound(self.module.guide)

@@ -11,12 +11,13 @@ from pyro.infer import Importance, Trace_ELBO, TraceEnum_ELBO, infer_discrete
 from scipy.special import expit
 
 import sbn_pgm as sbn
-from sbn_adapters import from_pyro, to_pyro
+from sbn_adapters import construct_from_pgmpy, from_pyro, to_pyro
 from sbn_adapters.pyro.checking import Enumeration, pyro_log_probs, pyro_samples, pyro_table
 from sbn_pgm.model import Prior
 from sbn_pgm.model.coding import flat_index
 from sbn_pgm.model.gaussian import Gaussian
 from sbn_pgm.model.tree import Tree
+from tests.bayesian_networks import joint, random_source
 from tests.graph_reference import diagnosis, models, random_model
 from tests.reference import random_network, seeds
 
@@ -108,10 +109,10 @@ def test_marginals_and_modes_of_missing_outputs():
     marginals = ELBO.compute_marginals(module, no_guide, x, y)
     modes = infer_discrete(module, first_available_dim=-2, temperature=0)(x, y)
     for place, (gap, seen) in enumerate([("fever", "test"), ("test", "fever")]):
-        joint = model.posterior(["flu", gap], {"season": 2, "age": 30.0, seen: 1})
-        assert marginals[gap].probs[place].item() == pytest.approx(joint[:, 1].sum())
+        table = model.posterior(["flu", gap], {"season": 2, "age": 30.0, seen: 1})
+        assert marginals[gap].probs[place].item() == pytest.approx(table[:, 1].sum())
         assert marginals[seen].probs[place].item() == 1
-        assert 2 * modes["flu"][place] + modes[gap][place] == joint.argmax()
+        assert 2 * modes["flu"][place] + modes[gap][place] == table.argmax()
 
 
 @pytest.mark.parametrize("sites", ["units", "layers"])
@@ -144,12 +145,14 @@ def tree_priors():
 def test_dependent_inputs_under_gaps_and_interventions(prior):
     net, nan = random_network([3, 2, 1], prior=prior), np.nan
     module, probs = to_pyro(net), sbn.infer(net).probs[:, 1].reshape(2, 2, 2)
-    joint = net.prior.reshape(2, 2, 2)
-    expected = np.average(probs[:, 1], weights=joint[:, 1]) * np.average(probs[0], weights=joint[0])
+    inputs = net.prior.reshape(2, 2, 2)
+    expected = np.average(probs[:, 1], weights=inputs[:, 1]) * np.average(
+        probs[0], weights=inputs[0]
+    )
     loss = ELBO.loss(module, no_guide, [[nan, 1, nan], [0, nan, nan]], [[1], [1]])
     assert np.exp(-loss) == pytest.approx(expected)
     loss = ELBO.loss(pyro.do(module, {"x1": torch.tensor(1)}), no_guide, None, [[1]])
-    assert np.exp(-loss) == pytest.approx((joint.sum(0) * probs[1]).sum())
+    assert np.exp(-loss) == pytest.approx((inputs.sum(0) * probs[1]).sum())
 
 
 @pytest.mark.parametrize("shifts", [[[0.0, 0.0, 0.0]], [[-1.0, 0.0, 1.0], [1.0, 0.5, -2.0]]])
@@ -174,3 +177,15 @@ def test_missing_real_inputs_follow_the_others(shifts):
         posterior = module.guide(np.tile(rows[:1], (400, 1)), [[1]] * 400)
     given_y = found[:, 0][drawn["y1"][::2] == 1].mean(0)
     np.testing.assert_allclose([posterior[n].mean() for n in "dac"], given_y[[0, 1, 3]], atol=0.25)
+
+
+@pytest.mark.parametrize(("sites", "what"), [("units", "weights"), ("layers", "logits")])
+def test_a_bayesian_network_built_node_by_node(sites, what):
+    source = random_source(3, zeros=0)
+    net, table = construct_from_pgmpy(source), joint(source)
+    module, y = to_pyro(net, sites, train=what), np.zeros((2, len(net.outputs)), dtype=int)
+    y[1, 0] = -1
+    expected = np.log(table.flat[0] * table.reshape(len(table), -1)[:, 0].sum())
+    assert net.hidden_names
+    assert -Trace_ELBO().loss(module, module.guide, None, y) == pytest.approx(expected)
+    assert from_pyro(module) is net

@@ -6,7 +6,6 @@ Neither computes with our engine or output heads, so `cross_check` can hold them
 the same latent sites.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
@@ -55,9 +54,7 @@ class UnitSites:
         """The node of each site."""
         self._inputs = InputSites(graph, prior, self._names[: graph.first_hidden])
         self._order = site_order(graph)
-        self._parents = [
-            p.tolist() for p in np.split(graph.edges.indices, graph.edges.indptr[1:-1])
-        ]
+        self._parents, self._starts = graph.edges.tolil().rows, graph.unit_starts.tolist()
         self._has_children = np.isin(np.arange(graph.node_count), graph.edges.indices)
         ends = np.searchsorted(wiring.children, np.arange(wiring.widths[0] + 1, wiring.units))
         self._unit_parents = [tuple(units.tolist()) for units in np.split(wiring.parents, ends)]
@@ -71,20 +68,16 @@ class UnitSites:
         graph, (weights, biases) = self.graph, values
         units = dict(enumerate(self._inputs.units(run, x, biases)))
         by_unit = weights.split([*map(len, self._unit_parents)], dim=-1)
-        terms = dict(
-            enumerate(zip(self._unit_parents, by_unit, biases.unbind(-1), strict=True), len(units))
-        )
-        stacks: dict[tuple[int, ...], Any] = {}
+        terms = [*zip(self._unit_parents, by_unit, biases.unbind(-1), strict=True)]
+        first, stacks = len(units), dict[tuple[int, ...], Any]()
         latent = len(self._order) - (0 if y is None else int((~gaps).sum()))
         for node in run.walk(self._order, self._names, self._parents, latent):
-            span, coding = range(*graph.unit_starts[node : node + 2]), self._codings.get(node)
-            logits = [_unit_logit(units, *terms[unit], stacks) for unit in span]
+            span, coding = range(*self._starts[node : node + 2]), self._codings.get(node)
+            logits = [_unit_logit(units, *terms[unit - first], stacks) for unit in span]
             if coding is None:
                 states: Any = Bernoulli(logits=logits[0])
             else:
-                stack = (
-                    torch.stack(torch.broadcast_tensors(*logits), -1) if span else biases[..., :0]
-                )
+                stack = joined([logit[..., None] for logit in logits] or [biases[..., :0]])
                 states = dist.Categorical(logits=coding.state_logits(stack)[..., 0, :])
             cells, is_latent = None, False
             if y is not None and (place := node - graph.first_output) >= 0:
@@ -104,18 +97,9 @@ class LayerSites:
         self.graph, wiring, (d, *_, s) = graph, graph.wiring, graph.wiring.widths
         from_output = wiring.parents >= wiring.units - s
         self.needs_gaps = bool(from_output.any())
-        is_split = (wiring.children[from_output] < wiring.units - s).any()
-        ranks = 2 * graph.depths
-        ranks[graph.first_output :] = (ranks[graph.first_output :] if is_split else ranks.max()) + 1
-        # The inputs are stage 0, even if there are none.
-        stage_of = np.unique(np.append(0, ranks), return_inverse=True)[1][1:]
-        _, *stages = np.split(stage_of.argsort(kind="stable"), np.bincount(stage_of).cumsum()[:-1])
-        self.nodes: dict[str, Any] = {}
+        stage_of, stages = _stages(graph, (wiring.children[from_output] < wiring.units - s).any())
+        self.nodes: dict[str, Any] = dict(stages)
         """The nodes of each site."""
-        counts = {"h": 0, "y": 0}
-        for nodes in stages:
-            counts[kind := "h" if nodes[0] < graph.first_output else "y"] += 1
-            self.nodes[kind + str(counts[kind]) * bool(kind == "h" or is_split)] = nodes
         self._stages = [(name, nodes, Coding(graph, nodes)) for name, nodes in self.nodes.items()]
         self.nodes.setdefault("y", np.arange(graph.first_output, graph.node_count))
         inputs = site_names([variable.name for variable in graph.inputs])
@@ -152,10 +136,8 @@ class LayerSites:
         graph, (weights, biases) = self.graph, values
         features, outputs = [self._inputs.layer(run, x, biases)], {}
         *by_stage, links = weights.split(self._counts, dim=-1)
-        terms = zip(self._layers, by_stage, biases.split(self._widths, dim=-1), strict=False)
-        for (name, nodes, coding), ((reads, layer), *parameters) in zip(
-            self._stages, terms, strict=True
-        ):
+        terms = self._stages, self._layers, by_stage, biases.split(self._widths, dim=-1)
+        for (name, nodes, coding), (reads, layer), *parameters in zip(*terms, strict=False):
             logits = layer.logits(joined(features[reads]), *parameters)
             if name == "y" and links.shape[-1]:
                 depths = torch.tensor(graph.depths[nodes], device=run.device)
@@ -180,6 +162,21 @@ class LayerSites:
         """The distribution of each output, given the positions `y` of its parents among them."""
         coding, layer = self._stages[-1][-1], self._layers[-1][-1]
         return coding.distribution(layer.logits(coding.features(y.to(logits)), links, logits))
+
+
+def _stages(graph: Graph, is_split: bool) -> tuple[Ints, dict[str, Ints]]:
+    """The *stage* of each node, which is 0 for the inputs, and each later stage's name and nodes.
+
+    A stage has the hidden nodes of one depth, or the outputs: all or, if `is_split`, of one depth.
+    """
+    ranks, outputs = 2 * graph.depths, slice(graph.first_output, None)
+    ranks[outputs] = 1 + (ranks[outputs] if is_split else ranks.max())
+    stage_of = np.unique(np.append(0, ranks), return_inverse=True)[1][1:]
+    stages, counts = {}, {"h": 0, "y": 0}
+    for nodes in np.split(stage_of.argsort(kind="stable"), np.bincount(stage_of).cumsum())[1:-1]:
+        counts[kind := "h" if nodes[0] < graph.first_output else "y"] += 1
+        stages[f"{kind}{counts[kind]}" if kind == "h" or is_split else "y"] = nodes
+    return stage_of, stages
 
 
 class _Connections:
@@ -225,24 +222,22 @@ def _unit_logit(
 ) -> Tensor:
     """One unit's logit, from its own parents alone so that its table stays small.
 
-    Parents of one shape are stacked. Enumerated ones lie along different axes, and adding them in
-    turn builds one table. `stacks` keeps the stacks for the next unit, if it has the same parents.
+    Enumerated parents lie along different axes, and adding them in turn builds one table. The
+    others are stacked, and `stacks` keeps that for the next unit, if it has the same parents.
     """
+    values = {place: units[parent] for place, parent in enumerate(parents)}
     if parents not in stacks:
-        places = defaultdict(list)
-        for place, parent in enumerate(parents):
-            places[units[parent].shape].append(place)
-        check_enumerated(*places)
+        check_enumerated(*(shapes := {value.shape for value in values.values()}))
+        least = min(shapes, key=len, default=None)
+        alike = [place for place, value in values.items() if value.shape == least]
         stacks.clear()
-        stacks[parents] = [
-            (group[0], units[parents[group[0]]])
-            if len(group) == 1
-            else (group, torch.stack([units[parents[place]] for place in group], dim=-1))
-            for group in places.values()
-        ]
-    for group, values in stacks[parents]:
-        terms = values * (
-            weights if len(stacks[parents]) == 1 < len(parents) else weights[..., group]
+        stacks[parents] = alike, torch.stack([values[p] for p in alike], -1) if alike[1:] else None
+    alike, stack = stacks[parents]
+    if stack is not None:
+        bias = bias + (stack * (weights[..., alike] if len(alike) < len(parents) else weights)).sum(
+            -1
         )
-        bias = bias + (terms.sum(-1) if isinstance(group, list) else terms)
-    return bias
+        for place in alike:
+            del values[place]
+    terms = weights.unbind(-1) if values else ()
+    return sum((value * terms[place] for place, value in values.items()), bias)

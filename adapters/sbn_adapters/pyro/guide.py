@@ -64,9 +64,8 @@ class GuideRun(Run):
     @contextmanager
     def plate(self, name: str, *arguments: Any) -> Iterator[list[Tensor | None]]:
         with super().plate(name, *arguments) as tables:
-            shape = broadcast_shapes(
-                plates_shape(), *(t.shape[:-1] for t in tables if t is not None)
-            )
+            shapes = [table.shape[:-1] for table in tables if table is not None]
+            shape = broadcast_shapes(plates_shape(), *shapes)
             with ExitStack() as stack:
                 try:
                     log_evidence, self._drawn = self._posterior(self, shape, *tables)

@@ -51,7 +51,7 @@ class InputSites:
         if x is None or x.isnan().any():
             values = self._values(run, x, like, every_input=False)
             check_enumerated(*(value.shape for value in values))
-            x = torch.stack(torch.broadcast_tensors(*values), dim=-1)
+            x = joined([value[..., None] for value in values])
         return self._coding.features(self._squashed(x, slice(None)))
 
     def _squashed(self, x: Tensor, places: slice) -> Tensor:
@@ -85,8 +85,12 @@ class InputSites:
         for place in np.flatnonzero(~to_numpy(is_open)).tolist() if every_input else ():
             # Given inputs are sites so that graphs show them, but have log probability 0.
             value = values[place] if is_real[place] else values[place].long()
-            uniform = dist.Categorical(logits=like.new_zeros(max(self.graph.sizes[place], 1)))
-            certain = dist.Delta(value) if is_real[place] else held(uniform, value)
+            is_given = value[..., None] == torch.arange(self.graph.sizes[place], device=run.device)
+            certain = (
+                dist.Delta(value)
+                if is_real[place]
+                else dist.Categorical(logits=is_given.to(like).log())
+            )
             values[place] = run.sample(self.names[place], certain, value).to(like.dtype)
         return values
 
@@ -161,12 +165,9 @@ class _ChainRule:
                     row[known] = np.linalg.solve(block, covariance[known, column])
             variances = covariance[column, column] - slopes @ covariance[column]
             centres, scales = map(x.new_tensor, (normal.centres, normal.scales))
-            shifts = x.new_tensor(
-                normal.shifts[self._latent[:, -1] if self.prior.is_coupled else [0]]
-            )
-            values = torch.stack(
-                torch.broadcast_tensors(*(self.values[p] for p in self._reals)), -1
-            )
+            groups = self._latent[:, -1] if self.prior.is_coupled else [0]
+            shifts = x.new_tensor(normal.shifts[groups])
+            values = joined([self.values[place][..., None] for place in self._reals])
             z = ((values.nan_to_num() - centres) / scales).clamp(-FARTHEST, FARTHEST)
             by_row = x.new_tensor(slopes[patterns]).reshape(*x.shape[:-1], -1)
             means = shifts[:, column] + (z * by_row).sum(-1, keepdim=True) - by_row @ shifts.T

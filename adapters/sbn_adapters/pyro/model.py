@@ -194,12 +194,10 @@ class NetworkModule(ScopedModule):
             return self.values(prefix, draws)
         (logits,), margin = self.values(prefix, draws), self._logits.sharing.margin
         # As in `fit`, a step past the margin is taken back, or the logit would lose its gradient.
-        for parameter in self.parameters(recurse=False) if not self._pyro_samples else ():
-            parameter.data.clamp_(-margin, margin)
-        parameters = self._affine(
-            logits.where(logits.abs() <= margin, logits.clamp(-margin, margin))
-        )
-        return parameters.tensor_split([self.graph.wiring.connections], dim=-1)
+        if "logits" in self._pyro_params:
+            self.logits_unconstrained.data.clamp_(-margin, margin)
+        logits = logits.where(logits.abs() <= margin, logits.clamp(-margin, margin))
+        return self._affine(logits).tensor_split([self.graph.wiring.connections], dim=-1)
 
     def _distribution(self, x: Any, values: Sequence[Tensor]) -> NetworkDistribution:
         trainable = True if self._logits is None else self._logits.trainable

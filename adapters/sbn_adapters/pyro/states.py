@@ -46,7 +46,8 @@ class Bernoulli(dist.Bernoulli):
 
     def log_prob(self, value: Tensor) -> Tensor:
         value = value.to(self.logits.dtype)
-        if self._validate_args:
+        # This test of 0 or 1 takes a fraction of the time of the full one, which words the error.
+        if self._validate_args and not torch.equal(value * value, value):
             self._validate_sample(value)
         return logsigmoid((2 * value - 1) * self.logits)
 
