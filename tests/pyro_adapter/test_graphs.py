@@ -17,7 +17,7 @@ from sbn_pgm.model import Prior
 from sbn_pgm.model.coding import flat_index
 from sbn_pgm.model.gaussian import Gaussian
 from sbn_pgm.model.tree import Tree
-from tests.bayesian_networks import joint, random_source
+from tests.bayesian_networks import joint, model_of
 from tests.graph_reference import diagnosis, models, random_model
 from tests.reference import random_network, seeds
 
@@ -181,7 +181,9 @@ def test_missing_real_inputs_follow_the_others(shifts):
 
 @pytest.mark.parametrize(("sites", "what"), [("units", "weights"), ("layers", "logits")])
 def test_a_bayesian_network_built_node_by_node(sites, what):
-    source = random_source(3, zeros=0)
+    rng = np.random.default_rng(0)
+    roots = {"a": ([], [0.2, 0.3, 0.5]), "b": ([], [0.6, 0.4])}
+    source = model_of(roots | {"c": (["a", "b"], rng.dirichlet(np.ones(3), (3, 2)))})
     net, table = construct_from_pgmpy(source), joint(source)
     module, y = to_pyro(net, sites, train=what), np.zeros((2, len(net.outputs)), dtype=int)
     y[1, 0] = -1
