@@ -92,7 +92,8 @@ def main() -> None:
     arguments = parser.parse_args()
     print(machine(), "; times are CPU seconds", sep="", flush=True)
     # Each task has a process of its own, whose peak memory is then the task's.
-    met = [run_capped(TASKS[name], arguments.rows, seconds=900) for name in arguments.task or TASKS]
+    limits = {"seconds": 900, "memory": 7 * 2**29}
+    met = [run_capped(TASKS[name], arguments.rows, **limits) for name in arguments.task or TASKS]
     sys.exit(not all(met))
 
 

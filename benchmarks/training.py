@@ -1,4 +1,4 @@
-"""`fit` with its default settings on real and simulated tables, beside baselines measured in the same run.
+"""`fit` with its default settings on real and simulated tables, beside peers in the same run.
 
     python benchmarks/training.py [DATA_FOLDER] [--task digits] [--seeds 1]
 

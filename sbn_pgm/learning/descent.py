@@ -149,6 +149,9 @@ class Descent:
         is_convex = not self._has_hidden and bool(np.isinf(self._prior.degrees).all())
         steps = max(DEFAULTS.steps // (10 if is_convex and parts == 1 else 1), 2 * parts)
         values = self._adam(values, min(steps, -(-2 * left // 3)), self._loss.parts)
+        if parts > 1 and self._has_hidden and not self._matches:
+            # A pass over the rows would cost as much as 100 steps, and gain next to nothing.
+            return
         stalls, count = Stalls(self._history, grace=0, enough=1), itertools.count(1)
 
         def watch(point: Floats, loss: float) -> bool:
@@ -176,12 +179,14 @@ class Descent:
         units = 1.0 if self._optimizer else adam_rates(parameterization, self._prior)
         stalls, first = Stalls(history, DEFAULTS.steps, _STALLS), len(history.losses)
         weights = slice(parameterization.wiring.connections)
+        # The noise of a minibatch is far above that of rounding.
+        dtype = np.float32 if len(parts) > 1 else np.float64
 
         def objective(point: Floats) -> tuple[float, Floats]:
             values, step = point * units, len(history.losses) - first
             if parameterization.is_bounded:
                 point[:] = (values := parameterization.project(values)) / units
-            loss, gradient = parts[step % len(parts)](values)
+            loss, gradient = parts[step % len(parts)](values.astype(dtype))
             self._record(values, loss)
             penalty, pull = self._prior.penalty(values)
             if self._matches and parameterization.is_random:

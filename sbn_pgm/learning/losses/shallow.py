@@ -37,7 +37,7 @@ _MAX_LOGIT, _MAX_SHIFT = 30.0, 50.0
 _OUTPUTS_PER_LOG = 8
 """The product of this many normalisers stays within float64."""
 _MAX_FEATURE = {np.dtype(np.float32): 100.0, np.dtype(np.float64): 1e100}
-"""Float32 only compares candidates. One wild value there would stall Adam for hundreds of steps."""
+"""Only Adam works in float32, and one wild value would stall it for hundreds of steps."""
 
 # What `seconds` is predicted from: a call, a multiply-add, and then an entry of each kind of array.
 _SECONDS_PER_CALL, _SECONDS_PER_PRODUCT, _SECONDS_PER_SPARSE_PRODUCT = 1e-4, 5e-11, 1e-9
@@ -115,7 +115,7 @@ class ShallowLoss(Loss):
 
     def _evaluate(self, values: Floats) -> tuple[Floats, Floats]:
         logs, backward = self._run(values[None])
-        return logs[0], backward(self._weights(logs, self._shares[None]))[0]
+        return logs[0], backward(self._weights(logs, self._shares[None].astype(values.dtype)))[0]
 
     def _forward(self, values: Floats) -> Floats:
         return self._run(values[None])[0][0]
@@ -132,9 +132,13 @@ class ShallowLoss(Loss):
         normalisers, expectations = self._outputs(logits[:, hidden:], np.exp(shifts))
         if hidden:
             odds, excess = _odds(logits[:, :hidden])
-            joint = states @ logits[:, :hidden] + shifts.mT @ on - normalisers
+            # These tables are the largest, so they are changed in place.
+            joint = states @ logits[:, :hidden]
+            joint += shifts.mT @ on
+            joint -= normalisers
             peaks = joint.max(axis=1, keepdims=True)
-            joint = np.exp((joint - peaks).clip(-_MAX_SHIFT))
+            joint -= peaks
+            np.exp(np.maximum(joint, -_MAX_SHIFT, out=joint), out=joint)
             totals = joint.sum(axis=1, keepdims=True)
             logs += (logits[:, :hidden] / 2 - np.log(1 + odds) - excess).sum(axis=1)
             logs += (np.log(totals) + peaks)[:, 0]
@@ -144,7 +148,7 @@ class ShallowLoss(Loss):
         def backward(weights: Floats) -> Floats:
             # The gradient in a logit is the unit's probability less its value, under the posterior.
             weights, slopes, residuals = weights[:, None], np.zeros_like(matrices), logits
-            masses = joint * (weights / totals) if hidden else weights
+            masses = np.multiply(joint, weights / totals, out=joint) if hidden else weights
             by_state = expectations(masses, residuals[:, hidden:])
             residuals[:, hidden:] -= on * weights
             if hidden:
@@ -159,7 +163,7 @@ class ShallowLoss(Loss):
     def _outputs(
         self, logits: Floats, factors: Floats
     ) -> tuple[Floats, Callable[[Floats, Floats], Floats]]:
-        """Σ log Z, members × states × cases, from a and exp(V h), which is members × units × states.
+        """Σ log Z, members × states × cases, from a and from exp(V h) for each state.
 
         The function takes the mass of each state in each case. It sums mass × each unit's
         probability over the states into its second argument, and returns the sum over the cases.
@@ -173,7 +177,8 @@ class ShallowLoss(Loss):
             shifted = np.ascontiguousarray(factors[:, singles])
             total = np.zeros((len(odds), len(self._states), odds.shape[2]), odds.dtype)
             for start in range(0, odds.shape[1], _OUTPUTS_PER_LOG):
-                total += np.log(sigmoid_normalisers(odds, shifted, start, _OUTPUTS_PER_LOG))
+                products = sigmoid_normalisers(odds, shifted, start, _OUTPUTS_PER_LOG)
+                total += np.log(products, out=products)
         else:
             total = np.log(sums := 1 + odds).sum(axis=1, keepdims=True)
         total += excess.sum(axis=1, keepdims=True)
