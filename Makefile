@@ -47,6 +47,7 @@ bench: $(READY)
 bench-training: $(READY)
 	$(BIN)/python benchmarks/training.py $(DATA)
 	$(BIN)/python benchmarks/logistic_cpds.py $(DATA)
+	$(BIN)/python benchmarks/large_tables.py
 
 bench-wide: $(READY)
 	$(BIN)/python benchmarks/wide_training.py $(DATA)
