@@ -1,5 +1,8 @@
 """Whole Bayesian networks, against pgmpy and against the product of their tables."""
 
+from functools import reduce
+from itertools import compress
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -191,3 +194,27 @@ def test_log_prob_is_the_sources_and_else_the_leak():
     logs = sbn.log_prob(net, decode(net.outputs, all_positions(net.outputs)))
     np.testing.assert_allclose(logs[expected > 0], np.log(expected[expected > 0]), atol=1e-10)
     assert -np.inf < logs[expected == 0].min() <= logs[expected == 0].max() < -70
+
+
+@settings(max_examples=25, deadline=None)
+@given(sources(states=5), st.integers(0, 2**32 - 1))
+def test_rows_with_gaps_get_the_sources_posteriors_or_are_refused(model, seed):
+    net, table, rng = construct_from_pgmpy(model), joint(model), np.random.default_rng(seed)
+    y = np.array([rng.integers(-size, size, 6) for size in table.shape]).T
+    rows, names = decode(net.outputs, y.clip(0)).mask(y < 0), list(model)
+    masses = [
+        table
+        * reduce(
+            np.multiply.outer,
+            [(k < 0) | (np.arange(size) == k) for k, size in zip(row, table.shape, strict=True)],
+        )
+        for row in y
+    ]
+    possible = np.array([mass.any() for mass in masses])
+    found = sbn.predict_proba(net, rows[possible], given=names)
+    for mass, (_, row) in zip(compress(masses, possible), found.iterrows(), strict=True):
+        expected = [np.einsum(mass, range(mass.ndim), [axis]) for axis in range(mass.ndim)]
+        np.testing.assert_allclose(row, np.concatenate(expected) / mass.sum(), atol=1e-11)
+    if not possible.all():
+        with pytest.raises(ValueError, match=f"in row {possible.argmin()} is impossible"):
+            sbn.predict_proba(net, rows, given=names)

@@ -139,10 +139,8 @@ class TableFactor:
         # A node of one state is known to be in it, with or without a column.
         self._known = [nodes[axis] for axis in self._axes[len(free) :] if sizes[nodes[axis]] > 1]
         self._known_sizes = [sizes[node] for node in self._known]
-        self._last_is_known, self.has_rows = (
-            bool(nodes) and len(nodes) - 1 not in free,
-            bool(self._known),
-        )
+        self.has_rows = bool(self._known)
+        self._last_is_known = self.has_rows and len(nodes) - 1 not in free and self._sizes[-1] > 1
         self.size, self.shared_size = _count(self._shape), _count(self._sizes)
         self.cost = 2 * ELEMENTWISE * (self.size + len(self._known))
 
