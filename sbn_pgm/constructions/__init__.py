@@ -7,6 +7,7 @@
 | Deep | deep; its units in pairs and stars; schedules, packing, star_schedule, star_search |
 | Lookup | lookup; its units in choices; lookup_plan |
 | Shallow | shallow, tuned; their units in pairs |
+| A Bayesian network, node by node | joining, logistic |
 | Afterwards | calibration, records, sharing (for training), rbm |
 """
 

@@ -115,14 +115,14 @@ class Options:
         """The same for one table of many, whose d input bits may be fewer than `j`."""
         return self if self.j is None else replace(self, j=min(checked_integer("j", self.j, 0), d))
 
-    def shape(self, target: Kernel) -> Shape:
-        """The shape to build, or `TooLargeError`."""
+    def shape(self, d: int, s: int) -> Shape:
+        """The shape to build for d input and s output bits, or `TooLargeError`."""
         small_weights = self.eps is not None or self.max_weight is not None
-        return choose_shape(target.d, target.s, self.method, self.j, self.schedule, small_weights)
+        return choose_shape(d, s, self.method, self.j, self.schedule, small_weights)
 
     def construct(self, target: Kernel) -> Network:
         """The result of `construct`."""
-        shape, tolerance = self.shape(target), self.tolerance
+        shape, tolerance = self.shape(target.d, target.s), self.tolerance
         if self.max_weight is not None:
             margins = _budget_margins(shape, self.max_weight)
         elif self.eps is not None:

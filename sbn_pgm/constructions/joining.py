@@ -24,11 +24,10 @@ from scipy import sparse
 from sbn_pgm.constructions.building import Options
 from sbn_pgm.constructions.calibration import calibrated
 from sbn_pgm.constructions.logistic import logistic_piece
-from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.exact.pieces import node_tables
 from sbn_pgm.model import Construction, Graph, Kernel, Network, Variable, Wiring
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.coding import bit_table
+from sbn_pgm.model.coding import bit_table, combinations
 from sbn_pgm.model.graph import hidden_name
 from sbn_pgm.model.units import UnitLayout
 from sbn_pgm.model.variable import checked_variables
@@ -38,6 +37,10 @@ __all__ = ["construct_nodes", "joined", "one_hot_form"]
 _RAREST_EVIDENCE = -250.0
 """The log of the rarest evidence that the default margins allow for beside a zero. Wider margins
 would only take digits from the logits, and exact inference reads the record of zeros anyway."""
+_LARGE_TABLE = 2**16
+"""With more entries than this, a pass over a table or summing its piece is no longer instant."""
+_CORNER_NODES = 4
+"""The corner of a table in which only the last parents vary has at most so many axes."""
 
 
 def construct_nodes(
@@ -51,7 +54,8 @@ def construct_nodes(
     Args:
         variables: The nodes, in any order.
         parents: For each node, the places of its parents among them.
-        tables: For each node, its parents' combinations × its states.
+        tables: For each node, its parents' combinations × its states. Rows are scaled to sum
+            to 1, since files round them, as in three times 0.333.
         options: As for `construct`. A tolerance is shared out among the nodes.
 
     Example:
@@ -68,9 +72,18 @@ def construct_nodes(
         options = replace(
             options, schedule="packed" if options.eps or options.max_weight else "star"
         )
+    families = [
+        [variables[place] for place in (*family, node)] for node, family in enumerate(parents)
+    ]
+    for family, table in zip(families, tables, strict=True):
+        # A corner that is not logistic settles it without a pass over a huge table.
+        corner = family[-_CORNER_NODES:]
+        is_large = table.size > _LARGE_TABLE and family[-1].size > 1
+        if is_large and not logistic_piece(_target(corner, table), options):
+            _check_size(family, options)
     targets = {
-        node: Kernel(table, [variables[parent] for parent in parents[node]], [variables[node]])
-        for node, table in enumerate(tables)
+        node: _target(family, tables[node])
+        for node, family in enumerate(families)
         if variables[node].size > 1
     }
     # What leaks into a zero competes with the rarest evidence that the whole network allows.
@@ -82,15 +95,14 @@ def construct_nodes(
     )
     pieces = {node: logistic_piece(target, shared) for node, target in targets.items()}
     others = {node: targets[node] for node, piece in pieces.items() if piece is None}
-    for target in others.values():
-        with _naming(target):
-            shared.for_inputs(target.d).shape(target)
+    for node in others:
+        _check_size(families[node], options)
     built: dict[tuple[bytes, bytes], Network] = {}
     for node, target in others.items():
         # Many networks repeat a few tables hundreds of times.
         sizes = np.array([variable.size for variable in target.inputs])
         if (key := (sizes.tobytes(), target.probs.tobytes())) not in built:
-            with _naming(target):
+            with _naming(families[node], options):
                 built[key] = _constructed_piece(target, shared.for_inputs(target.d))
         pieces[node] = built[key]
 
@@ -114,7 +126,8 @@ def construct_nodes(
     net = Network.from_parameters(
         graph, parameters, causal=True, error_bound=bound, construction=record
     )
-    if record.method == "lookup" and options.has_default_margins:
+    is_small = max(table.size for table in tables) <= _LARGE_TABLE
+    if record.method == "lookup" and options.has_default_margins and is_small:
         # Summing these pieces is quicker than building them was, and the first query needs it.
         node_tables(net)
     return net
@@ -219,11 +232,25 @@ def _one_hot(piece: Network) -> Network:
     )
 
 
+def _target(family: Sequence[Variable], table: Floats) -> Kernel:
+    """The first rows of a table, as the kernel of the last of `family` given the others."""
+    rows = np.atleast_2d(table)[: combinations(family[:-1])]
+    with _naming(family, Options()):
+        return Kernel(rows / rows.sum(axis=1, keepdims=True), family[:-1], family[-1:])
+
+
+def _check_size(family: Sequence[Variable], options: Options) -> None:
+    *inputs, s = (variable.bits for variable in family)
+    with _naming(family, Options()):
+        options.for_inputs(sum(inputs)).shape(sum(inputs), s)
+
+
 @contextmanager
-def _naming(target: Kernel) -> Iterator[None]:
+def _naming(family: Sequence[Variable], options: Options) -> Iterator[None]:
     """Say in an error which node it is about."""
     try:
         yield
-    except (TooLargeError, ValueError) as error:
-        name, entries = target.outputs[0].name, target.probs.size
-        raise type(error)(f"For the table of {name!r}, of {entries:,} entries: {error}") from None
+    except ValueError as error:
+        share = ", and its share of the limit" if options.tolerance or options.max_weight else ""
+        table = f"the table of {family[-1].name!r}, of {combinations(family):,} entries"
+        raise type(error)(f"For {table}{share}: {error}") from None

@@ -12,6 +12,8 @@ from pgmpy.inference import VariableElimination
 
 import sbn_pgm as sbn
 from sbn_adapters import construct_from_pgmpy, fit, read_model
+from sbn_pgm.constructions.building import Options
+from sbn_pgm.constructions.joining import construct_nodes
 from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
 from sbn_pgm.learning.losses import table_loss
 from sbn_pgm.learning.parameterization import Logits
@@ -218,3 +220,12 @@ def test_rows_with_gaps_get_the_sources_posteriors_or_are_refused(model, seed):
     if not possible.all():
         with pytest.raises(ValueError, match=f"in row {possible.argmin()} is impossible"):
             sbn.predict_proba(net, rows, given=names)
+
+
+def test_a_huge_table_is_refused_from_a_corner():
+    # Only the first rows are ever written, so the others take no memory, and could not be scaled.
+    table, nodes = np.zeros((2**24, 2)), [sbn.Variable(f"v{i}") for i in range(25)]
+    table[:8] = np.random.default_rng(0).dirichlet([1, 1], 8)
+    parents, tables = [[]] * 24 + [range(24)], [np.ones(2)] * 24 + [table]
+    with pytest.raises(sbn.TooLargeError, match="'v24'"):
+        construct_nodes(nodes, parents, tables, Options("lookup"))

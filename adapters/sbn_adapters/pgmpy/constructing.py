@@ -61,11 +61,9 @@ def construct_from_pgmpy(
     options = Options(method, j, schedule, tolerance, eps, max_weight, calibrate)
     is_path = isinstance(model_or_path, str | os.PathLike)
     nodes = Nodes(read_model(model_or_path) if is_path else model_or_path)
-    places, tables = {node: place for place, node in enumerate(nodes.cpds)}, []
     for cpd in nodes.cpds.values():
         check_columns(cpd)
-        # Files round their probabilities, as in three times 0.3333333.
-        table = table_of(cpd).T
-        tables.append(table / table.sum(axis=1, keepdims=True))
+    places = {node: place for place, node in enumerate(nodes.cpds)}
+    tables = [table_of(cpd).T for cpd in nodes.cpds.values()]
     parents = [[places[parent] for parent in nodes.parents[node]] for node in places]
     return construct_nodes([*map(nodes.variable, places)], parents, tables, options)

@@ -7,7 +7,7 @@ not. Pieces are found from the graph alone, so a network needs no record to have
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -36,6 +36,8 @@ _ENTRIES_PER_SQUARED_UNIT = 16
 under more parents are cheaper to eliminate for the rows at hand."""
 _MAX_COST_UNDER_INPUTS = 4e9
 """Rows observe the inputs, so a table over inputs is worth only this many operations."""
+_MAX_ROWS = 2**16
+"""The rows of a table that are summed at a time."""
 _MAX_NAMED = 6
 """Each named hidden unit doubles the work on its piece. With more, the piece is eliminated."""
 _MAX_SMALL = 1024
@@ -259,13 +261,20 @@ def _summed(
     piece: Network, wanted: NDArray[np.bool_], clamps: dict[int, int], max_cost: float = MAX_COST
 ) -> Floats:
     """log p(output, clamps | parents) in the `wanted` cells, and −∞ in the others."""
-    sections, (rows, states) = needed_sections(piece, [0], list(clamps), Tuning()), wanted.shape
+    rows, states = min(len(wanted), _MAX_ROWS), wanted.shape[1]
+    sections, starts = (
+        needed_sections(piece, [0], list(clamps), Tuning()),
+        range(0, len(wanted), rows),
+    )
     examples, softmax = example_inputs(piece, rows, {}), piece.heads.softmax
-    job = Job(sections, rows, states, piece.parameters, softmax, examples, max_cost=max_cost)
-    x = piece.encoding.features(all_positions(piece.compact_prior.variables))
-    logs, (row, state) = np.full(wanted.shape, -np.inf), wanted.nonzero()
-    plan, grid = make_plan(job).check(), Grid(piece.heads)
-    logs[wanted] = log_probs(plan, piece.parameters, x, grid, clamps=clamps, cells=(row, state))
+    job = Job(sections, rows, states, piece.parameters, softmax, examples, len(starts))
+    plan, grid = make_plan(replace(job, max_cost=max_cost)).check(), Grid(piece.heads)
+    x, logs = all_positions(piece.compact_prior.variables), np.full(wanted.shape, -np.inf)
+    for span in (slice(start, start + rows) for start in starts):
+        features, (row, state) = piece.encoding.features(x[span]), wanted[span].nonzero()
+        logs[span][row, state] = log_probs(
+            plan, piece.parameters, features, grid, clamps=clamps, cells=(row, state)
+        )
     return logs
 
 
