@@ -26,6 +26,7 @@ from sbn_pgm.learning.search import Search
 from sbn_pgm.model import Graph, Network, Observations, Prior, Real
 from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.units import UnitLayout
 
 __all__ = ["Plan", "Planner", "Settings"]
 
@@ -106,7 +107,7 @@ class Planner:
         if not free:
             plain = family.plain_weights(first)
             problem = self.problem(plain, family.prior(Candidate(first), plain), scale)
-            if (loss := self.route(problem, family.weights(first))) is None:
+            if self._must_sample or (loss := self.route(problem, family.weights(first))) is None:
                 return Plan(problem, None)
 
         search, values = Search(family, self.input_prior, self.descend, settings.max_steps), None
@@ -144,14 +145,19 @@ class Planner:
             progress=settings.progress,
         )
 
+    @property
+    def _must_sample(self) -> bool:
+        """Whether that was asked for, or planning an exact run would only waste time."""
+        estimator, widths = self.settings.estimator, self.settings.hidden or ()
+        layers = pairwise([*widths, UnitLayout(self.rows.outputs, per_state=True).width])
+        is_too_wide = any(width > _MOST_LISTED and after > _NARROWEST for width, after in layers)
+        return estimator == "sampled" or (estimator == "auto" and is_too_wide)
+
     def route(self, problem: Problem, trained: Parameterization | None = None) -> Loss | None:
         """The exact loss of the `trained` values or the problem's, or None to sample."""
         estimator, trained = self.settings.estimator, trained or problem.parameterization
         widths = self.settings.hidden or ()
-        layers = pairwise([*widths, trained.heads.width])
-        # So far beyond exact training, planning it would waste time.
-        is_too_wide = any(width > _MOST_LISTED and after > _NARROWEST for width, after in layers)
-        if estimator == "sampled" or (estimator == "auto" and is_too_wide):
+        if self._must_sample:
             return None
         try:
             loss = table_loss(trained, problem.rows, problem.input_prior, problem.device)

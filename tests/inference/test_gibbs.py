@@ -107,12 +107,12 @@ def test_each_draw_of_a_wide_layer_has_the_exact_conditional(size, scale, densit
         np.testing.assert_allclose(probs[:, unit], expit(1 + on - off), rtol=2e-3, atol=1e-250)
 
 
-def swept(threads=None, device=None):
+def swept(threads=None):
     outputs = [sbn.Variable(f"y{i}", range(3)) for i in range(20)]
     net, rng = random_network([5, 40, 30, 40], outputs=outputs), np.random.default_rng(0)
     features, y = rng.normal(size=(101, 5)), rng.integers(-1, 3, (101, 20))
     drawn = np.zeros((101, 70), np.uint8)
-    chains = LayerChains(net.layers, net.heads, features, y, threads=threads, device=device)
+    chains = LayerChains(net.layers, net.heads, features, y, threads=threads)
     chains.sweep(drawn, rng, 5)
     return drawn
 
@@ -137,11 +137,6 @@ def test_an_error_in_one_thread_stops_the_other_jobs():
     with pytest.raises(ZeroDivisionError):
         in_threads(job, range(5000), threads=2)
     assert len(started) < 2500
-
-
-def test_products_on_a_torch_device_give_the_same_chains():
-    # Rounding may differ, and a chain that takes one other turn goes its own way.
-    assert (swept(device="cpu:0") == swept()).all(axis=1).mean() > 0.95
 
 
 def test_numba_loads_on_first_use_and_caches_current_code_wherever_it_can_write(tmp_path):

@@ -35,6 +35,8 @@ _KEPT_BYTES = 2**28
 """The most memory for the states that one run of `weigh` keeps."""
 _SMALL_TABLE, _FEW_ROWS, _MANY_ROWS = 2**16, 8, 512
 """Each row's table is a query of its own. Small ones for few rows are the first way to be tried."""
+_SLOW_TO_PLAN = 500
+"""Planning the elimination of so many nodes in layers takes about a second."""
 
 
 def draw_given(
@@ -55,9 +57,11 @@ def draw_given(
     first, numbers = distinct_rows(findings.values)
     distinct = Findings(findings.nodes, findings.values[first], findings.likelihoods)
     drawing = Drawing(net, distinct, count * np.bincount(numbers), rng, hidden, device)
+    is_likely |= net.is_layered and net.graph.node_count > _SLOW_TO_PLAN
     drawing.run(
         drawing.by_forward_draws,
-        *[partial(drawing.by_rejection, seconds=0.1)] * is_likely,
+        *[partial(drawing.by_rejection, seconds=max(0.1, net.graph.node_count / _SLOW_TO_PLAN))]
+        * is_likely,
         partial(drawing.by_tables, cells=_SMALL_TABLE, most_rows=_FEW_ROWS),
         drawing.by_elimination,
         drawing.by_rejection,

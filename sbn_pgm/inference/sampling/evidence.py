@@ -154,7 +154,8 @@ class Evidence:
             tick(len(states) * steps)
             return Particles(rows[span], logs, surprises, records)
 
-        cost = self.sweep_cost if path.anneals else self.forward_cost
+        # A job of forward draws is a single step, so it must be larger to repay its setting up.
+        cost = self.sweep_cost if path.anneals else self.forward_cost / 4
         return Particles.join(self._in_jobs(work, len(rows), cost, steps, rng))
 
     def advance(

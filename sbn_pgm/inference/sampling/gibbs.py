@@ -1,7 +1,8 @@
 """Gibbs sweeps on bare layers, for training, where the weights change at every step."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from sbn_pgm.model.heads import OutputHeads
 
 if TYPE_CHECKING:
     from sbn_pgm.inference.sampling.chains import Chains
+    from sbn_pgm.inference.sampling.layout import Layout
 
 __all__ = ["LayerChains"]
 
@@ -39,7 +41,6 @@ class LayerChains:
         y: The outputs' positions, rows × outputs. They may be `MISSING`.
         links: Output units × output units, if the `gaps` are to be drawn.
         gaps: Which outputs are part of the chains' states. Sweeps change them in `y`.
-        device: A torch device for the matrix products.
         threads: By default one for each core.
 
     Example:
@@ -60,10 +61,8 @@ class LayerChains:
         links: Array | None = None,
         gaps: NDArray[np.bool_] | None = None,
         *,
-        device: Any = None,
         threads: int | None = None,
     ) -> None:
-        from sbn_pgm.inference.sampling.layout import Layout
         from sbn_pgm.inference.sampling.moves import Block, Moves
 
         (first, first_bias), *later = layers
@@ -72,11 +71,7 @@ class LayerChains:
         self._biases = [np.atleast_2d(to_numpy(bias)) for bias in biases]
         widths = [weight.shape[1] for weight in self._weights]
         self._y, self._threads, self._units, ends = y, threads, sum(widths), np.cumsum([0, *widths])
-        layout = Layout(
-            np.append(np.full(self._units, 2), heads.sizes),
-            np.append(np.ones(self._units, np.int64), heads.widths),
-            np.arange(1, len(layers) + 1).repeat([*widths, len(heads.widths)]),
-        )
+        layout = _layout(heads, *widths)
         blocks = [*map(Block, map(np.arange, ends, ends[1:]), ends[1:], self._weights)]
         self._free = layout.tiers[None] < len(layers)
         if links is not None and gaps is not None:
@@ -84,7 +79,7 @@ class LayerChains:
             outputs = np.arange(self._units, len(layout.sizes))
             blocks.append(Block(outputs, self._units, to_numpy(links)))
         sizes = np.concatenate([bias[0] for bias in self._biases])
-        self._moves = Moves(layout, blocks, sizes, device=device)
+        self._moves = Moves(layout, blocks, sizes)
 
     def sweep(
         self,
@@ -144,9 +139,7 @@ class LayerChains:
 
         def job(rows: slice) -> None:
             layout, y = moves.layout, self._y[rows]
-            positions = np.hstack(
-                [states[rows], y], dtype=np.min_scalar_type(-layout.sizes.max()), casting="unsafe"
-            )
+            positions = np.hstack([states[rows].view(np.int8), y])
             offsets, free, start = np.zeros((len(y), layout.width)), self._free, 0
             for bias in self._biases:
                 units = slice(start, start := start + bias.shape[1])
@@ -162,3 +155,13 @@ class LayerChains:
         threads = self._threads or worth
         span = min(_CHAINS_OF_A_JOB, max(1, -(-count // threads)))
         in_threads(job, [slice(start, start + span) for start in range(0, count, span)], threads)
+
+
+@lru_cache(maxsize=1)
+def _layout(heads: OutputHeads, *widths: int) -> "Layout":
+    """That of these hidden layers and the outputs. Every step of a run asks for the same one."""
+    from sbn_pgm.inference.sampling.layout import Layout
+
+    ones, tiers = np.ones(sum(widths), np.int64), np.arange(1, len(widths) + 2)
+    sizes, units = np.append(2 * ones, heads.sizes), np.append(ones, heads.widths)
+    return Layout(sizes, units, tiers.repeat([*widths, len(heads.widths)]))
