@@ -191,7 +191,7 @@ class _Search:
         for path, scout in zip(Path, self.scouts, strict=True):
             if path.anneals:
                 taken, gains = self.paths == path, best.estimates - scout.estimates
-                beyond_noise = gains - np.hypot(scout.noise, best.noise)
+                beyond_noise = np.maximum(gains - np.hypot(scout.noise, best.noise), 0)
                 shortfalls[taken] = (share * gains)[taken]
                 biases[taken] = np.maximum(share * beyond_noise, rounding)[taken]
         sample = self._with_unlike_particles()
