@@ -3,8 +3,8 @@
 No finite weights give probability 0, so a network has a posterior even for evidence that its
 target rules out. That posterior describes how the units misfire, and says nothing of the target.
 A construction with the default margins stands for its target, so it records where the target is 0,
-and such evidence is refused, whether it is hard, soft or set by `do`.
-Any other network is taken as it is.
+and such evidence is refused, whether it is hard, soft or set by `do`. Any other network is taken as
+it is.
 """
 
 from collections.abc import Mapping

@@ -10,6 +10,7 @@ from scipy import sparse
 from torch import Tensor
 
 from sbn_pgm.constructions.sharing import has_logits, sharing_parameters
+from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.likelihood import Likelihood
 from sbn_pgm.learning.standardization import Standardization, standardization
 from sbn_pgm.learning.starts import random_start, weight_sizes
@@ -215,7 +216,10 @@ def full_shape(net: Network) -> tuple[Graph, Floats]:
     """
     wiring, record = net.wiring, net.construction
     if has_logits(net):
-        shape = sharing_parameters(net).wiring
+        try:
+            shape = sharing_parameters(net).wiring
+        except TooLargeError:  # A piece of a Bayesian network is too wide to find its table.
+            return net.graph, net.parameters
         more = shape.children * shape.units + shape.parents
     elif record is not None and record.method == "shallow-tuned" and record.edges is None:
         # A tuned network has no logits: its hidden units read every input and feed the last output.

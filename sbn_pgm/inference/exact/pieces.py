@@ -118,7 +118,10 @@ def source_table(net: Network, node: int, parents: Ints) -> Floats:
     if (table := _kept_table(net, node, zeros=True)) is None:
         if not set(net.graph.parents(node)) <= set(parents):
             name = net.graph.variable(node).name
-            raise TooLargeError(f"The hidden units of {name!r} are too wide. Use method 'lookup'.")
+            raise TooLargeError(
+                f"The hidden units of {name!r} are too many to sum. Build the network with larger "
+                "weights, or with method='deep' and j=0."
+            )
         table = _logistic_table(net, node)
     nodes = [*parents.tolist(), node]
     logs = Term((*table.parents, node), table.log_probs[..., None]).aligned(nodes)[..., 0]
