@@ -28,7 +28,7 @@ __all__ = ["Margins"]
 
 _CHUNK = 2**14
 """Rows are taken in chunks of about this many cases, which are pairs of a row and a state z."""
-_MOST_LISTED, _FEWEST_DRAWN, _MOST_DRAWN = 2**18, 2**15, 2**20
+_MOST_LISTED, _FEWEST_DRAWN, _MOST_DRAWN = 2**16, 2**15, 2**20
 _DRAWS_PER_OBSERVATION = 8
 """With so many cases for each observation, the draws' error is a tenth of the standard error."""
 _STEP = 1e-4

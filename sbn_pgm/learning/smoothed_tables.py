@@ -28,6 +28,8 @@ weights may be confidently wrong. They must then beat the table by this much ove
 _CASES, _ROUNDS, _ROW_COST = 2**15, 3, 1e6
 """Rows with gaps are filled about so many times in all, under so many sets of tables in turn. One
 that would take more operations than this keeps its gaps."""
+_DEAR_ROUND = 1e10
+"""A round of so many operations takes seconds, and the small gain of another is not worth them."""
 
 
 def smoothed_tables(
@@ -67,6 +69,8 @@ def smoothed_tables(
         filled, counts = filled.reshape(-1, graph.node_count), rows.counts.repeat(draws) / draws
         for node in open_tables:
             tables[node] = _table(graph.sizes[families[node]], filled[:, families[node]], counts)
+        if filling.plan.cost > _DEAR_ROUND:
+            break
     return tables
 
 
