@@ -64,20 +64,20 @@ def published(folder: Path, seeds: int) -> bool:
     return met
 
 
-def simulated(rows: int, items: int) -> bool:
+def simulated(rows: int, items: int, peer_starts: int) -> bool:
     rng = np.random.default_rng(items)
     profiles = rng.uniform(0.1, 0.9, (4, items))[rng.choice(4, rows, p=[0.4, 0.3, 0.2, 0.1])]
     frame = pd.DataFrame(rng.random((rows, items)) < profiles).astype(int).add_prefix("item")
     result, seconds = timed(classes, frame, list(frame), 4)
-    # StepMix's default tolerance, 1e-10, takes longer still; this one reaches the same peak.
+    # StepMix's default tolerance, 1e-10, would take longer still.
     peer = StepMix(
-        4, measurement="binary", n_init=STARTS, abs_tol=1e-8, random_state=0, progress_bar=0
+        4, measurement="binary", n_init=peer_starts, abs_tol=1e-8, random_state=0, progress_bar=0
     )
     peer_seconds = timed(peer.fit, frame.to_numpy())[1]
     ours, theirs = result.log_likelihood, peer.score(frame.to_numpy()) * rows
     print(
         f"{rows:,} rows, {items} items, {STARTS} starts: {ours:.3f} in {seconds:.1f} CPU s; "
-        f"StepMix {theirs:.3f} in {peer_seconds:.1f}: "
+        f"StepMix, {peer_starts} starts: {theirs:.3f} in {peer_seconds:.1f}: "
         f"{peer_seconds / seconds:.0f} times (goal {SPEED})"
     )
     return ours > theirs - NATS and peer_seconds > SPEED * seconds
@@ -89,11 +89,12 @@ def main() -> int:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--items", type=int, nargs="*", default=[10, 25])
     parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--peer-starts", type=int, default=STARTS, help="fewer shorten the run")
     options = parser.parse_args()
     print(machine())
     met = options.folder is None or published(options.folder / "latent", options.seeds)
     for items in options.items:
-        met &= simulated(options.rows, items)
+        met &= simulated(options.rows, items, options.peer_starts)
     return int(not met)
 
 

@@ -16,12 +16,17 @@ from sbn_pgm.model.coding import combinations
 from sbn_pgm.model.named_weights import unit_labels
 from sbn_pgm.model.variable import discrete
 
-__all__ = ["contrasts", "count_free", "has_codes"]
+__all__ = ["contrasts", "count_free", "has_codes", "reference_units"]
 
 
 def has_codes(graph: Graph) -> bool:
     """Whether some variable of over two states is spelt in a binary code, and not one-hot."""
     return bool(((graph.sizes > 2) & (np.diff(graph.unit_starts) < graph.sizes)).any())
+
+
+def reference_units(graph: Graph) -> np.ndarray:
+    """A mask of the units of first states. A binary variable's first state has no unit."""
+    return np.isin(np.arange(graph.wiring.units), graph.unit_starts[:-1][graph.sizes > 2])
 
 
 def count_free(trained: Parameterization) -> int:
@@ -42,8 +47,7 @@ def count_free(trained: Parameterization) -> int:
 def contrasts(graph: Graph) -> tuple[pd.DataFrame, Floats]:
     """The coefficients' labels, each bias before its weights, and coefficients × parameters."""
     wiring, (names, states) = graph.wiring, unit_labels(graph)
-    is_reference = np.zeros(wiring.units, dtype=bool)
-    is_reference[graph.unit_starts[:-1][graph.sizes > 2]] = True
+    is_reference = reference_units(graph)
 
     def differences(node: int) -> Floats:
         units = np.eye(len(graph.units_of([node])))

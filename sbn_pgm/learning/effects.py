@@ -9,6 +9,7 @@ where the second term is for the units of the output's ancestors. The states z a
 they are few, and otherwise drawn, with the same random numbers under every setting of the inputs.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -17,6 +18,7 @@ import pandas as pd
 from scipy.special import expit, softmax
 
 from sbn_pgm.inference.sampling.forward import ForwardSampler
+from sbn_pgm.learning.coefficients import reference_units
 from sbn_pgm.model import Graph, Network, Real
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.coding import all_positions
@@ -53,11 +55,11 @@ class Margins:
         self._net, self._d = Network.from_parameters(graph, parameters), graph.wiring.widths[0]
         self._weights = graph.wiring.matrix(parameters)[self._d :].toarray()
         self._inner = np.setdiff1d(graph.edges.indices, np.arange(graph.first_hidden))
-        self._outputs = [
-            (node, unit)
-            for node in range(graph.first_output, graph.node_count)
-            for unit in graph.units_of([node])[int(graph.sizes[node] > 2) :].tolist()
-        ]
+        outputs = np.flatnonzero(~reference_units(graph) & (graph.node_of >= graph.first_output))
+        self._outputs = list(zip(graph.node_of[outputs].tolist(), outputs.tolist(), strict=True))
+        inputs = np.flatnonzero(~reference_units(graph)[: self._d])
+        self.input_units = inputs.repeat(len(self._outputs))
+        """For each effect in turn, the unit of its input."""
         ways = math.prod(graph.sizes[self._inner].tolist())
         drawn = int(np.clip(_DRAWS_PER_OBSERVATION * observations, _FEWEST_DRAWN, _MOST_DRAWN))
         draws = max(_DRAWS_PER_OBSERVATION, -(-drawn // len(x)))
@@ -68,17 +70,15 @@ class Margins:
         """A labelled `estimate` for each effect, and its gradient in the parameters."""
         graph, (names, states) = self._graph, unit_labels(self._graph)
         reals = graph.units_of(np.flatnonzero(graph.encoding.is_real))
-        slopes, labels, found = dict(zip(reals, self._slopes(reals), strict=True)), [], []
+        slopes, found = dict(zip(reals, self._slopes(reals), strict=True)), []
         for node, variable in enumerate(graph.inputs):
-            units = graph.units_of([node])[int(graph.sizes[node] > 2) :]
             if isinstance(variable, Real):
-                found.append(slopes[units[0]])
+                found.append(slopes[graph.unit_starts[node]])
             else:
                 first, *others = (self._means((node, state))[0] for state in range(variable.size))
                 found += [other - first for other in others]
-            labels += [
-                (names[i], states[i], names[j], states[j]) for i in units for _, j in self._outputs
-            ]
+        pairs = zip(self.input_units, itertools.cycle(self._outputs))
+        labels = [(names[i], states[i], names[j], states[j]) for i, (_, j) in pairs]
         table = pd.DataFrame(
             labels, None, ["input", "input_state", "output", "output_state"], object
         )

@@ -28,7 +28,7 @@ from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.progress import progress_bar
 
-__all__ = ["STARTS", "counted", "fit_graph", "graph_prior", "users_graph"]
+__all__ = ["STARTS", "counted", "fit_graph", "graph_prior", "is_dear", "users_graph"]
 
 STARTS = 20
 """A peak that a quarter of all starts lead to is then missed once in 300 fits."""
@@ -118,6 +118,12 @@ def fit_graph(
     return prior
 
 
+def is_dear(loss: Loss) -> bool:
+    """Whether summing out takes so long that a fixed number of rounds of draws takes its place."""
+    is_open = bool(loss.parameterization.graph.hidden or loss.rows.has_gaps.any())
+    return is_open and loss.seconds > _DEAR_SECONDS * max(1, len(loss.rows.y) / _SEARCH_ROWS)
+
+
 def _fit_part(
     weights: Weights,
     rows: Observations,
@@ -131,9 +137,8 @@ def _fit_part(
     except TooLargeError:
         if not (weights.graph.hidden or rows.has_gaps.any()):
             raise
-        return _fit_by_draws(weights, rows, input_prior, scale, rng)
-    is_open = bool(weights.graph.hidden or rows.has_gaps.any())
-    if is_open and loss.seconds > _DEAR_SECONDS * max(1, len(rows.y) / _SEARCH_ROWS):
+        loss = None
+    if loss is None or is_dear(loss):
         return _fit_by_draws(weights, rows, input_prior, scale, rng)
     prior = graph_prior(weights, rows.counts.sum(), scale)
     if weights.graph.hidden:

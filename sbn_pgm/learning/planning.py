@@ -16,7 +16,7 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.learning.candidates import Candidate, Family, Structure
 from sbn_pgm.learning.defaults import DEFAULTS
 from sbn_pgm.learning.descent import Descend
-from sbn_pgm.learning.graphs import fit_graph, graph_prior
+from sbn_pgm.learning.graphs import fit_graph, graph_prior, is_dear
 from sbn_pgm.learning.losses import Loss, table_loss
 from sbn_pgm.learning.losses.output_gaps import listable_outputs
 from sbn_pgm.learning.parameterization import Logits, Parameterization, Weights
@@ -175,14 +175,15 @@ class Planner:
 
     def _users_graph(self, weights: Weights, scale: float | None, rng: np.random.Generator) -> Plan:
         """The search from many starts, which is the whole fit unless the user asked for steps."""
-        settings, rows, stopped = self.settings, self.rows, "converged"
+        settings, rows = self.settings, self.rows
         prior = graph_prior(weights, rows.counts.sum(), scale)
         loss = self.route(self.problem(weights, prior, scale))
+        stopped = "step limit" if loss is None or is_dear(loss) else "converged"
         try:
             prior = fit_graph(weights, rows, self.input_prior, scale, rng, settings.progress)
         except KeyboardInterrupt:
             stopped = "interrupted"
-        goes_on = stopped == "converged" and (settings.max_steps or self.held_out)
+        goes_on = loss and stopped != "interrupted" and (settings.max_steps or self.held_out)
         values = None if goes_on else weights.start
         return Plan(self.problem(weights, prior, scale), loss, None, values, stopped)
 

@@ -66,6 +66,6 @@ class Run:
     best_step: int
     weight_scales: tuple[float, ...]
     """The standard deviation of the prior on the weights of each layer."""
-    estimator: Estimator | Loss
-    """What a posterior is fitted with."""
+    estimator: Estimator | Loss | None
+    """What a posterior is fitted with; None for a graph that only Gibbs chains could fill."""
     loss_is_exact: bool = False

@@ -124,9 +124,10 @@ class Refit:
         parameters = self._weights.parameters(peak.values)
         margins = Margins(self.graph, parameters, filled.x, shares, self._count)
         table, slopes = margins.effects()
-        table = _with_interval(
-            table, _errors(slopes @ self._weights.matrix, peak.covariance), level
-        )
+        errors = _errors(slopes @ self._weights.matrix, peak.covariance)
+        # The training rows say nothing of an input that was constant, or a state that never came.
+        errors[self._weights.standard.variances[margins.input_units] == 0] = np.nan
+        table = _with_interval(table, errors, level)
         limits = np.where(table["input_state"].notna(), 1, np.inf)
         table["low"], table["high"] = table["low"].clip(-limits), table["high"].clip(None, limits)
         table.attrs["exact"] = margins.is_exact and not filled.drawn

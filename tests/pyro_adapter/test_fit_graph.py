@@ -86,6 +86,13 @@ def test_a_graph_with_real_inputs_and_gaps_is_recovered(dear_seconds, monkeypatc
     np.testing.assert_allclose(result.effects(ages)["estimate"], older - younger, atol=0.002)
 
 
+def test_a_graph_that_chains_cannot_train_is_scored_by_estimates():
+    frame = answers(300)
+    result = classes(frame, 3, seed=0, estimator="sampled")
+    assert not result.loss_is_exact
+    assert result.log_likelihood == pytest.approx(sbn.log_prob(result.network, frame).sum(), abs=8)
+
+
 def test_ctrl_c_keeps_the_best_start(monkeypatch):
     starts, draw = iter(range(3)), graphs.random_start
 

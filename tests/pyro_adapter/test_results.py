@@ -108,6 +108,11 @@ def test_what_the_rows_cannot_identify_gets_no_error(scale):
     assert np.isfinite(result.effects()[["low", "high"]]).all(axis=None)
 
 
+def test_a_constant_input_is_not_said_to_have_no_effect():
+    result = fit(survey().assign(dose=2.5), ["sex", sbn.Real("dose")], ["ill"], **PLAIN)
+    assert result.effects()["low"].isna().tolist() == [False, True]
+
+
 def test_a_lone_effect_survives_the_default_prior():
     rng = np.random.default_rng(0)
     x = pd.DataFrame(rng.integers(2, size=(600, 10))).add_prefix("x")

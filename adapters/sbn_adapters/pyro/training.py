@@ -22,11 +22,15 @@ from sbn_pgm.files.atomic import FilePath
 from sbn_pgm.files.sources import Header
 from sbn_pgm.files.tables import Columns, Weight
 from sbn_pgm.inference.exact.engine import checked_device
+from sbn_pgm.inference.sampling.estimates import estimate_rows
+from sbn_pgm.learning.candidates import layer_scales
 from sbn_pgm.learning.data import hold_out, training_rows
 from sbn_pgm.learning.descent import Descent
 from sbn_pgm.learning.graphs import users_graph
 from sbn_pgm.learning.planning import Planner, Settings
+from sbn_pgm.learning.problem import Problem, Run
 from sbn_pgm.model import Kernel, Name, Network, Observations, Variable
+from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.checks import checked_integer
 from sbn_pgm.model.smoothing import estimate_prior
 
@@ -164,11 +168,13 @@ def fit(
         problem, loss, candidates, values, stopped = planner.plan(not isinstance(data, Kernel), rng)
         parameterization = problem.parameterization
         check_posterior(parameterization, bool(posterior), weight_scale, concentration)
-        if loss is None:
+        if loss is None and values is not None and predicted_seconds(problem) == np.inf:
+            run = _estimated_run(problem, values, stopped, rng)
+        elif loss is None:
             run = train_sampled(problem, optimizer, rng)
         else:
             descent = Descent(problem, loss, descend, optimizer, rng)
-            goes_on = optimizer is not None and stopped == "converged"
+            goes_on = optimizer is not None and stopped != "interrupted"
             run = (
                 descent.run() if values is None or goes_on else descent.result(values, [], stopped)
             )
@@ -202,6 +208,14 @@ def fit(
             weight=weight if sampling_weight is None else sampling_weight,
         ),
     )
+
+
+def _estimated_run(problem: Problem, values: Floats, stopped: str, rng: np.random.Generator) -> Run:
+    """The run of a user's graph that was fitted by draws, and cannot be scored exactly."""
+    rows, weights = problem.rows, problem.parameterization
+    logs = estimate_rows(weights.network(values, problem.input_prior), rows.x, rows.y, rng=rng)
+    loss = -float(np.average(logs["estimate"], weights=rows.counts))
+    return Run(values, loss, [loss], {}, stopped, 0, layer_scales(weights, problem.prior), None)
 
 
 def _widths(hidden: Any) -> tuple[int, ...]:

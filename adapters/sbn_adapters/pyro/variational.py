@@ -210,6 +210,8 @@ def _variational(
     family: Callable[..., Guide] | None,
 ) -> tuple[Floats, Floats, str]:
     count, estimator = float(problem.rows.counts.sum()), run.estimator
+    if estimator is None:
+        raise TooLargeError("Expected a graph with fewer hidden variables or gaps for a posterior.")
     start = prior.latent(torch.tensor(run.values, device=problem.device))
 
     def model() -> None:
