@@ -75,7 +75,7 @@ def test_the_guide_draws_from_the_posterior(sites, seed):
 @settings(max_examples=12)
 @given(models(), seeds)
 def test_the_checks_tables_and_samples(model, seed):
-    net, (frame, rows) = model.network(), model.random_rows(2, seed, gaps=0)
+    net, (frame, rows) = model.network(), model.random_rows(1 + seed % 2, seed, gaps=0)
     module, names = to_pyro(net), [variable.name for variable in net.outputs]
     x, y = (part.numpy() for part in module.encode(frame))
     inputs = [{name: cell for name, cell in row.items() if name not in names} for row in rows]

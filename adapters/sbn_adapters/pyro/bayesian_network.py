@@ -167,12 +167,12 @@ class BayesianNetworkModule(PyroModule):
             data = self._data.tensor(data, run.device)
             filled = (data >= 0).reshape(-1, len(self.nodes)).cpu().numpy()
         # All rows decide which sites are latent, so that every batch has the same ones.
-        gaps, has_cells = (~filled).any(axis=0).tolist(), filled.any(axis=0).tolist()
+        gaps, has_cells = np.count_nonzero([~filled, filled], axis=1) > 0
         values: dict[int, Tensor] = {}
         size = self.subsample_size if subsample_size is None else subsample_size
         with run.plate(self.plate_name, [data], rows, size) as (batch,):
             positions = None if batch is None else self._data.checked(batch)
-            for node in run.walk(self._order, self._names, self._parents, sum(gaps)):
+            for node in run.walk(self._order, self._names, self._parents, int(gaps.sum())):
                 parents = [values[parent] for parent in self._parents[node]]
                 states = dist.Categorical(logits=cpds[node].logits(parameters[node], parents))
                 cells = positions[..., node] if positions is not None and has_cells[node] else None

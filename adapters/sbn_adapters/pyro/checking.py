@@ -141,11 +141,8 @@ def _enumerate(module: NetworkModule, x: Tensor, y: Tensor | None = None) -> tup
         logs = site["packed"]["log_prob"]
         dims = logs._pyro_dims
         if site["is_observed"]:
-            peaks = (
-                logs.amax([axis for axis, dim in enumerate(dims) if dim != row], True)
-                if dims != row
-                else logs
-            )
+            others = [axis for axis, dim in enumerate(dims) if dim != row]
+            peaks = logs.amax(others, keepdim=True) if others else logs
             logs, scales = logs - peaks, scales + peaks.flatten()
         # Working in place halves the memory, but a broadcast view cannot be written to.
         put_in_bucket(dims, logs.exp() if 0 in logs.stride() else logs.exp_())
@@ -165,13 +162,11 @@ def _sum_product(factors: Sequence[_Factor], summed: str = "") -> _Factor:
     if not summed:
         return dims, largest * rest
     # Adding up the node's states in turn spares the table that has them all.
-    by_state = (
-        table.unbind(dims.index(summed)) for table in torch.broadcast_tensors(largest, rest)
-    )
-    first, *others = zip(*by_state, strict=True)
+    axis, pair = dims.index(summed), torch.broadcast_tensors(largest, rest)
+    first, *others = zip(*(table.unbind(axis) for table in pair), strict=True)
     total = first[0] * first[1]
-    for pair in others:
-        total.addcmul_(*pair)
+    for terms in others:
+        total.addcmul_(*terms)
     return dims.replace(summed, ""), total
 
 

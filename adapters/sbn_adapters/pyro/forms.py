@@ -164,7 +164,7 @@ class LayerSites:
         return coding.distribution(layer.logits(coding.features(y.to(logits)), links, logits))
 
 
-def _stages(graph: Graph, is_split: bool) -> tuple[Ints, dict[str, Ints]]:
+def _stages(graph: Graph, is_split: np.bool_) -> tuple[Ints, dict[str, Ints]]:
     """The *stage* of each node, which is 0 for the inputs, and each later stage's name and nodes.
 
     A stage has the hidden nodes of one depth, or the outputs: all or, if `is_split`, of one depth.
