@@ -20,11 +20,11 @@ from sbn_pgm.model.schema import find_columns
 
 __all__ = [
     "Weight",
-    "are_sampling_weights",
     "numbers_rows",
     "read_counts",
     "refuse_unnamed_counts",
     "row_counts",
+    "weight_kind",
 ]
 
 Weight = Name | Literal[False] | None
@@ -36,7 +36,9 @@ _DECORATED_COUNT = re.compile(r"[<>≤≥~(\[= ]*[0-9][0-9.,' ]*[%‰*†‡kK)\
 _TELLING_REPEATS = 7
 """Where this many pairs of equal rows are expected, none occurs one time in a thousand."""
 _MOST_FACTORS = 24
-_LARGE_COUNT = 10
+_SMALL_COUNT = 5
+_SURVEY_ROWS = 32
+"""No survey has as few rows as this."""
 
 
 def row_counts(frame: pd.DataFrame, weight: Weight) -> Floats:
@@ -84,16 +86,16 @@ def refuse_unnamed_counts(
         warnings.warn(message, DataWarning, stacklevel=4)
 
 
-def are_sampling_weights(
+def weight_kind(
     given: Sequence[NDArray[Any]],
     drawn: Sequence[NDArray[Any]],
     weights: Floats,
     name: Name = "",
     unused: Sequence[Column] = (),
-) -> bool:
-    """Whether the weights are fractions on rows of individuals, rather than the counts of a table.
+) -> Literal["counts", "sampling", "ambiguous"]:
+    """What a column of weights holds: counts, or on rows of individuals a survey's fractions.
 
-    Large whole numbers on such rows may be either. They count, with a warning.
+    Large whole numbers on such rows may be either, which a warning says.
 
     Args:
         given: Each input's column: real numbers, or else positions in an integer type.
@@ -103,9 +105,9 @@ def are_sampling_weights(
         unused: Other columns of the table, which may tell its combinations apart.
     """
     has_fractions = bool((weights % 1).any())
-    is_doubtful = np.median(weights) >= _LARGE_COUNT and fold(name) not in {*_COUNT_NAMES, "n"}
+    is_doubtful = np.median(weights) > _SMALL_COUNT and fold(name) not in _COUNT_NAMES
     if not (has_fractions or is_doubtful):
-        return False
+        return "counts"
     given, drawn, rows = list(given), list(drawn), len(weights)
     others = [codes for codes in _factors(unused, rows).values() if len(codes) == rows]
     # Where every input is discrete, a table may list a single outcome for each combination.
@@ -115,16 +117,19 @@ def are_sampling_weights(
     if _lists_combinations(given, drawn, is_filled) or (
         others and _lists_combinations(given + others, drawn, False)
     ):
-        return False
-    if not has_fractions:
-        warnings.warn(
-            f"The weights count as {weights.sum():,.0f} observations, but the {rows:,} rows look "
-            "like one individual each. If these are a survey's weights, pass them as "
-            "sampling_weight (--sampling-weight), or the fit will be far too certain.",
-            DataWarning,
-            stacklevel=5,
-        )
-    return has_fractions
+        return "counts"
+    if has_fractions:
+        return "sampling"
+    if is_filled and rows <= _SURVEY_ROWS:
+        return "counts"  # A small table repeats its combinations once a column is dropped.
+    warnings.warn(
+        f"The weights are ambiguous: they count as {weights.sum():,.0f} observations, but the "
+        f"{rows:,} rows look like one individual each. If these are a survey's weights, pass them "
+        "as sampling_weight (--sampling-weight), or the fit will be far too certain.",
+        DataWarning,
+        stacklevel=5,
+    )
+    return "ambiguous"
 
 
 def numbers_rows(column: Column) -> bool:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from sbn_pgm.errors import TooLargeError, listing
 from sbn_pgm.files.atomic import FilePath
-from sbn_pgm.files.counts import Weight, are_sampling_weights, read_counts, refuse_unnamed_counts
+from sbn_pgm.files.counts import Weight, read_counts, refuse_unnamed_counts, weight_kind
 from sbn_pgm.files.ranks import tally_rows
 from sbn_pgm.files.rows import refuse_repeated_header, refuse_strays
 from sbn_pgm.files.sources import Header, loaded, read_columns
@@ -177,16 +177,17 @@ def read_observations(
         values.append(_values(variable, column, kept))
     values_in, values_out = values[: len(inputs)], values[len(inputs) :]
     dropped, counts = int((~kept).sum()), np.where(kept, counts, 0)
-    is_open = weights is None and counted and not complete
-    if is_open and are_sampling_weights(values_in, values_out, counts, counted[0], table.unused):
-        counts, weights = (counts > 0).astype(np.float64), counts
+    kind = "counts"
+    if weights is None and counted and not complete:
+        kind = weight_kind(values_in, values_out, counts, counted[0], table.unused)
     for variable, cells in zip(variables, values_in, strict=False):
         if isinstance(variable, Real) and variable.mean is None and np.isnan(cells[kept]).all():
             raise ValueError(
                 f"Expected numbers in column {variable.name!r}, got only missing cells."
             )
     sides = checked_variables(variables[: len(inputs)], variables[len(inputs) :])
-    return replace(distinct_observations(*sides, values, counts, weights), dropped_rows=dropped)
+    rows = distinct_observations(*sides, values, counts, weights, kind)
+    return replace(rows, dropped_rows=dropped)
 
 
 def distinct_observations(
@@ -194,7 +195,8 @@ def distinct_observations(
     outputs: tuple[Variable, ...],
     columns: Sequence[NDArray[Any]],
     counts: Floats,
-    weights: Floats | None = None,
+    weights: Floats | None,
+    kind: str,
 ) -> Observations:
     """Each distinct row of positive count once, sorted, so that order and repeats do not matter.
 
@@ -204,7 +206,10 @@ def distinct_observations(
         columns: Real numbers with NaN for a gap, or positions with −1.
         counts: The individuals in each row.
         weights: Their sampling weights, if any. Rows of different weights stay apart.
+        kind: What `weight_kind` takes the counts for.
     """
+    if kind == "sampling":
+        counts, weights = np.sign(counts), counts
     if weights is None:
         first, totals = tally_rows(columns, counts)
     else:
@@ -216,7 +221,8 @@ def distinct_observations(
     for target, variable in zip(x.T, inputs, strict=True):
         if isinstance(variable, Variable):
             target[target == MISSING] = np.nan
-    rows = Observations(inputs, outputs, x, y, totals)
+    records = tally_rows(columns, np.sign(counts))[1] if kind == "ambiguous" else None
+    rows = Observations(inputs, outputs, x, y, totals, records=records)
     return (rows if weights is None else rows.with_sampling_weights(weights[first])).with_moments()
 
 

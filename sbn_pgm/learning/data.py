@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from sbn_pgm.errors import DataWarning, listing
-from sbn_pgm.files.counts import are_sampling_weights
+from sbn_pgm.files.counts import weight_kind
 from sbn_pgm.files.ranks import row_ranks
 from sbn_pgm.files.tables import distinct_observations, read_observations
 from sbn_pgm.model import Input, Kernel, Name, Network, Observations, Real, Variable
@@ -83,13 +83,14 @@ def tally(rows: Observations) -> Observations:
             for variable, column in zip(rows.inputs, rows.x.T, strict=True)
         ]
     )
-    if weights is None and are_sampling_weights(given, list(rows.y.T), counts):
-        counts, weights = (counts > 0).astype(np.float64), counts
+    kind = weight_kind(given, list(rows.y.T), counts) if weights is None else "counts"
     if not is_sparse:
-        return distinct_observations(
-            rows.inputs, rows.outputs, [*given, *rows.y.T], counts, weights
-        )
-    rows = replace(rows, sampling_weights=None).with_counts(counts)
+        columns = [*given, *rows.y.T]
+        return distinct_observations(rows.inputs, rows.outputs, columns, counts, weights, kind)
+    if kind == "sampling":
+        counts, weights = np.sign(counts), counts
+    records = np.sign(counts) if kind == "ambiguous" else None
+    rows = replace(rows, sampling_weights=None, records=records).with_counts(counts)
     return (
         rows if weights is None else rows.with_sampling_weights(weights[counts > 0])
     ).with_moments()

@@ -68,7 +68,7 @@ class Search:
     ) -> None:
         self._family, self._input_prior, self._descend = family, input_prior, descend
         self._steps = min(DEFAULTS.candidate_steps, max_steps or math.inf)
-        self._rows = family.rows
+        self._rows = family.rows.cautious
         """The rows that are compared on: all, or a sample of a large table."""
         self._loss: tuple[Structure, Loss] | None = None
         self._held = np.zeros((0, len(self._rows.y)))

@@ -2,11 +2,16 @@
 
 The sample covariance is shrunk towards that of a Chow–Liu tree. Shrinking towards independence
 would blur the one near copy among many unrelated inputs, which is what fills a gap best.
+
+Many inputs that are not normal, or more dependent than the tree says, would add up to a false
+certainty about the discrete ones. So their covariance with those is scaled down as far as held-out
+rows demand, which leaves the covariance among the real inputs as it is.
 """
 
 import numpy as np
+from scipy.special import log_softmax
 
-from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.gaussian import Gaussian
 from sbn_pgm.model.observations import moments
 from sbn_pgm.model.tree import ROOT, spanning_forest
@@ -22,6 +27,12 @@ _LEAST_VARIANCE = 1e-6
 """The share of its variance that an input keeps, even beside an exact copy."""
 _MAX_ROUNDS, _MAX_WORK = 4, 2e9
 """Of drawing the gaps. A round's work is the cube of each row's number of gaps."""
+_TRUSTS = 1 - np.r_[0, np.geomspace(2**-10, 1, 21)]
+"""The factors that are tried on the covariance of discrete and real inputs, from 1 down to 0."""
+_FOLDS, _HELD_OUT = 4, 1024
+"""Folds are held out until they have had this many rows."""
+_SLACK = 3.0
+"""The largest factor is taken whose held-out loss is within this many nats of the best."""
 
 
 def standardised(
@@ -50,17 +61,47 @@ def estimate_gaussian(
         observations: How many individuals each row stands for.
     """
     columns, rng, gaps = table.shape[1], np.random.default_rng(0), np.isnan(table)
-    mean, covariance = _shrunk(table, weights, observations)
+    filled, (mean, covariance) = table, _shrunk(table, weights, observations)
     # Gaps leave only the tree, which stochastic EM then improves on.
     work = (gaps.sum(axis=1) ** 3.0).sum() + columns**3 / 10
     for _ in range(int(min(_MAX_ROUNDS, _MAX_WORK // work)) if gaps.any() else 0):
         model = Gaussian(range(columns), np.zeros(columns), np.ones(columns), [mean], covariance)
-        filled = model.draw(table, np.zeros((len(table), 1), np.int64), uniforms(1, rng))
-        mean, covariance = _shrunk(filled[:, 0], weights, observations * ~gaps.all(axis=1))
+        filled = model.draw(table, np.zeros((len(table), 1), np.int64), uniforms(1, rng))[:, 0]
+        mean, covariance = _shrunk(filled, weights, observations * ~gaps.all(axis=1))
     first, last = np.s_[: given.shape[1]], np.s_[given.shape[1] :]
-    slopes = np.linalg.solve(covariance[first, first], covariance[first, last])
+    across = covariance[first, last]
+    if given.size:
+        across = across * _trust(table[:, first], filled, weights, observations)
+    slopes = np.linalg.solve(covariance[first, first], across)
     means = mean[last] + (given - mean[first]) @ slopes
-    return means, covariance[last, last] - covariance[last, first] @ slopes
+    return means, covariance[last, last] - across.T @ slopes
+
+
+def _trust(given: Floats, table: Floats, weights: Floats, observations: Floats) -> float:
+    """The factor t under which the last columns z of held-out rows best predict the first, f.
+
+    With covariances C of f, T of z and K between them, and R = C − t² K T⁻¹ Kᵀ, the likelihood of
+    f is N(f; t K T⁻¹ z, R) / N(f; 0, C). The columns f are `given` with their gaps.
+    """
+    known = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(given).any(axis=1)))
+    examples, groups = distinct_rows(given[known])
+    log_shares, losses = np.log(np.bincount(groups, weights[known])), np.zeros(len(_TRUSTS))
+    first, last = np.s_[: given.shape[1]], np.s_[given.shape[1] :]
+    span = int(np.clip(len(known) // _FOLDS, 1, _HELD_OUT))
+    for start in range(0, min(len(known), _HELD_OUT, _FOLDS * span), span):
+        held, truth = known[start : start + span], groups[start : start + span]
+        kept = np.delete(np.arange(len(table)), held)
+        mean, covariance = _shrunk(table[kept], weights[kept], observations[kept])
+        among, across = covariance[first, first], covariance[first, last]
+        slopes, f = np.linalg.solve(covariance[last, last], across.T), given[known[examples]]
+        guesses, f = np.nan_to_num(table[held] - mean)[:, last] @ slopes, f - mean[first]
+        pulls = np.linalg.solve(among, f.T)
+        for place, trust in enumerate(_TRUSTS):
+            tighter = np.linalg.solve(among - trust**2 * across @ slopes, f.T)
+            logs = trust * guesses @ tighter - (f.T * (tighter - pulls)).sum(axis=0) / 2
+            logs = log_softmax(logs + log_shares, axis=1)[np.arange(len(held)), truth]
+            losses[place] -= logs @ weights[held]
+    return float(_TRUSTS[np.argmax(losses <= losses.min() + _SLACK)])
 
 
 def _shrunk(table: Floats, weights: Floats, observations: Floats) -> tuple[Floats, Floats]:

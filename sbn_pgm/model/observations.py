@@ -39,6 +39,8 @@ class Observations:
     sampling_weights: Floats | None = None
     """The weight w of one individual of each row, or None where all are 1. They are scaled so that
     the counts add up to the effective sample size, (Σ w)² / Σ w² over the individuals."""
+    records: Floats | None = None
+    """If the counts may be a survey's weights: how many rows of the source each row stands for."""
 
     @property
     def individuals(self) -> Floats:
@@ -52,11 +54,19 @@ class Observations:
         outputs = (self.y == MISSING).any(axis=1)
         return outputs if sparse.issparse(self.x) else outputs | np.isnan(self.x).any(axis=1)
 
+    @property
+    def cautious(self) -> "Observations":
+        """The rows, with counts that may be a survey's weights taken for such."""
+        if self.records is None:
+            return self
+        rows = replace(self, counts=self.records, records=None)
+        return rows.with_sampling_weights(self.counts / self.records)
+
     def take(self, rows: Ints | slice) -> "Observations":
         """Some of the rows."""
-        weights = None if self.sampling_weights is None else self.sampling_weights[rows]
-        x, y, counts = self.x[rows], self.y[rows], self.counts[rows]
-        return replace(self, x=x, y=y, counts=counts, sampling_weights=weights)
+        names = "x", "y", "counts", "sampling_weights", "records"
+        arrays = {name: getattr(self, name) for name in names}
+        return replace(self, **{name: a[rows] for name, a in arrays.items() if a is not None})
 
     def with_counts(self, counts: Floats) -> "Observations":
         """The rows with other counts, less those that then count for nothing."""

@@ -31,8 +31,6 @@ _MAX_ROWS, _MAX_CELLS = 2**16, 2**23
 _MAX_LISTED = 4096
 _MAX_GROUPS = 256
 """The most combinations of the discrete inputs on which the real ones depend."""
-_SURVEY_ROWS = 32
-"""Fewer rows than this are a table, even if most combinations never occur."""
 _LARGE_COUNT = 50
 """A table with this mean count keeps its frequencies, even if a tree would do."""
 
@@ -61,7 +59,10 @@ def estimate_prior(
         observations: How many individuals each row stands for, by default its count.
     """
     variables, reals = discrete(inputs), [v for v in inputs if isinstance(v, Real)]
-    observations = _individuals(inputs, x, counts if observations is None else observations)
+    observations = counts if observations is None else observations
+    if (observations % 1).any() and observations.sum() < 101:
+        # A table of shares or percentages has no individuals to protect.
+        observations = observations * 1e6 / observations.sum()
     is_wide, total = len(reals) > _MAX_INPUTS, float(observations.sum())
     rows = _sample(inputs, x, _trimmed(counts, observations), observations, not is_wide)
     if earlier is not None and (earlier.rows or earlier != IndependentPrior(variables)):
@@ -81,20 +82,6 @@ def estimate_prior(
     return Prior(
         variables, **_parts(variables, rows, grouping), reals=gaussian, rows=_rounded(total)
     )
-
-
-def _individuals(inputs: Sequence[Input], x: Any, observations: Floats) -> Floats:
-    """How many individuals each row is taken for, in judging what is rare."""
-    if (observations % 1).any() and observations.sum() < 101:
-        # A table of shares or percentages has no individuals to protect.
-        return observations * 1e6 / observations.sum()
-    rows, variables = len(observations), discrete(inputs)
-    is_thin = len(variables) < len(inputs) or 2 * rows < combinations(variables)
-    # Large counts on scattered rows, whose inputs seldom repeat, may be a survey's weights.
-    is_doubtful = is_thin and rows >= _SURVEY_ROWS and np.median(observations) >= FEWEST
-    if is_doubtful and (sparse.issparse(x) or 3 * len(distinct_rows(x)[0]) > 2 * rows):
-        return np.ones(rows)
-    return observations
 
 
 def _trimmed(counts: Floats, observations: Floats) -> Floats:
@@ -186,8 +173,12 @@ def _parts(
         tree = Tree(parents, tables)
         return {"tree": tree} | (_listing(variables, rows, tree) if len(sizes) > 1 else {})
     grouped = [variables[column] for column in grouping]
+    # An input departs from its group as often as the rule of succession allows, so that no real
+    # value, however odd, can rule out one of its states.
+    doubt = 2 / (_rounded(rows.observations.sum()) + 2)
     for column, states in zip(grouping, all_positions(grouped).T, strict=True):
-        parents[column], tables[column] = len(sizes), np.eye(sizes[column])[states]
+        table = (1 - doubt) * np.eye(sizes[column])[states] + doubt * marginals[column]
+        parents[column], tables[column] = len(sizes), table
     parts = _parts(grouped, rows._replace(positions=rows.positions[:, grouping]))
     return {"tree": Tree([*parents, ROOT], [*tables, Prior(grouped, **parts).dense()[None]])}
 

@@ -89,6 +89,19 @@ def test_real_and_discrete_inputs_inform_each_other(others):
     assert found == pytest.approx((60, 10), abs=0.7)
 
 
+@pytest.mark.parametrize("tails", [2, 30])
+def test_many_real_inputs_that_repeat_each_other_give_no_false_certainty(tails):
+    rng, inputs = np.random.default_rng(0), [sbn.Variable("kind", range(6)), *reals(200)]
+    kind = rng.integers(6, size=900)
+    causes = 0.7 * np.eye(6)[kind] + rng.standard_t(tails, size=(900, 6))
+    x = np.c_[kind, np.exp(np.tanh(causes @ rng.normal(size=(6, 200)) / 4) * 2)]
+    prior, gaps = estimated(inputs, x[:300]), np.c_[np.full(600, np.nan), x[300:, 1:]]
+    filled = complete(InputEncoding(inputs, one_hot=True), prior, gaps)
+    logs = filled.log_weights[filled.x[:, 0] == kind[300:][filled.rows]]
+    assert logs.mean() > np.log(1 / 6) - 0.02
+    assert logs.min() > np.log(1e-3)
+
+
 @pytest.mark.parametrize("heaviest", [None, 1e6])
 def test_no_row_of_an_individual_is_kept(heaviest):
     rng, inputs = np.random.default_rng(0), unnamed("x", 25)
@@ -99,7 +112,6 @@ def test_no_row_of_an_individual_is_kept(heaviest):
     )
     prior = estimate_prior(inputs, x.astype(float), counts, observations=observations)
     assert not len(prior.positions)
-    assert not len(estimate_prior(inputs, x.astype(float), np.ceil(counts)).positions)
     assert prior.log_prob(x).max() < prior.log_prob(fresh).max() + 1
 
 

@@ -138,7 +138,9 @@ def fit(
         input_prior = data.compact_prior
     else:
         earlier = None if start is None else start.compact_prior
-        input_prior = estimate_prior(rows.inputs, rows.x, rows.counts, earlier, rows.individuals)
+        # What is rare is judged by the fewest individuals that the rows may stand for.
+        individuals = rows.cautious.individuals
+        input_prior = estimate_prior(rows.inputs, rows.x, rows.counts, earlier, individuals)
     if isinstance(held_out, numbers.Real):
         rows, held = hold_out(rows, float(held_out), rng)
     elif held_out is not None:
