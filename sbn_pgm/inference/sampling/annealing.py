@@ -44,21 +44,24 @@ class Annealer:
             np.append(np.zeros(first, np.int64), tiers[nodes]),
         )
 
+        # The chain's own network: the prior's tree on top, and the relevant nodes under it.
         units, (tree_weights, tree_biases) = graph.units_of(nodes), inputs.weights()
         incoming, top = net.weights[units], len(tree_biases)
         self._biases = np.append(tree_biases, net.biases[units - net.d])
         of_inputs = sparse.vstack([tree_weights, incoming[:, : net.d] @ self._features_of_units()])
         of_nodes = sparse.vstack([sparse.csr_array((top, len(units))), incoming[:, units]])
         weights = sparse.hstack([of_inputs, of_nodes], format="csc")
+
+        # Weights out of given inputs and held nodes make the offsets, and the others the moves.
         moves = np.append(np.ones(first, bool), self._free.any(axis=0))
         self._held = np.flatnonzero(~moves[layout.owners] & (np.diff(weights.indptr) > 0))
         self._held_weights = weights[:, self._held]
         is_given = ~np.isin(net.encoding.owners, inputs.open_inputs)
         self._given_weights = incoming[:, : net.d] @ sparse.diags_array(1.0 * is_given)
-
-        places = dict(zip(inputs.open_inputs.tolist(), np.flatnonzero(inputs.is_open), strict=True))
-        places |= {node: first + place for place, node in enumerate(nodes.tolist())}
-        soft = {places[n]: floored_log(w) for n, w in evidence.likelihoods.items()}
+        places = np.zeros(graph.node_count, np.int64)
+        places[inputs.open_inputs] = np.flatnonzero(inputs.is_open)
+        places[nodes] = first + np.arange(len(nodes))
+        soft = {int(places[n]): floored_log(w) for n, w in evidence.likelihoods.items()}
         depths = np.append(np.zeros(first, np.int64), graph.depths[nodes])
         blocks = _blocks(layout, weights, moves & (layout.options == layout.sizes), depths)
         self._moves = Moves(layout, blocks, self._biases, soft, device)
@@ -67,9 +70,7 @@ class Annealer:
 
         is_discrete = graph.sizes[graph.node_of] > 0
         biases = self._biases[top:][moves[layout.owners[top:]]]
-        self._tiers = int(
-            tiers.max(initial=0) if net.is_layered else tiers[evidence.relevant].max()
-        )
+        self._tiers = int(tiers[evidence.relevant | net.is_layered].max())
         self._ramp = Ramp([incoming[:, is_discrete]], [biases, *soft.values()], self._tiers)
         is_moved = np.diff(incoming[:, : net.d].indptr) > 0
         is_moved = np.bincount(layout.owners, np.append(np.ones(top), is_moved)) > 0
@@ -91,20 +92,17 @@ class Annealer:
         patterns = rows if len(self._free) > 1 else np.zeros(len(rows), np.int64)
         present, start = self._present[patterns], inputs.start(x, rows, rng)
         known = np.where(present, states["positions"][:, self._nodes].clip(0), MISSING)
-        positions, free = (
-            np.hstack([start.positions, known]),
-            np.hstack([start.free, self._free[patterns]]),
-        )
+        positions = np.hstack([start.positions, known])
+        free = np.hstack([start.free, self._free[patterns]])
         offsets = self._offsets(x, positions)
         chains = Chains(self._moves, offsets, positions, free, new_streams(len(rows), rng))
-        jump = (
-            self._jumps(chains, rows, x, positions, free, rng) if inputs.needs_proposals else None
-        )
-        logs = np.zeros(len(rows))
+        logs, jump = np.zeros(len(rows)), None
+        if inputs.needs_proposals:
+            jump = self._jumps(chains, rows, x, positions, free, rng)
         if path is None:
             chains.run(np.ones((steps, 1 + self._tiers)), jump)
         else:
-            logs += chains.anneal(*self._ramp.schedule(path, steps), jump)
+            logs = chains.anneal(*self._ramp.schedule(path, steps), jump)
         of_inputs, of_nodes = np.hsplit(chains.positions, [len(inputs.sizes)])
         x[:, inputs.open_inputs] = of_inputs[:, inputs.is_open]
         states["positions"] = MISSING

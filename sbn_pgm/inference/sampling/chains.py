@@ -97,7 +97,7 @@ class Chains:
 
     def log_prob(self, betas: Floats) -> Floats:
         """The tempered log-probability of each chain."""
-        return sum(self._tempered(self.values, self._logits, betas, self._layout.scored_units))
+        return np.add(*self._tempered(self.values, self._logits, betas, self._layout.scored_units))
 
     def propose(
         self, positions: np.ndarray, offsets: Floats, units: Ints, betas: Floats, slack: Floats

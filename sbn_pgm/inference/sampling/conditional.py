@@ -161,7 +161,13 @@ class Drawing:
                 self._findings.nodes, self._findings.values[cases[span]], evidence.likelihoods
             )
             way = eliminating(
-                net, findings, asked, Goal.DRAWS, draws=draws, max_cost=np.inf, max_row_cost=budget
+                net,
+                findings,
+                asked.tolist(),
+                Goal.DRAWS,
+                draws=draws,
+                max_cost=np.inf,
+                max_row_cost=budget,
             )
             for _ in range(rounds if not way.unreached.all() else 0):
                 log_probs, positions = way.run(net.parameters, rng=self._rng)
@@ -183,7 +189,7 @@ class Drawing:
         while len(rows):
             wanted = 1.2 * self._lacking[rows] * (trials[rows] + 1) / (hits[rows] + 0.1)
             sizes = np.minimum(wanted, 4 * trials[rows] + 16).clip(1, self._chunk).astype(np.int64)
-            span = next(batches(sizes, self._chunk))
+            span = next(batches(1.0 * sizes, self._chunk))
             cases = rows[span].repeat(sizes[span])
             drawn = evidence.draw(cases, Path.FORWARD, 1, self._rng, KEEP_STATES)
             weights = np.exp(drawn.log_weights)

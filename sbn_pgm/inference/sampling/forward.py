@@ -48,7 +48,7 @@ class Stage(NamedTuple):
         odds, binary = np.empty(positions.shape), slice(self.binaries)
         np.multiply(logits[binary], 2 * positions[binary] - 1, out=odds[binary])
         for row, (head, units) in enumerate(self.heads, self.binaries):
-            logs = head.log_probs(logits[units].T)[np.arange(odds.shape[1]), positions[row]]
+            logs = head.log_probs(logits[units].T)[np.arange(len(positions[row])), positions[row]]
             with np.errstate(divide="ignore"):
                 odds[row] = logs - np.log(np.abs(np.expm1(logs)))
         return odds

@@ -61,7 +61,7 @@ class InputNodes:
         self._net, self._x, prior = net, x, net.compact_prior
         tree, self._columns = prior.tree, np.flatnonzero(~net.encoding.is_real)
         sizes = np.array([table.shape[1] for table in tree.tables], dtype=np.int64)
-        gaps, is_open = np.isnan(x).any(axis=0), np.zeros(len(sizes) + 1, dtype=bool)
+        gaps, is_open = np.isnan(x).sum(axis=0) > 0, np.zeros(len(sizes) + 1, dtype=bool)
         is_open[: len(self._columns)] = gaps[self._columns]
         is_near = is_open | np.append(is_open[tree.parents], False)
         is_near[tree.parents[is_open[:-1]]] = True
@@ -72,7 +72,8 @@ class InputNodes:
         self.open_inputs: Ints = self._columns[self._nodes[self.is_open]]
         """The graph's node for each that `is_open`."""
         has_reals = prior.reals is not None and gaps[net.encoding.is_real].any()
-        has_rest = prior.share or len(sizes) > len(self._columns)
+        self._has_latents = len(sizes) > len(self._columns)
+        has_rest = prior.share or self._has_latents
         self.needs_proposals = bool(has_reals or (has_rest and len(self._nodes)))
 
     def weights(self) -> tuple[sparse.csr_array, Floats]:
@@ -94,9 +95,7 @@ class InputNodes:
         positions, free = x[:, ~is_real].astype(np.int64), np.zeros((len(x), len(self.sizes)), bool)
         if len(self._nodes) and prior.share < 1:
             free[:, self.is_open] = np.isnan(self._x[:, self.open_inputs])[rows]
-        if len(self._nodes) and (
-            0 < prior.share < 1 or len(prior.tree.tables) > len(self._columns)
-        ):
+        if len(self._nodes) and (0 < prior.share < 1 or self._has_latents):
             values = x[:, is_real] if is_real.any() else None
             logs, likelihoods = prior.tree.upward(positions, prior.log_likelihoods(values))
             if 0 < prior.share < 1:
@@ -114,4 +113,4 @@ class InputNodes:
         while True:
             repeated = rows.repeat(steps)
             drawn = self.start(fill_from_prior(self._net, self._x, repeated, rng), repeated, rng)
-            yield from (Proposal(*(part[step::steps] for part in drawn)) for step in range(steps))
+            yield from (Proposal._make(part[i::steps] for part in drawn) for i in range(steps))

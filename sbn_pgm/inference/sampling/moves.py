@@ -42,7 +42,8 @@ class DenseMove:
         weight = block.weight.toarray() if sparse.issparse(block.weight) else block.weight
         columns = layout.columns[block.first : block.first + len(weight)]
         start = int(min(columns.min(), layout.blocks[0])) // (2 * LANES) * (2 * LANES)
-        blocks, index = layout.blocks - start, columns - start
+        blocks = layout.blocks - start
+        index: Any = columns - start
         if not (has_softmax := columns.max() >= layout.blocks[0]):
             blocks, index = np.array([padded(index[-1] + 1)]), slice(index[0], index[-1] + 1)
         self.children = slice(start, start + padded(blocks[-1]))
@@ -101,19 +102,18 @@ class Moves:
     ) -> None:
         self.layout, self.likelihoods, blocks = layout, likelihoods or {}, list(blocks)
         nodes = np.flatnonzero(layout.options > layout.sizes).tolist()
-        self.order: list[DenseMove | slice] = [slice(0, len(nodes))]
+        self.order: list[DenseMove | slice] = []
+        placed = 0
         for block in blocks:
             largest, is_dense = self._split(block, biases)
             if is_dense.any():
-                weight, units = block.weight, np.flatnonzero(is_dense.repeat(self._widths(block)))
-                weight = weight if is_dense.all() else weight[:, units]
+                units = np.flatnonzero(is_dense.repeat(layout.widths[block.nodes]))
+                weight = block.weight if is_dense.all() else block.weight[:, units]
                 part = Block(block.nodes[is_dense], block.first, weight)
-                self.order += [DenseMove(layout, part, largest[units], device), slice(0, 0)]
+                move = DenseMove(layout, part, largest[units], device)
+                self.order += [slice(placed, placed := len(nodes)), move]
             nodes += block.nodes[~is_dense].tolist()
-            run: Any = self.order[-1]
-            self.order[-1] = slice(
-                len(nodes) - (~is_dense).sum() - run.stop + run.start, len(nodes)
-            )
+        self.order.append(slice(placed, len(nodes)))
         self.order = [m for m in self.order if not isinstance(m, slice) or m.stop > m.start]
         self.dense = [move for move in self.order if isinstance(move, DenseMove)]
         self.cost = sum(
@@ -128,16 +128,13 @@ class Moves:
 
     def logits(self, values: np.ndarray, offsets: Floats) -> Floats:
         """The logits, chains × columns, from the values and the offsets."""
-        logits = aligned_zeros(*offsets.shape, np.float64)
+        logits = aligned_zeros(len(offsets), self.layout.width, np.float64)
         if self._sparse_weights is not None:
             logits += (self._sparse_weights @ values.T).T
         logits += offsets
         for move in self.dense:
             move.add_logits(logits, values)
         return logits
-
-    def _widths(self, block: Block) -> Ints:
-        return self.layout.widths[block.nodes]
 
     def _split(self, block: Block, biases: Floats) -> tuple[Floats, np.ndarray]:
         """Each unit's largest weight, and for each node whether it goes to the dense kernel."""
@@ -146,16 +143,15 @@ class Moves:
             return np.zeros(weight.shape[1]), np.zeros(len(nodes), dtype=bool)
         run, largest = slice(first, first + weight.shape[0]), abs(weight).max(axis=0)
         children = layout.owners[run]
-        suits = (
-            layout.tiers[children[0]] == layout.tiers[children[-1]] and children[0] > nodes.max()
-        )
+        # That kernel needs children that share one β, and that are not among the nodes themselves.
+        suits = not np.ptp(layout.tiers[children]) and children[0] > nodes.max()
         if sparse.issparse(weight):
             largest = largest.toarray().ravel()
             limit = min(_SPARSE_COST * weight.nnz, max(_SMALL_TABLE, 8 * weight.nnz))
             suits &= np.prod(weight.shape) <= limit
         if layout.is_softmax[children].any():
             suits &= max(largest.max(), np.abs(biases[run]).max()) <= _MODERATE_SOFTMAX_LOGIT
-        widths = self._widths(block)
+        widths = layout.widths[nodes]
         is_plain = (widths == 1) & ~np.isin(nodes, list(self.likelihoods))
         is_moderate = largest[widths.cumsum() - 1] <= MAX_WEIGHT
         return largest.astype(np.float64), is_plain & is_moderate & suits
@@ -166,8 +162,8 @@ class Moves:
         for block in blocks:
             entries, units = sparse.coo_array(block.weight), layout.units_of(block.nodes)
             triples.append(np.array([units[entries.col], block.first + entries.row, entries.data]))
-        *ends, weights = np.hstack(triples)
-        parents, children = np.array(ends, dtype=np.int64)
+        table = np.hstack(triples)
+        (parents, children), weights = table[:2].astype(np.int64), table[2]
         places = np.full(len(layout.sizes), -1)
         places[nodes] = np.arange(len(nodes))
         is_sparse = places[layout.owners[parents]] >= 0

@@ -119,14 +119,12 @@ class Chains:
             self._propose(matrices, batch.rows, outputs, completions, states, redraw=False)
         features = self._dropped(table.features(completions))
         probs, y = np.ones(states.shape, dtype=np.float32), outputs.y
+        links = None
         if self._filled is not None:
-            layers = layers_given(matrices._replace(links=None), features, outputs)
-            gaps = batch.outputs.y == MISSING
-            chains = LayerChains(layers, table.heads, features, y, matrices.links, gaps)
-        else:
-            chains = LayerChains(
-                layers_given(matrices, features, outputs), table.heads, features, y
-            )
+            # The sweeps then keep track of the links, which are no longer a fixed offset.
+            matrices, links = matrices._replace(links=None), matrices.links
+        layers, gaps = layers_given(matrices, features, outputs), batch.outputs.y == MISSING
+        chains = LayerChains(layers, table.heads, features, y, links, gaps)
         chains.sweep(states, self._rng, self._schedule.sweeps, probs)
         if self._filled is not None:
             self._filled[batch.chains], outputs = y, table.outputs(y)
@@ -135,7 +133,8 @@ class Chains:
         # The clip keeps 0 × log 0 at 0.
         both = np.hstack([probs, 1 - probs])
         entropy = -(both * np.log(both.clip(1e-30))).sum(axis=1)
-        return Draw(features, *(sent(part, features) for part in (states, probs, entropy)), outputs)
+        tensors = [sent(array, features) for array in (states, probs, entropy)]
+        return Draw(features, tensors[0], tensors[1], tensors[2], outputs)
 
     def annealed(self, layers: Layers, features: Tensor, outputs: Outputs) -> np.ndarray:
         """A `Starter` for trained weights, under which a forward draw would get stuck."""

@@ -36,6 +36,8 @@ _LINK_SCALE = 0.1
 _RATE = 0.1
 """In units of the parameterization."""
 _MIN_STEPS, _STEPS_PER_ROOT_ROW = 2000, 150
+_LINKED_STEPS = 1 / 3
+"""The share of those steps under links, which learn most of the dependence quickly."""
 _MAX_SECONDS = 480
 """By default a run is cut to the steps that are predicted to take this long."""
 
@@ -85,14 +87,15 @@ class Schedule:
 def default_schedule(problem: Problem) -> Schedule:
     """The user's settings, and for the others what suits the numbers of rows, units and outputs."""
     trained, distinct = problem.parameterization, len(problem.rows.counts)
-    widths, particles = DenseLayers(trained.graph).widths, problem.particles or 1
-    bits = sum(math.log2(variable.size) for variable in trained.outputs)
+    dense, particles = DenseLayers(trained.graph), problem.particles or 1
+    widths, bits = dense.widths, sum(math.log2(variable.size) for variable in trained.outputs)
     has_few_outputs, parts = bits <= _FEW_OUTPUT_BITS, max(distinct, _SMALL_TABLE)
     batch_size = problem.batch_size or (2 * parts if distinct <= _SMALL_TABLE else _BATCH_SIZE)
     connections = sum(m * n for m, n in pairwise(widths))
     chain_seconds = _SECONDS_PER_CONNECTION * connections + _SECONDS_PER_UNIT * sum(widths[1:])
     step_seconds = _SECONDS_PER_STEP + min(batch_size, parts) * particles * chain_seconds
-    wanted = min(_STEPS_PER_ROOT_ROW * math.sqrt(distinct), _MAX_SECONDS / step_seconds)
+    pace = _STEPS_PER_ROOT_ROW * (_LINKED_STEPS if dense.has_links else 1)
+    wanted = min(pace * math.sqrt(distinct), _MAX_SECONDS / step_seconds)
     steps = problem.max_steps or int(max(wanted, _MIN_STEPS))
 
     warms_up = trained.is_random and len(widths) > 3 and not has_few_outputs
@@ -135,4 +138,5 @@ def chain_prior(problem: Problem, schedule: Schedule, widths: Sequence[int]) -> 
         scales[: len(layers)] = np.append(schedule.weight_scales, link_scale)[layers]
         if problem.link_scale or not problem.weight_scale:
             degrees[np.flatnonzero(layers == len(widths) - 1)] = 1
-    return WeightPrior(*np.float32([trained.centre, scales, degrees]), count)
+    centre, scales, degrees = np.array([trained.centre, scales, degrees], np.float32)
+    return WeightPrior(centre, scales, degrees, count)
