@@ -45,6 +45,7 @@ by less than this."""
 _DEAR_SECONDS = 0.2
 """Sums that are predicted to take longer, for as many rows as the starts get, give way to draws."""
 _CHAINS, _SWEEPS, _ROUNDS = 2**13, 3, 12
+"""The Gibbs chains, their sweeps in a round, and the rounds; hidden variables get more."""
 
 
 def users_graph(edges: Any, hidden: Iterable[Name | Variable] | None, rows: Observations) -> Graph:

@@ -5,6 +5,7 @@ features have no slope in the user's units. So the structure is fitted again, wi
 and a weak prior, and the errors are those of the normal distribution with the curvature there.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -36,6 +37,8 @@ _HIDDEN_SPREAD = 1.0
 """The same for the whole logit of an unnamed hidden unit, which could otherwise learn noise."""
 _MAX_VALUES = 4096
 """The covariance is a dense matrix, whose eigenvectors take ten seconds at this size."""
+_MAX_SECONDS = 600
+"""A refit with hidden units or gaps that is predicted to take longer is refused."""
 _FILLINGS = 32
 """The completions for each row with a gap among its inputs, where not all can be listed."""
 _RELEARNINGS, _RESAMPLES = 3, 12
@@ -140,7 +143,8 @@ class Refit:
         A prior hides this, so it is judged without one. Unnamed hidden units would then run off to
         fit noise, so there a direction is flat where the rows say less about it than the prior.
         """
-        slopes, least = self._contrasts[1], _FLAT + _DIFFERENCE * self._count
+        error = _DIFFERENCE**2 if self._is_regression else _DIFFERENCE
+        slopes, least = self._contrasts[1], _FLAT + error * self._count
         if self.graph.hidden and self.has_prior and not self._weights.causal:
             peak, least = self._weak, max(least, 2 / _WEIGHT_SCALE**2)
         else:
@@ -167,13 +171,15 @@ class Refit:
 
     def _loss(self, rows: Observations | None = None, input_prior: Prior | None = None) -> Loss:
         rows = rows or self.rows
-        try:
-            return exact_loss(self._weights, rows, self._filled(rows, input_prior))
-        except TooLargeError:
-            raise TooLargeError(
-                "Expected hidden units and gaps that can be summed out exactly, for standard "
-                f"errors, but these are too many. Use fewer hidden units: {_OTHERWISE}"
-            ) from None
+        with suppress(TooLargeError):
+            loss = exact_loss(self._weights, rows, self._filled(rows, input_prior))
+            seconds = loss.seconds * (_STEPS + self.graph.wiring.size)
+            if self._is_regression or seconds <= _MAX_SECONDS:
+                return loss
+        raise TooLargeError(
+            "Expected hidden units and gaps that can be summed out exactly within minutes, for "
+            f"standard errors. Use fewer hidden units or rows: {_OTHERWISE}"
+        )
 
     def _filled(self, rows: Observations, input_prior: Prior | None) -> Completions:
         extra = _FILLINGS * max(256, int(np.isnan(rows.x).any(axis=1).sum()))
@@ -219,11 +225,9 @@ class Refit:
         curvatures, axes = np.linalg.eigh(information + precisions)
         covariance = inverse = (axes / np.maximum(np.abs(curvatures), _FLAT)) @ axes.T
         if rows.sampling_weights is not None:
-            check_table_size(len(values) * len(rows.y), "The rows' scores", "Use fewer weights.")
+            check_table_size(len(values) * len(rows.y), "The rows' scores", "Fit fewer inputs.")
             logs = loss.log_probs(values)
-            scores = (
-                np.array([loss.log_probs(values + step) - logs for step in steps]) / _DIFFERENCE
-            )
+            scores = np.array([(loss.log_probs(values + s) - logs) / _DIFFERENCE for s in steps])
             scatter = (scores * rows.counts * rows.sampling_weights) @ scores.T
             covariance = inverse @ (scatter + precisions) @ inverse
         if lacks_inputs:
