@@ -171,14 +171,17 @@ class Likelihood:
             return full(self._places.shape, 0.0, parameters) + parameters[:0].sum()
         values = []
         for piece, features in zip(self._pieces, self._features, strict=True):
-            own = features if x is None else self._graph.encoding.features(take(x, piece.inputs))
-            own = shared(own, parameters)
+            if x is not None:
+                features = self._graph.encoding.features(take(x, piece.inputs))
+            features = shared(features, parameters)
             if isinstance(way.method, Tilting):
-                values.append(way.method.log_probs(parameters, own, tick))
+                values.append(way.method.log_probs(parameters, features, tick))
             else:
                 assert piece.columns is not None
                 values.append(
-                    log_probs(way, parameters, own, piece.columns, cells=piece.cells, tick=tick)
+                    log_probs(
+                        way, parameters, features, piece.columns, cells=piece.cells, tick=tick
+                    )
                 )
         return take(concatenate(values), self._places)
 
@@ -244,11 +247,11 @@ def _pieces(
         groups = np.array_split(order, -(-len(rows) // _PIECE_ROWS))
     pieces = []
     for group in groups:
-        own = rows[group]
+        members = rows[group]
         _, input_rows, table_rows = np.unique(input_numbers[group], True, True)
         _, output_rows, table_columns = np.unique(output_numbers[group], True, True)
-        columns = Listed(heads, y[own[output_rows]])
-        pieces.append(_Piece(own, own[input_rows], columns, (table_rows, table_columns)))
+        columns = Listed(heads, y[members[output_rows]])
+        pieces.append(_Piece(members, members[input_rows], columns, (table_rows, table_columns)))
     return pieces
 
 

@@ -1,7 +1,7 @@
 """The rows that `fit` learns from: distinct, sorted and counted."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from sbn_pgm.errors import DataWarning, listing
 from sbn_pgm.files.counts import weight_kind
 from sbn_pgm.files.ranks import row_ranks
 from sbn_pgm.files.tables import distinct_observations, read_observations
-from sbn_pgm.model import Input, Kernel, Name, Network, Observations, Real, Variable
+from sbn_pgm.model import Input, Kernel, Name, Network, Observations, Variable
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.coding import MISSING, all_positions, combinations, flat_index
 from sbn_pgm.model.schema import find_name
@@ -24,7 +24,6 @@ __all__ = [
     "deal_folds",
     "degrees_of_freedom",
     "entropy",
-    "has_gaps",
     "hold_out",
     "name_ranks",
     "tally",
@@ -33,6 +32,7 @@ __all__ = [
 
 _MOST_CELLS = 2**17
 _RAREST = 1e-9
+"""A smaller share is rounding, and stands for no whole observation."""
 
 
 def training_rows(
@@ -72,28 +72,29 @@ def tally(rows: Observations) -> Observations:
     counts, weights = rows.individuals, rows.sampling_weights
     if not (rows.counts >= 0).all() or not 0 < rows.counts.sum() < np.inf:
         raise ValueError("Expected finite weights, none negative and not all zero.")
-    is_sparse = sparse.issparse(rows.x)
-    given = (
-        [np.arange(len(counts), dtype=np.float64)]
-        if is_sparse
-        else [
-            column
-            if isinstance(variable, Real)
-            else np.nan_to_num(column, nan=MISSING).astype(np.int32)
-            for variable, column in zip(rows.inputs, rows.x.T, strict=True)
-        ]
-    )
-    kind = weight_kind(given, list(rows.y.T), counts) if weights is None else "counts"
+    # The rows of a sparse table are told apart by their numbers.
+    is_sparse, y = sparse.issparse(rows.x), list(rows.y.T)
+    x = [np.arange(len(counts), dtype=np.float64)] if is_sparse else _columns(rows.inputs, rows.x)
+    kind = weight_kind(x, y, counts) if weights is None else "counts"
     if not is_sparse:
-        columns = [*given, *rows.y.T]
-        return distinct_observations(rows.inputs, rows.outputs, columns, counts, weights, kind)
+        return distinct_observations(rows.inputs, rows.outputs, x + y, counts, weights, kind)
     if kind == "sampling":
         counts, weights = np.sign(counts), counts
     records = np.sign(counts) if kind == "ambiguous" else None
     rows = replace(rows, sampling_weights=None, records=records).with_counts(counts)
-    return (
-        rows if weights is None else rows.with_sampling_weights(weights[counts > 0])
-    ).with_moments()
+    if weights is not None:
+        rows = rows.with_sampling_weights(weights[counts > 0])
+    return rows.with_moments()
+
+
+def _columns(variables: Sequence[Input], table: Any, by_name: bool = False) -> list[NDArray[Any]]:
+    """Each column's real numbers, or its states' positions or else their ranks `by_name`."""
+    columns = [] if sparse.issparse(table) else list(table.T)
+    for place, variable in enumerate(variables[: len(columns)]):
+        if isinstance(variable, Variable):
+            numbers = np.append(name_ranks(variable) if by_name else range(variable.size), MISSING)
+            columns[place] = numbers[np.nan_to_num(columns[place], nan=MISSING).astype(np.int64)]
+    return columns
 
 
 def _as_counts(rows: Observations) -> Observations:
@@ -101,7 +102,7 @@ def _as_counts(rows: Observations) -> Observations:
     counts = rows.counts
     if rows.sampling_weights is not None or counts.max() > 1:
         return rows
-    return replace(rows, counts=(counts / max(counts.min(), _RAREST)))
+    return replace(rows, counts=counts / max(counts.min(), _RAREST))
 
 
 def _agreed(asked: Any, known: tuple[Input, ...], what: str) -> tuple[Input, ...]:
@@ -125,7 +126,7 @@ def _kernel_rows(kernel: Kernel) -> Observations:
     rows, columns = joint.nonzero()
     x, y = all_positions(kernel.inputs)[rows], all_positions(kernel.outputs)[columns]
     return Observations(
-        kernel.inputs, kernel.outputs, x.astype(np.float64), y, joint[rows, columns], 0
+        kernel.inputs, kernel.outputs, x.astype(np.float64), y, joint[rows, columns]
     )
 
 
@@ -158,7 +159,7 @@ def deal_folds(rows: Observations, folds: int) -> Floats:
     round the folds in the order of their outputs, so that each fold gets its share of a rare class.
     The deal is always the same, and goes by the names of the states and not by their order.
     """
-    columns = [*_by_name(rows.outputs, rows.y), *_by_name(rows.inputs, rows.x)]
+    columns = _columns(rows.outputs, rows.y, True) + _columns(rows.inputs, rows.x, True)
     order, rng = np.argsort(row_ranks(columns), kind="stable"), np.random.default_rng(0)
     individuals = rows.individuals[order]
     whole = np.where(individuals < 2, 0, np.floor(individuals)).clip(max=2**62).astype(np.int64)
@@ -170,18 +171,6 @@ def deal_folds(rows: Observations, folds: int) -> Floats:
     return held[np.argsort(order)].T * (rows.counts / rows.individuals)
 
 
-def _by_name(variables: Sequence[Input], table: Any) -> Iterator[NDArray[Any]]:
-    """Each column, with a state's position replaced by its rank among the sorted names."""
-    if sparse.issparse(table):
-        return
-    for variable, column in zip(variables, table.T, strict=True):
-        if isinstance(variable, Real):
-            yield column
-        else:
-            positions = np.nan_to_num(column, nan=MISSING).astype(np.int64)
-            yield np.append(name_ranks(variable), MISSING)[positions]
-
-
 def name_ranks(variable: Variable) -> Ints:
     """The position that each state would have if they were sorted by name."""
     return np.argsort(np.argsort([str(state) for state in variable.states]))
@@ -189,16 +178,11 @@ def name_ranks(variable: Variable) -> Ints:
 
 def cell_counts(rows: Observations) -> Floats:
     """Input combinations × output combinations: the counts of the rows that have no gaps."""
-    inputs, whole = discrete(rows.inputs), ~has_gaps(rows)
+    inputs, whole = discrete(rows.inputs), ~rows.has_gaps
     cells = np.zeros((combinations(inputs), combinations(rows.outputs)))
     x, y = rows.x[whole].astype(np.int64), rows.y[whole]
     np.add.at(cells, (flat_index(inputs, x), flat_index(rows.outputs, y)), rows.counts[whole])
     return cells
-
-
-def has_gaps(rows: Observations) -> NDArray[np.bool_]:
-    """For each row, whether an input or an output is missing."""
-    return np.isnan(rows.x).any(axis=1) | (rows.y == MISSING).any(axis=1)
 
 
 def degrees_of_freedom(rows: Observations) -> int:

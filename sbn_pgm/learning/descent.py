@@ -57,9 +57,13 @@ def adam_rates(parameterization: Parameterization, prior: WeightPrior) -> Floats
     from_input = wiring.parents < wiring.widths[0]
     others = np.bincount(wiring.children, ~from_input)[wiring.children]
     sizes, (lowest, highest) = weights.sizes[wiring.parents], DEFAULTS.feature_rates
-    by_scale = np.clip(np.nan_to_num(scales, posinf=0) / 10, lowest * sizes, highest * sizes)
+    # A narrow prior with heavy tails is for a few weights that are far larger than its scale.
+    reach = DEFAULTS.tail_rate / weights.standard.spreads[wiring.parents]
+    reach *= (prior.degrees[: len(sizes)] == 1) & (scales < DEFAULTS.sparse_scale * sizes)
+    by_scale = np.maximum(np.nan_to_num(scales, posinf=0) / 10, reach)
+    by_count = DEFAULTS.rate * np.sqrt(8 / others.clip(8))
     rates[: len(sizes)] = np.where(
-        from_input, by_scale, DEFAULTS.rate * np.sqrt(8 / others.clip(8))
+        from_input, by_scale.clip(lowest * sizes, highest * sizes), by_count
     )
     rates[wiring.size :] = rates[weights.trended] / 2
     # Smaller steps from a start network, so that what it knows survives the first few.
@@ -201,11 +205,9 @@ class Descent:
 
         point = values / units
         self._descend(objective, point, rates(), self._optimizer)
-        values = (
-            parameterization.project(point * units)
-            if parameterization.is_bounded
-            else point * units
-        )
+        values = point * units
+        if parameterization.is_bounded:
+            values = parameterization.project(values)
         if len(parts) > 1 and self._problem.held_out is None:
             # The loss on a minibatch says little of which values were best.
             history.best_score = np.inf

@@ -110,13 +110,7 @@ class Weights(Parameterization):
         """Set `start` to a new `random_start`, and return these weights."""
         values = random_start(rows, self.graph, self.standard.variances > 0, rng)
         self.start, self.is_random = np.pad(values, (0, self.trends.shape[1])), True
-        self.unit = weight_sizes(max(self.wiring.widths[:-1]))
         return self
-
-    @property
-    def feature_norm(self) -> float:
-        """The root mean square length of a row's standardised features, and at least ½."""
-        return float(np.sqrt(max(self.standard.variances[: self.wiring.widths[0]].sum(), 0.25)))
 
     @cached_property
     def sizes(self) -> Floats:

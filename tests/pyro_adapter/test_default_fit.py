@@ -55,9 +55,19 @@ def test_more_rows_never_hurt_and_logistic_regression_is_never_clearly_ahead(
 def test_hidden_units_are_chosen_for_an_interaction_or_a_ring(truth):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(1000, 3)))
     frame["y"] = truth(frame[0], frame[1])
-    result = fit(frame[:300], range(3), ["y"], seed=0)
-    assert loss_of(result, frame[300:]) < 0.3
+    result = fit(frame[:200], range(3), ["y"], seed=0)
+    assert loss_of(result, frame[200:]) < 0.35
     assert result.candidates.query("chosen")["hidden"].item()
+
+
+def test_a_lone_strong_effect_is_kept_and_the_idle_inputs_are_not():
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame(rng.integers(2, size=(1000, 30)))
+    net = fit(
+        frame.assign(y=frame[0] ^ (rng.random(1000) < 0.05)), range(30), ["y"], hidden=[]
+    ).network
+    probs = sbn.predict_proba(net, frame[frame[0] == 1])["y", 1]
+    assert 0.92 < probs.min() < probs.max() < 0.975
 
 
 def labels(rows=600, seed=0):

@@ -25,7 +25,6 @@ from sbn_pgm.learning.parameterization import Logits, Parameterization, Weights
 from sbn_pgm.model import IndependentPrior, Observations, Prior
 from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.coding import check_table_size
-from sbn_pgm.model.heads import BinaryCodeHead
 from sbn_pgm.model.variable import discrete
 
 __all__ = [
@@ -42,7 +41,8 @@ __all__ = [
 
 _MAX_START = 30.0
 """A start with a larger value can have probabilities that only the engine keeps from underflow."""
-_BATCH_PRODUCTS = 2**28
+_BATCH_PRODUCTS, _CASE_PRODUCTS = 2**28, 2**24
+"""Rows × weights: of a minibatch, and of the completions that gaps add to a table."""
 _MOST_CASES, _FEWEST_SHARED = 2**16, 16
 """What the gaps of a table may add to its rows, and the fewest draws that rows may share."""
 _FINAL_SECONDS, _FINAL_ENTRIES = 0.3, 2**24
@@ -83,42 +83,33 @@ def exact_loss(
     """The quickest loss for any graph. Raises `TooLargeError` if none can be computed."""
     if isinstance(logits := parameterization, Logits) and isinstance(logits.sharing, JoinedSharing):
         return JoinedLoss(logits, rows, filled)
-    graph, heads, widths = (
-        parameterization.graph,
-        parameterization.heads,
-        parameterization.wiring.widths,
-    )
     shallow = dense = np.inf
-    has_hidden = graph.first_output > graph.first_hidden
+    graph, is_sparse = parameterization.graph, sparse.issparse(rows.x)
+    has_hidden, is_on_cpu = (
+        graph.first_output > graph.first_hidden,
+        not device or device.type == "cpu",
+    )
     is_extreme = has_hidden and np.abs(parameterization.start).max() > _MAX_START
-    if (
-        (device is None or device.type == "cpu")
-        and isinstance(parameterization, Weights)
-        and not is_extreme
-    ):
+    if isinstance(parameterization, Weights) and is_on_cpu and not is_extreme:
         shallow = ShallowLoss.predict_seconds(parameterization, rows, filled)
-        has_spare_codes = any(isinstance(heads.heads[i], BinaryCodeHead) for i in heads.joint_heads)
-        if has_hidden and graph.is_layered and not (has_spare_codes or sparse.issparse(rows.x)):
-            dense = DenseLoss.predict_seconds(
-                widths, len(filled.rows), len(distinct_rows(rows.y)[0])
-            )
-    if sparse.issparse(rows.x) and shallow == np.inf:
+        if shallow < np.inf and (is_sparse or not (has_hidden or rows.has_gaps.any())):
+            return ShallowLoss(parameterization, rows, filled)
+        has_spare_codes = graph.heads.joint_heads and not graph.heads.softmax
+        if has_hidden and graph.is_layered and not has_spare_codes:
+            sizes = len(filled.rows), len(distinct_rows(rows.y)[0])
+            dense = DenseLoss.predict_seconds(graph.wiring.widths, *sizes)
+    if is_sparse:
         advice = "Sparse inputs train on the CPU, with at most one layer of about 10 hidden units."
         check_table_size(rows.x.shape[0] * rows.x.shape[1], "The inputs as a dense table", advice)
         rows, filled = replace(rows, x=(x := rows.x.toarray())), filled._replace(x=x)
     # Planning takes time, so the engine is asked only where it may well be quicker.
-    is_settled = shallow < np.inf and (
-        sparse.issparse(rows.x) or not (has_hidden or rows.has_gaps.any())
-    )
-    if (seconds := min(shallow, dense)) > 10 * SECONDS_PER_ENGINE_CALL and not is_settled:
+    if (seconds := min(shallow, dense)) > 10 * SECONDS_PER_ENGINE_CALL:
         try:
-            engine = EngineLoss(parameterization, rows, filled, device)
+            if (engine := EngineLoss(parameterization, rows, filled, device)).seconds < seconds:
+                return engine
         except TooLargeError:
             if seconds == np.inf:
                 raise
-        else:
-            if engine.seconds < seconds:
-                return engine
     assert isinstance(parameterization, Weights)
     return (DenseLoss if dense < shallow else ShallowLoss)(parameterization, rows, filled)
 
@@ -126,10 +117,8 @@ def exact_loss(
 def batch_rows(parameterization: Parameterization, rows: Observations) -> int:
     """The rows in a minibatch: fewer for many weights, unless sparse inputs leave most unused."""
     fewest, most = DEFAULTS.batch_rows
-    affordable = (
-        most if sparse.issparse(rows.x) else _BATCH_PRODUCTS // parameterization.wiring.size
-    )
-    return min(max(affordable, fewest), most)
+    affordable = _BATCH_PRODUCTS // parameterization.wiring.size
+    return most if sparse.issparse(rows.x) else min(max(affordable, fewest), most)
 
 
 def table_loss(
@@ -141,9 +130,7 @@ def table_loss(
     """`exact_loss` for rows with or without gaps. A large table is split into minibatches."""
     size = batch_rows(parameterization, rows)
     count, losses = max(1, len(rows.y) // size), []
-    extra = max(
-        size, min(_MOST_CASES, _BATCH_PRODUCTS // 16 // parameterization.wiring.size) // count
-    )
+    extra = max(size, min(_MOST_CASES, _CASE_PRODUCTS // parameterization.wiring.size) // count)
     for part in (rows.take(slice(number, None, count)) for number in range(count)):
         filled = completions(parameterization, part, prior, extra)
         losses.append(exact_loss(parameterization, part, filled, device))
