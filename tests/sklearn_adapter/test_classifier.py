@@ -130,15 +130,15 @@ def test_another_librarys_frame_may_have_text_columns():
 
 
 def test_a_large_sparse_matrix_is_never_made_dense():
-    words = sparse.random_array((4100, 8000), density=0.002, format="csr", rng=0).ceil()
-    words = sparse.hstack([words, (labels := np.arange(4100) % 2)[:, None]], format="csr")
+    words = sparse.random_array((20_100, 5000), density=0.002, format="csr", rng=0).ceil()
+    words = sparse.hstack([words, (labels := np.arange(20_100) % 2)[:, None]], format="csr")
     tracemalloc.start()
-    model = SBNClassifier(hidden=(), max_steps=20).fit(words[:4000], labels[:4000])
+    model = SBNClassifier(hidden=(), max_steps=20).fit(words[:20_000], labels[:20_000])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 4000 * 8000 * 8
-    assert model.score(words[4000:], labels[4000:]) > 0.95
-    assert model.log_prob(words[4000:], labels[4000:]).mean() > -0.6
+    assert peak < 20_000 * 5000 * 8 / 2
+    assert model.score(words[20_000:], labels[20_000:]) > 0.95
+    assert model.log_prob(words[20_000:], labels[20_000:]).mean() > -0.6
 
 
 def test_pipelines_searches_and_parallel_folds():

@@ -143,11 +143,13 @@ class SBNClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The most probable combination of labels for each row, in the shape of y."""
-        return self._targets.labels(self._predicted(Goal.MODE, X))
+        positions = self._predicted(Goal.MODE, X)
+        return self._targets.labels(positions)
 
     def predict_proba(self, X: Any) -> Floats | list[Floats]:
         """Rows × classes; rows × labels if multi-label; a list of the former if multi-output."""
-        return self._targets.shaped(self._predicted(Goal.MARGINALS, X))
+        probs = self._predicted(Goal.MARGINALS, X)
+        return self._targets.shaped(probs)
 
     def predict_log_proba(self, X: Any) -> Floats | list[Floats]:
         """The logarithm of `predict_proba`."""
