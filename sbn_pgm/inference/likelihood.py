@@ -191,7 +191,8 @@ class Likelihood:
         has_spare_codes = bool(heads.joint_heads) and not heads.softmax
         is_on_cpu = self._device is None or str(self._device) == "cpu"
         if isinstance(way, Elimination) and is_on_cpu and not has_spare_codes:
-            logs, gradient = way.gradient(parameters, np.bincount(self._places, weights))
+            totals = np.bincount(self._places, weights).astype(np.float64, copy=False)
+            logs, gradient = way.gradient(parameters, totals)
             return logs[self._places], gradient
         import torch
 

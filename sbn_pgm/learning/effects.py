@@ -137,7 +137,7 @@ class Margins:
                     slopes[above.sum() :] *= weighted
                     total, units = totals[number, place], np.append(inner[above], head)
                     total[units, :d] += slopes.sum(axis=1) @ features
-                    total[units[:, None], d + inner] += np.tensordot(slopes, states, [(1, 2)] * 2)
+                    total[units[:, None], d + inner] += np.tensordot(slopes, states, ((1, 2),) * 2)
                     total[units, -1] += slopes.sum(axis=(1, 2))
                     means[number, place] += weighted.sum()
         parts = totals[..., wiring.children - d, wiring.parents], totals[..., -1], means[..., None]

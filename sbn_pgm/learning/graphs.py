@@ -146,7 +146,7 @@ def _fit_part(
         _search_peaks(loss, weights, prior, input_prior, rng, progress)
     if scale is None:
         prior = _choose_scales(loss, weights, prior)
-    tolerance = 1e-14 if scale else _NEGLIGIBLE / prior.count
+    tolerance = 1e-14 if scale else _NEGLIGIBLE / rows.counts.sum()
     weights.start = polish(loss, prior, weights.start, tolerance=tolerance)
     return prior
 
@@ -239,7 +239,7 @@ def _search_peaks(
             bar.update()
     nats = np.sort(list(peaks))
     nats = nats[(np.diff(nats, prepend=-np.inf) > _SAME_PEAK) & (nats < nats[0] + _HOPELESS)]
-    tolerance = _NEGLIGIBLE / prior.count
+    tolerance = _NEGLIGIBLE / loss.rows.counts.sum()
     finals = [polish(loss, prior, peaks[key], tolerance=tolerance) for key in nats[:_FINALISTS]]
     weights.start = min(finals, key=lambda values: loss.value(values) + prior.penalty(values)[0])
 

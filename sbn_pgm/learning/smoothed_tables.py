@@ -102,7 +102,7 @@ def _count(sizes: Ints, cells: Ints, counts: Floats) -> Floats:
     """Combinations of the first columns × states of the last, over the rows without a gap."""
     whole = (cells != MISSING).all(axis=1)
     places = np.ravel_multi_index(tuple(cells[whole].T), sizes)
-    return np.bincount(places, counts[whole], sizes.prod()).reshape(-1, sizes[-1])
+    return np.bincount(places, counts[whole], sizes.prod()).astype(float).reshape(-1, sizes[-1])
 
 
 def _table(sizes: Ints, cells: Ints, counts: Floats) -> Floats:

@@ -149,6 +149,7 @@ def approximate(
     """Draws × values from the posterior, the losses on the way, and the name of the method."""
     trained, count, loss = problem.parameterization, float(problem.rows.counts.sum()), run.estimator
     if isinstance(trained, Logits):
+        assert isinstance(trained.sharing, Sharing), "check_posterior has refused any other."
         cells = _concentrations(trained, concentration)
         if family is None and _is_conjugate(trained.sharing, problem.rows):
             return (
@@ -178,8 +179,8 @@ def _proper_prior(problem: Problem) -> WeightPrior:
     assert isinstance(weights, Weights)
     if problem.weight_scale is None and not prior.centre.any():
         # A chain would wander for ever in Cauchy's tails, so these are normal, and twice as wide.
-        wide = interval_prior(weights, float(prior.count))
-        return WeightPrior.normal(wide.centre, np.minimum(2 * wide.scales, _FREE_SCALE), wide.count)
+        wide = interval_prior(weights, count := float(prior.count))
+        return WeightPrior.normal(wide.centre, np.minimum(2 * wide.scales, _FREE_SCALE), count)
     return replace(prior, scales=np.where(np.isinf(prior.scales), _FREE_SCALE, prior.scales))
 
 
