@@ -15,9 +15,9 @@ from scipy.special import log_expit
 from sbn_pgm.model import Kernel
 from sbn_pgm.model.arrays import Floats
 
-__all__ = ["Margins", "error_bound", "log_odds", "on_grid", "round_up", "shorten"]
+__all__ = ["LEAST_DEFAULT", "Margins", "error_bound", "log_odds", "on_grid", "round_up", "shorten"]
 
-_LEAST_DEFAULT = 80.0
+LEAST_DEFAULT = 80.0
 """σ(−80) is 2e-35, which is enough for ordinary targets, with room for another prior."""
 _HEADROOM = 68.0
 """By default a unit errs e^68 times less often than the rarest possible evidence occurs. So the
@@ -51,7 +51,7 @@ class Margins:
             log_rarest += math.log(prior.min(where=prior > 0, initial=1))
             log_rarest = min(log_rarest, log_evidence)
         # Multiples of 8 are easy to read, and their sums are exact.
-        margin = max(_LEAST_DEFAULT, 8.0 * math.ceil((_HEADROOM - log_rarest) / 8))
+        margin = max(LEAST_DEFAULT, 8.0 * math.ceil((_HEADROOM - log_rarest) / 8))
         return cls(margin, margin)
 
     @classmethod

@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 from sbn_pgm.constructions.deep import DeepLayout
 from sbn_pgm.constructions.layouts import Layout
 from sbn_pgm.constructions.lookup import LookupLayout
-from sbn_pgm.constructions.lookup_plan import Code
+from sbn_pgm.constructions.lookup_plan import Code, choose_row_bits
+from sbn_pgm.constructions.margins import LEAST_DEFAULT
 from sbn_pgm.constructions.shallow import ShallowLayout
 from sbn_pgm.model import Network
+from sbn_pgm.model.arrays import Ints
 from sbn_pgm.model.construction import FIXED
 from sbn_pgm.model.variable import discrete
 
-__all__ = ["layout_of", "unit_roles", "with_record"]
+__all__ = ["exclusive_units", "layout_of", "unit_roles", "with_record"]
 
 
 def with_record(net: Network, error_bound: float | None = None, **fields: Any) -> Network:
@@ -51,6 +53,41 @@ def layout_of(net: Network) -> Layout:
     if layout.widths != net.widths or record.logits.shape != layout.rows.shape:
         raise ValueError(f"Expected a record that describes the network, got {record!r}.")
     return layout
+
+
+def exclusive_units(net: Network) -> list[Ints]:
+    """Groups of units of which two are on together no more often than a default construction leaks.
+
+    They are the choice units, and the row units, of each layer of a lookup network.
+
+    Example:
+        >>> from sbn_pgm import construct
+        >>> exclusive_units(construct(np.full((4, 2), 0.5), "lookup"))
+        [array([2, 3])]
+    """
+    record, graph = net.construction, net.graph
+    if record is None or record.method != "lookup" or record.max_weight:
+        return []
+    layouts: list[Any] = []
+    if record.edges is None:
+        layouts.append(layout_of(net))
+    else:
+        for place, (parents, _) in enumerate(record.supports(net.outputs)):
+            if (graph.parents(graph.first_output + place) < graph.first_output).any():
+                code = Code([net.outputs[parent] for parent in parents], [net.outputs[place]])
+                layouts.append(LookupLayout(code, choose_row_bits(code)))
+    ends = net.d + np.cumsum([sum(layout.widths[1:-1]) for layout in layouts], dtype=np.int64)
+    # An output copies the last hidden unit of its piece, with a weight of twice the margin.
+    margins = net.parameters[np.flatnonzero(np.isin(net.wiring.parents, ends - 1))] / 2
+    if net.wiring.starts[-2] not in ends or margins.min() < LEAST_DEFAULT:
+        return []
+    return [
+        units + end - sum(layout.widths[:-1])
+        for layout, end in zip(layouts, ends, strict=True)
+        for layer in layout.layers
+        for units in layer.units[:2]
+        if len(units) > 1
+    ]
 
 
 def unit_roles(net: Network) -> NDArray[np.str_]:

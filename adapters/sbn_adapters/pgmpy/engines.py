@@ -23,8 +23,8 @@ from sbn_pgm.errors import TooLargeError, listing
 
 __all__ = ["MENDED"]
 
-_MAX_DEFAULT_ENTRIES = 2**26
-"""The largest table that pgmpy's default order may build before ours is taken instead."""
+_MAX_DEFAULT_COST, _MAX_DEFAULT_NODES = 2**26, 200
+"""Past so many operations or nodes, our order is quicker than pgmpy's default one."""
 _MAX_REJECTIONS = 1e9
 
 
@@ -89,18 +89,19 @@ class _VariableElimination(VariableElimination):
         return [node for node in self.model if node not in summed]
 
     def _default_fits(self, variables: Any, evidence: Any) -> bool:
-        """Whether the contraction that pgmpy would run by default keeps its tables small."""
-        if math.prod(len(cpd.values) for cpd in self.model.cpds) <= _MAX_DEFAULT_ENTRIES:
+        """Whether the contraction that pgmpy would run by default is a small one."""
+        if math.prod(len(cpd.values) for cpd in self.model.cpds) <= _MAX_DEFAULT_COST:
             return True
         cpds = self._prune_bayesian_model(variables, evidence)[0].cpds
+        if len(cpds) > _MAX_DEFAULT_NODES:
+            return False
         axes = {cpd.variable: axis for axis, cpd in enumerate(cpds)}
         operands: list[Any] = []
         for cpd in cpds:
             if sizes := cpd.get_cardinality([n for n in cpd.variables if n not in evidence]):
                 operands += [np.broadcast_to(0.0, [*sizes.values()]), [axes[n] for n in sizes]]
         asked = [axes[node] for node in variables if node not in evidence]
-        path = contract_path(*operands, asked, optimize="greedy")[1]
-        return bool(path.largest_intermediate <= _MAX_DEFAULT_ENTRIES)
+        return contract_path(*operands, asked, optimize="greedy")[1].opt_cost <= _MAX_DEFAULT_COST
 
     def _get_elimination_order(
         self, variables: Any, evidence: Any, elimination_order: Any, show_progress: bool = True

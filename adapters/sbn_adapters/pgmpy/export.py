@@ -65,7 +65,7 @@ def to_pgmpy(
     net.discrete_inputs("pgmpy's nodes are discrete, so fix each one with `given`.")
     if hidden:
         check_nodes(net.wiring.units)
-        nodes = UnitNodes(net)
+        nodes = UnitNodes(net, max_parents)
         chained = nodes.best_chains() if max_parents is None else nodes.chains_over(max_parents)
         model = assemble(list(nodes.drafts(chained)), _marks(net, hidden, ()))
     else:

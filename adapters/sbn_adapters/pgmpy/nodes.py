@@ -17,7 +17,7 @@ from sbn_pgm.model import Variable
 from sbn_pgm.model.cells import as_state
 from sbn_pgm.model.schema import find_name
 
-__all__ = ["ADDED", "MARKS", "Marks", "Node", "Nodes", "default_place"]
+__all__ = ["ADDED", "MARKS", "NONE_ON", "Marks", "Node", "Nodes", "default_place"]
 
 Node = Hashable
 Marks = dict[Node, dict[str, Any]]
@@ -25,8 +25,10 @@ Marks = dict[Node, dict[str, Any]]
 
 MARKS = "marks"
 """The key of the `Marks` in `model.graph`."""
-ADDED = "prior", "bit", "sum"
+ADDED = "prior", "bit", "sum", "selector"
 """The roles of the nodes that are no variables of the network."""
+NONE_ON = "no_unit"
+"""The first state of a selector."""
 
 
 def default_place(node: Node) -> tuple[int, int] | None:
@@ -122,6 +124,8 @@ class Nodes:
         if (match := re.fullmatch(r"(?s).*_sum(\d+)", name)) and parse_state(first_state):
             self.sums[node] = int(match[1])
             return "sum"
+        if name.endswith("_which") and first_state == NONE_ON:
+            return "selector"
         if match := re.fullmatch(r"(?s)(.*)_bit(\d+)", name):
             for other in self.parents[node] + self.children[node]:
                 if str(other) == match[1] and len(self.states[other]) > 2:

@@ -15,7 +15,7 @@ from sbn_adapters.pgmpy.nodes import Node, Nodes, default_place
 from sbn_adapters.pgmpy.priors import exported_prior
 from sbn_adapters.pgmpy.sum_chains import MAX_SHIFT, parse_state, running_sums
 from sbn_adapters.pgmpy.tables import check_columns, values_of
-from sbn_adapters.pgmpy.units import bit_of, spelled
+from sbn_adapters.pgmpy.units import bit_of, last_on, spelled
 from sbn_pgm.errors import DataWarning, listing
 from sbn_pgm.model import Graph, JointPrior, Network, Prior, Variable, Wiring
 from sbn_pgm.model.arrays import Floats
@@ -224,7 +224,25 @@ def _terms(nodes: Nodes, node: Node, guess: bool, guessed: list[Node]) -> Terms:
             # A binary parent adds nothing in its first state, so that weight joins the bias.
             bias = np.where(weight[0], bias + weight[0], bias)
             weights[parent] = weight[1:] - weight[0]
+    for selector in [parent for parent in parents if nodes.roles[parent] == "selector"]:
+        none, *others = weights.pop(selector)
+        steps = zip(_selected(nodes, selector), others - none, strict=True)
+        weights |= {unit: step[None] for unit, step in steps if step.any()}
+        bias = bias + none
     return weights, bias
+
+
+def _selected(nodes: Nodes, node: Node) -> list[Node]:
+    """The units of a selector, once its tables are known to say which of them is on."""
+    units: list[Node] = []
+    while nodes.roles[node] == "selector":
+        # The units are binary, and the first of them stands in for a selector of one.
+        family = sorted(nodes.parents[node], key=lambda parent: -len(nodes.states[parent]))
+        table = last_on(len(nodes.states[node]) - 1)
+        _expect(nodes, node, family, table, "no longer says which of its units is on")
+        node = family[0]
+        units.append(family[1])
+    return [node, *reversed(units)]
 
 
 def _chain_terms(nodes: Nodes, unit: Node) -> Terms:

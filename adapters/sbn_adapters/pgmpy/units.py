@@ -10,20 +10,23 @@ from scipy.sparse.csgraph import connected_components
 
 from sbn_adapters.pgmpy.cpd import LogisticCPD, SigmoidCPD, SoftmaxCPD
 from sbn_adapters.pgmpy.drafts import Draft, table_draft
-from sbn_adapters.pgmpy.nodes import Node
+from sbn_adapters.pgmpy.nodes import NONE_ON, Node
 from sbn_adapters.pgmpy.ordering import QueryPlan, Skeleton
 from sbn_adapters.pgmpy.priors import factorised, prior_drafts
 from sbn_adapters.pgmpy.sum_chains import MAX_STATES, Link, running_sums
 from sbn_adapters.pgmpy.tables import MAX_ENTRIES, States, one_hot
+from sbn_pgm.constructions.records import exclusive_units
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.coding import bit_table, combinations
 from sbn_pgm.model.variable import discrete
 
-__all__ = ["UnitNodes", "bit_of", "spelled"]
+__all__ = ["UnitNodes", "bit_of", "last_on", "spelled"]
 
 _MANY_PARENTS, _SOME_PARENTS = 16, 8
+_FEW_EXCLUSIVE = 4
+"""A selector for so few units would make no query cheaper."""
 _SMALL_TABLE = 2**20
 _MOST_TRIED = 500
 """Chains for more narrow units than this are slow to try, and add too many nodes to pay."""
@@ -39,13 +42,22 @@ def spelled(size: int) -> Floats:
     return one_hot(np.minimum(np.arange(2 ** (size - 1).bit_length()), size - 1), size)
 
 
+def last_on(count: int) -> Floats:
+    """The table of the last of `count` units that is on, or 0, given the same of those before the
+    last unit, and that unit."""
+    return one_hot(np.where([False, True], count, np.arange(count)[:, None]).ravel(), count + 1)
+
+
 class UnitNodes:
     """Drafts the nodes of a network without real inputs. Units are numbered as in its wiring.
 
     A binary unit is a node. The units of a one-hot input or of a softmax are the states of one.
+
+    If a unit with over `max_parents` parents has no small chain, then each group of
+    `exclusive_units` is read through a *selector*: an added node that says which of them is on.
     """
 
-    def __init__(self, net: Network) -> None:
+    def __init__(self, net: Network, max_parents: int | None = None) -> None:
         self.net, self.wiring, self.variables = net, net.wiring, discrete(net.graph.variables)
         self.taken = {str(variable.name) for variable in self.variables}
         self.prior = prior_drafts(factorised(net.compact_prior), self._fresh)
@@ -60,12 +72,22 @@ class UnitNodes:
         self.states: dict[Node, Sequence[Any]] = dict.fromkeys(self.names, (0, 1))
         self.states |= {variable.name: variable.states for variable in self.variables}
         self.offsets = np.searchsorted(self.wiring.children, np.arange(self.wiring.units + 1))
-        self.is_state = np.array([len(self.states[name]) > 2 for name in self.names])
-        """For each unit, whether it is one state of its node."""
-        self.fan_in = np.where(self.is_state, 0, np.diff(self.offsets))
+        is_state = np.array([len(self.states[name]) > 2 for name in self.names])
+        self.read_as: dict[int, tuple[Node, int]] = {
+            unit: (self.names[unit], unit - net.graph.unit_starts[net.graph.node_of[unit]])
+            for unit in np.flatnonzero(is_state).tolist()
+        }
+        """The node and the position by which a unit's children see it, if not as a binary node."""
+        self.fan_in = np.where(is_state, 0, np.diff(self.offsets))
         """The parents of each unit that can have a chain, which adds up binary nodes only."""
-        self.fan_in[self.wiring.children[self.is_state[self.wiring.parents]]] = 0
+        self.fan_in[self.wiring.children[is_state[self.wiring.parents]]] = 0
         self.chains: dict[int, list[Link] | None] = {}
+        self.selectors: list[Draft] = []
+        wide = np.flatnonzero(self.fan_in > (max_parents or _MANY_PARENTS)).tolist()
+        for group in () if all(map(self._chain, wide)) else exclusive_units(net):
+            if len(group) > _FEW_EXCLUSIVE:
+                self._add_selector(group.tolist())
+        self.fan_in[self.wiring.children[np.isin(self.wiring.parents, [*self.read_as])]] = 0
 
     def chains_over(self, max_parents: int) -> set[int]:
         """The units with more parents than that, each of which must have a small chain."""
@@ -118,6 +140,17 @@ class UnitNodes:
                     yield from self._sigmoid_drafts(unit, unit in chained)
                 if variable.size != 2:
                     yield table_draft(self._scope([name, *bits]), spelled, variable.size)
+        yield from self.selectors
+
+    def _add_selector(self, group: list[int]) -> None:
+        """A node for each unit after the first, which says which of those so far is on."""
+        node = self.names[group[0]]
+        for count, unit in enumerate(group[1:], start=2):
+            before, node = node, self._fresh(f"{self.names[unit]}_which")
+            self.states[node] = [NONE_ON, *(f"unit{k + 1}" for k in range(count))]
+            scope = self._scope([node, before, self.names[unit]])
+            self.selectors.append(table_draft(scope, last_on, count))
+        self.read_as |= {unit: (node, place) for place, unit in enumerate(group, start=1)}
 
     def _typical_plan(self, chained: set[int]) -> QueryPlan:
         """The plan for a row of p(y|x) if those units had chains, or else for a diagnosis."""
@@ -182,14 +215,12 @@ class UnitNodes:
     def _weights(self, unit: int) -> dict[Node, Any]:
         """The unit's parent nodes, with a weight each, or one for each of over two states."""
         weights: dict[Node, Any] = {}
-        graph = self.net.graph
         for parent, weight in self._terms(unit):
-            name = self.names[parent]
-            if self.is_state[parent]:
-                per_state = weights.setdefault(name, np.zeros(len(self.states[name])))
-                per_state[parent - graph.unit_starts[graph.node_of[parent]]] = weight
+            if parent in self.read_as:
+                name, position = self.read_as[parent]
+                weights.setdefault(name, np.zeros(len(self.states[name])))[position] = weight
             else:
-                weights[name] = weight
+                weights[self.names[parent]] = weight
         return weights
 
     def _bias(self, unit: int) -> float:
