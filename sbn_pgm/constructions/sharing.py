@@ -20,7 +20,12 @@ from sbn_pgm.model.arrays import Floats, Frozen, Ints, finite
 from sbn_pgm.model.coding import codes, combinations
 from sbn_pgm.model.variable import discrete
 
-__all__ = ["JoinedSharing", "Sharing", "has_logits", "sharing_parameters"]
+__all__ = ["JoinedSharing", "Sharing", "has_logits", "is_joined", "sharing_parameters"]
+
+
+def is_joined(net: Network) -> bool:
+    """Whether `net` was built node by node."""
+    return net.construction is not None and net.construction.edges is not None
 
 
 def has_logits(net: Network) -> bool:
@@ -286,5 +291,4 @@ def sharing_parameters(net: Network) -> Sharing | JoinedSharing:
         >>> infer(sharing.network([np.log(3)])).probs.round(6)
         array([[0.25, 0.75]])
     """
-    is_joined = net.construction is not None and net.construction.edges is not None
-    return JoinedSharing(net) if is_joined and has_logits(net) else Sharing(net)
+    return JoinedSharing(net) if is_joined(net) and has_logits(net) else Sharing(net)

@@ -159,8 +159,8 @@ class Family:
 def layer_scales(weights: Parameterization, prior: WeightPrior) -> tuple[float, ...]:
     """The median scale of the weights from each layer; infinite where there are none."""
     wiring = weights.wiring
-    if prior.is_flat:
-        return (math.inf,) * (len(wiring.widths) - 1)
+    if prior.is_flat or not isinstance(weights, Weights):
+        return (float(np.median(prior.scales)),) * (len(wiring.widths) - 1)
     layers, scales = wiring.layer_of(wiring.parents), prior.scales[: wiring.connections]
     groups = (
         scales[layers == layer]

@@ -96,7 +96,8 @@ class Descent:
         self._has_hidden = graph.first_output > graph.first_hidden
         self._matches = self._has_hidden and problem.prior.is_flat
         # L-BFGS has no bounds here, and its long steps would pass over the best held-out loss.
-        self._polishes = optimizer is None and held is None and not parameterization.is_bounded
+        needs_bounds = parameterization.is_bounded and problem.prior.is_flat
+        self._polishes = optimizer is None and held is None and not needs_bounds
 
     def run(self) -> Run:
         """Train. Ctrl-C ends the run with the best values so far."""
@@ -135,6 +136,8 @@ class Descent:
         logits, values = self._parameterization, self._parameterization.start
         if not isinstance(logits, Logits):
             return values
+        if not self._prior.is_flat:
+            return self._prior.centre
         is_plain = self._optimizer is None and self._problem.held_out is None
         if is_plain and isinstance(logits.sharing, Sharing):
             self._record(values, self._loss.value(values))
@@ -151,7 +154,9 @@ class Descent:
             )
             return
         is_convex = not self._has_hidden and bool(np.isinf(self._prior.degrees).all())
-        steps = max(DEFAULTS.steps // (10 if is_convex and parts == 1 else 1), 2 * parts)
+        of_logits = isinstance(self._parameterization, Logits)
+        is_in_basin = (is_convex or of_logits) and parts == 1
+        steps = max(DEFAULTS.steps // (10 if is_in_basin else 1), 2 * parts)
         values = self._adam(values, min(steps, -(-2 * left // 3)), self._loss.parts)
         if parts > 1 and self._has_hidden and not self._matches:
             # A pass over the rows would cost as much as 100 steps, and gain next to nothing.
@@ -166,7 +171,7 @@ class Descent:
         if parts > 1 and not self._prior.is_flat:
             tolerance = _ROUGH
         # Without a prior, saturated units have no curvature, and would be sent to huge weights.
-        whiten = not self._matches
+        whiten = not (self._matches or of_logits)
         polish(
             self._loss,
             self._prior,

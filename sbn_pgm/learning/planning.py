@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from scipy import sparse
 
-from sbn_pgm.constructions.sharing import has_logits
+from sbn_pgm.constructions.sharing import has_logits, is_joined
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.learning.candidates import Candidate, Family, Structure
 from sbn_pgm.learning.defaults import DEFAULTS
@@ -22,6 +22,7 @@ from sbn_pgm.learning.losses.output_gaps import listable_outputs
 from sbn_pgm.learning.parameterization import Logits, Parameterization, Weights
 from sbn_pgm.learning.priors import WeightPrior
 from sbn_pgm.learning.problem import Problem
+from sbn_pgm.learning.refining import refining_prior
 from sbn_pgm.learning.search import Search
 from sbn_pgm.model import Graph, Network, Observations, Prior, Real
 from sbn_pgm.model.arrays import Floats, distinct_rows
@@ -95,7 +96,10 @@ class Planner:
             logits = Logits(start)
             flat = WeightPrior.normal(logits.centre, math.inf, rows.counts.sum())
             problem = replace(self.problem(logits, flat), weight_scale=math.inf)
-            return Plan(problem, self.route(problem))
+            loss, scale = self.route(problem), settings.weight_scale
+            if loss and has_counts and is_joined(start) and scale != math.inf:
+                problem = self.problem(logits, refining_prior(loss, scale), scale)
+            return Plan(problem, loss)
         scale = settings.weight_scale if has_counts else settings.weight_scale or math.inf
         if settings.graph is not None:
             return self._users_graph(Weights(settings.graph, rows, causal=True), scale, rng)

@@ -16,7 +16,7 @@ from sbn_adapters.pyro.posterior import Posterior
 from sbn_adapters.pyro.result import FitResult, Training
 from sbn_adapters.pyro.state import isolated
 from sbn_adapters.pyro.variational import approximate, check_posterior
-from sbn_pgm.constructions.sharing import has_logits
+from sbn_pgm.constructions.sharing import has_logits, is_joined
 from sbn_pgm.errors import unknown
 from sbn_pgm.files.atomic import FilePath
 from sbn_pgm.files.sources import Header
@@ -91,7 +91,8 @@ def fit(
         held_out: A share of the rows, or a second table, on which to stop early.
         weight_scale: The standard deviation of a normal prior on the weights, with real inputs
             standardised; `math.inf` for none. By default cross-validation chooses the priors, and
-            there is none for a kernel or a construction's logits.
+            there is none for a kernel or the logits of `construct`. With a start from
+            `construct_from_pgmpy`, it says how far the logits are expected to move.
         link_scale: The scale of the prior on the links, which has heavy tails.
         estimator: "exact"; "sampled", by Gibbs chains; or "auto", by their predicted times.
         batch_size: The rows in a sampled step.
@@ -238,7 +239,8 @@ def _check_settings(settings: Settings) -> None:
         scale = getattr(settings, name)
         if scale is not None and not (isinstance(scale, numbers.Real) and float(scale) > 0):
             raise ValueError(f"Expected a positive {name}, got {scale!r}.")
-        if scale and start is not None and has_logits(start) and not settings.free_weights:
+        by_logits = start is not None and has_logits(start) and not settings.free_weights
+        if scale and start and by_logits and (name == "link_scale" or not is_joined(start)):
             raise ValueError(f"A {name} needs free_weights=True when start is a construction.")
     for name in "direct", "links", "link_scale", "start":
         if settings.graph is not None and getattr(settings, name) is not None:
