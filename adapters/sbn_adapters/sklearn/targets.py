@@ -26,6 +26,15 @@ def label_table(y: Any) -> NDArray[Any]:
     return y.toarray() if sparse.issparse(y) else y.reshape(len(y), -1)
 
 
+class _LabelStates(np.ndarray):
+    """Labels × 2, whose rows are read as lists. `partial_dependence` takes a first row that is an
+    array to mean a list of probabilities, and refuses it."""
+
+    def __getitem__(self, key: Any) -> Any:
+        item = np.asarray(self)[key]
+        return item.tolist() if isinstance(key, int) else item
+
+
 @dataclass(frozen=True)
 class Targets:
     """The outputs for one y, and each one's `classes` in the order of its states."""
@@ -71,11 +80,10 @@ class Targets:
             columns = [column.astype(object) for column in columns]
         return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
 
-    def shaped_classes(self) -> NDArray[Any] | list[Any]:
-        """scikit-learn's `classes_`. Its tools take an array for each target to mean a list of
-        probabilities, which a multi-label y does not get."""
+    def shaped_classes(self) -> NDArray[Any] | list[NDArray[Any]]:
+        """scikit-learn's `classes_`. Its tools want an array wherever the probabilities are one."""
         if self.multilabel:
-            return [labels.tolist() for labels in self.classes]
+            return np.array(self.classes).view(_LabelStates)
         return self.classes[0] if len(self.classes) == 1 else self.classes
 
     def shaped(self, probs: Floats) -> Floats | list[Floats]:
