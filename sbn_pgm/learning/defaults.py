@@ -32,7 +32,7 @@ class Defaults:
 
     # The choice among candidates.
     widths: tuple[int, ...] = 4, 6, 8
-    """Hidden units. Each width is tried if the one before it won by far."""
+    """Hidden units. The second width is tried if the first won, and more while each wins by far."""
     direct_moves: tuple[int, int] = -4, 6
     """How far down and up a scale may move from its first guess."""
     link_moves: tuple[int, int] = -1, 2
@@ -59,7 +59,7 @@ class Defaults:
     feature_rates: tuple[float, float] = 0.15, 1.0
     """About how far a step in all weights from the inputs moves a logit. Within these limits it is
     a tenth of their scale."""
-    tail_rate: float = 0.1
+    tail_rate: float = 0.2
     """Within the same limits, how far a step in one weight moves a logit under a sparse prior."""
     sparse_scale: float = 0.8
     """Cauchy's prior is sparse below this scale."""

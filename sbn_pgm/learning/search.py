@@ -104,7 +104,8 @@ class Search:
                 ]
                 wider = self._climb(self._simplest(options), "hidden_moves")
             narrower, best = best, self._simplest([best, wider])
-            if wider != narrower and self._gain(wider, narrower) < _CLOSE:
+            needed = _CLOSE if narrower.structure.hidden else DEFAULTS.margin
+            if wider != narrower and self._gain(wider, narrower) <= needed:
                 break
         return best
 
