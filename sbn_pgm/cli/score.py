@@ -15,7 +15,7 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.files import load
 from sbn_pgm.files.counts import refuse_unnamed_counts, row_counts
 from sbn_pgm.files.sources import read_columns
-from sbn_pgm.inference.exact.rows import log_prob_of_frame
+from sbn_pgm.inference.exact.rows import log_prob_of_values
 from sbn_pgm.inference.questions import observed_rows
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats
@@ -99,11 +99,11 @@ class _Tally:
     def add(self, chunk: pd.DataFrame, counts: Floats) -> None:
         """Score some more rows. A missing output is neither right nor wrong."""
         net, unknown = self.net, self.unknown
-        y = observed_rows(net, chunk, unknown)[1]
+        x, y = observed_rows(net, chunk, unknown)
         scored = (y != MISSING).any(axis=1) & (counts > 0)
         chunk, y, counts = chunk[scored], y[scored], counts[scored]
         try:
-            self.loss -= counts @ log_prob_of_frame(net, chunk, unknown=unknown, exact=True)
+            self.loss -= counts @ log_prob_of_values(net, x[scored], y, exact=True).log_probs
         except TooLargeError:
             estimates = inference.estimate_log_prob(net, chunk, unknown=unknown, seed=self.rng)
             self.loss -= counts @ estimates["estimate"]

@@ -29,12 +29,12 @@ from sbn_pgm.inference.mixtures import (
 from sbn_pgm.inference.sampling.forward import fastest_form
 from sbn_pgm.inference.sampling.posterior import Draws
 from sbn_pgm.model import Graph, Network, Variable
-from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.arrays import Floats, Ints, take_rows
 from sbn_pgm.model.backend import off_and_on
 from sbn_pgm.model.coding import MISSING, all_positions, combinations
 from sbn_pgm.model.heads import OutputHeads
 
-__all__ = ["SEARCH_START", "Components", "drawn_mixture", "split", "take_rows"]
+__all__ = ["SEARCH_START", "Components", "drawn_mixture", "split"]
 
 _BATCH_VALUES = 2**21
 """The values in the largest array of one batch of rows, unless a single row needs more."""
@@ -164,7 +164,7 @@ class Components:
             y, table = all_positions(net.outputs)[columns], np.full(wanted.shape, -np.inf)
             table[wanted] = log_prob_of_values(
                 net, filled.x[cases], y, device=self._device, **self._limits
-            )
+            ).log_probs
             logs[doubtful] = filled.average(table)[doubtful]
         return mixture.weighed(logs)
 
@@ -248,12 +248,6 @@ def split(rows: Ints, values_per_row: float) -> list[Ints]:
     """The rows in batches of a bounded number of values."""
     span = max(1, int(_BATCH_VALUES // values_per_row))
     return [rows[start : start + span] for start in range(0, len(rows), span)]
-
-
-def take_rows(table: Any, rows: Ints) -> Any:
-    """`table[rows]` for ascending rows. They are often one run, which needs no copy."""
-    is_run = len(rows) and rows[-1] - rows[0] < len(rows)
-    return table[rows[0] : rows[-1] + 1] if is_run else table[rows]
 
 
 def _offsets(net: Network, nodes: Ints, x: Floats) -> Floats:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sbn_pgm.inference.components import split, take_rows
+from sbn_pgm.inference.components import split
 from sbn_pgm.inference.sampling.forward import fastest_form
 from sbn_pgm.model import Network, Real, Wiring
-from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.arrays import Floats, Ints, take_rows
 
 __all__ = ["folded"]
 

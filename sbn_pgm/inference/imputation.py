@@ -10,7 +10,7 @@ from sbn_pgm.inference.predictor import predict_arrays
 from sbn_pgm.inference.questions import observed_rows
 from sbn_pgm.inference.sampling.conditional import draw_given
 from sbn_pgm.inference.sampling.forward import Seed
-from sbn_pgm.inference.support import check_rows
+from sbn_pgm.inference.support import check_rows, naming_rows
 from sbn_pgm.model import Network, Variable
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.checks import checked_integer
@@ -61,17 +61,18 @@ def impute(
     count = 1 if draws is None else checked_integer("draws", draws, 1)
     fillings, attrs = np.zeros((len(gappy), count, len(names)), np.int64), {"exact": True}
     x, y, index = x[gappy], y[gappy], rows.index[gappy]
-    if len(gappy) and draws is None:
-        # Asking for the observed outputs too changes nothing, and lets a search follow the links.
-        asked = np.union1d(columns, x.shape[1] + np.flatnonzero((y != MISSING).any(axis=0)))
-        question = findings.nodes[asked].tolist(), dict(enumerate(y.T, net.graph.first_output))
-        best = predict_arrays(net, x, Goal.MODE, *question, index=index, seed=seed)
-        fillings[:, 0, asked], attrs = best.values, best.attrs
-    elif len(gappy):
-        check_rows(net, x, y, index)
-        rng = np.random.default_rng(seed)
-        x, y, attrs = draw_given(net, Findings.of_rows(net.graph, x, y), count, rng, hidden=False)
-        fillings[..., columns] = np.hstack([x, y])[:, columns].reshape(len(gappy), count, -1)
+    with naming_rows(net, x, index):
+        if len(gappy) and draws is None:
+            # Asking for the observed outputs too changes nothing, and lets a search follow links.
+            asked = np.union1d(columns, x.shape[1] + np.flatnonzero((y != MISSING).any(axis=0)))
+            question = findings.nodes[asked].tolist(), dict(enumerate(y.T, net.graph.first_output))
+            best = predict_arrays(net, x, Goal.MODE, *question, index=index, seed=seed)
+            fillings[:, 0, asked], attrs = best.values, best.attrs
+        elif len(gappy):
+            check_rows(net, x, y, index)
+            rng = np.random.default_rng(seed)
+            x, y, attrs = draw_given(net, findings.take(gappy), count, rng, hidden=False)
+            fillings[..., columns] = np.hstack([x, y])[:, columns].reshape(len(gappy), count, -1)
     copies = dict.fromkeys(range(count), rows)
     result = rows.copy() if draws is None else pd.concat(copies, names=["draw"])
     places = find_columns(labels, [names[column] for column in columns], names)
@@ -99,7 +100,9 @@ def _spellings(variable: Variable, column: pd.Series, positions: Floats) -> Any:
 def _filled(column: pd.Series, gaps: Any, cells: Any) -> pd.Series:
     """The column with `cells` in its `gaps`, in its own dtype if that can hold them."""
     if isinstance(column.dtype, pd.CategoricalDtype):
-        column = column.cat.add_categories(pd.Index(set(cells)).difference(column.cat.categories))
+        column = column.cat.add_categories(
+            pd.Index(set(cells) - {None}).difference(column.cat.categories)
+        )
     try:
         column, cells = column.copy(), pd.array(cells.tolist(), dtype=column.dtype)
     except (OverflowError, TypeError, ValueError):

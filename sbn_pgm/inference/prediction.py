@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sbn_pgm.errors import listing
 from sbn_pgm.inference.exact.engine import Device
 from sbn_pgm.inference.exact.planning import MAX_COST, MAX_MEMORY
+from sbn_pgm.inference.exact.rows import batch_rows
 from sbn_pgm.inference.predictor import Goal, Prediction, entropy_of, predict_arrays
+from sbn_pgm.inference.questions import check_roles, named_nodes
 from sbn_pgm.inference.sampling.forward import Seed
-from sbn_pgm.model import Name, Network, Real
+from sbn_pgm.inference.support import naming_rows
+from sbn_pgm.model import Name, Network
 from sbn_pgm.model.checks import check_network
 from sbn_pgm.model.coding import check_table_size, combinations
 from sbn_pgm.model.schema import (
@@ -26,9 +28,6 @@ from sbn_pgm.model.schema import (
 from sbn_pgm.progress import progress_bar
 
 __all__ = ["predict", "predict_proba"]
-
-_CHUNK_CELLS = 2**22
-"""The cells of a table that are encoded at a time, which bounds the memory."""
 
 Names = Name | Iterable[Name] | None
 
@@ -69,6 +68,7 @@ def predict_proba(
         device: A torch device for the layered engine.
 
     Example:
+        >>> from sbn_pgm import Real
         >>> weights = {"flu": {"age": 0.05}, "fever": {"flu": 4.0}}
         >>> net = Network.from_graph(weights, {"flu": -4, "fever": -2}, [Real("age")], ["fever"])
         >>> rows = pd.DataFrame({"age": [20, 70], "fever": [1, None]})
@@ -129,7 +129,7 @@ def predict(
         device: As for `predict_proba`.
 
     Example:
-        >>> from sbn_pgm import Variable
+        >>> from sbn_pgm import Real, Variable
         >>> net = Network([([[0.1]], [-4.0])], [Real("age")], [Variable("ill", ["no", "yes"])])
         >>> predict(net, pd.DataFrame({"age": [25, 62]}))["ill"].tolist()
         ['no', 'yes']
@@ -152,20 +152,16 @@ def _asked(net: Network, rows: pd.DataFrame, variables: Names) -> tuple[list[int
     if variables is None:
         return list(range(graph.first_output, graph.node_count)), list(net.outputs)
     nodes = _nodes(net, "variables", variables)
-    asked = [*map(graph.variable, nodes)]
-    if not nodes or len(set(nodes)) < len(nodes):
-        got = listing(variable.name for variable in asked) or "none"
-        raise ValueError(f"Expected one or more variables, each of them once, got {got}.")
-    if reals := [variable.name for variable in asked if isinstance(variable, Real)]:
-        raise ValueError(f"{reals[0]!r} is a real input, which can be given but not asked for.")
-    return nodes, asked
+    if not nodes:
+        raise ValueError("Expected one or more variables, got none.")
+    check_roles(graph, nodes, [], [])
+    return nodes, [*map(graph.variable, nodes)]
 
 
 def _nodes(net: Network, argument: str, names: Any) -> list[int]:
     if isinstance(names, Mapping):
         raise ValueError(f"Expected names as {argument}, got a dict; rows holds the states.")
-    are_several = isinstance(names, Iterable) and not isinstance(names, str)
-    return [] if names is None else [*map(net.graph.node, names if are_several else [names])]
+    return [] if names is None else named_nodes(net.graph, names)
 
 
 def _fill(
@@ -189,7 +185,7 @@ def _fill(
     ]
     inputs = [variable for node, variable in enumerate(net.inputs) if node not in absent]
     find_columns(labels, [v.name for v in inputs + observed], [v.name for v in net.outputs])
-    span, exact, error = max(1, _CHUNK_CELLS // (net.d + len(net.outputs))), True, 0.0
+    span, exact, error = batch_rows(net), True, 0.0
     options |= {"seed": entropy_of(seed), "max_cost": max_cost * min(1, span / max(1, len(rows)))}
     with progress_bar(len(rows), "Rows") as bar:
         for start in range(0, max(1, len(rows)), span):
@@ -198,7 +194,8 @@ def _fill(
             if absent:
                 x = np.insert(x, np.sort(absent) - np.arange(len(absent)), np.nan, axis=1)
             evidence = dict(zip(seen, encode(observed, chunk, unknown=unknown).T, strict=True))
-            answer = predict_arrays(net, x, goal, asked, evidence, index=chunk.index, **options)
+            with naming_rows(net, x, chunk.index):
+                answer = predict_arrays(net, x, goal, asked, evidence, index=chunk.index, **options)
             values[start : start + span] = answer.values
             exact, error = exact and answer.exact, max(error, answer.standard_error)
             bar.update(len(chunk))

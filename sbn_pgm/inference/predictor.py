@@ -11,6 +11,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,21 +20,21 @@ import pandas as pd
 
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.completion import has_real_gaps
-from sbn_pgm.inference.components import SEARCH_START, Components, drawn_mixture, split, take_rows
-from sbn_pgm.inference.exact.calls import query
+from sbn_pgm.inference.components import SEARCH_START, Components, drawn_mixture, split
 from sbn_pgm.inference.exact.choice import MAX_LAYERED_NODES, eliminating
 from sbn_pgm.inference.exact.elimination import Findings, Goal
 from sbn_pgm.inference.exact.engine import Device
 from sbn_pgm.inference.exact.evaluation import Tick
 from sbn_pgm.inference.exact.job import MAX_COST, MAX_MEMORY, check_limits
+from sbn_pgm.inference.exact.posteriors import row_posterior
 from sbn_pgm.inference.exact.progress import scaled_tick
 from sbn_pgm.inference.folding import folded
 from sbn_pgm.inference.mixtures import Mixture, TableMixture
 from sbn_pgm.inference.sampling.forward import Seed
 from sbn_pgm.inference.sampling.posterior import draw_posterior
 from sbn_pgm.inference.support import check_rows
-from sbn_pgm.model import Network, Real
-from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
+from sbn_pgm.model import Network
+from sbn_pgm.model.arrays import Floats, Ints, distinct_rows, take_rows
 from sbn_pgm.model.checks import checked_integer
 from sbn_pgm.model.coding import MISSING, combinations
 from sbn_pgm.model.column import place
@@ -102,7 +103,7 @@ def predict_arrays(
         index: The labels by which an error names the rows, by default their numbers.
 
     Example:
-        >>> net = Network.from_graph({"a": {"x": 2.0}, "b": {"a": -3.0}}, inputs=[Real("x")])
+        >>> net = Network.from_graph({"a": {"x": 2.0}, "b": {"a": -3.0}}, inputs=["x"])
         >>> predict_arrays(net, np.array([[0.0], [1.0]]), asked=[2]).values.round(2)
         array([[0.73, 0.27],
                [0.9 , 0.1 ]])
@@ -212,9 +213,6 @@ class _Job:
         limit = self.limits["max_cost"]
         return max(share * limit / len(self.findings), min(drawing, limit))
 
-    def _part(self, rows: Ints) -> Findings:
-        return Findings(self.findings.nodes, take_rows(self.findings.values, rows))
-
     def _positions(self, rows: Ints, nodes: Ints) -> Ints:
         """Rows × discrete nodes: what the rows observe, and else `MISSING`."""
         positions = np.full((len(rows), len(nodes)), MISSING)
@@ -259,7 +257,9 @@ class _Job:
         is_hard = (self.has_evidence & ~self.is_guessed)[rows].any()
         row_cost = min(to_beat, self._row_cost(1 if is_hard else _PATIENCE))
         limits: Any = self.limits | {"max_cost": math.inf, "max_row_cost": row_cost}
-        way = eliminating(self.net, self._part(rows), self.asked.tolist(), self.goal, **limits)
+        way = eliminating(
+            self.net, self.findings.take(rows), self.asked.tolist(), self.goal, **limits
+        )
         if way.plan.fits and not way.unreached.all():
             scale = (~way.unreached).sum() / way.plan.cost
             logs, values = way.run(self.net.parameters, lambda cost: self.tick(scale * cost))
@@ -273,29 +273,22 @@ class _Job:
         limits: Any = self.limits | {"max_cost": self._row_cost(1), "device": self.device}
         if limits["max_cost"] < _QUERY_OVERHEAD or combinations(asked) > _QUERY_COLUMNS:
             return
-        for row in np.flatnonzero(self.is_open & ~self.must_draw)[:, None]:
-            cells = zip(self.findings.nodes, self.findings.values[row[0]], strict=True)
-            seen = {self.net.graph.variable(node): cell for node, cell in cells if cell == cell}
-            # Only by way of a likelihood can a variable be both asked for and observed.
-            soft = {v.name: np.arange(v.size) == seen.pop(v) for v in asked if v in seen}
-            given = {
-                v.name: c if isinstance(v, Real) else v.states[int(c)] for v, c in seen.items()
-            }
-            try:
-                table = query(self.net, [v.name for v in asked], given, likelihood=soft, **limits)
-            except TooLargeError:
-                return
-            parts = table.to_numpy()[None], TableMixture.components(asked)
-            self._store(
-                row, *self._answer(TableMixture(asked, *parts, self._positions(row, self.asked)))
-            )
+        with suppress(TooLargeError):
+            for row in np.flatnonzero(self.is_open & ~self.must_draw)[:, None]:
+                table = row_posterior(self.net, self.findings.take(row), self.asked, **limits)
+                parts = (
+                    table[None],
+                    TableMixture.components(asked),
+                    self._positions(row, self.asked),
+                )
+                self._store(row, *self._answer(TableMixture(asked, *parts)))
 
     def _draw(self, rows: Ints, count: int, rng: np.random.Generator) -> None:
         """Estimate the rows from `count` posterior draws, and again from more if need be."""
         errors, growths = np.empty((2, len(rows)))
         for places in split(np.arange(len(rows)), count * self._draw_size):
             batch = rows[places]
-            findings, given = self._part(batch), self._positions(batch, self.asked)
+            findings, given = self.findings.take(batch), self._positions(batch, self.asked)
             draws = draw_posterior(self.net, findings, count, rng, self.device)
             seen = findings.nodes[~np.isnan(findings.values).all(axis=0)]
             mixture = drawn_mixture(self.net, draws, self.asked, given, seen, self.goal)

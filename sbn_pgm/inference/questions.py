@@ -16,7 +16,15 @@ from sbn_pgm.model.checks import check_network
 from sbn_pgm.model.coding import MISSING, check_table_size, combinations
 from sbn_pgm.model.schema import Unknown, cell_value, encode_rows
 
-__all__ = ["Given", "Likelihoods", "Question", "observed_rows"]
+__all__ = [
+    "Given",
+    "Likelihoods",
+    "Question",
+    "cell_of",
+    "check_roles",
+    "named_nodes",
+    "observed_rows",
+]
 
 Given = Mapping[Name, object] | None
 Likelihoods = Mapping[Name, Any] | None
@@ -42,13 +50,11 @@ class Question:
         do: Given = None,
     ) -> None:
         check_network(net)
-        several = isinstance(variables, Iterable) and not isinstance(variables, str)
-        names: list[Any] = list(variables) if several else [variables]  # type: ignore[arg-type]
         graph = net.graph
-        asked = [graph.node(name) for name in names]
+        asked = named_nodes(graph, variables)
         seen, settings = _cells(graph, "given", given), _cells(graph, "do", do)
         soft = _likelihoods(graph, likelihood)
-        _check_roles(graph, asked, [node for node, _ in seen + settings], [n for n, _ in soft])
+        check_roles(graph, asked, [node for node, _ in seen + settings], [n for n, _ in soft])
         _check_interventions(net, [node for node, _ in settings])
 
         self.reals: dict[Name, float] = {
@@ -57,7 +63,7 @@ class Question:
             if isinstance(graph.variable(node), Real)
         }
         self.settings: dict[Name, object] = {
-            graph.inputs[node].name: _cell(graph.inputs[node], value)
+            graph.inputs[node].name: cell_of(graph.inputs[node], value)
             for node, value in settings
             if node < graph.first_hidden
         }
@@ -129,6 +135,12 @@ def observed_rows(
     return encode_rows(net.inputs, net.outputs, frame, unknown)
 
 
+def named_nodes(graph: Graph, names: Any) -> list[int]:
+    """The nodes of one name, or of several."""
+    are_several = isinstance(names, Iterable) and not isinstance(names, str)
+    return [*map(graph.node, names if are_several else [names])]
+
+
 def _cells(graph: Graph, argument: str, cells: Given) -> list[tuple[int, float]]:
     """The node and the position or number of each cell that is not missing."""
     if not isinstance(cells, Mapping | pd.Series | None):
@@ -138,7 +150,8 @@ def _cells(graph: Graph, argument: str, cells: Given) -> list[tuple[int, float]]
     return [(node, value) for node, value in values if not math.isnan(value)]
 
 
-def _cell(variable: Input, value: float) -> object:
+def cell_of(variable: Input, value: float) -> object:
+    """The state at this position, or the number of a real input."""
     return value if isinstance(variable, Real) else variable.states[int(value)]
 
 
@@ -170,7 +183,7 @@ def _likelihoods(graph: Graph, likelihood: Likelihoods) -> list[tuple[int, Float
     return found
 
 
-def _check_roles(graph: Graph, asked: list[int], fixed: list[int], soft: list[int]) -> None:
+def check_roles(graph: Graph, asked: list[int], fixed: list[int], soft: list[int]) -> None:
     """Refuse a node with two roles. Only soft evidence goes together with being asked for."""
     for node in asked:
         if isinstance(variable := graph.variable(node), Real):

@@ -7,7 +7,8 @@ and such evidence is refused, whether it is hard, soft or set by `do`. Any other
 it is.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import compress
 
@@ -20,10 +21,11 @@ from sbn_pgm.inference.questions import Question
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.coding import MISSING
-from sbn_pgm.model.prior import ConditionalTable
+from sbn_pgm.model.column import place
+from sbn_pgm.model.prior import ConditionalTable, ImpossibleInputsError
 from sbn_pgm.model.variable import discrete
 
-__all__ = ["check_question", "check_rows", "ruled_out"]
+__all__ = ["check_question", "check_rows", "naming_rows", "ruled_out"]
 
 _MAX_ROW_COST = 1e11
 """Deciding whether evidence is possible is NP-hard. A row that takes more operations passes."""
@@ -71,6 +73,19 @@ def check_rows(
         f"The evidence{where} is impossible: the target of this construction rules out "
         f"{evidence}, by giving it probability 0. If it is only rare, smooth the target."
     )
+
+
+@contextmanager
+def naming_rows(net: Network, x: Floats, index: pd.Index) -> Iterator[None]:
+    """Name the row of `x` whose inputs the prior rules out, which the routes cannot tell."""
+    try:
+        yield
+    except ImpossibleInputsError as error:
+        columns = [*map(net.graph.node, error.positions)]
+        is_such = (x[:, columns] == [*error.positions.values()]).all(axis=1)
+        # A row without gaps needs no prior.
+        is_such &= np.isnan(x).any(axis=1)
+        raise ValueError(f"In {place(index, is_such)}: {error}") from None
 
 
 def ruled_out(

@@ -6,7 +6,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-__all__ = ["Floats", "Frozen", "Ints", "distinct_rows", "distributions", "finite", "read_only"]
+__all__ = [
+    "Floats",
+    "Frozen",
+    "Ints",
+    "distinct_rows",
+    "distributions",
+    "finite",
+    "read_only",
+    "take_rows",
+]
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -86,6 +95,12 @@ def distinct_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:
         if all(np.array_equal(column[twins], column, equal_nan=True) for column in table.T):
             return first, numbers
         multiplier += 2  # Two different rows had one key.
+
+
+def take_rows(table: Any, rows: Ints) -> Any:
+    """`table[rows]`. The rows are often one run, which needs no copy."""
+    is_run = len(rows) and (np.diff(rows) == 1).all()
+    return table[rows[0] : rows[-1] + 1] if is_run else table[rows]
 
 
 def _plain(values: Any) -> Any:

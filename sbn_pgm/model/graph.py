@@ -120,7 +120,7 @@ class Graph(Frozen):
 
         If it can be drawn in layers it is layered, and its hidden variables are sorted by layer.
         """
-        sides: list[Sequence[Input]] = [inputs, hidden, outputs]
+        sides: list[Sequence[Input]] = [inputs, hidden, checked_variables(inputs, outputs)[1]]
         widths = [UnitLayout(side, per_state=True).width for side in sides]
         bare = cls(Wiring(widths, [], []), inputs, outputs, hidden)
         pairs = sorted({(bare.node(child), bare.node(parent)) for parent, child in edges})

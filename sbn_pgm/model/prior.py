@@ -24,6 +24,7 @@ from sbn_pgm.model.variable import Input, Real, Variable, discrete
 __all__ = [
     "SELECTOR",
     "ConditionalTable",
+    "ImpossibleInputsError",
     "IndependentPrior",
     "JointPrior",
     "Prior",
@@ -376,13 +377,21 @@ def as_prior(prior: Prior | ArrayLike | None, inputs: Sequence[Input]) -> Prior:
     return JointPrior(variables, all_positions(variables), probs)
 
 
+class ImpossibleInputsError(ValueError):
+    """The prior rules out the inputs at these `positions`, which are by name."""
+
+    positions: dict[Any, int]
+
+
 def impossible(variables: Sequence[Any], given: Mapping[int, int]) -> ValueError:
     """The error for inputs that the prior rules out."""
     states = (f"{variables[i].name} = {variables[i].states[given[i]]!r}" for i in given)
-    return ValueError(
+    error = ImpossibleInputsError(
         f"The evidence is impossible: the prior gives {', '.join(states)} probability 0. "
         "net.with_prior(None) is the same network with a uniform prior."
     )
+    error.positions = {variables[i].name: position for i, position in given.items()}
+    return error
 
 
 def _labels(

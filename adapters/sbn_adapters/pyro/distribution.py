@@ -183,7 +183,8 @@ class NetworkDistribution(TorchDistribution):
         trainable = np.full(len(parameters), gradients and parameters.requires_grad)
         if not (to_inputs or trainable.any()):
             options: Any = {"device": x.device, "exact": not is_estimate}
-            return x.new_tensor(log_prob_of_values(self._network(parameters), values, y, **options))
+            scores = log_prob_of_values(self._network(parameters), values, y, **options)
+            return x.new_tensor(scores.log_probs)
         check_table_size(
             int(count_completions(encoding, prior, values).sum()),
             "The list of ways to fill the missing inputs",
@@ -232,7 +233,7 @@ def _with_reals(net: Network, x: Floats, y: Ints, rng: np.random.Generator) -> F
     filled = complete(net.encoding, net.compact_prior, x, only_reals=True)
     if len(filled.x) == len(x):
         return filled.x
-    logs = filled.log_weights + log_prob_of_values(net, filled.x, y[filled.rows])
+    logs = filled.log_weights + log_prob_of_values(net, filled.x, y[filled.rows]).log_probs
     return filled.x[np.lexsort((-logs - rng.gumbel(size=len(logs)), filled.rows))[filled.starts]]
 
 

@@ -15,7 +15,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
 from sbn_adapters.sklearn.features import checked_features, input_values, training_inputs
 from sbn_adapters.sklearn.targets import Targets, label_table
-from sbn_pgm.errors import EstimateWarning, TooLargeError
+from sbn_pgm.errors import EstimateWarning
 from sbn_pgm.inference.exact.rows import log_prob_of_values
 from sbn_pgm.inference.predictor import Goal, predict_arrays
 from sbn_pgm.model import Network, Observations
@@ -164,10 +164,9 @@ class SBNClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
         check_consistent_length(X, positions)
         for x in runs:
             labels, positions = np.split(positions, [len(x)])
-            try:
-                logs.append(log_prob_of_values(net, x, labels, exact=True))
-            except TooLargeError:
-                logs.append(log_prob_of_values(net, x, labels))
+            scores = log_prob_of_values(net, x, labels)
+            logs.append(scores.log_probs)
+            if scores.estimated.any():
                 warnings.warn(_ESTIMATED, EstimateWarning, stacklevel=2)
         return np.concatenate(logs)
 

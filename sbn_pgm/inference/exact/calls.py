@@ -3,6 +3,7 @@
 The answers are computed in NumPy. Only a call that names a `device` loads torch.
 """
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -10,26 +11,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sbn_pgm.errors import EstimateWarning
 from sbn_pgm.inference.exact.choice import cheaper, eliminating, plan_of
 from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
 from sbn_pgm.inference.exact.engine import Device, on_device
-from sbn_pgm.inference.exact.job import (
-    ADVICE,
-    MAX_COST,
-    MAX_MEMORY,
-    RouteChoice,
-)
+from sbn_pgm.inference.exact.job import ADVICE, MAX_COST, MAX_MEMORY, RouteChoice
 from sbn_pgm.inference.exact.planning import LayeredPlan, Plan
 from sbn_pgm.inference.exact.posteriors import plan_query, posterior
 from sbn_pgm.inference.exact.progress import progress
-from sbn_pgm.inference.exact.rows import log_prob_of_frame
+from sbn_pgm.inference.exact.rows import batch_rows, log_prob_of_values
 from sbn_pgm.inference.exact.tables import plan_table, prob_table
-from sbn_pgm.inference.questions import Given, Likelihoods, Question
+from sbn_pgm.inference.questions import Given, Likelihoods, Question, observed_rows
+from sbn_pgm.inference.support import naming_rows
 from sbn_pgm.model import Kernel, Name, Network
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.checks import check_network
 from sbn_pgm.model.coding import all_positions, check_table_size, combinations
+from sbn_pgm.model.column import place
 from sbn_pgm.model.schema import Unknown, state_index
+from sbn_pgm.progress import progress_bar
 
 __all__ = ["infer", "log_prob", "plan", "query"]
 
@@ -156,15 +156,27 @@ def log_prob(
     check_network(net)
     if not isinstance(frame, pd.DataFrame):
         raise ValueError(f"Expected a DataFrame, got a {type(frame).__name__}.")
-    return log_prob_of_frame(
-        net,
-        frame,
-        max_cost=max_cost,
-        max_memory=max_memory,
-        device=device,
-        route=route,
-        unknown=unknown,
-    )
+    logs, estimated = np.empty(len(frame)), np.empty(len(frame), dtype=bool)
+    span, count = batch_rows(net), max(1, len(frame))
+    options: Any = {"max_memory": max_memory, "device": device, "route": route}
+    with progress_bar(len(frame), "Rows") as bar:
+        for start in range(0, count, span):
+            chunk, share = frame.iloc[(rows := slice(start, start + span))], min(1, span / count)
+            x, y = observed_rows(net, chunk, unknown)
+            with naming_rows(net, x, chunk.index):
+                logs[rows], estimated[rows] = log_prob_of_values(
+                    net, x, y, max_cost=max_cost * share, **options
+                )
+            bar.update(len(chunk))
+    if estimated.any():
+        warnings.warn(
+            f"The log probability is an estimate in {estimated.sum():,} row(s), starting with "
+            f"{place(frame.index, estimated)}, since their gaps cannot be summed out exactly. "
+            "estimate_log_prob gives standard errors.",
+            EstimateWarning,
+            stacklevel=2,
+        )
+    return logs
 
 
 def plan(

@@ -20,13 +20,14 @@ from sbn_pgm.inference.exact.planning import LayeredPlan, make_plan
 from sbn_pgm.inference.exact.progress import progress
 from sbn_pgm.inference.exact.sections import Sections
 from sbn_pgm.inference.exact.tables import example_inputs, needed_sections
-from sbn_pgm.inference.questions import Question
+from sbn_pgm.inference.questions import Question, cell_of
 from sbn_pgm.inference.support import check_question
-from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model import Network
+from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.backend import Array, logsumexp, to_numpy
 from sbn_pgm.model.coding import MISSING, combinations, flat_index
 
-__all__ = ["plan_query", "posterior"]
+__all__ = ["plan_query", "posterior", "row_posterior"]
 
 _NO_STATE_LEFT = (
     "The evidence is impossible: the prior gives probability 0 to every state that the likelihood "
@@ -77,6 +78,20 @@ def posterior(
     # Each listed combination of the discrete gaps has the same draws, which are summed over those.
     residuals = (weights[:, None] * (probs - weights @ probs)).reshape(-1, DRAWS, probs.shape[1])
     return weights @ probs, float(np.linalg.norm(residuals.sum(axis=0), axis=0).max())
+
+
+def row_posterior(
+    net: Network, row: Findings, asked: Ints, max_memory: float, max_cost: float, device: Device
+) -> Floats:
+    """The `posterior` of the `asked` nodes, given the findings of a single row."""
+    variable: Any = net.graph.variable
+    seen = {n: cell for n, cell in zip(row.nodes, row.values[0], strict=True) if not np.isnan(cell)}
+    # Only by way of a likelihood can a variable be both asked for and observed.
+    certain = {n: np.arange(variable(n).size) == seen.pop(n) for n in asked if n in seen}
+    soft = {variable(n).name: weights for n, weights in {**row.likelihoods, **certain}.items()}
+    given = {variable(n).name: cell_of(variable(n), value) for n, value in seen.items()}
+    question = Question(net, [variable(n).name for n in asked], given, soft)
+    return posterior(question, plan_query(question, max_memory, max_cost, None), device)[0]
 
 
 def _findings(question: Question) -> tuple[Findings, Floats]:

@@ -13,14 +13,13 @@ from sbn_pgm.inference.exact.choice import MAX_LAYERED_NODES, eliminating
 from sbn_pgm.inference.exact.elimination import Findings, Goal
 from sbn_pgm.inference.exact.job import MAX_MEMORY
 from sbn_pgm.inference.exact.pieces import pieces_of
-from sbn_pgm.inference.exact.posteriors import plan_query, posterior
-from sbn_pgm.inference.questions import Question
+from sbn_pgm.inference.exact.posteriors import row_posterior
 from sbn_pgm.inference.sampling.estimates import exact_budget
 from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence
 from sbn_pgm.inference.sampling.inputs import fill_from_prior
 from sbn_pgm.inference.sampling.schedules import Path
 from sbn_pgm.inference.sampling.weighing import weigh
-from sbn_pgm.model import Network, Real
+from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.progress import progress_bar
@@ -55,7 +54,7 @@ def draw_given(
     elimination could be planned, so it is tried first.
     """
     first, numbers = distinct_rows(findings.values)
-    distinct = Findings(findings.nodes, findings.values[first], findings.likelihoods)
+    distinct = findings.take(first)
     drawing = Drawing(net, distinct, count * np.bincount(numbers), rng, hidden, device)
     is_likely |= net.is_layered and net.graph.node_count > _SLOW_TO_PLAN
     drawing.run(
@@ -120,7 +119,6 @@ class Drawing:
         if not net.is_layered or len(rows) > most_rows or (self._hidden and len(net.widths) > 2):
             return
         visible = np.r_[: graph.first_hidden, graph.first_output : graph.node_count]
-        soft = {graph.variable(n).name: weights for n, weights in findings.likelihoods.items()}
         budget = exact_budget(self._evidence, 1000 * self._counts[rows].sum()) / len(rows)
         for row in self._without_real_gaps(rows):
             known = np.full(graph.node_count, np.nan)
@@ -129,14 +127,11 @@ class Drawing:
             sizes = graph.sizes[asked := visible[is_asked]]
             if np.log2(sizes).sum() > np.log2(cells):
                 continue
-            pairs = [(graph.variable(n), known[n]) for n in np.flatnonzero(~np.isnan(known))]
-            given = {v.name: c if isinstance(v, Real) else v.states[int(c)] for v, c in pairs}
             with suppress(TooLargeError):
                 values = known[None, visible].repeat(count, axis=0)
                 if len(asked):
-                    question = Question(net, [graph.variable(n).name for n in asked], given, soft)
-                    way = plan_query(question, MAX_MEMORY, budget, None)
-                    probs = posterior(question, way, self._device)[0]
+                    case = findings.take(np.array([row]))
+                    probs = row_posterior(net, case, asked, MAX_MEMORY, budget, self._device)
                     drawn = self._rng.choice(len(probs), count, p=probs)
                     values[:, is_asked] = np.transpose(np.unravel_index(drawn, sizes))
                 x, y = np.hsplit(values, [graph.first_hidden])

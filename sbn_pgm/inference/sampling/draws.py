@@ -1,5 +1,6 @@
 """Samples from a network, given any of its variables."""
 
+from contextlib import nullcontext
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from sbn_pgm.inference.questions import Given, Likelihoods, Question
 from sbn_pgm.inference.sampling.conditional import draw_given
 from sbn_pgm.inference.sampling.evidence import findings_of
 from sbn_pgm.inference.sampling.forward import Seed
-from sbn_pgm.inference.support import check_question, check_rows
+from sbn_pgm.inference.support import check_question, check_rows, naming_rows
 from sbn_pgm.model import Input, Name, Network
 from sbn_pgm.model.checks import check_network, checked_integer
 from sbn_pgm.model.coding import MISSING
@@ -87,9 +88,9 @@ def sample(
             f"Expected at most {most:,} samples, which take 4 GiB, got {total:,}. "
             "Draw them in several calls, with one numpy Generator as the seed."
         )
-    x, positions, attrs = draw_given(
-        source, findings, n, np.random.default_rng(seed), hidden, device
-    )
+    inputs, rng = findings.values[:, : len(source.inputs)], np.random.default_rng(seed)
+    with nullcontext() if index is None else naming_rows(source, inputs, index):
+        x, positions, attrs = draw_given(source, findings, n, rng, hidden, device)
     is_real = source.encoding.is_real
     parts = [decode(discrete(source.inputs), x[:, ~is_real].astype(np.int64))]
     if hidden:

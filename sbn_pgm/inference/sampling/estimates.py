@@ -18,7 +18,7 @@ from sbn_pgm.inference.sampling.evidence import Evidence, Recorder, findings_of
 from sbn_pgm.inference.sampling.forward import Seed
 from sbn_pgm.inference.sampling.particles import WeightedSample
 from sbn_pgm.inference.sampling.weighing import weigh
-from sbn_pgm.inference.support import check_question
+from sbn_pgm.inference.support import check_question, naming_rows
 from sbn_pgm.model import Name, Network
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.checks import checked_integer
@@ -78,9 +78,9 @@ def estimate_log_prob(
     x, y = observed_rows(net, frame, unknown)
     evidence, numbers, samples = _distinct_evidence(net, x, y, samples, device)
     if not (force_sampling and len(x)):
-        with suppress(TooLargeError):
+        with suppress(TooLargeError), naming_rows(net, x, frame.index):
             budget = exact_budget(evidence, samples * len(evidence.x))
-            logs = log_prob_of_values(net, x, y, max_cost=budget, device=device, exact=True)
+            logs = log_prob_of_values(net, x, y, max_cost=budget, device=device, exact=True)[0]
             table = _table(logs, frame.index)
             table.attrs["standard_error_of_mean"] = 0.0
             return table

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sbn_pgm.model import Graph
-from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
+from sbn_pgm.model.arrays import Floats, Ints, distinct_rows, take_rows
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.prior import ConditionalTable
 
@@ -40,6 +40,10 @@ class Findings:
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def take(self, rows: Ints) -> "Findings":
+        """The findings of some of the rows."""
+        return Findings(self.nodes, take_rows(self.values, rows), self.likelihoods)
 
 
 class Dependencies:
