@@ -241,7 +241,7 @@ def drawn_mixture(
         heads = OutputHeads([*compress(variables, is_free)], not _is_coded(graph))
         logs[:, is_free.repeat(graph.sizes[asked])] = heads.state_log_probs(logits)
     weights, logs = normalised(draws.log_weights), logs.reshape(rows, count, -1)
-    return Mixture(variables, weights, logs, given, links=links, drawn=True)
+    return Mixture(variables, weights, logs, given, links=links, drawn=draws.reads)
 
 
 def split(rows: Ints, values_per_row: float) -> list[Ints]:

@@ -83,8 +83,13 @@ class Mixture:
     offsets: Floats | None = None
     """Rows × state axis."""
     links: Links | None = None
-    drawn: bool = False
-    """Whether the components are random draws, so that every answer is an estimate."""
+    drawn: int = 0
+    """If the components are random draws, how many adjacent ones come from each chain."""
+
+    @property
+    def chain_weights(self) -> Floats:
+        """Rows × independent chains, of a mixture that is drawn."""
+        return self.drawn * self.weights[:, :: self.drawn]
 
     def states(self, places: Sequence[int] | Ints) -> Ints:
         """The part of the state axis that belongs to the variables at `places`."""
@@ -241,7 +246,8 @@ class Mixture:
         means = _row_products(self.weights, values)
         if not self.drawn:
             return means, np.zeros_like(means)
-        return means, np.sqrt(_row_products(self.weights**2, (values - means[:, None]) ** 2))
+        chains = values.reshape(len(values), -1, self.drawn, values.shape[2]).mean(axis=2)
+        return means, np.sqrt(_row_products(self.chain_weights**2, (chains - means[:, None]) ** 2))
 
 
 class TableMixture(Mixture):

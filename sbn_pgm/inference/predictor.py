@@ -46,6 +46,10 @@ _STANDARD_ERROR = 0.01
 """A row is drawn again, and more often, until none of its cells has a larger standard error."""
 _MAX_DRAWS = 2**18
 """A row that is not precise after this many draws, or would need far more, is refused."""
+_SWEEPS_OF_A_DRAW = 32
+"""The work for each draw of a row with evidence, until forward draws have proved to serve it."""
+_READS = 16
+"""Annealing a chain takes far longer than moving it on, so later chains are read so often."""
 _PATIENCE = 0.01
 """The share of max_cost for exact answers where a good estimate is quick, or is there already."""
 _FEW_COMPONENTS, _QUICK = 256, 1e10
@@ -276,25 +280,26 @@ class _Job:
         with suppress(TooLargeError):
             for row in np.flatnonzero(self.is_open & ~self.must_draw)[:, None]:
                 table = row_posterior(self.net, self.findings.take(row), self.asked, **limits)
-                parts = (
-                    table[None],
-                    TableMixture.components(asked),
-                    self._positions(row, self.asked),
-                )
-                self._store(row, *self._answer(TableMixture(asked, *parts)))
+                parts = table[None], TableMixture.components(asked)
+                mixture = TableMixture(asked, *parts, self._positions(row, self.asked))
+                self._store(row, *self._answer(mixture))
 
-    def _draw(self, rows: Ints, count: int, rng: np.random.Generator) -> None:
+    def _draw(self, rows: Ints, count: int, rng: np.random.Generator, reads: int = 1) -> None:
         """Estimate the rows from `count` posterior draws, and again from more if need be."""
-        errors, growths = np.empty((2, len(rows)))
-        for places in split(np.arange(len(rows)), count * self._draw_size):
+        errors, growths, next_reads = np.empty((3, len(rows)))
+        sweeps = max(_SWEEPS_OF_A_DRAW * (count if reads > 1 else self.samples), 2 * count)
+        for places in split(np.arange(len(rows)), count * reads * self._draw_size):
             batch = rows[places]
             findings, given = self.findings.take(batch), self._positions(batch, self.asked)
-            draws = draw_posterior(self.net, findings, count, rng, self.device)
+            draws = draw_posterior(self.net, findings, count, sweeps, rng, self.device, reads)
             seen = findings.nodes[~np.isnan(findings.values).all(axis=0)]
             mixture = drawn_mixture(self.net, draws, self.asked, given, seen, self.goal)
             self.values[batch], cell_errors, is_sure = self._answer(mixture)
-            # What no draw has come upon may still be as probable as one effective draw.
-            unseen = np.maximum(draws.doubts, (mixture.weights**2).sum(axis=1))
+            # What no chain has come upon may still be as probable as one effective chain. The mode
+            # is the one combination that they do come upon.
+            by_reads = self.goal is Goal.MODE and draws.is_annealed.all()
+            weights = mixture.weights if by_reads else mixture.chain_weights
+            unseen = np.maximum(draws.doubts, (weights**2).sum(axis=1))
             if not np.all(is_sure) and np.isneginf(mixture.logits).any():
                 # Where no combination of drawn states recurs, the most frequent is a matter of
                 # luck, and each variable's own likeliest state is the better guess.
@@ -305,9 +310,11 @@ class _Job:
             errors[places] = np.maximum(spread := cell_errors.max(axis=1), unseen)
             # The spread falls with the root of the draws, and what is unseen with their number.
             growths[places] = np.maximum((spread / _STANDARD_ERROR) ** 2, unseen / _STANDARD_ERROR)
+            next_reads[places] = np.where(draws.is_annealed, _READS, 1)
             worst = places[growths[places].argmax()]
             is_hopeless = count > self.samples and count * growths[worst] > 4 * _MAX_DRAWS
-            if is_hopeless or (count >= _MAX_DRAWS and growths[worst] > 1):
+            is_spent = count >= _MAX_DRAWS and growths[worst] > 1
+            if (is_hopeless or is_spent) and reads >= next_reads[worst]:
                 where = place(self.index[rows], np.arange(len(rows)) == worst)
                 raise TooLargeError(
                     f"After {count:,} draws, the prediction for {where} "
@@ -317,7 +324,9 @@ class _Job:
                 )
         self.standard_error = max([self.standard_error, *errors[growths <= 1].tolist()])
         self.tick((growths <= 1).sum())
+        # Chains are read more often before there are more of them.
+        counts = count * np.where(next_reads > reads, 1, np.ceil(1.2 * growths).clip(max=16))
+        plans = np.column_stack([counts.clip(max=_MAX_DRAWS), next_reads]).astype(int)
         # The worst rows go first, so that a refusal comes early.
-        rows, growths = rows[growths > 1], np.ceil(1.2 * growths[growths > 1]).clip(max=16)
-        for growth in np.unique(growths)[::-1]:
-            self._draw(rows[growths == growth], min(int(count * growth), _MAX_DRAWS), rng)
+        for plan in np.unique(plans[growths > 1], axis=0)[::-1].tolist():
+            self._draw(rows[(growths > 1) & (plans == plan).all(axis=1)], plan[0], rng, plan[1])

@@ -10,7 +10,7 @@ import numpy as np
 
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.backend import Array, constant, namespace, to_numpy
-from sbn_pgm.model.units import UnitLayout, has_unit_per_state
+from sbn_pgm.model.units import UnitLayout
 from sbn_pgm.model.variable import Input, Real
 
 __all__ = ["InputEncoding"]
@@ -41,11 +41,6 @@ class InputEncoding(UnitLayout):
         self._squashed_units = self._real_units.compress([s is not None for s in squashes])
         self._centres, self._radii = np.reshape([s for s in squashes if s is not None], (-1, 2)).T
 
-    @classmethod
-    def of_width(cls, variables: Sequence[Input], width: int) -> "InputEncoding":
-        """The encoding of `variables` that has `width` features."""
-        return cls(variables, has_unit_per_state(variables, width, "inputs"))
-
     def features(self, x: Array) -> Array:
         """Rows × features, from rows × inputs.
 
@@ -73,11 +68,12 @@ class InputEncoding(UnitLayout):
         """`features`, in which those of the inputs with a `Real.squash` have been squashed."""
         if len(self._squashed_units):
             centres, radii = constant(self._centres, features), constant(self._radii, features)
-            offsets = features[..., self._squashed_units] - centres
+            # A slice is several times quicker than a list of all the units.
+            units = slice(None) if len(centres) == self.width else self._squashed_units
             # The square of a huge offset would overflow. `hypot` avoids that too, but is slow.
-            offsets = offsets.clip(-1e18 * radii, 1e18 * radii)
+            offsets = (features[..., units] - centres).clip(-1e18 * radii, 1e18 * radii)
             lengths = namespace(features).sqrt((offsets / radii) ** 2 + 1)
-            features[..., self._squashed_units] = offsets / lengths + centres
+            features[..., units] = offsets / lengths + centres
         return features
 
     def _states(self, positions: Floats, units: slice) -> Floats:

@@ -78,3 +78,10 @@ def test_a_column_widens_only_for_a_state_that_it_cannot_hold():
     assert sbn.impute(net, whole).equals(whole)
     assert sbn.impute(net, whole[:0], draws=2).shape == (0, 2)
     assert sbn.impute(net, whole.assign(b="maybe"), unknown="missing")["b"].tolist() == ["yes"]
+
+
+def test_a_categorical_column_takes_the_state_none():
+    rows = pd.DataFrame({"a": pd.Categorical([None, "x"]), "b": pd.Categorical([None, None])})
+    weights, (a, b) = {"a": {}, "b": {"a": 9.0}}, (sbn.Variable(n, [None, "x"]) for n in "ab")
+    net = sbn.Network.from_graph(weights, {"a": -3.0, "b": -4.0}, outputs=[a, b])
+    assert sbn.impute(net, rows)["b"].cat.codes.tolist() == [-1, 0]

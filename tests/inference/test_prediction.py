@@ -299,3 +299,43 @@ def test_a_missing_real_input_is_drawn_given_the_others_and_marked():
     result = sbn.predict_proba(net, pd.DataFrame({"a": [None, 0.0], "b": 1.0}))
     assert not result.attrs["exact"]
     np.testing.assert_allclose(result["y", 1], [0.94, 0.5], atol=0.01)
+
+
+def test_chains_that_are_read_several_times_keep_their_error_bars():
+    net, scores = random_network([2, 10, 40], scale=1.5), []
+    rows = sbn.sample(net, 12, seed=0)
+    options = {"given": [v.name for v in net.outputs], "variables": net.hidden_names}
+    with mock.patch.object(predictor, "draw_posterior", wraps=predictor.draw_posterior) as spy:
+        for row in (rows[i : i + 1] for i in range(4)):
+            drawn = sbn.predict_proba(net, row, max_memory=100, **options)
+            error = (drawn - sbn.predict_proba(net, row, **options)).abs().max(axis=None)
+            scores.append(error / drawn.attrs["standard_error"])
+    assert max(call.args[-1] for call in spy.call_args_list) > 1
+    assert max(scores) < 4
+
+
+def test_reads_of_a_stuck_chain_count_as_one_draw():
+    logits = np.where(np.eye(2), 0, -np.inf).repeat(8, axis=0)[None]
+    parts = (sbn.Variable("a"),), np.full((1, 16), 1 / 16), logits, np.array([[MISSING]])
+    np.testing.assert_allclose(Mixture(*parts, drawn=8).marginals()[1], 0.5 / 2**0.5)
+
+
+@pytest.mark.parametrize("links", [{}, {"y": 1.0}])
+@pytest.mark.parametrize(
+    "call",
+    [
+        sbn.predict,
+        sbn.predict_proba,
+        sbn.log_prob,
+        sbn.estimate_log_prob,
+        sbn.impute,
+        lambda net, rows: sbn.impute(net, rows, draws=2),
+        lambda net, rows: sbn.sample(net, 2, rows),
+    ],
+)
+def test_a_row_that_the_prior_rules_out_is_named(call, links):
+    weights = {"y": {"a": 1.0, "b": 1.0}, "z": {"b": 1.0} | links}
+    net = sbn.Network.from_graph(weights, inputs=["a", "b"], prior=[0.5, 0.5, 0, 0])
+    cells = {"a": [0, 1, 1], "b": [None, 0, None], "y": 1, "z": 0}
+    with pytest.raises(ValueError, match=r"In row third: .* a = 1 probability 0"):
+        call(net, pd.DataFrame(cells, index=["first", "second", "third"]))

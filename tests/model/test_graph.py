@@ -77,3 +77,9 @@ def test_a_squashed_input_is_bounded_and_saved(tmp_path):
         -np.log1p(np.exp(-logits))
     )
     assert net != sbn.Network([([[1.0]], [-10.0])], [sbn.Real("v")])
+
+
+@pytest.mark.parametrize("outputs", [[], [sbn.Variable("y", ["only"])]])
+def test_outputs_without_a_choice_are_refused_by_name(outputs):
+    with pytest.raises(ValueError, match="an output with at least two states"):
+        sbn.Network.from_graph({"y": {}}, outputs=outputs)

@@ -69,53 +69,40 @@ def log_prob_of_values(
     kept = np.flatnonzero(counts <= _MAX_COMPLETIONS)
     if exact and (is_drawn.any() or len(kept) < len(x)):
         raise TooLargeError(f"The gaps in some inputs cannot be summed out exactly. {ADVICE}")
-    row_share = (
-        np.inf if exact else np.clip(_LEAST_ROW_SHARE * len(x), _GAPS_SHARE, 1) / max(1, len(x))
-    )
-    parameters = on_device(net.parameters, device)
-    with progress_bar(counts[kept].sum(), "Exact inference") as bar:
+    gaps_cost = max_cost * np.clip(_LEAST_ROW_SHARE * len(x), _GAPS_SHARE, 1)
+    parameters, total = on_device(net.parameters, device), counts[kept].sum()
+    limits: Any = {"max_memory": max_memory}
+    with progress_bar(total, "Exact inference") as bar:
         for batch in batches(counts[kept], batch_rows(net)):
             rows, work = kept[batch], counts[kept[batch]].sum()
             part = take_rows(x, rows)
             filled = complete(net.encoding, net.compact_prior, part, only_reals=eliminates)
             cases, spread = (filled.x, take_rows(y, rows[filled.rows])), len(filled.x) / len(rows)
             # Each batch may take its share of the cost. Rows that are not reached stay NaN.
-            limits: Any = {
-                "max_memory": max_memory,
-                "max_cost": max_cost * work / counts[kept].sum(),
-            }
+            limits["max_cost"] = max_cost * work / total
             refusals = () if exact or spread == 1 else (TooLargeError,)
             with suppress(*refusals), np.errstate(invalid="ignore"):
                 if eliminates:
                     findings = Findings.of_rows(net.graph, *cases)
-                    way = eliminating(
-                        net, findings, max_row_cost=max_cost * row_share / spread, **limits
-                    )
+                    most = np.inf if exact else gaps_cost / len(x) / spread
+                    way = eliminating(net, findings, max_row_cost=most, **limits)
                     found = way.run(parameters, scaled_tick(bar, work / max(1, way.plan.cost)))[0]
-                    if (ruled_out := to_numpy(found) == -np.inf).any():
+                    if len(leaks := np.flatnonzero(to_numpy(found) == -np.inf)):
                         # These rows have only what the weights leak, which takes far longer to sum.
-                        way = eliminating(
-                            net, findings.take(np.flatnonzero(ruled_out)), zeros=False, **limits
-                        )
-                        found[ruled_out] = way.run(parameters).log_probs
+                        way = eliminating(net, findings.take(leaks), zeros=False, **limits)
+                        found[leaks] = way.run(parameters).log_probs
                 else:
-                    limits |= {
-                        "start": net.parameters,
-                        "trainable": np.zeros(net.wiring.size, bool),
-                    }
-                    engine = Likelihood(
-                        net.graph, net.inputs, net.outputs, *cases, route=route, **limits
-                    )
+                    fixed = {"start": net.parameters, "trainable": np.zeros(net.wiring.size, bool)}
+                    options = limits | fixed | {"route": route}
+                    engine = Likelihood(net.graph, net.inputs, net.outputs, *cases, **options)
                     found = engine(parameters, scaled_tick(bar, work / engine.plan.cost))
                 logs[rows] = filled.average(to_numpy(found))
     if not exact and (left := np.flatnonzero(np.isnan(logs))).size:
         # Rows that are too costly even without their gaps are refused by this call.
         gaps = np.isnan(x[left]) & (~net.encoding.is_real | is_drawn[left, None])
         whole = np.where(gaps, 0, x[left]), np.maximum(y[left], 0)
-        limits = {"max_memory": max_memory, "max_cost": max_cost * len(left) / len(x)}
-        logs[left] = log_prob_of_values(
-            net, *whole, device=device, route=route, exact=True, **limits
-        )[0]
+        limits |= {"max_cost": max_cost * len(left) / len(x), "device": device, "route": route}
+        logs[left] = log_prob_of_values(net, *whole, exact=True, **limits).log_probs
         if len(left := left[gaps.any(axis=1) | (y[left] == MISSING).any(axis=1)]):
             # The samplers build on exact inference, so they cannot be imported before it.
             from sbn_pgm.inference.sampling.estimates import estimate_rows

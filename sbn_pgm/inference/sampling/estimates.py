@@ -177,7 +177,8 @@ def _log_probs(
     with progress_bar(len(rows) * samples, "Estimating") as bar:
         for start in range(0, len(rows), span):
             batch = rows[start : start + span]
-            sample, shortfalls[batch], biases[batch] = weigh(evidence, batch, samples, rng, bar=bar)
+            weighed = weigh(evidence, batch, samples, rng, bar=bar)
+            sample, shortfalls[batch], biases[batch], _ = weighed
             estimates[batch], noise[batch] = sample.estimates, sample.noise
             effective[batch] = sample.effective
             # The log of a noisy mean is low, by half of that mean's relative variance.

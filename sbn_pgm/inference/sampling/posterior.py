@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from sbn_pgm.inference.exact.elimination import Findings
-from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence
+from sbn_pgm.inference.sampling.evidence import Evidence, Recorder
 from sbn_pgm.inference.sampling.particles import Particles
 from sbn_pgm.inference.sampling.schedules import Path
 from sbn_pgm.inference.sampling.weighing import weigh
@@ -17,12 +17,9 @@ if TYPE_CHECKING:
 
 __all__ = ["Draws", "draw_posterior"]
 
-_SWEEPS_OF_A_DRAW = 32
-"""A row with evidence gets this many sweeps for each draw that was asked for."""
-
 
 class Draws(NamedTuple):
-    """Independent weighted draws for each row."""
+    """Weighted draws for each row. Runs of `reads` come from one chain, and are not independent."""
 
     x: Floats
     """Rows × draws × inputs, with the gaps filled."""
@@ -32,22 +29,33 @@ class Draws(NamedTuple):
     """Rows × draws. A row with fewer draws than another repeats one, with the weight 0."""
     doubts: Floats
     """For each row, the error in a probability that the spread of its draws does not show."""
+    is_annealed: np.ndarray
+    """For each row, whether chains made its draws, so that more `reads` would tell more."""
+    reads: int
 
 
 def draw_posterior(
-    net: Network, findings: Findings, count: int, rng: np.random.Generator, device: "Device" = None
+    net: Network,
+    findings: Findings,
+    count: int,
+    sweeps: int,
+    rng: np.random.Generator,
+    device: "Device" = None,
+    reads: int = 1,
 ) -> Draws:
-    """About `count` draws for each row of `findings`, or fewer where each takes a long chain."""
+    """`count` chains for each row, or as many as its `sweeps` allow, each read `reads` times."""
     evidence, doubts, parts = Evidence(net, findings, device=device), np.zeros(len(findings)), []
+    recorder, steps = Recorder(np.copy, reads), np.ones(len(findings))
     if len(rows := np.flatnonzero(evidence.has_evidence)):
-        weighed = weigh(evidence, rows, _SWEEPS_OF_A_DRAW * count, rng, KEEP_STATES, count)
-        parts, doubts[rows] = [weighed.sample.particles], weighed.doubts
+        weighed = weigh(evidence, rows, sweeps, rng, recorder, count)
+        parts, doubts[rows], steps[rows] = [weighed.sample.particles], weighed.doubts, weighed.steps
     if len(rows := np.flatnonzero(~evidence.has_evidence)):
-        parts.append(evidence.draw(rows.repeat(count), Path.FORWARD, 1, rng, KEEP_STATES))
+        parts.append(evidence.draw(rows.repeat(count), Path.FORWARD, 1, rng, recorder))
     rows, log_weights, _, states = Particles.join(parts)
     starts, counts = np.unique(rows, return_index=True, return_counts=True)[1:]
     ranks = np.arange(counts.max())
     is_drawn = ranks < counts[:, None]
     picks = starts[:, None] + ranks * is_drawn
-    states, log_weights = states[picks, 0], np.where(is_drawn, log_weights[picks], -np.inf)
-    return Draws(states["x"], states["positions"], log_weights, doubts)
+    states = states[picks].reshape(len(picks), -1)
+    log_weights = np.where(is_drawn, log_weights[picks], -np.inf).repeat(reads, axis=1)
+    return Draws(states["x"], states["positions"], log_weights, doubts, steps > 1, reads)

@@ -54,6 +54,8 @@ class Weighed(NamedTuple):
     biases: Floats
     """The nats by which the estimate is seen to fall short, or may; infinite if nothing explains
     the evidence and the chains could not search for more."""
+    steps: Ints
+    """The sweeps that each chain of the best run took; 1 for forward draws."""
 
     @property
     def doubts(self) -> Floats:
@@ -92,7 +94,7 @@ def weigh(
     runner = _Runner(evidence, sweeps, rng, recorder, max_particles, tick)
     if not evidence.has_evidence[rows].any():
         sample = runner.run(rows, Path.FORWARD, 1, sweeps)
-        return Weighed(sample, np.zeros(len(rows)), np.zeros(len(rows)))
+        return Weighed(sample, np.zeros(len(rows)), np.zeros(len(rows)), np.ones_like(rows))
     search = _Search(runner, rows)
     search.follow_higher_scouts()
     search.look_past_leaks()
@@ -205,7 +207,8 @@ class _Search:
         # nats. Where it is most of the estimate, the runs have said nothing of the truth.
         leaks = sample.surprises[0]
         doubts = np.where(2 * leaks < -sample.estimates, np.maximum(leaks, biases), np.inf)
-        return Weighed(sample, shortfalls, np.where(self._unexplained(sample), doubts, biases))
+        biases = np.where(self._unexplained(sample), doubts, biases)
+        return Weighed(sample, shortfalls, biases, self.steps)
 
     def _follow(self, paths: Ints, chosen: NDArray[np.bool_]) -> tuple[list[Particles], Ints]:
         """A long run of the `chosen` rows, each on its own path: the particles, and its steps."""
