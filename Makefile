@@ -34,19 +34,13 @@ wheel: $(READY)
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
 
 bench: $(READY)
-	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/reach.py
-	$(BIN)/python benchmarks/constructions.py
-	$(BIN)/python benchmarks/gibbs.py
-	$(BIN)/python benchmarks/estimates.py
-	$(BIN)/python benchmarks/inputs.py
-	$(BIN)/python benchmarks/pyro_steps.py
-	$(BIN)/python benchmarks/wide_export.py
-	$(BIN)/python benchmarks/breadth.py
+	for name in speed reach constructions posteriors bayesian_networks inputs prediction gibbs \
+		estimates pyro_steps wide_export breadth; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 bench-training: $(READY)
-	$(BIN)/python benchmarks/training.py $(DATA)
-	$(BIN)/python benchmarks/logistic_cpds.py $(DATA)
+	for name in training logistic_cpds latent_classes imputation; do \
+		$(BIN)/python benchmarks/$$name.py $(DATA) || exit; done
+	$(BIN)/python benchmarks/effects.py
 	$(BIN)/python benchmarks/large_tables.py
 
 bench-wide: $(READY)

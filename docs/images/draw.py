@@ -1,6 +1,7 @@
 """Draws the pictures of the manual: python docs/images/draw.py"""
 
 import io
+from importlib.resources import files
 from pathlib import Path
 
 from matplotlib import pyplot
@@ -8,6 +9,7 @@ from matplotlib.axes import Axes
 from PIL import Image
 
 import sbn_pgm as sbn
+from sbn_adapters import construct_from_pgmpy
 from sbn_pgm import plots
 
 
@@ -46,6 +48,8 @@ def main() -> None:
     keep(plots.network(sbn.construct(target, "lookup")), "lookup")
     keep(plots.network(health()), "mixed")
     keep(plots.network(diagnosis()), "graph")
+    asia = construct_from_pgmpy(files("pgmpy.utils") / "example_models" / "asia.bif.gz")
+    keep(plots.network(asia), "asia")
     keep(plots.kernel(health(), {"age": [30, 50, 70], "work": ["desk", "mine"]}), "kernel")
     keep(plots.comparison(target, sbn.construct(target, max_weight=20)), "comparison")
     keep(plots.flow(net, {"Age": "60-64"}), "flow")
