@@ -33,6 +33,8 @@ _FOLDS, _HELD_OUT = 4, 1024
 """Folds are held out until they have had this many rows."""
 _SLACK = 3.0
 """The largest factor is taken whose held-out loss is within this many nats of the best."""
+_MAX_COPIES = 2**13
+"""About how many rows the repeats of those with gaps may add."""
 
 
 def standardised(
@@ -60,6 +62,12 @@ def estimate_gaussian(
         weights: What each row weighs.
         observations: How many individuals each row stands for.
     """
+    # Equal rows with a gap come as one, but a single draw cannot stand for them all.
+    repeats = observations * np.isnan(table).any(axis=1)
+    copies = np.ceil(repeats / max(1, repeats.sum() / _MAX_COPIES)).clip(1).astype(np.int64)
+    table, weights, observations = (
+        array.repeat(copies, axis=0) for array in (table, weights / copies, observations / copies)
+    )
     columns, rng, gaps = table.shape[1], np.random.default_rng(0), np.isnan(table)
     filled, (mean, covariance) = table, _shrunk(table, weights, observations)
     # Gaps leave only the tree, which stochastic EM then improves on.

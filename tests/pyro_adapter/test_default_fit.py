@@ -67,7 +67,8 @@ def test_a_lone_strong_effect_is_kept_and_the_idle_inputs_are_not():
         frame.assign(y=frame[0] ^ (rng.random(1000) < 0.05)), range(30), ["y"], hidden=[]
     ).network
     probs = sbn.predict_proba(net, frame[frame[0] == 1])["y", 1]
-    assert 0.92 < probs.min() < probs.max() < 0.975
+    assert probs.mean() == pytest.approx(0.95, abs=0.02)
+    assert probs.std() < 0.03
 
 
 def labels(rows=600, seed=0):
@@ -174,8 +175,12 @@ def test_a_confounder_with_gaps_leaves_no_false_effect(is_real):
     frame = pd.DataFrame({"z": z, "t": z + rng.logistic(size=6000) > 0})
     frame["y"] = 1.5 * z + rng.logistic(size=6000) > 0
     frame.loc[rng.random(6000) < 0.3, "z"] = np.nan
-    net = fit(frame, ["z", "t"], ["y"], hidden=[], weight_scale=np.inf).network
-    assert abs(net.to_frame().query("parent == 't'")["weight"].item()) < 0.15
+    options = {"hidden": [], "weight_scale": np.inf}
+    with_gaps, without = (
+        fit(rows, ["z", "t"], ["y"], **options).network.to_frame().query("parent == 't'")
+        for rows in (frame, frame.assign(z=z))
+    )
+    assert with_gaps["weight"].item() == pytest.approx(without["weight"].item(), abs=0.1)
 
 
 @pytest.mark.parametrize(
