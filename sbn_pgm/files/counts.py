@@ -32,7 +32,7 @@ Weight = Name | Literal[False] | None
 
 _COUNT_NAMES = {"freq", "frequency", "count", "counts"}
 _ID_NAME = re.compile(r"(.*[ _.])?(id|index)|rownames|unnamed: 0|")
-_DECORATED_COUNT = re.compile(r"[<>≤≥~(\[= ]*[0-9][0-9.,' ]*[%‰*†‡kK)\] ]*([(\[].*[)\]])?")
+_DECORATED_COUNT = re.compile(r"[<>≤≥~(\[n=$€£ ]*[0-9][0-9.,' ]*[%‰*†‡kK)\] ]*([(\[].*[)\]])?")
 _TELLING_REPEATS = 7
 """Where this many pairs of equal rows are expected, none occurs one time in a thousand."""
 _MOST_FACTORS = 24

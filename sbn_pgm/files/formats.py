@@ -20,16 +20,18 @@ FRAME_READERS = {".dta": pd.read_stata, ".parquet": pd.read_parquet, ".feather":
 MODELS = ".bif", ".bifxml", ".xmlbif", ".xml", ".net", ".xdsl", ".uai"
 """Bayesian network files."""
 
-_TEXT = ".csv", ".tsv", ".tab", ".txt", ".data"
+_TEXT = ".csv", ".tsv", ".tab", ".txt", ".data", ".dat"
 _SAVE_AS = "Save it as CSV or xlsx."
 _OTHER_FORMATS = {
     ".arff": "a Weka ARFF file. Read it with scipy.io.arff.loadarff, and pass the DataFrame.",
     ".sav": "an SPSS file. Read it with pandas.read_spss, and pass the DataFrame.",
-    ".sas7bdat": "a SAS file. Read it with pandas.read_sas, and pass the DataFrame.",
-    ".dne": "a Netica network. Convert it to BIF, XMLBIF, Hugin's NET or XDSL.",
     ".json": "a JSON file. Read it with pandas.read_json, and pass the DataFrame.",
     ".zip": "a ZIP archive. Unpack it.",
     ".sbn": "a saved network.",
+    **dict.fromkeys(
+        [".sas7bdat", ".xpt"], "a SAS file. Read it with pandas.read_sas, and pass the DataFrame."
+    ),
+    **dict.fromkeys([".dne", ".neta"], "a Netica network. Convert it to BIF, XMLBIF, NET or XDSL."),
     **dict.fromkeys([".rds", ".rda", ".rdata"], f"an R file. {_SAVE_AS}"),
     **dict.fromkeys([".xls", ".xlsb", ".ods", ".numbers"], f"another kind of workbook. {_SAVE_AS}"),
     **dict.fromkeys(set(MODELS) - {".xml"}, "a Bayesian network."),

@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sbn_pgm.files.atomic import FilePath
-from sbn_pgm.files.formats import FRAME_READERS, WORKBOOKS, refuse_other_formats
+from sbn_pgm.files.formats import FRAME_READERS, WORKBOOKS, refuse_other_formats, suffix
 from sbn_pgm.files.headers import Header, wanted_places
 from sbn_pgm.files.states import looks_real
 from sbn_pgm.files.text import TextReader, open_text
@@ -54,12 +54,12 @@ def loaded(source: FilePath | pd.DataFrame) -> FilePath | pd.DataFrame:
     if not isinstance(source, str | os.PathLike):
         return source
     path = Path(source).expanduser()
-    if (reader := FRAME_READERS.get(path.suffix.lower())) is None:
+    if (reader := FRAME_READERS.get(suffix(path))) is None:
         return source
     try:
         frame = reader(path)
     except (ValueError, struct.error) as error:
-        raise ValueError(f"Expected a {path.suffix} table in {path.name}, but: {error}") from None
+        raise ValueError(f"Expected a {suffix(path)} table in {path.name}, but: {error}") from None
     return frame.reset_index(drop=not any(frame.index.names))
 
 

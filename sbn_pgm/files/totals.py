@@ -12,7 +12,7 @@ from sbn_pgm.files.ranks import row_ranks
 from sbn_pgm.files.sources import Table
 from sbn_pgm.files.states import GIVE_STATES
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.cells import TOTAL, is_missing
+from sbn_pgm.model.cells import TOTAL, fold, is_missing
 from sbn_pgm.model.column import Column, Mask
 
 __all__ = ["refuse_totals"]
@@ -20,9 +20,11 @@ __all__ = ["refuse_totals"]
 _MOST_COLUMNS, _MOST_PATTERNS = 32, 64
 _ROUNDING = 2e-3
 """A total that is labelled as one may be off by this share, as sums of rounded numbers are."""
-_PLAINLY_TOTAL = re.compile(r"total|sum|gesamt", re.IGNORECASE)
-_SUPPRESSION = 0.1
-"""Under such a word it may be off by this share, as where small counts are changed or left out."""
+_PLAINLY_TOTAL = re.compile(r"tota|sum|gesamt", re.IGNORECASE)
+_SUPPRESSION, _ADJUSTMENT = 0.1, 0.03
+"""Among counts, where small ones are changed or left out, a total may be off by the first share
+under such a word, and by the second under one that may be a state, such as All. Both is a state
+too often for that."""
 
 
 def refuse_totals(
@@ -117,7 +119,8 @@ def _count_sums(
                 continue
             group = _groups([keys[c] for c in columns if not wild[c][at]], len(counts))
             label = next(c for c, marks in (*labelled.items(), *blank.items()) if marks[at])
-            slack = _SUPPRESSION if _PLAINLY_TOTAL.search(label.text_at(rows)) else _ROUNDING
+            slack = _ROUNDING if fold(label.text_at(rows)) in ("", "both") else _ADJUSTMENT
+            slack = _SUPPRESSION if _PLAINLY_TOTAL.search(label.text_at(rows)) else slack
             if _add_up(group, rows, ~marked, counts, slack):
                 yield label, rows
     # A total under any other name comes first or last among the states of its column.

@@ -40,6 +40,9 @@ class Defaults:
     hidden_moves: tuple[int, int] = -1, 3
     margin: float = 0.5
     """The standard errors by which links, hidden units or heavy tails must win."""
+    hidden_gain: float = 5.0
+    """The held-out nats that hidden units must gain too, since they cost the coefficients their
+    meaning. Chance alone gives a few."""
     doubt: float = 0.7
     """A scale that has moved m times must gain this many nats × log(1 + m) on the held-out rows."""
     folds: tuple[int, int] = 3, 10

@@ -103,7 +103,8 @@ class Search:
                     replace(wider, cauchy=r.cauchy, direct_moves=r.direct_moves) for r in close
                 ]
                 wider = self._climb(self._simplest(options), "hidden_moves")
-            narrower, best = best, self._simplest([best, wider])
+            nats = 0 if best.structure.hidden else DEFAULTS.hidden_gain
+            narrower, best = best, self._simplest([best, wider], nats)
             needed = _CLOSE if narrower.structure.hidden else DEFAULTS.margin
             if wider != narrower and self._gain(wider, narrower) <= needed:
                 break
@@ -179,12 +180,13 @@ class Search:
         self._try(candidates)
         return min(candidates, key=self._score)
 
-    def _simplest(self, candidates: list[Candidate]) -> Candidate:
-        """The first of them, unless another is clearly better."""
+    def _simplest(self, candidates: list[Candidate], nats: float = 0) -> Candidate:
+        """The first of them, unless another is clearly better, and by at least so many `nats`."""
         if len(candidates) == 1:
             return candidates[0]
         best = self._best(candidates)
-        return best if self._gain(best, candidates[0]) > DEFAULTS.margin else candidates[0]
+        is_clear = self._gain(best, first := candidates[0]) > DEFAULTS.margin
+        return best if is_clear and self._score(first) - self._score(best) >= nats else first
 
     def _gain(self, better: Candidate, worse: Candidate) -> float:
         """The difference of their scores, in standard errors, of which none is under 2 nats."""

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from sbn_pgm.model.backend import to_numpy
+
 __all__ = [
     "Floats",
     "Frozen",
@@ -49,7 +51,7 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
 
 def finite(values: ArrayLike, what: str) -> Floats:
     """A float64 copy of `values`, which must be real and finite."""
-    values = _plain(values)
+    values = to_numpy(values)
     try:
         if np.iscomplexobj(values):
             raise TypeError("they are complex")
@@ -66,7 +68,7 @@ def distributions(values: ArrayLike, what: str) -> Floats:
     _refuse(probs, probs < 0, f"non-negative {what}")
     totals = probs.sum(axis=-1, keepdims=True)
     gaps = np.abs(totals - 1)
-    slack = 1e-5 if np.asarray(_plain(values)).dtype == np.float32 else 1e-9
+    slack = 1e-5 if np.asarray(to_numpy(values)).dtype == np.float32 else 1e-9
     if gaps.size and gaps.max() > slack:
         row = int(gaps.argmax())
         where = f"row {row} sums" if probs.ndim > 1 else "they sum"
@@ -101,11 +103,6 @@ def take_rows(table: Any, rows: Ints) -> Any:
     """`table[rows]`. The rows are often one run, which needs no copy."""
     is_run = len(rows) and (np.diff(rows) == 1).all()
     return table[rows[0] : rows[-1] + 1] if is_run else table[rows]
-
-
-def _plain(values: Any) -> Any:
-    """A tensor's numbers without its gradients and device, and anything else as it is."""
-    return values.detach().cpu().numpy() if hasattr(values, "detach") else values
 
 
 def _refuse(array: Floats, bad: NDArray[np.bool_], expected: str) -> None:

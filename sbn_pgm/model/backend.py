@@ -72,8 +72,8 @@ def detached(values: Array) -> Array:
 
 
 def to_numpy(values: Array) -> NDArray[Any]:
-    """The numbers of `values` on the CPU, without any gradient."""
-    return values if isinstance(values, np.ndarray) else values.detach().cpu().numpy()
+    """A tensor's numbers without its gradients and device, and anything else as it is."""
+    return values.detach().cpu().numpy() if hasattr(values, "detach") else values
 
 
 def log_sigmoid(logits: Array) -> Array:

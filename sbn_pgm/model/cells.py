@@ -36,11 +36,12 @@ _ANSWER = {word: bit for pair in ANSWERS for bit, word in enumerate(pair)}
 MISSING_TEXT = {"", "?", ".", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT"}
 MISSING_TEXT |= {"NULL", "null", "#NULL!", "\\N"}  # As databases and SPSS write it.
 GAP_MARK = re.compile(
-    r"[-–—_.:?*]+|\.[a-z_]|[(<#]?(null|(?-i:NAN)|n[./]?\s?a\.?|missing)[)>]?", re.IGNORECASE
+    r"[-–—_.:?*]+|\.+[a-z_]|\[[a-z]\]|[(<#]?(null|(?-i:NAN)|n[./]?\s?a\.?|missing)[)>]?",
+    re.IGNORECASE,
 )
 """How statistical offices, Stata, SAS and people mark a gap. Among words these may be states."""
 TOTAL = re.compile(
-    r"\W*(all|both|overall|combined|sum|summe|(ins)?gesamt|mean|average"
+    r"\W*(all|any|both|overall|combined|sum|summe|totaa?l[ei]?|(ins)?gesamt|mean|average"
     r"|(all|both|(sub-?)?totals?)\W.*|(.*\W)?(sub-?)?totals?)\W*",
     re.IGNORECASE,
 )

@@ -5,7 +5,7 @@ from numbers import Integral, Real
 
 from sbn_pgm.model.network import Network
 
-__all__ = ["check_network", "checked_integer", "checked_level", "checked_number"]
+__all__ = ["check_network", "checked_integer", "checked_number"]
 
 
 def check_network(net: object) -> None:
@@ -32,10 +32,3 @@ def checked_integer(name: str, value: object, least: int, most: float = math.inf
         expected = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
         raise ValueError(f"Expected {name} to be a whole number {expected}, got {value!r}.")
     return int(value)
-
-
-def checked_level(level: float) -> float:
-    """The probability that an interval is to have."""
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise ValueError(f"Expected a level between 0 and 1, such as 0.9, got {level!r}.")
-    return float(level)

@@ -26,7 +26,6 @@ __all__ = [
     "flat_index",
     "from_bits",
     "subset_sums",
-    "to_bits",
 ]
 
 MISSING = -1
@@ -76,13 +75,6 @@ def subset_sums(values: NDArray[Any]) -> NDArray[Any]:
     """bits · values for every code in turn, [..., n] to [..., 2^n], without a table of bits."""
     high, low = (part @ bit_table(part.shape[-1]).T for part in np.array_split(values, 2, axis=-1))
     return (high[..., None] + low[..., None, :]).reshape(*values.shape[:-1], 1 << values.shape[-1])
-
-
-def to_bits(variables: Sequence[Variable], positions: Ints) -> Ints:
-    """The values of the units that spell `positions`, none of which may be missing."""
-    owners = [column for column, variable in enumerate(variables) for _ in range(variable.bits)]
-    shifts = [shift for variable in variables for shift in reversed(range(variable.bits))]
-    return (positions[:, owners] >> np.array(shifts, dtype=np.int64)) & 1
 
 
 def codes(variables: Sequence[Variable]) -> Ints:

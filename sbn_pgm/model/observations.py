@@ -19,6 +19,8 @@ _ROUNDING = 1e-15
 _FENCE = 3
 """A value is wild beyond this many times the range of the central 80% of the distinct values."""
 _FENCE_VALUES = 4096
+_WILDEST = 1e9
+"""In deviations. A value such as 1e30 saturates a unit no more than this, but stalls training."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +84,7 @@ class Observations:
         """The same rows, whose real inputs know their mean and standard deviation.
 
         An input that has a mean already, from the user or from a start network, is left as it is.
+        In the others, values beyond `_WILDEST` are pulled in, in place.
         """
         inputs, known = list(self.inputs), None
         if sparse.issparse(self.x):
@@ -90,6 +93,8 @@ class Observations:
             if isinstance(variable, Real) and variable.mean is None:
                 mean, deviation = known[place] if known else moments(self.x[:, place], self.counts)
                 inputs[place] = replace(variable, mean=mean, scale=deviation or 1.0)
+                if not known and (reach := _WILDEST * deviation):
+                    np.clip(column := self.x[:, place], mean - reach, mean + reach, out=column)
         return replace(self, inputs=tuple(inputs))
 
 

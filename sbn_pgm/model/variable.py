@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from sbn_pgm.errors import listing, unknown
-from sbn_pgm.model.cells import Spellings, as_state, fold
+from sbn_pgm.model.cells import Spellings, as_state
 from sbn_pgm.model.column import Column
 
 __all__ = [
@@ -24,7 +24,6 @@ __all__ = [
     "Variable",
     "checked_variables",
     "discrete",
-    "fold",
     "unnamed",
 ]
 

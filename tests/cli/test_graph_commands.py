@@ -98,7 +98,24 @@ def test_edges_as_people_write_them(tmp_path, text):
     assert read_edges(tmp_path / "edges.txt") == EDGES
 
 
+@pytest.mark.parametrize(
+    ("text", "edges"),
+    [
+        ("parent -> child", [("parent", "child")]),
+        ("a,b\ncause,effect", [("a", "b"), ("cause", "effect")]),
+        ("parent,child\nchild,c", [("parent", "child"), ("child", "c")]),
+        ("a,b;c\nd,e", [("a", "b;c"), ("d", "e")]),
+    ],
+)
+def test_no_edge_is_taken_for_a_header_or_split_anew(tmp_path, text, edges):
+    (tmp_path / "edges.txt").write_text(text)
+    assert read_edges(tmp_path / "edges.txt") == edges
+
+
 def test_a_line_that_is_no_edge_is_named(tmp_path):
+    (tmp_path / "edges.txt").write_text("parent,child\n")
+    with pytest.raises(ValueError, match="got none"):
+        read_edges(tmp_path / "edges.txt")
     (tmp_path / "edges.txt").write_text("a,b\ntype,a,b\n")
     with pytest.raises(ValueError, match="line 2"):
         read_edges(tmp_path / "edges.txt")

@@ -36,6 +36,8 @@ def test_unnamed_counts_are_noticed_however_they_are_written(cells):
     [
         ("Total", [120, 45, 170, 30, 205, 230]),
         ("Total", [121, 43, 171, 32, 207, 244]),
+        ("Overall", [121, 43, 167, 32, 207, 235]),
+        ("Totale", [121, 43, 171, 32, 207, 244]),
         ("All", [10, 20, 40, 30, 60, 80]),
     ],
 )
@@ -46,7 +48,7 @@ def test_totals_of_rounded_or_changed_counts_are_refused(label, counts):
 
 
 @pytest.mark.parametrize(
-    "mark", ["-", "--", "—", "..", ":", "Null", "N.A.", ".a", ".z", "(missing)"]
+    "mark", ["-", "--", "—", "..", ":", "Null", "N.A.", ".a", ".z", "..C", "[x]", "(missing)"]
 )
 @pytest.mark.parametrize("column", ["dose", "ill"])
 def test_a_mark_among_numbers_or_answers_is_missing(tmp_path, mark, column):

@@ -35,6 +35,23 @@ def test_a_missing_discrete_input_follows_its_copy_whatever_the_others_are():
     assert probs.attrs["exact"]
 
 
+def test_a_confounder_with_gaps_gets_an_interval_that_covers_no_effect():
+    rng = np.random.default_rng(1)
+    z, gaps = rng.normal(size=3000), rng.random(3000) < 0.3
+    x, y = rng.random((2, 3000)) < expit(1.5 * z)
+    frame = pd.DataFrame({"z": np.where(gaps, np.nan, z), "x": x, "y": y})
+    table = fit(frame, ["z", "x"], ["y"], seed=0).coefficients().query("parent == 'x'")
+    assert table["low"].item() < 0 < table["high"].item()
+
+
+def test_a_huge_code_for_a_gap_does_not_stall_training():
+    rng = np.random.default_rng(0)
+    age = np.append(rng.uniform(20, 80, 1000), 1e30)
+    frame = pd.DataFrame({"age": age, "y": rng.random(1001) < expit((age - 50) / 5)})
+    net = fit(frame, ["age"], ["y"], hidden=[], weight_scale=10.0).network
+    assert sbn.query(net, ["y"], {"age": 75}).iloc[1] > 0.98
+
+
 @pytest.mark.parametrize(("rows", "count"), [(300, 8), (200, 6), (25, 20), (400, 25)])
 def test_large_weights_on_individuals_are_ambiguous_and_list_no_rare_row(rows, count, tmp_path):
     frame, rng = coins(rows, count), np.random.default_rng(1)
@@ -60,3 +77,10 @@ def test_a_pickled_classifier_holds_no_training_value():
     model.log_prob(x, y)
     data = pickle.dumps(model)
     assert not any(v.tobytes() in data for v in [*x.ravel(), *x.ravel().astype(np.float32)])
+
+
+def test_a_classifier_takes_bytes_for_text():
+    frame = pd.DataFrame({"x": [b"a", b"b"] * 10})
+    model = SBNClassifier(hidden=(), weight_scale=2.0).fit(frame, pd.Series([b"no", b"yes"] * 10))
+    assert model.network_.outputs[0].states == ("no", "yes")
+    assert model.predict(frame[:2]).tolist() == [b"no", b"yes"]

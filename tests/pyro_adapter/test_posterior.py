@@ -56,7 +56,7 @@ def test_a_posterior_over_weights_narrows_with_the_counts(posterior, guide, monk
     np.testing.assert_allclose(table["upper"] - table["lower"], high - low, rtol=0.3)
     first, second = fitted.networks(2)
     assert first != second
-    with pytest.raises(ValueError, match="level between 0 and 1"):
+    with pytest.raises(ValueError, match="level to be a number between 0 and 1"):
         fitted.intervals(90)
 
 

@@ -143,7 +143,7 @@ def test_other_kinds_of_fit_answer_or_name_what_works():
     np.testing.assert_allclose(
         sampled.effects()["estimate"], plain.effects()["estimate"], atol=0.07
     )
-    with pytest.raises(ValueError, match="level between 0 and 1"):
+    with pytest.raises(ValueError, match="level to be a number between 0 and 1"):
         plain.effects(frame, 95)
     with pytest.raises(ValueError, match="lacks"):
         plain.effects(frame[["town"]])

@@ -10,7 +10,7 @@ from sbn_pgm.learning.losses import completions, exact_loss
 from sbn_pgm.learning.parameterization import Parameterization
 from sbn_pgm.model import Network, Observations, Prior, Variable
 from sbn_pgm.model.arrays import Floats
-from sbn_pgm.model.checks import checked_level
+from sbn_pgm.model.checks import checked_number
 from sbn_pgm.model.coding import all_positions, check_table_size, combinations
 from sbn_pgm.model.schema import decode, encode_inputs, find_name, state_index
 from sbn_pgm.progress import progress_bar
@@ -115,6 +115,6 @@ class Posterior:
             level: The posterior probability within each interval.
             frame: As for `probs`.
         """
-        level, probs = checked_level(level), self.probs(frame)
+        level, probs = checked_number("level", level, 1), self.probs(frame)
         lower, upper = np.quantile(probs, [(1 - level) / 2, (1 + level) / 2], axis=1)
         return probs.mean(axis=1).to_frame("mean").assign(lower=lower, upper=upper)

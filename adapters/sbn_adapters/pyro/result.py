@@ -15,7 +15,7 @@ from sbn_pgm.learning.parameterization import Parameterization
 from sbn_pgm.learning.refit import Refit
 from sbn_pgm.model import Network, Observations, display
 from sbn_pgm.model.arrays import Floats
-from sbn_pgm.model.checks import checked_level
+from sbn_pgm.model.checks import checked_number
 from sbn_pgm.model.column import Column
 from sbn_pgm.model.schema import encode_inputs, find_name
 
@@ -121,7 +121,7 @@ class FitResult:
         Args:
             level: How often an interval is to cover the truth.
         """
-        return self._refit.coefficients(checked_level(level))
+        return self._refit.coefficients(checked_number("level", level, 1))
 
     def effects(self, frame: pd.DataFrame | None = None, level: float = 0.95) -> pd.DataFrame:
         """Each input's average effect on the probability of each output's states, from that refit.
@@ -137,7 +137,7 @@ class FitResult:
         """
         if frame is None:
             rows = self._refit.rows
-            return self._refit.effects(rows.x, rows.counts, checked_level(level))
+            return self._refit.effects(rows.x, rows.counts, checked_number("level", level, 1))
         if not isinstance(frame, pd.DataFrame):
             raise ValueError(f"Expected a DataFrame to average over, got a {type(frame).__name__}.")
         weight, counts = self._training.weight, np.ones(len(frame))
@@ -147,7 +147,7 @@ class FitResult:
         if (counts < 0).any() or not counts.any():
             raise ValueError("Expected some rows to average over, and no negative weight.")
         x = encode_inputs(self.network.inputs, frame[counts > 0])
-        return self._refit.effects(x, counts[counts > 0], checked_level(level))
+        return self._refit.effects(x, counts[counts > 0], checked_number("level", level, 1))
 
     def summary(self, level: float = 0.95) -> Summary:
         """The fit's figures and its `coefficients`, as text to print or to show in a notebook.
@@ -155,7 +155,12 @@ class FitResult:
         Args:
             level: That of the intervals.
         """
-        facts, table, rows, level = self.facts(), None, self._training.rows, checked_level(level)
+        facts, table, rows, level = (
+            self.facts(),
+            None,
+            self._training.rows,
+            checked_number("level", level, 1),
+        )
         if rows is not None:
             mark = "" if self.loss_is_exact else " (estimated)"
             facts["observations"] = f"{rows.individuals.sum():,.10g}"

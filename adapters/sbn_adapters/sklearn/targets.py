@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from sbn_pgm.model import Name, State, Variable
 from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.cells import as_text
 
 __all__ = ["Targets", "label_table"]
 
@@ -51,7 +52,9 @@ class Targets:
         columns = [v.to_numpy() for _, v in y.items()] if isinstance(y, pd.DataFrame) else table.T
         columns = [_present(column) for column in columns]
         for column in columns:
-            check_classification_targets(column)
+            # SciPy reads the labels of an ARFF file as bytes, which scikit-learn would refuse.
+            is_bytes = isinstance(column[0], bytes)
+            check_classification_targets(column.astype(str) if is_bytes else column)
         classes = [np.unique(column) for column in columns]
         numeric = all(column.dtype.kind in "biuf" for column in columns) and len(classes) > 1
         multilabel = numeric and len(both := np.unique(np.concatenate(classes))) <= 2
@@ -62,7 +65,8 @@ class Targets:
             raise ValueError("Expected at least two classes in y, got 1 class.")
         names = _names(y, len(classes), taken)
         states = (
-            [c if isinstance(c, State) else str(c) for c in labels.tolist()] for labels in classes
+            [c if isinstance(c, State) else as_text(c) for c in labels.tolist()]
+            for labels in classes
         )
         return cls(tuple(map(Variable, names, states)), classes, multilabel)
 
