@@ -13,17 +13,24 @@ import time
 import warnings
 from collections.abc import Callable
 from functools import cached_property
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from harness import GaveUp, machine, run_capped
+from harness import machine, run_capped
 
 import sbn_adapters as adapters
 import sbn_pgm as sbn
 
 INPUTS, OUTPUTS = ["age", "income", "region", "sex"], ["party", "voted", "donated", "member"]
+SIGNS = ["BP", "CVP", "HISTORY", "HRBP", "PCWP", "PRESS", "MINVOL", "EXPCO2"]
+
+
+def shipped(name: str) -> Any:
+    """One of pgmpy's example networks."""
+    return files("pgmpy.utils") / "example_models" / f"{name}.bif.gz"
 
 
 def survey(rows: int, seed: int = 0) -> pd.DataFrame:
@@ -69,6 +76,28 @@ class Inputs:
         some = self.training[:500]
         return adapters.SBNClassifier(max_steps=50).fit(some[INPUTS], some[OUTPUTS[1:]])
 
+    @cached_property
+    def classes(self) -> Any:
+        edges = [("age", "keen"), ("sex", "keen"), *(("keen", name) for name in OUTPUTS)]
+        return adapters.fit(self.training, ["age", "sex"], OUTPUTS, graph=edges, hidden=["keen"])
+
+    @cached_property
+    def alarm(self) -> sbn.Network:
+        return adapters.construct_from_pgmpy(shipped("alarm"))
+
+    @cached_property
+    def patients(self) -> pd.DataFrame:
+        return sbn.sample(self.alarm, 20_000 * self.scale, seed=0)[SIGNS]
+
+    @cached_property
+    def gaps(self) -> pd.DataFrame:
+        missing = np.random.default_rng(0).random(self.rows.shape) < 0.2
+        return self.rows.mask(missing & ~self.rows.columns.isin(["age", "income"]))
+
+    def refit_classes(self) -> Any:
+        vars(self).pop("classes", None)
+        return self.classes
+
     def file(self, name: str) -> str:
         """The path of a network or table, as in "built.sbn" or "rows.csv"."""
         path = self.folder / name
@@ -106,6 +135,25 @@ FEATURES: dict[str, Callable[[Inputs], object]] = {
     "log_prob": lambda x: sbn.log_prob(x.fitted, x.rows),
     "predict": lambda x: sbn.predict(x.fitted, x.rows),
     "predict_proba, given": lambda x: sbn.predict_proba(x.fitted, x.rows, given=["party"]),
+    "impute": lambda x: sbn.impute(x.fitted, x.gaps),
+    "sample, given rows": lambda x: sbn.sample(x.fitted, 1, x.gaps, seed=0),
+    "graph fit": Inputs.refit_classes,
+    "summary and effects, with their fit": lambda x: (
+        (r := x.refit_classes()).summary(),
+        r.effects(),
+    ),
+    "memberships": lambda x: sbn.predict_proba(
+        x.classes.network, x.rows, given=OUTPUTS, variables="keen"
+    ),
+    "construct_from_pgmpy": lambda x: adapters.construct_from_pgmpy(
+        shipped("child" if x.scale == 1 else "andes")
+    ),
+    "query, soft evidence and do": lambda x: sbn.query(
+        x.alarm, "HYPOVOLEMIA", likelihood={"BP": [3, 2, 1]}, do={"CO": "LOW"}
+    ),
+    "diagnoses": lambda x: sbn.predict_proba(
+        x.alarm, x.patients, given=SIGNS, variables="HYPOVOLEMIA"
+    ),
     "predict, wide": lambda x: sbn.predict(x.wide, x.wide_rows, seed=0),
     "estimate_log_prob, wide": lambda x: sbn.estimate_log_prob(x.wide, x.wide_rows, seed=0),
     "sample given outputs, wide": lambda x: sbn.sample(x.wide, 100 * x.scale, {"y1": 1}, seed=0),
@@ -123,6 +171,7 @@ FEATURES: dict[str, Callable[[Inputs], object]] = {
     "sbn-pgm plot": lambda x: x.command("plot built.sbn -o out.png"),
     "sbn-pgm fit": lambda x: x.command("fit training.csv --all-inputs --outputs party,voted"),
     "sbn-pgm predict": lambda x: x.command("predict fitted.sbn rows.csv -o out.csv"),
+    "sbn-pgm impute": lambda x: x.command("impute fitted.sbn gaps.csv -o out.csv"),
     "sbn-pgm score": lambda x: x.command("score fitted.sbn rows.csv"),
 }
 
@@ -143,17 +192,17 @@ def measure(name: str) -> list[float]:
     return seconds
 
 
+def measure_all(names: list[str]) -> None:
+    for name in names:
+        small, large = measure(name)
+        print(f"{name:38}{small:10.3f}{large:10.3f}{large / small:7.1f}×", flush=True)
+
+
 def main(words: list[str]) -> None:
     print(machine())
-    print(f"{'feature':28}{'small, s':>10}{'large, s':>10}{'growth':>8}")
-    for name in FEATURES:
-        if words and not any(word in name for word in words):
-            continue
-        try:
-            small, large = run_capped(measure, name, seconds=300)
-            print(f"{name:28}{small:10.3f}{large:10.3f}{large / small:7.1f}×", flush=True)
-        except GaveUp as error:
-            print(f"{name:28}gave up: {error}", flush=True)
+    print(f"{'feature':38}{'small, s':>10}{'large, s':>10}{'growth':>8}", flush=True)
+    names = [name for name in FEATURES if not words or any(word in name for word in words)]
+    run_capped(measure_all, names, seconds=1200)
 
 
 if __name__ == "__main__":
