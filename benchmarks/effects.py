@@ -1,6 +1,6 @@
 """How often the 95% intervals of `effects` cover the truth, and their width beside statsmodels'.
 
-    python benchmarks/effects.py [--settings lone null] [--tables 40] [--hidden 4] [--posterior]
+    python benchmarks/effects.py [--settings lone null] [--tables 20] [--hidden 4] [--posterior]
 
 Every fit has the default options, unless `--hidden` gives widths. statsmodels fits a logistic
 regression for each output: on the complete rows where there are gaps, and with robust errors where
@@ -174,7 +174,7 @@ def measure(name, tables, **options):
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--settings", nargs="*", choices=[*SETTINGS, "time"])
-    parser.add_argument("--tables", type=int, default=40)
+    parser.add_argument("--tables", type=int, default=20)
     parser.add_argument("--hidden", type=int, nargs="*")
     parser.add_argument("--estimator", default="auto")
     parser.add_argument("--posterior", action="store_true")

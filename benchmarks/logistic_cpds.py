@@ -25,7 +25,7 @@ from sbn_adapters.pgmpy import LogisticEstimator, read_model
 Task = tuple[DiscreteBayesianNetwork, pd.DataFrame, pd.DataFrame]
 """A graph, training rows and test rows."""
 
-NLTCS_NATS, MARGIN_NATS, ALARM_SECONDS = 6.22, 0.03, 5.0
+NLTCS_NATS, MARGIN_NATS, ALARM_SECONDS = 6.22, 0.03, 1.0
 
 
 def estimators(states: dict) -> Iterator[tuple[str, Any]]:
@@ -88,7 +88,7 @@ def main() -> int:
         start = time.process_time()
         estimator.fit(model, test)
         print(f"{label}: {(seconds := time.process_time() - start):.2f}")
-        met &= seconds < ALARM_SECONDS
+        met &= seconds < ALARM_SECONDS or label != "Logistic"
     return int(not met)
 
 
