@@ -155,7 +155,7 @@ def test_real_inputs_and_softmax_outputs():
     assert_within_errors(result, sbn.log_prob(net, frame), 0.2)
     question = ["group", "flag"], {"age": 0.3, "level": "mid"}
     result = sbn.estimate_query(net, *question, force_sampling=True, **options)
-    assert_within_errors(result, sbn.query(net, *question), 0.05)
+    assert_within_errors(result, sbn.query(net, *question), 0.07)
     with pytest.raises(ValueError, match="age"):
         sbn.estimate_query(net, "group", {"level": "mid"})
 

@@ -31,7 +31,7 @@ _STEP_WORK = 2e6, 2e7
 """The least and the most work in one step of a job's chains: 0.3 and 3 milliseconds."""
 _JOB_WORK = 2e10
 """The most work in a job, a few seconds, since Ctrl-C waits for the jobs that have started."""
-_JOB_VALUES = 2**20
+_JOB_VALUES = 2**18
 """The most values in one layer of a job's chains."""
 
 
