@@ -184,7 +184,7 @@ class Drawing:
         while len(rows):
             wanted = 1.2 * self._lacking[rows] * (trials[rows] + 1) / (hits[rows] + 0.1)
             sizes = np.minimum(wanted, 4 * trials[rows] + 16).clip(1, self._chunk).astype(np.int64)
-            span = next(batches(1.0 * sizes, self._chunk))
+            span = next(batches(sizes.astype(np.float64), self._chunk))
             cases = rows[span].repeat(sizes[span])
             drawn = evidence.draw(cases, Path.FORWARD, 1, self._rng, KEEP_STATES)
             weights = np.exp(drawn.log_weights)

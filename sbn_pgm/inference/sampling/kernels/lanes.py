@@ -51,9 +51,9 @@ class _Lanes(types.Type):
 
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, own: _Lanes) -> None:
-        element = manager.lookup(own.dtype).get_value_type()
-        super().__init__(manager, own, ir.VectorType(element, LANES))
+    def __init__(self, manager: Any, lanes: _Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, LANES))
 
 
 _SINGLES, _DOUBLES = _Lanes(types.float32), _Lanes(types.float64)
