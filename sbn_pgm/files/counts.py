@@ -22,9 +22,9 @@ __all__ = [
     "Weight",
     "numbers_rows",
     "read_counts",
+    "read_weights",
     "refuse_unnamed_counts",
     "row_counts",
-    "weight_kind",
 ]
 
 Weight = Name | Literal[False] | None
@@ -69,7 +69,7 @@ def refuse_unnamed_counts(
         return
     suspects.sort(key=lambda column: fold(column.name) not in _COUNT_NAMES)
     rows = len(suspects[0].values)
-    given, drawn = ([_codes(c.values.iloc[:rows]) for c in side] for side in (inputs, outputs))
+    given, drawn = ([Column("", c.values.head(rows)).codes for c in s] for s in (inputs, outputs))
     factors = _factors(unused, rows)
     words = [codes for column, codes in factors.items() if column not in suspects]
     for suspect in suspects if len(factors) <= _MOST_FACTORS else suspects[:1]:
@@ -86,16 +86,16 @@ def refuse_unnamed_counts(
         warnings.warn(message, DataWarning, stacklevel=4)
 
 
-def weight_kind(
-    given: Sequence[NDArray[Any]],
-    drawn: Sequence[NDArray[Any]],
+def read_weights(
+    given: list[NDArray[Any]],
+    drawn: list[NDArray[Any]],
     weights: Floats,
     name: Name = "",
     unused: Sequence[Column] = (),
-) -> Literal["counts", "sampling", "ambiguous"]:
-    """What a column of weights holds: counts, or on rows of individuals a survey's fractions.
+) -> tuple[Floats, Floats | None, Floats | None]:
+    """The counts, sampling weights and `Observations.records` that a column of weights stands for.
 
-    Large whole numbers on such rows may be either, which a warning says.
+    On rows of individuals, fractions are a survey's weights, and large whole numbers may be.
 
     Args:
         given: Each input's column: real numbers, or else positions in an integer type.
@@ -107,21 +107,22 @@ def weight_kind(
     has_fractions = bool((weights % 1).any())
     is_doubtful = np.median(weights) > _SMALL_COUNT and fold(name) not in _COUNT_NAMES
     if not (has_fractions or is_doubtful):
-        return "counts"
-    given, drawn, rows = list(given), list(drawn), len(weights)
+        return weights, None, None
+    rows = len(weights)
     others = [codes for codes in _factors(unused, rows).values() if len(codes) == rows]
     # Where every input is discrete, a table may list a single outcome for each combination.
     is_filled = all(column.dtype.kind != "f" for column in given) and (
         2 * rows >= math.prod(len(pd.unique(column)) for column in given + drawn)
     )
-    if _lists_combinations(given, drawn, is_filled) or (
-        others and _lists_combinations(given + others, drawn, False)
+    if (
+        _lists_combinations(given, drawn, is_filled)
+        or (others and _lists_combinations(given + others, drawn, False))
+        # A small table repeats its combinations once a column is dropped.
+        or (is_filled and rows <= _SURVEY_ROWS and not has_fractions)
     ):
-        return "counts"
+        return weights, None, None
     if has_fractions:
-        return "sampling"
-    if is_filled and rows <= _SURVEY_ROWS:
-        return "counts"  # A small table repeats its combinations once a column is dropped.
+        return np.sign(weights), weights, None
     warnings.warn(
         f"The weights are ambiguous: they count as {weights.sum():,.0f} observations, but the "
         f"{rows:,} rows look like one individual each. If these are a survey's weights, pass them "
@@ -129,7 +130,7 @@ def weight_kind(
         DataWarning,
         stacklevel=5,
     )
-    return "ambiguous"
+    return weights, None, np.sign(weights)
 
 
 def numbers_rows(column: Column) -> bool:
@@ -150,7 +151,7 @@ def numbers_rows(column: Column) -> bool:
 
 def _factors(unused: Sequence[Column], rows: int) -> dict[Column, NDArray[Any]]:
     """The codes of the unused columns that repeat their values."""
-    return {c: _codes(c.values) for c in unused if 1 < c.values.astype(str).nunique() <= rows / 2}
+    return {c: c.codes for c in unused if 1 < c.values.astype(str).nunique() <= rows / 2}
 
 
 def _may_be_counts(column: Column) -> bool:
@@ -168,10 +169,6 @@ def _may_be_counts(column: Column) -> bool:
         return True
     numbering = len(numbers) > 2 and (np.diff(np.sort(numbers)) == 1).all()
     return not numbering and not np.isin(numbers, (0, 1)).all()
-
-
-def _codes(values: pd.Series) -> NDArray[Any]:
-    return Column("", values).codes
 
 
 def _lists_combinations(given: list[NDArray[Any]], drawn: list[NDArray[Any]], named: bool) -> bool:

@@ -8,7 +8,7 @@ from sbn_pgm.errors import listing
 from sbn_pgm.files.sources import Table
 from sbn_pgm.files.states import GIVE_STATES
 from sbn_pgm.model.cells import answer, is_missing
-from sbn_pgm.model.column import Column
+from sbn_pgm.model.column import Column, place
 
 __all__ = ["refuse_repeated_header", "refuse_strays"]
 
@@ -32,8 +32,8 @@ def refuse_repeated_header(table: Table, free: Sequence[Column]) -> None:
     # A column called smoker may have the state smoker, but then other rows have it too.
     if rows.any() and not all(np.isin(c.codes[rows], c.codes[~rows]).all() for c in columns):
         raise ValueError(
-            f"The header is repeated on {table.place(rows)}. Remove it or, if those cells are "
-            f"states, {GIVE_STATES}."
+            f"The header is repeated on {place(table.lines, rows)}. Remove it or, if those "
+            f"cells are states, {GIVE_STATES}."
         )
 
 
@@ -55,6 +55,6 @@ def refuse_strays(table: Table, free: Sequence[Column]) -> None:
     if (rows := alone & spoils).any():
         cells = listing(column.text_at(rows) for column in free)
         raise ValueError(
-            f"{cells} on {table.place(rows)} look like units or totals. Remove them or, if they "
-            f"are states, {GIVE_STATES}."
+            f"{cells} on {place(table.lines, rows)} look like units or totals. Remove them or, "
+            f"if they are states, {GIVE_STATES}."
         )

@@ -22,7 +22,7 @@ from sbn_pgm.files.text import TextReader, open_text
 from sbn_pgm.files.workbooks import SheetReader, open_sheet
 from sbn_pgm.model import Name
 from sbn_pgm.model.cells import TOTAL, as_text
-from sbn_pgm.model.column import Column, Mask, place
+from sbn_pgm.model.column import Column
 
 __all__ = ["Header", "Table", "loaded", "read_chunks", "read_columns"]
 
@@ -43,10 +43,6 @@ class Table:
     names: list[str]
     lines: pd.Index
     """Each row's line number, or its label in a DataFrame."""
-
-    def place(self, rows: Mask) -> str:
-        """Where the first of `rows` stands, as in "line 12"."""
-        return place(self.lines, rows)
 
 
 def loaded(source: FilePath | pd.DataFrame) -> FilePath | pd.DataFrame:

@@ -22,7 +22,7 @@ from sbn_pgm.model.cells import (
 )
 from sbn_pgm.model.column import Column, Mask
 
-__all__ = ["GIVE_STATES", "find_states", "input_states", "looks_real"]
+__all__ = ["GIVE_STATES", "find_states", "looks_real"]
 
 GIVE_STATES = "list the states with Variable(name, states) or --states"
 
@@ -59,15 +59,8 @@ def looks_real(column: Column) -> bool:
     )
 
 
-def input_states(column: Column, rows: Mask, *, ordered: bool, repeats: bool = True) -> Variable:
-    """As `find_states`, for an input of `fit`. Whole numbers stand for the nearest of them too."""
-    found = find_states(column, rows, ordered=ordered, repeats=repeats, few_are_states=True)
-    is_whole = all(type(state) is int for state in found.states)
-    return Variable(found.name, found.states, nearest=is_whole and not ordered)
-
-
 def find_states(
-    column: Column, rows: Mask, *, ordered: bool, repeats: bool, few_are_states: bool
+    column: Column, rows: Mask, *, ordered: bool, repeats: bool = True, for_fit: bool = True
 ) -> Variable:
     """The variable that `rows` of the column show.
 
@@ -76,7 +69,8 @@ def find_states(
         rows: The rows that count.
         ordered: Whether the cells are the user's own list of states, as in a pandas Categorical.
         repeats: Whether a column of states would be expected to repeat its values.
-        few_are_states: Whether up to 16 values are states even if they look like measurements.
+        for_fit: Whether it is an input of `fit`. Up to 16 values are then states even if they look
+            like measurements, and whole numbers stand for the nearest of them too.
     """
     tally = np.bincount(column.codes[rows], minlength=len(column.cells)).tolist()
     seen: Counter[str] = Counter()
@@ -91,17 +85,19 @@ def find_states(
             found = column.spread(cell == text for cell in column.texts)
             raise column.refusal(found, f"{problem}. Write the value that it stands for")
 
-    if all(answer(text) is not None for text in seen):
-        return Variable(column.name, _pair(seen))
-    state_of = _numbers(column, seen, ordered) or _words(column.name, seen, ordered)
-    states = list(dict.fromkeys(state_of.values()))
-    if not ordered:
-        if len(states) > _FEW and few_are_states:
+    if is_pair := all(answer(text) is not None for text in seen):
+        states = _pair(seen)
+    else:
+        state_of = _numbers(column, seen, ordered) or _words(column.name, seen, ordered)
+        states = list(dict.fromkeys(state_of.values()))
+    if not (ordered or is_pair):
+        if len(states) > _FEW and for_fit:
             _refuse_amounts(column.name, states)
-        if len(states) > _FEW or not few_are_states:
+        if len(states) > _FEW or not for_fit:
             _refuse_measurements(column.name, states, seen.total() if repeats else 0)
         states.sort(key=_natural)
-    return Variable(column.name, states)
+    is_whole = all(type(state) is int for state in states)
+    return Variable(column.name, states, nearest=for_fit and is_whole and not ordered)
 
 
 def _pair(seen: Counter[str]) -> list[State]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,11 @@ from numpy.typing import NDArray
 
 from sbn_pgm.errors import TooLargeError, listing
 from sbn_pgm.files.atomic import FilePath
-from sbn_pgm.files.counts import Weight, read_counts, refuse_unnamed_counts, weight_kind
+from sbn_pgm.files.counts import Weight, read_counts, read_weights, refuse_unnamed_counts
 from sbn_pgm.files.ranks import tally_rows
 from sbn_pgm.files.rows import refuse_repeated_header, refuse_strays
 from sbn_pgm.files.sources import Header, loaded, read_columns
-from sbn_pgm.files.states import find_states, input_states, looks_real
+from sbn_pgm.files.states import find_states, looks_real
 from sbn_pgm.files.totals import refuse_totals
 from sbn_pgm.model import Input, Kernel, Name, Observations, Real, Variable
 from sbn_pgm.model.arrays import Floats
@@ -167,26 +166,26 @@ def read_observations(
     values: list[NDArray[Any]] = []
     for i, (variable, column) in enumerate(zip(asked, columns, strict=True)):
         if not isinstance(variable, Input):
-            find = (
-                partial(find_states, few_are_states=False)
-                if complete or i >= len(inputs)
-                else input_states
+            for_fit = not complete and i < len(inputs)
+            variable = find_states(
+                column, shown, ordered=ordered[i], repeats=repeats, for_fit=for_fit
             )
-            variable = find(column, shown, ordered=ordered[i], repeats=repeats)
         variables.append(variable)
         values.append(_values(variable, column, kept))
     values_in, values_out = values[: len(inputs)], values[len(inputs) :]
     dropped, counts = int((~kept).sum()), np.where(kept, counts, 0)
-    kind = "counts"
+    records = None
     if weights is None and counted and not complete:
-        kind = weight_kind(values_in, values_out, counts, counted[0], table.unused)
+        counts, weights, records = read_weights(
+            values_in, values_out, counts, counted[0], table.unused
+        )
     for variable, cells in zip(variables, values_in, strict=False):
         if isinstance(variable, Real) and variable.mean is None and np.isnan(cells[kept]).all():
             raise ValueError(
                 f"Expected numbers in column {variable.name!r}, got only missing cells."
             )
     sides = checked_variables(variables[: len(inputs)], variables[len(inputs) :])
-    rows = distinct_observations(*sides, values, counts, weights, kind)
+    rows = distinct_observations(*sides, values, counts, weights, records)
     return replace(rows, dropped_rows=dropped)
 
 
@@ -196,7 +195,7 @@ def distinct_observations(
     columns: Sequence[NDArray[Any]],
     counts: Floats,
     weights: Floats | None,
-    kind: str,
+    records: Floats | None,
 ) -> Observations:
     """Each distinct row of positive count once, sorted, so that order and repeats do not matter.
 
@@ -206,10 +205,8 @@ def distinct_observations(
         columns: Real numbers with NaN for a gap, or positions with −1.
         counts: The individuals in each row.
         weights: Their sampling weights, if any. Rows of different weights stay apart.
-        kind: What `weight_kind` takes the counts for.
+        records: As in `Observations`.
     """
-    if kind == "sampling":
-        counts, weights = np.sign(counts), counts
     if weights is None:
         first, totals = tally_rows(columns, counts)
     else:
@@ -221,7 +218,7 @@ def distinct_observations(
     for target, variable in zip(x.T, inputs, strict=True):
         if isinstance(variable, Variable):
             target[target == MISSING] = np.nan
-    records = tally_rows(columns, np.sign(counts))[1] if kind == "ambiguous" else None
+    records = None if records is None else tally_rows(columns, records)[1]
     rows = Observations(inputs, outputs, x, y, totals, records=records)
     return (rows if weights is None else rows.with_sampling_weights(weights[first])).with_moments()
 

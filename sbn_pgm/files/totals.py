@@ -13,7 +13,7 @@ from sbn_pgm.files.sources import Table
 from sbn_pgm.files.states import GIVE_STATES
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.cells import TOTAL, fold, is_missing
-from sbn_pgm.model.column import Column, Mask
+from sbn_pgm.model.column import Column, Mask, place
 
 __all__ = ["refuse_totals"]
 
@@ -39,7 +39,7 @@ def refuse_totals(
         counts: What each row counts for, if a column says so.
     """
     worded = [column for column in [*free, *table.labels] if not column.numeric]
-    labelled = {c: rows for c in worded if (rows := _labelled(c)).any()}
+    labelled = {c: rows for c in worded if (rows := c.spread(map(TOTAL.fullmatch, c.texts))).any()}
     if counts is None:
         found = _column_sums(columns, labelled) if free or labelled else iter(())
     else:
@@ -47,13 +47,9 @@ def refuse_totals(
     for column, rows in found:
         otherwise = f" or, if it is a state, {GIVE_STATES}" if column in free else ""
         raise ValueError(
-            f"{column.text_at(rows)!r} on {table.place(rows)} looks like a row of totals. "
+            f"{column.text_at(rows)!r} on {place(table.lines, rows)} looks like a row of totals. "
             f"Remove it{otherwise}."
         )
-
-
-def _labelled(column: Column) -> Mask:
-    return column.spread(map(TOTAL.fullmatch, column.texts))
 
 
 def _column_sums(

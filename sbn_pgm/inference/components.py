@@ -29,7 +29,7 @@ from sbn_pgm.inference.mixtures import (
 from sbn_pgm.inference.sampling.forward import fastest_form
 from sbn_pgm.inference.sampling.posterior import Draws
 from sbn_pgm.model import Graph, Network, Variable
-from sbn_pgm.model.arrays import Floats, Ints, take_rows
+from sbn_pgm.model.arrays import Floats, Ints, as_run
 from sbn_pgm.model.backend import off_and_on
 from sbn_pgm.model.coding import MISSING, all_positions, combinations
 from sbn_pgm.model.heads import OutputHeads
@@ -113,7 +113,7 @@ class Components:
         for count in np.unique(counts[counts < np.inf]).tolist():
             size = self.count + self._states if is_shared and count == 1 else self._size
             for rows in split(np.flatnonzero(counts == count), count * (size + net.d)):
-                filled = complete(net.encoding, net.compact_prior, take_rows(x, rows))
+                filled = complete(net.encoding, net.compact_prior, x[as_run(rows)])
                 if self._source is not None:
                     yield rows, self._through_layers(self._source, filled, given[rows])
                 elif mixture := self._with_direct_weights(filled, given[rows]):

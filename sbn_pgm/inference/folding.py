@@ -9,7 +9,7 @@ from scipy import sparse
 from sbn_pgm.inference.components import split
 from sbn_pgm.inference.sampling.forward import fastest_form
 from sbn_pgm.model import Network, Real, Wiring
-from sbn_pgm.model.arrays import Floats, Ints, take_rows
+from sbn_pgm.model.arrays import Floats, Ints, as_run
 
 __all__ = ["folded"]
 
@@ -35,12 +35,12 @@ def folded(net: Network, x: Any, keeps_inputs: bool) -> Iterator[tuple[Ints, Net
         is_whole = np.isfinite(x @ np.full(x.shape[1], 1e-30))
         offsets = _dense(x @ weights) if is_plain else np.empty((len(rest), len(fed)))
         for rows in [] if is_plain else split(rest[is_whole], _CACHE_SHARE * net.d):
-            offsets[rows] = net.encoding.features(_dense(take_rows(x, rows))) @ weights
+            offsets[rows] = net.encoding.features(_dense(x[as_run(rows)])) @ weights
         if is_whole.any():
-            yield rest[is_whole], _with_offsets(net, fed), take_rows(offsets, rest[is_whole])
+            yield rest[is_whole], _with_offsets(net, fed), offsets[as_run(rest[is_whole])]
         rest = rest[~is_whole]
     for rows in split(rest, x.shape[1] if sparse.issparse(x) else 1):
-        yield rows, net, _dense(take_rows(x, rows)).astype(np.float64, copy=False)
+        yield rows, net, _dense(x[as_run(rows)]).astype(np.float64, copy=False)
 
 
 def _dense(matrix: Any) -> Any:

@@ -24,7 +24,7 @@ from sbn_pgm.inference.exact.planning import LayeredPlan, best_plan, make_plan
 from sbn_pgm.inference.exact.routes.tilting import Tilting
 from sbn_pgm.inference.exact.sections import Sections
 from sbn_pgm.model import Graph, Input, Variable, Wiring
-from sbn_pgm.model.arrays import Floats, Ints, distinct_rows, take_rows
+from sbn_pgm.model.arrays import Floats, Ints, as_run, distinct_rows
 from sbn_pgm.model.backend import Array, concatenate, full, namespace, shared, take
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.heads import OutputHeads
@@ -131,7 +131,7 @@ class Likelihood:
             return plan
 
         def by_elimination() -> Elimination:
-            findings = Findings.of_rows(graph, take_rows(x, distinct), take_rows(y, distinct))
+            findings = Findings.of_rows(graph, x[as_run(distinct)], y[as_run(distinct)])
             return Elimination(
                 graph, findings, gradients=gradients, max_memory=max_memory, max_cost=max_cost
             )
@@ -142,7 +142,7 @@ class Likelihood:
         self._places = numbers
         """For each row, where its value stands among those that are computed."""
         if isinstance(self._way, LayeredPlan):
-            self._features = [graph.encoding.features(take_rows(x, p.inputs)) for p in self._pieces]
+            self._features = [graph.encoding.features(x[as_run(p.inputs)]) for p in self._pieces]
             places = np.zeros(len(x), dtype=np.int64)
             if self._pieces:
                 places[np.concatenate([p.rows for p in self._pieces])] = np.arange(len(distinct))

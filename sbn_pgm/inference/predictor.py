@@ -34,7 +34,7 @@ from sbn_pgm.inference.sampling.forward import Seed
 from sbn_pgm.inference.sampling.posterior import draw_posterior
 from sbn_pgm.inference.support import check_rows
 from sbn_pgm.model import Network
-from sbn_pgm.model.arrays import Floats, Ints, distinct_rows, take_rows
+from sbn_pgm.model.arrays import Floats, Ints, as_run, distinct_rows
 from sbn_pgm.model.checks import checked_integer
 from sbn_pgm.model.coding import MISSING, combinations
 from sbn_pgm.model.column import place
@@ -123,7 +123,7 @@ def predict_arrays(
     with progress_bar(count, "Predicting") as bar:
         for rows, part, cells in folded(net, x, keeps_inputs=nodes.min() < graph.first_hidden):
             if given:
-                cells = np.vstack([cells.T, *(take_rows(c, rows) for c in given.values())]).T
+                cells = np.vstack([cells.T, *(c[as_run(rows)] for c in given.values())]).T
                 evidence = cells[:, -len(given) :]
                 evidence[evidence == MISSING] = np.nan
             # Discrete rows repeat, and each distinct one is answered once. Real ones hardly do.
@@ -132,7 +132,7 @@ def predict_arrays(
                 first, numbers = distinct_rows(cells)
             shift = part.graph.first_hidden - graph.first_hidden
             seen = np.array([*range(len(part.inputs)), *(node + shift for node in given)], np.int64)
-            findings = Findings(seen, take_rows(cells, first))
+            findings = Findings(seen, cells[as_run(first)])
             limits = {"max_memory": max_memory, "max_cost": max_cost * len(rows) / count}
             tick = scaled_tick(bar, len(rows) / len(first))
             job = _Job(part, findings, index[rows[first]], nodes + shift, *options, limits, tick)
@@ -227,7 +227,7 @@ class _Job:
     def _cases(self, rows: Ints) -> tuple[Floats, Ints]:
         """The input values and the output positions of some rows."""
         outputs = np.arange(self.net.graph.first_output, self.net.graph.node_count)
-        return take_rows(self.x, rows), self._positions(rows, outputs)
+        return self.x[as_run(rows)], self._positions(rows, outputs)
 
     def _answer(self, mixture: Mixture) -> tuple[Any, Floats, Any]:
         """The values, their standard errors, and which rows' are final."""
@@ -268,7 +268,7 @@ class _Job:
             scale = (~way.unreached).sum() / way.plan.cost
             logs, values = way.run(self.net.parameters, lambda cost: self.tick(scale * cost))
             done = np.flatnonzero(~way.unreached & (logs > -np.inf))
-            self.values[rows[done]] = take_rows(values, done)
+            self.values[rows[done]] = values[as_run(done)]
             self.is_open[rows[done]] = self.is_guessed[rows[done]] = False
 
     def _query(self) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from sbn_pgm.errors import DataWarning, listing
-from sbn_pgm.files.counts import weight_kind
+from sbn_pgm.files.counts import read_weights
 from sbn_pgm.files.ranks import row_ranks
 from sbn_pgm.files.tables import distinct_observations, read_observations
 from sbn_pgm.model import Input, Kernel, Name, Network, Observations, Variable
@@ -75,12 +75,11 @@ def tally(rows: Observations) -> Observations:
     # The rows of a sparse table are told apart by their numbers.
     is_sparse, y = sparse.issparse(rows.x), list(rows.y.T)
     x = [np.arange(len(counts), dtype=np.float64)] if is_sparse else _columns(rows.inputs, rows.x)
-    kind = weight_kind(x, y, counts) if weights is None else "counts"
+    records = None
+    if weights is None:
+        counts, weights, records = read_weights(x, y, counts)
     if not is_sparse:
-        return distinct_observations(rows.inputs, rows.outputs, x + y, counts, weights, kind)
-    if kind == "sampling":
-        counts, weights = np.sign(counts), counts
-    records = np.sign(counts) if kind == "ambiguous" else None
+        return distinct_observations(rows.inputs, rows.outputs, x + y, counts, weights, records)
     rows = replace(rows, sampling_weights=None, records=records).with_counts(counts)
     if weights is not None:
         rows = rows.with_sampling_weights(weights[counts > 0])

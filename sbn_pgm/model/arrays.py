@@ -12,11 +12,11 @@ __all__ = [
     "Floats",
     "Frozen",
     "Ints",
+    "as_run",
     "distinct_rows",
     "distributions",
     "finite",
     "read_only",
-    "take_rows",
 ]
 
 Floats = NDArray[np.float64]
@@ -99,10 +99,10 @@ def distinct_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:
         multiplier += 2  # Two different rows had one key.
 
 
-def take_rows(table: Any, rows: Ints) -> Any:
-    """`table[rows]`. The rows are often one run, which needs no copy."""
-    is_run = len(rows) and (np.diff(rows) == 1).all()
-    return table[rows[0] : rows[-1] + 1] if is_run else table[rows]
+def as_run(numbers: Ints) -> Any:
+    """The numbers, as a slice if they are one, since that picks without a copy."""
+    is_run = len(numbers) and (np.diff(numbers) == 1).all()
+    return slice(numbers[0], numbers[-1] + 1) if is_run else numbers
 
 
 def _refuse(array: Floats, bad: NDArray[np.bool_], expected: str) -> None:

@@ -98,8 +98,9 @@ def _trust(given: Floats, table: Floats, weights: Floats, observations: Floats) 
     span = int(np.clip(len(known) // _FOLDS, 1, _HELD_OUT))
     for start in range(0, min(len(known), _HELD_OUT, _FOLDS * span), span):
         held, truth = known[start : start + span], groups[start : start + span]
-        kept = np.delete(np.arange(len(table)), held)
-        mean, covariance = _shrunk(table[kept], weights[kept], observations[kept])
+        # A row gives up one individual. A table of counts would otherwise lose whole cells.
+        kept = 1 - np.bincount(held, minlength=len(table)) / observations.clip(1)
+        mean, covariance = _shrunk(table, weights * kept, observations * kept)
         among, across = covariance[first, first], covariance[first, last]
         slopes, f = np.linalg.solve(covariance[last, last], across.T), given[known[examples]]
         guesses, f = np.nan_to_num(table[held] - mean)[:, last] @ slopes, f - mean[first]

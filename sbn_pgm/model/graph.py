@@ -93,7 +93,6 @@ class Graph(Frozen):
         wiring: Wiring,
         inputs: Iterable[Input] | None = None,
         outputs: Iterable[Variable] | None = None,
-        hidden: Iterable[Variable] | None = None,
     ) -> "Graph":
         """The graph whose encoding and heads are those that fit the first and the last width.
 
@@ -106,7 +105,7 @@ class Graph(Frozen):
         )
         one_hot = has_unit_per_state(inputs, d, "inputs")
         softmax = has_unit_per_state(outputs, s, "outputs")
-        return cls(wiring, inputs, outputs, hidden, one_hot=one_hot, softmax=softmax)
+        return cls(wiring, inputs, outputs, one_hot=one_hot, softmax=softmax)
 
     @classmethod
     def from_edges(

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sbn_pgm.errors import DataWarning, listing, suggestion
-from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.arrays import Floats, Ints, as_run
 from sbn_pgm.model.cells import fold
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.column import Column, Mask, place
@@ -236,17 +236,17 @@ def _copy_plain_numbers(
         if not isinstance(dtype, np.dtype) or dtype.kind not in "biuf":
             continue
         chosen = np.flatnonzero(np.array([other == dtype for other in dtypes]) & (lows <= highs))
-        block = frame.iloc[:, _run(places[chosen])].to_numpy(dtype).T
+        block = frame.iloc[:, as_run(places[chosen])].to_numpy(dtype).T
         is_left[chosen] = np.fmin.reduce(block, axis=1) < lows[chosen]
         is_left[chosen] |= np.fmax.reduce(block, axis=1) > highs[chosen]
         if dtype.kind == "f":
-            states = _run(np.flatnonzero(is_discrete[chosen]))
+            states = as_run(np.flatnonzero(is_discrete[chosen]))
             is_left[chosen[states]] |= (np.floor(block[states]) < block[states]).any(axis=1)
         if (firsts := np.where(is_discrete, lows, 0)[chosen, None]).any():
             block = block - firsts
         if block.dtype.kind == "f" and table.dtype.kind != "f":
             block = np.fmax(block, MISSING).clip(max=2**15)
-        table.T[_run(chosen)] = block
+        table.T[as_run(chosen)] = block
     return np.flatnonzero(is_left).tolist()
 
 
@@ -262,9 +262,3 @@ def _bounds(variable: Input) -> tuple[float, float]:
             else (1, 0)
         )
     return 1, 0
-
-
-def _run(numbers: Ints) -> Any:
-    """The numbers, as a slice if they are one, since that picks without a copy."""
-    is_run = len(numbers) and (np.diff(numbers) == 1).all()
-    return slice(numbers[0], numbers[-1] + 1) if is_run else numbers

@@ -89,17 +89,27 @@ def test_real_and_discrete_inputs_inform_each_other(others):
     assert found == pytest.approx((60, 10), abs=0.7)
 
 
-@pytest.mark.parametrize("tails", [2, 30])
-def test_many_real_inputs_that_repeat_each_other_give_no_false_certainty(tails):
-    rng, inputs = np.random.default_rng(0), [sbn.Variable("kind", range(6)), *reals(200)]
-    kind = rng.integers(6, size=900)
-    causes = 0.7 * np.eye(6)[kind] + rng.standard_t(tails, size=(900, 6))
-    x = np.c_[kind, np.exp(np.tanh(causes @ rng.normal(size=(6, 200)) / 4) * 2)]
-    prior, gaps = estimated(inputs, x[:300]), np.c_[np.full(600, np.nan), x[300:, 1:]]
+@pytest.mark.parametrize(("rows", "count"), [(300, 300), (1500, 200)])
+def test_many_skewed_real_inputs_give_no_false_certainty(rows, count):
+    rng, inputs = np.random.default_rng(0), [sbn.Variable("kind", range(8)), *reals(count)]
+    kind = rng.choice(8, rows + 400, p=(shares := rng.dirichlet([2] * 8)))
+    causes = 0.8 * np.eye(8)[kind] + rng.normal(size=(len(kind), 8))
+    values = rng.lognormal(causes @ rng.normal(size=(8, count)) / 2, 0.3)
+    x = np.c_[kind, values * (rng.random((len(kind), 1)) < 0.6)]
+    prior, gaps = estimated(inputs, x[:rows]), np.c_[np.full(400, np.nan), x[rows:, 1:]]
     filled = complete(InputEncoding(inputs, one_hot=True), prior, gaps)
-    logs = filled.log_weights[filled.x[:, 0] == kind[300:][filled.rows]]
-    assert logs.mean() > np.log(1 / 6) - 0.02
-    assert logs.min() > np.log(1e-3)
+    logs = filled.log_weights[filled.x[:, 0] == kind[rows:][filled.rows]]
+    assert logs.mean() > np.log(shares[kind[rows:]]).mean() - 0.08
+    assert logs.min() > np.log(1e-5)
+
+
+def test_a_table_of_counts_keeps_what_a_real_input_says():
+    inputs, x = (
+        [sbn.Variable("a"), sbn.Real("dose")],
+        np.c_[[0, 1] * 3, np.repeat([0.5, 1, 1.5], 2)],
+    )
+    prior = estimate_prior(inputs, x, np.array([800.0, 200, 500, 500, 200, 800]))
+    assert moments_of_first(inputs, prior, [1.5])[0] == pytest.approx(0.8, abs=0.03)
 
 
 @pytest.mark.parametrize("heaviest", [None, 1e6])

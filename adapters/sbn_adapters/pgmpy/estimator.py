@@ -143,7 +143,7 @@ def _states_in(column: Column) -> list[Any]:
     every = np.ones(len(column.values), dtype=bool)
     declared = isinstance(column.values.dtype, pd.CategoricalDtype)
     try:
-        variable = find_states(column, every, ordered=declared, repeats=True, few_are_states=True)
+        variable = find_states(column, every, ordered=declared)
     except ValueError as error:
         raise ValueError(str(error).replace(GIVE_STATES, "list them in state_names")) from None
     states: list[Any] = list(variable.states)

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from sbn_pgm.files.states import input_states, looks_real
+from sbn_pgm.files.states import find_states, looks_real
 from sbn_pgm.model import Input, Real
 from sbn_pgm.model.coding import check_table_size
 from sbn_pgm.model.column import Column
@@ -70,4 +70,4 @@ def _variable(column: Column) -> Input:
     # A fold may have no value at all in a column, which then has no states either.
     if not ordered and (looks_real(column) or column.values.isna().all()):
         return Real(column.name)
-    return input_states(column, np.ones(len(column.values), dtype=bool), ordered=ordered)
+    return find_states(column, np.ones(len(column.values), dtype=bool), ordered=ordered)

@@ -22,7 +22,7 @@ from sbn_pgm.inference.exact.job import (
 from sbn_pgm.inference.exact.progress import scaled_tick
 from sbn_pgm.inference.likelihood import Likelihood
 from sbn_pgm.model import Network
-from sbn_pgm.model.arrays import Floats, Ints, take_rows
+from sbn_pgm.model.arrays import Floats, Ints, as_run
 from sbn_pgm.model.backend import to_numpy
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.progress import progress_bar
@@ -75,9 +75,9 @@ def log_prob_of_values(
     with progress_bar(total, "Exact inference") as bar:
         for batch in batches(counts[kept], batch_rows(net)):
             rows, work = kept[batch], counts[kept[batch]].sum()
-            part = take_rows(x, rows)
+            part = x[as_run(rows)]
             filled = complete(net.encoding, net.compact_prior, part, only_reals=eliminates)
-            cases, spread = (filled.x, take_rows(y, rows[filled.rows])), len(filled.x) / len(rows)
+            cases, spread = (filled.x, y[as_run(rows[filled.rows])]), len(filled.x) / len(rows)
             # Each batch may take its share of the cost. Rows that are not reached stay NaN.
             limits["max_cost"] = max_cost * work / total
             refusals = () if exact or spread == 1 else (TooLargeError,)

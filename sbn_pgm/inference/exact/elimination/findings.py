@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sbn_pgm.model import Graph
-from sbn_pgm.model.arrays import Floats, Ints, distinct_rows, take_rows
+from sbn_pgm.model.arrays import Floats, Ints, as_run, distinct_rows
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.prior import ConditionalTable
 
@@ -43,7 +43,7 @@ class Findings:
 
     def take(self, rows: Ints) -> "Findings":
         """The findings of some of the rows."""
-        return Findings(self.nodes, take_rows(self.values, rows), self.likelihoods)
+        return Findings(self.nodes, self.values[as_run(rows)], self.likelihoods)
 
 
 class Dependencies:
