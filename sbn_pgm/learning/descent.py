@@ -89,7 +89,9 @@ class Descent:
         self._descend, self._optimizer = descend, optimizer
         self._parameterization = parameterization = problem.parameterization
         held, graph = problem.held_out, parameterization.graph
-        judge = held and table_loss(parameterization, held, problem.input_prior, problem.device)
+        judge = None
+        if held is not None:
+            judge = table_loss(parameterization, held, problem.input_prior, problem.device)
         self._history = History(loss, judge, problem.prior)
         affordable = np.clip(_SECONDS / loss.seconds, _FEWEST_STEPS, DEFAULTS.most_steps)
         self._max_steps = problem.max_steps or int(affordable)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -62,7 +63,10 @@ class Parameterization(ABC):
 
     def likelihood(self, x: Floats, y: Ints, device: torch.device | None = None) -> Likelihood:
         """The engine's log p(y|x), planned for the parameters that the values can change."""
-        options = {"start": self.parameters(self.start), "trainable": self.trainable}
+        options: dict[str, Any] = {
+            "start": self.parameters(self.start),
+            "trainable": self.trainable,
+        }
         return Likelihood(self.graph, self.inputs, self.outputs, x, y, device=device, **options)
 
 
@@ -126,7 +130,7 @@ class Weights(Parameterization):
         return by_trend.indices[by_trend.indptr[:-1]]
 
     @cached_property
-    def matrix(self) -> sparse.csr_array:  # type: ignore[override]
+    def matrix(self) -> sparse.csr_array:
         """It gives weight = value / scale, and bias = value − Σ weight × mean."""
         wiring, standard, every = self.wiring, self.standard, np.arange(self.wiring.size)
         scales, biases = standard.scales[wiring.parents], np.ones(wiring.size - wiring.connections)

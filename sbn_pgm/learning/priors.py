@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -35,9 +36,8 @@ class WeightPrior:
     def stack(cls, priors: Sequence["WeightPrior"]) -> "WeightPrior":
         """The priors as one for a batch, in float32."""
         fields = zip(*((p.centre, p.scales, p.degrees, p.count) for p in priors), strict=True)
-        return cls(
-            *(np.stack(field, dtype=np.float32).reshape(len(priors), -1) for field in fields)
-        )
+        arrays: list[Any] = [np.stack(field, dtype=np.float32) for field in fields]
+        return cls(*(array.reshape(len(priors), -1) for array in arrays))
 
     def with_count(self, count: float) -> "WeightPrior":
         """The same prior, for another number of observations."""

@@ -171,7 +171,8 @@ class Search:
             return candidate
         low, high = -1, 1
         while True:
-            best = self._best([replace(candidate, **{field: m}) for m in range(low, high + 1)])
+            changes: list[dict[str, Any]] = [{field: m} for m in range(low, high + 1)]
+            best = self._best([replace(candidate, **change) for change in changes])
             if low < (moves := getattr(best, field)) < high or moves in (least, most):
                 return best
             low, high = min(low, moves - 1), max(high, moves + 1)
@@ -235,7 +236,7 @@ class Search:
         kept = (self._rows.counts - self._held).clip(0)
         totals, priors = kept.sum(axis=1), [self._family.prior(c, weights) for c in candidates]
         prior = WeightPrior.stack([p.with_count(total) for p in priors for total in totals])
-        shares = np.tile(kept / totals[:, None], (len(priors), 1)).astype(np.float32)
+        shares: Any = np.tile(kept / totals[:, None], (len(priors), 1)).astype(np.float32)
         rates = np.repeat([adam_rates(weights, p) for p in priors], folds, axis=0).astype(
             np.float32
         )
@@ -249,7 +250,7 @@ class Search:
             return value + penalty, gradient
 
         self._bar.total = max(self._bar.total, len(self._trials) + len(priors) + 1)
-        point = weights.start.astype(np.float32) / rates
+        point: Any = weights.start.astype(np.float32) / rates
         self._descend(objective, point, schedule(int(self._steps)), None)
         for candidate, values in zip(candidates, np.split(point * rates, len(priors)), strict=True):
             logs = np.array([loss.log_probs(member) for member in values], dtype=np.float64)

@@ -1,6 +1,6 @@
 """The centre and the scale of each unit as a parent, over the training rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -45,11 +45,11 @@ def standardization(graph: Graph, rows: Observations) -> Standardization:
     if graph.named_hidden is not None:
         means = 1 / graph.sizes[graph.node_of].clip(2)
     starts, one_hot = graph.unit_starts, graph.encoding.one_hot
-    for node, (variable, y) in enumerate(
+    for node, (output, y) in enumerate(
         zip(rows.outputs, rows.y.T, strict=True), graph.first_output
     ):
         seen = y != MISSING
-        means[graph.units(node)] = _shares(variable, graph.heads.softmax, y[seen], counts[seen])
+        means[graph.units(node)] = _shares(output, graph.heads.softmax, y[seen], counts[seen])
     variances = means * (1 - means)
     if sparse.issparse(rows.x):
         inputs = slice(len(rows.inputs))
@@ -65,7 +65,7 @@ def standardization(graph: Graph, rows: Observations) -> Standardization:
         mean, deviation = moments(values, weights)
         # Dividing a constant by its own size keeps its rounding errors small in the gradient.
         scale = deviation or max(abs(mean), variable.scale) * _MUTING
-        spread = _spread(weights @ (values != 0) / (weights.sum() or 1))
+        spread: Any = _spread(weights @ (values != 0) / (weights.sum() or 1))
         if variable.squash and len(values):
             # It keeps its scale, or squashing would only blow up what is left of a long tail.
             features = InputEncoding([variable], one_hot).features(values[:, None])[:, 0]
@@ -100,4 +100,9 @@ def _spread(nonzero: Floats) -> Floats:
 def _sparse_reals(rows: Observations) -> tuple[Floats, Floats, Floats, Floats]:
     means, deviations = sparse_moments(rows.x, rows.counts)
     scales = np.where(deviations > 0, deviations, np.maximum(np.abs(means), 1) * _MUTING)
-    return means, scales, deviations > 0, _spread(rows.counts @ (rows.x != 0) / rows.counts.sum())
+    return (
+        means,
+        scales,
+        np.sign(deviations),
+        _spread(rows.counts @ (rows.x != 0) / rows.counts.sum()),
+    )

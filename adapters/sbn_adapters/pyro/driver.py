@@ -6,7 +6,7 @@ from typing import Any
 import pyro
 import torch
 from pyro.infer import SVI, Trace_ELBO
-from pyro.optim import Adam, PyroLRScheduler, PyroOptim
+from pyro.optim import PyroLRScheduler, PyroOptim
 from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
@@ -34,7 +34,7 @@ def svi_steps(
         memory: Adam's β₂. A short one keeps its pace as the gradients shrink.
     """
     arguments = {"lr": 0.0, "betas": (0.9, memory), "fused": True}
-    stepper = optimizer or Adam(arguments)
+    stepper = optimizer or PyroOptim(torch.optim.Adam, arguments)
     pyro.clear_param_store()
     svi = SVI(model, guide or (lambda: None), stepper, Trace_ELBO())
     for rate in rates:
