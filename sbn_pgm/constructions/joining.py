@@ -32,7 +32,7 @@ from sbn_pgm.model.graph import hidden_name
 from sbn_pgm.model.units import UnitLayout
 from sbn_pgm.model.variable import checked_variables
 
-__all__ = ["construct_nodes", "joined", "one_hot_form"]
+__all__ = ["construct_nodes", "joined", "one_hot_form", "piece_target"]
 
 _RAREST_EVIDENCE = -250.0
 """The log of the rarest evidence that the default margins allow for beside a zero. Wider margins
@@ -79,10 +79,10 @@ def construct_nodes(
         # A corner that is not logistic settles it without a pass over a huge table.
         corner = family[-_CORNER_NODES:]
         is_large = table.size > _LARGE_TABLE and family[-1].size > 1
-        if is_large and not logistic_piece(_target(corner, table), options):
+        if is_large and not logistic_piece(piece_target(corner, table), options):
             _check_size(family, options)
     targets = {
-        node: _target(family, tables[node])
+        node: piece_target(family, tables[node])
         for node, family in enumerate(families)
         if variables[node].size > 1
     }
@@ -198,6 +198,17 @@ def one_hot_form(graph: Graph) -> tuple[Graph, sparse.csr_array]:
     return Graph(one_hot, graph.inputs, graph.outputs), matrix
 
 
+def piece_target(family: Sequence[Variable], table: Floats) -> Kernel:
+    """The first rows of a table, as the kernel of the last of `family` given the others.
+
+    Its variables are numbered, since a node may have the name of one of the piece's hidden units.
+    """
+    rows = table.reshape(-1, family[-1].size)[: combinations(family[:-1])]
+    *inputs, output = (Variable(place, range(node.size)) for place, node in enumerate(family))
+    with _naming(family, Options()):
+        return Kernel(rows / rows.sum(axis=1, keepdims=True), inputs, [output])
+
+
 def _constructed_piece(target: Kernel, options: Options) -> Network:
     def build(kernel: Kernel) -> Network:
         return _one_hot(replace(options, calibrate=False).construct(kernel))
@@ -230,13 +241,6 @@ def _one_hot(piece: Network) -> Network:
     return Network.from_parameters(
         graph, parameters, error_bound=min(bound, 1), construction=record
     )
-
-
-def _target(family: Sequence[Variable], table: Floats) -> Kernel:
-    """The first rows of a table, as the kernel of the last of `family` given the others."""
-    rows = np.atleast_2d(table)[: combinations(family[:-1])]
-    with _naming(family, Options()):
-        return Kernel(rows / rows.sum(axis=1, keepdims=True), family[:-1], family[-1:])
 
 
 def _check_size(family: Sequence[Variable], options: Options) -> None:

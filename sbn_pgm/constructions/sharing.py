@@ -8,7 +8,7 @@ from scipy import sparse
 
 from sbn_pgm.constructions.building import Options
 from sbn_pgm.constructions.calibration import stand_in_for
-from sbn_pgm.constructions.joining import joined, one_hot_form
+from sbn_pgm.constructions.joining import joined, one_hot_form, piece_target
 from sbn_pgm.constructions.layouts import Layout
 from sbn_pgm.constructions.margins import Margins, log_odds
 from sbn_pgm.constructions.records import layout_of, with_record
@@ -187,10 +187,9 @@ class JoinedSharing(Frozen):
         options = Options(record.method, record.j, record.schedule)
         parents = [support.parents for support in record.supports(net.outputs)]
         targets = {
-            place: Kernel(
-                np.exp(source_table(net, first + place, first + family)).reshape(-1, output.size),
-                [net.outputs[parent] for parent in family],
-                [output],
+            place: piece_target(
+                [net.outputs[node] for node in (*family, place)],
+                np.exp(source_table(net, first + place, first + family)),
             )
             for place, (output, family) in enumerate(zip(net.outputs, parents, strict=True))
             if output.size > 1
