@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import compress
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,8 @@ from sbn_pgm.model.variable import discrete
 __all__ = ["check_question", "check_rows", "naming_rows", "ruled_out"]
 
 _MAX_ROW_COST = 1e11
-"""Deciding whether evidence is possible is NP-hard. A row that takes more operations passes."""
+"""Deciding whether evidence is possible is NP-hard. A row that takes more operations is refused
+only if its contradiction shows in one table at a time."""
 
 Likelihoods = Mapping[int, Floats] | None
 
@@ -153,7 +155,29 @@ def _ruled_out_by_node(net: Network, findings: Findings) -> NDArray[np.bool_]:
             logs = np.log(table / table.sum(axis=-1, keepdims=True))
         tables[node] = ConditionalTable(tuple(map(int, parents)), logs)
     way = Elimination(graph, findings, tables=tables, max_row_cost=_MAX_ROW_COST, max_cost=np.inf)
-    return way.run(net.parameters).log_probs == -np.inf
+    refused = way.run(net.parameters).log_probs == -np.inf
+    if way.unreached.any():
+        rest = replace(findings, values=findings.values[way.unreached])
+        refused[way.unreached] = _contradicted(net, rest)
+    return refused
+
+
+def _contradicted(net: Network, findings: Findings) -> NDArray[np.bool_]:
+    """Which rows leave a node no state, as each table in turn strikes out the states that have no
+    possible entry left in it. That is arc consistency (Mackworth, 1977)."""
+    left = {}
+    for node, cells in zip(findings.nodes.tolist(), findings.values.T[..., None], strict=True):
+        is_open = np.isnan(cells) | (cells == np.arange(net.graph.sizes[node]))
+        left[node] = is_open & (findings.likelihoods.get(node, 1) > 0)
+    count = None
+    while count != (count := sum(states.sum() for states in left.values())):
+        for node, (parents, table) in net.supports.items():
+            family = list(enumerate([*parents.tolist(), node]))
+            operands: list[Any] = [table, range(len(family))]
+            operands += [part for axis, member in family for part in (left[member], [..., axis])]
+            for axis, member in family:
+                left[member] = np.einsum(*[*operands, [..., axis]])
+    return np.any([~states.any(axis=1) for states in left.values()], axis=0)
 
 
 def _positions(x: Floats, y: Ints) -> Ints:

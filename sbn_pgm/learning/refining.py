@@ -34,7 +34,7 @@ def refining_prior(loss: Loss, scale: float | None) -> WeightPrior:
 
     if scale is not None:
         return prior(scale, counts)
-    held, scores = deal_folds(loss.rows, _FOLDS)[0], []
+    held, scores = deal_folds(loss.rows, _FOLDS)[0], list[float]()
     training = (counts - held).clip(0)
     for scale in _SCALES if held.any() and training.any() else ():
         fold = loss.with_counts(training), prior(scale, training)

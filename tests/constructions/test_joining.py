@@ -14,6 +14,8 @@ import sbn_pgm as sbn
 from sbn_adapters import construct_from_pgmpy, fit, read_model
 from sbn_pgm.constructions.building import Options
 from sbn_pgm.constructions.joining import construct_nodes
+from sbn_pgm.constructions.sharing import sharing_parameters
+from sbn_pgm.inference import support
 from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
 from sbn_pgm.learning.losses import table_loss
 from sbn_pgm.learning.parameterization import Logits
@@ -229,3 +231,23 @@ def test_a_huge_table_is_refused_from_a_corner():
     parents, tables = [[]] * 24 + [range(24)], [np.ones(2)] * 24 + [table]
     with pytest.raises(sbn.TooLargeError, match="'v24'"):
         construct_nodes(nodes, parents, tables, Options("lookup"))
+
+
+def test_nodes_may_have_the_names_of_hidden_units():
+    table = np.random.default_rng(0).dirichlet(np.ones(2), (2, 2))
+    roots = {"h1_1": ([], [0.3, 0.7]), "y_h1_1": ([], [0.6, 0.4])}
+    source = model_of(roots | {"y": (list(roots), table)})
+    net = construct_from_pgmpy(source)
+    sharing = sharing_parameters(net)
+    for same in net, sharing.network(sharing.logits):
+        np.testing.assert_allclose(sbn.infer(same).probs.ravel(), joint(source).ravel())
+
+
+def test_a_contradiction_is_found_where_elimination_is_too_costly(monkeypatch):
+    monkeypatch.setattr(support, "_MAX_ROW_COST", 0)
+    either = np.eye(2)[[[0, 1], [1, 1]]]
+    roots = {name: ([], [0.5, 0.5]) for name in "ab"}
+    tables = {"or": (["a", "b"], either), "copy": (["a"], np.eye(2)), "end": (["or"], np.eye(2))}
+    net = construct_from_pgmpy(model_of(roots | tables))
+    y = np.array([[-1, -1, -1, 1, 0], [-1, -1, -1, 0, 1], [-1, 0, -1, 0, 1]])
+    assert support.ruled_out(net, np.empty((3, 0)), y).tolist() == [True, False, True]
