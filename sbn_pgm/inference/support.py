@@ -176,7 +176,8 @@ def _contradicted(net: Network, findings: Findings) -> NDArray[np.bool_]:
             operands: list[Any] = [table, range(len(family))]
             operands += [part for axis, member in family for part in (left[member], [..., axis])]
             for axis, member in family:
-                left[member] = np.einsum(*[*operands, [..., axis]])
+                kept: Any = [..., axis]
+                left[member] = np.einsum(*operands, kept)
     return np.any([~states.any(axis=1) for states in left.values()], axis=0)
 
 
