@@ -4,8 +4,8 @@
 
 DATA_FOLDER holds mnist_binarized.npz, whose arrays train, valid and test are bit-packed rows of 784
 pixels, and density/NAME.{train,valid,test}.data.gz for the other tasks. Those on MNIST take half an
-hour together, and each of the others up to a minute. With links, a task also sets the scale of their
-prior, which may be chosen with --split valid.
+hour together, and each of the others up to a minute. With links, a task also sets the scale of
+their prior, which may be chosen with --split valid.
 """
 
 import argparse

@@ -98,7 +98,8 @@ def draw_graph(net: Network, ax: Axes | None) -> Axes:
     inches, is_new = (high - low) / 72 + (0.3, 0.9), ax is None
     ax = axes(ax, *np.maximum(inches * min(1, 40 / inches.max()), (6.5, 2)))
     # On a figure of its own the picture will fill all but the legend's room.
-    room = ax.figure.bbox.size * 72 / ax.figure.dpi - (8, 40) if is_new else np.array(points(ax))
+    figure = np.array(ax.figure.bbox.size) * 72 / ax.figure.dpi
+    room = figure - (8, 40) if is_new else np.array(points(ax))
     scale = min(*(room / (high - low)), 1.25)
     margins = room / scale / 2
     middle = (low + high) / 2
@@ -193,7 +194,8 @@ def _path(places: Floats, half_widths: Floats) -> Path:
         start, stop = places + sides
         bulge = np.array([14 + 5 * abs(stop[1] - start[1]) ** 0.6, 0])
         return Path([start, start + bulge, stop + bulge, stop], [Path.MOVETO, *[Path.CURVE4] * 3])
-    vertices, codes = [], []
+    vertices: list[Floats] = []
+    codes: list[np.uint8] = []
     for (start, stop), (before, after) in zip(pairwise(places), pairwise(sides), strict=True):
         start, stop = start + before, stop - after
         pull = np.array([0.4 * (stop[0] - start[0]), 0])
