@@ -103,8 +103,13 @@ class Search:
                     replace(wider, cauchy=r.cauchy, direct_moves=r.direct_moves) for r in close
                 ]
                 wider = self._climb(self._simplest(options), "hidden_moves")
-            nats = 0 if best.structure.hidden else DEFAULTS.hidden_gain
-            narrower, best = best, self._simplest([best, wider], nats)
+            narrower = best
+            if narrower.structure.hidden:
+                # A tie goes to the wider layer: all rows feed more units than a fold's do, and
+                # more units are caught at a poor minimum less often.
+                best = self._simplest([wider, narrower])
+            else:
+                best = self._simplest([narrower, wider], DEFAULTS.hidden_gain)
             needed = _CLOSE if narrower.structure.hidden else DEFAULTS.margin
             if wider != narrower and self._gain(wider, narrower) <= needed:
                 break
