@@ -124,7 +124,7 @@ class Components:
         if components * self._states > 2 * _MAX_VALUES:
             return None
         batch = max(1, min(rows, _BATCH_VALUES // components))
-        plan = plan_table(source, batch, range(len(source.outputs)), **self._limits)
+        plan = plan_table(source, batch, **self._limits)
         weighing = EXPONENTIAL * components * (1 + (source is not self._net) * self._states / 4)
         if source is not self._net and self._goal is Goal.MODE:
             weighing += SEARCH_START / rows
@@ -147,12 +147,12 @@ class Components:
     def _through_layers(self, source: _Source, filled: Completions, given: Ints) -> Mixture:
         """The mixture whose weights the layered engine computes."""
         net, kind = source.net, TableMixture if source.net is self._net else Mixture
-        arguments = net, source.plan, filled.x, range(len(net.outputs))
+        arguments = net, source.plan, filled.x, self._device
         if len(filled.x) == len(given) and (given == MISSING).all():
             # With nothing to weigh the table by, taking logs and undoing them would waste time.
-            table = prob_table(*arguments, device=self._device)
+            table = prob_table(*arguments)
             return kind(self._net.outputs, table, self._logits, given)
-        logs = filled.average(log_table(*arguments, device=self._device))
+        logs = filled.average(log_table(*arguments))
         mixture = kind(self._net.outputs, logs, self._logits, given)
         evidence = mixture.log_evidence(given)
         # The table is accurate in absolute terms. That is too little for a row whose evidence

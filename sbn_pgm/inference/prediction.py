@@ -8,7 +8,7 @@ import pandas as pd
 
 from sbn_pgm.inference.exact.engine import Device
 from sbn_pgm.inference.exact.planning import MAX_COST, MAX_MEMORY
-from sbn_pgm.inference.exact.rows import batch_rows
+from sbn_pgm.inference.exact.rows import chunks
 from sbn_pgm.inference.predictor import Goal, Prediction, entropy_of, predict_arrays
 from sbn_pgm.inference.questions import check_roles, named_nodes
 from sbn_pgm.inference.sampling.forward import Seed
@@ -25,7 +25,6 @@ from sbn_pgm.model.schema import (
     find_name,
     state_index,
 )
-from sbn_pgm.progress import progress_bar
 
 __all__ = ["predict", "predict_proba"]
 
@@ -185,18 +184,15 @@ def _fill(
     ]
     inputs = [variable for node, variable in enumerate(net.inputs) if node not in absent]
     find_columns(labels, [v.name for v in inputs + observed], [v.name for v in net.outputs])
-    span, exact, error = batch_rows(net), True, 0.0
-    options |= {"seed": entropy_of(seed), "max_cost": max_cost * min(1, span / max(1, len(rows)))}
-    with progress_bar(len(rows), "Rows") as bar:
-        for start in range(0, max(1, len(rows)), span):
-            chunk = rows.iloc[start : start + span]
-            x = encode_inputs(inputs, chunk, unknown=unknown)
-            if absent:
-                x = np.insert(x, np.sort(absent) - np.arange(len(absent)), np.nan, axis=1)
-            evidence = dict(zip(seen, encode(observed, chunk, unknown=unknown).T, strict=True))
-            with naming_rows(net, x, chunk.index):
-                answer = predict_arrays(net, x, goal, asked, evidence, index=chunk.index, **options)
-            values[start : start + span] = answer.values
-            exact, error = exact and answer.exact, max(error, answer.standard_error)
-            bar.update(len(chunk))
+    exact, error, options["seed"] = True, 0.0, entropy_of(seed)
+    for span, chunk, share in chunks(net, rows):
+        x = encode_inputs(inputs, chunk, unknown=unknown)
+        if absent:
+            x = np.insert(x, np.sort(absent) - np.arange(len(absent)), np.nan, axis=1)
+        evidence = dict(zip(seen, encode(observed, chunk, unknown=unknown).T, strict=True))
+        options |= {"index": chunk.index, "max_cost": max_cost * share}
+        with naming_rows(net, x, chunk.index):
+            answer = predict_arrays(net, x, goal, asked, evidence, **options)
+        values[span] = answer.values
+        exact, error = exact and answer.exact, max(error, answer.standard_error)
     return Prediction(values, exact, error).attrs

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from sbn_pgm.errors import listing
+from sbn_pgm.inference.exact.elimination import Findings
 from sbn_pgm.model import Graph, Input, Name, Network, Real
 from sbn_pgm.model.arrays import Floats, Ints, finite
 from sbn_pgm.model.checks import check_network
-from sbn_pgm.model.coding import MISSING, check_table_size, combinations
+from sbn_pgm.model.coding import check_table_size, combinations
 from sbn_pgm.model.schema import Unknown, cell_value, encode_rows
 
 __all__ = [
@@ -36,9 +37,6 @@ class Question:
     In `net` the real inputs that were given are fixed at their values in `reals`, inputs that were
     set are gone, and other nodes that were set have no parents and count as observed. A value in
     `given` or `do` that is missing, such as NaN, says nothing.
-
-    `inputs` and `outputs` map a variable's place, and `hidden` the number of its first unit, to the
-    position of its observed state, or to `MISSING` if it is asked for. Each is sorted by its keys.
     """
 
     def __init__(
@@ -89,42 +87,15 @@ class Question:
         # With every input given, p(y|x) needs no prior, even one that rules this x out.
         every_input = all(node in self.observed for node in range(len(net.inputs)))
         self.net = net.with_prior(None) if every_input and net.inputs else net
-        named = self.observed | dict.fromkeys(self.nodes, MISSING)
-        self.inputs, self.hidden, self.outputs = self._by_side(named)
         check_table_size(combinations(self.variables), "The answer", "Ask for fewer variables.")
 
-    def sides(self) -> list[tuple[dict[int, int], dict[int, Floats]]]:
-        """`inputs`, `hidden` and `outputs`, each with its likelihoods under the same keys."""
-        named = self.inputs, self.hidden, self.outputs
-        return list(zip(named, self._by_side(self.likelihoods), strict=True))
-
-    def _by_side(self, by_node: Mapping[int, Any]) -> list[dict[int, Any]]:
-        graph, sides = self.net.graph, list[dict[int, Any]]([{}, {}, {}])
-        for node in sorted(by_node):
-            if node < graph.first_hidden:
-                sides[0][node] = by_node[node]
-            elif node < graph.first_output:
-                sides[1][graph.units(node).start] = by_node[node]
-            else:
-                sides[2][node - graph.first_output] = by_node[node]
-        return sides
-
-    @staticmethod
-    def asked(side: Mapping[int, int]) -> list[int]:
-        """The keys of one side that are asked for."""
-        return [key for key, position in side.items() if position == MISSING]
-
-    @staticmethod
-    def given(side: Mapping[int, int]) -> dict[int, int]:
-        """The entries of one side that are given."""
-        return {key: position for key, position in side.items() if position != MISSING}
-
-    def in_users_order(self, table: np.ndarray) -> np.ndarray:
-        """A flat table over the variables in the user's order, from one over inputs, hidden units
-        and outputs."""
-        order = np.argsort(self.nodes)
-        shaped = table.reshape([self.variables[i].size for i in order])
-        return shaped.transpose(np.argsort(order)).ravel()
+    @property
+    def findings(self) -> Findings:
+        """The single row of what is known. With open real inputs, every input has a column."""
+        inputs = len(self.net.inputs) if self.net.encoding.is_real.any() else 0
+        cells = dict.fromkeys(range(inputs), np.nan) | self.observed
+        values = np.array([[*cells.values()]], dtype=np.float64)
+        return Findings(np.array([*cells], dtype=np.int64), values, self.likelihoods)
 
 
 def observed_rows(

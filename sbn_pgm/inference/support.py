@@ -43,15 +43,14 @@ def check_question(question: Question) -> None:
     net, graph = question.net, question.net.graph
     if net.construction is None or net.construction.support is None:
         return
-    soft = question.likelihoods
-    of_hidden = [node for node in soft if graph.first_hidden <= node < graph.first_output]
-    if (question.hidden or of_hidden) and not net.supports:
+    soft, hidden = question.likelihoods, range(graph.first_hidden, graph.first_output)
+    if not net.supports and any(n in hidden for n in (*question.nodes, *question.observed, *soft)):
         return
-    x, y = np.full((1, len(net.inputs)), np.nan), np.full((1, len(net.outputs)), MISSING)
-    for row, side in (x, question.inputs), (y, question.outputs):
-        given = question.given(side)
-        row[0, list(given)] = list(given.values())
-    check_rows(net, x, y, None, {node: soft[node] for node in soft if node not in of_hidden})
+    x = np.array([[question.observed.get(node, np.nan) for node in range(hidden.start)]])
+    y = np.array(
+        [[question.observed.get(n, MISSING) for n in range(hidden.stop, graph.node_count)]]
+    )
+    check_rows(net, x, y, None, {node: soft[node] for node in soft if node not in hidden})
 
 
 def check_rows(

@@ -165,6 +165,7 @@ def layer_scales(weights: Parameterization, prior: WeightPrior) -> tuple[float, 
     groups = (
         scales[layers == layer]
         for layer in range(max(len(wiring.widths) - 1, layers.max(initial=0) + 1))
+        if not layer or wiring.widths[layer]
     )
     return tuple(float(np.median(group)) if len(group) else math.inf for group in groups)
 

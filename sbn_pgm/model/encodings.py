@@ -68,12 +68,11 @@ class InputEncoding(UnitLayout):
         """`features`, in which those of the inputs with a `Real.squash` have been squashed."""
         if len(self._squashed_units):
             centres, radii = constant(self._centres, features), constant(self._radii, features)
-            # A slice is several times quicker than a list of all the units.
-            units = slice(None) if len(centres) == self.width else self._squashed_units
+            offsets = features[..., self._squashed_units] - centres
             # The square of a huge offset would overflow. `hypot` avoids that too, but is slow.
-            offsets = (features[..., units] - centres).clip(-1e18 * radii, 1e18 * radii)
+            offsets = offsets.clip(-1e18 * radii, 1e18 * radii)
             lengths = namespace(features).sqrt((offsets / radii) ** 2 + 1)
-            features[..., units] = offsets / lengths + centres
+            features[..., self._squashed_units] = offsets / lengths + centres
         return features
 
     def _states(self, positions: Floats, units: slice) -> Floats:

@@ -11,7 +11,6 @@ import sbn_pgm as sbn
 from benchmarks import families
 from sbn_pgm.inference.questions import Question
 from sbn_pgm.inference.sampling.conditional import Drawing
-from sbn_pgm.inference.sampling.evidence import findings_of
 from sbn_pgm.model.prior import IndependentPrior, JointPrior, Prior
 from tests.inference.cases import enumerate_query
 from tests.reference import networks, random_network, seeds
@@ -49,7 +48,7 @@ def test_each_way_draws_from_the_posterior(way, kind):
     )
     net = random_network([4, 3, 2, 4], inputs=inputs, outputs=outputs, prior=prior)
     given, rng = {"c": 1, "h2_1": 1}, np.random.default_rng(0)
-    drawing = Drawing(net, findings_of(Question(net, (), given)), np.array([10_000]), rng)
+    drawing = Drawing(net, Question(net, (), given).findings, np.array([10_000]), rng)
     drawing.run(getattr(drawing, way))
     cells = np.column_stack([drawing.x.astype(int), drawing.positions[:, [2, 6]]])
     shares = np.bincount(np.ravel_multi_index(cells.T, (3, 2, 2, 2)), minlength=24) / 10_000

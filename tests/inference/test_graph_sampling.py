@@ -12,7 +12,7 @@ from sbn_adapters import construct_from_pgmpy
 from sbn_pgm.inference.exact.elimination import Findings
 from sbn_pgm.inference.questions import Question, observed_rows
 from sbn_pgm.inference.sampling.conditional import Drawing
-from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence, findings_of
+from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence
 from sbn_pgm.inference.sampling.schedules import Path
 from sbn_pgm.model import Prior
 from sbn_pgm.model.smoothing import estimate_prior
@@ -76,13 +76,13 @@ def test_every_path_weighs_soft_evidence_rightly_and_sweeps_keep_the_posterior(m
     asked, seen, soft, _ = random_roles(model, rng)
     soft = {name: weights / weights.max() for name, weights in soft.items()}
     question = Question(net, [v.name for v in asked], model.labelled(seen), soft)
-    evidence, rows = Evidence(question.net, findings_of(question)), np.zeros(count, np.int64)
+    evidence, rows = Evidence(question.net, question.findings), np.zeros(count, np.int64)
     if evidence.has_evidence[0]:
         inputs = {v.name: seen[v.name] for v in model.inputs if v.name in seen}
         exact = model.log_table([], seen, soft) - model.log_table([], inputs)
         assert_mean_weight(evidence.draw(rows, path, 12, rng).log_weights, exact)
 
-        drawing = Drawing(question.net, findings_of(question), np.array([count]), rng)
+        drawing = Drawing(question.net, question.findings, np.array([count]), rng)
         drawing.run(drawing.by_elimination)
         states = np.empty(count, evidence.state_type)
         states["x"], states["positions"] = drawing.x, drawing.positions
@@ -116,7 +116,7 @@ def test_chains_move_coded_inputs_under_a_tree_prior(share, latent):
     prior = Prior(inputs, Tree(parents, tables), [[2, 1, 0, 3], [0, 0, 0, 1]], [0.4, 0.6], share)
     net = random_network([6, 3, 4], inputs=inputs, prior=prior)
     question = Question(net, (), {"x2": 0, "y1": 1, "y2": 0, "y3": 1})
-    evidence = Evidence(net, findings_of(question))
+    evidence = Evidence(net, question.findings)
     drawn = evidence.draw(np.zeros(20_000, np.int64), Path.OUTPUTS, 10, rng, KEEP_STATES)
     assert_mean_weight(
         drawn.log_weights, np.log(sbn.query(net, ["y1", "y2", "y3"], {"x2": 0})[1, 0, 1])
@@ -131,7 +131,7 @@ def test_soft_evidence_on_binary_codes():
     sides = {side: [sbn.Variable(f"{side}{i}", range(3)) for i in (0, 1)] for side in ("x", "y")}
     net = random_network([4, 3, 4], inputs=sides["x"], outputs=sides["y"])
     soft = {"x0": [1, 0.2, 0], "y0": [0, 0.3, 1], "h1_1": [0.4, 1]}
-    evidence = Evidence(net, findings_of(Question(net, (), {"y1": 2}, soft)))
+    evidence = Evidence(net, Question(net, (), {"y1": 2}, soft).findings)
     rows, rng = np.zeros(20_000, np.int64), np.random.default_rng(0)
     drawn = evidence.draw(rows, Path.TOGETHER, 20, rng, KEEP_STATES)
     states, weights = drawn.records[:, 0], softmax(drawn.log_weights)

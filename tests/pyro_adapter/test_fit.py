@@ -351,3 +351,9 @@ def test_bad_options_are_refused(options, message):
 def test_a_kernel_has_no_counts(options):
     with pytest.raises(ValueError, match="Kernel"):
         fit(TABLE, **options)
+
+
+def test_a_network_without_hidden_units_reports_no_scale_for_them():
+    frame = pd.DataFrame({"x": [0, 0, 1, 1], "a": [0, 1, 0, 1], "b": [0, 1, 1, 1]})
+    result = fit(frame, ["x"], ["a", "b"], hidden=[], links=True, weight_scale=2.0, seed=0)
+    assert result.weight_scales == (2.0, 2.0)

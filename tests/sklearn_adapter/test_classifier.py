@@ -27,12 +27,7 @@ def quick(**options):
     return SBNClassifier(**{"hidden": (3,), "weight_scale": 3, "max_steps": 60} | options)
 
 
-EXCUSED = {"check_classifier_multioutput": "predict gives the likeliest set of labels"}
-
-
-@parametrize_with_checks(
-    [SBNClassifier(max_steps=20, random_state=0)], expected_failed_checks=lambda _: EXCUSED
-)
+@parametrize_with_checks([SBNClassifier(max_steps=20, random_state=0)])
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 

@@ -110,7 +110,7 @@ def exact_answers(
 
 def _tables(net: Network, x: Floats, max_cost: float, max_memory: float) -> Floats:
     """Our p(y|x), rows × combinations, for as many first rows of `x` as the budget allows."""
-    graph, outputs, columns = net.graph, range(len(net.outputs)), combinations(net.outputs)
+    graph, columns = net.graph, combinations(net.outputs)
     if columns > _MAX_COLUMNS:
         raise TooLargeError(f"One row of p(y|x) has 2^{math.log2(columns):.0f} entries.")
     asked, rows = range(graph.first_output, graph.node_count), min(len(x), _MAX_CELLS // columns)
@@ -123,15 +123,13 @@ def _tables(net: Network, x: Floats, max_cost: float, max_memory: float) -> Floa
         by_elimination = partial(
             eliminating, net, findings, asked, Goal.JOINT, zeros=False, **limits
         )
-        way = cheaper(
-            graph, None, partial(plan_table, net, rows, outputs, **limits), by_elimination
-        )
+        way = cheaper(graph, None, partial(plan_table, net, rows, **limits), by_elimination)
         if plan_of(way).fits or rows == 1:
             break
         rows = max(1, min(_DRAWN_ROWS, rows // 4))
     plan_of(way).check()
     if isinstance(way, Elimination):
         return way.run(net.parameters).values
-    probs = np.exp(log_table(net, way, x[:rows], outputs))
+    probs = np.exp(log_table(net, way, x[:rows]))
     # As in `infer`, this cancels the rounding that thousands of layers have in common.
     return probs / probs.sum(axis=1, keepdims=True)

@@ -19,7 +19,7 @@ from sbn_pgm.inference.exact.job import ADVICE, MAX_COST, MAX_MEMORY, RouteChoic
 from sbn_pgm.inference.exact.planning import LayeredPlan, Plan
 from sbn_pgm.inference.exact.posteriors import plan_query, posterior
 from sbn_pgm.inference.exact.progress import progress
-from sbn_pgm.inference.exact.rows import batch_rows, log_prob_of_values
+from sbn_pgm.inference.exact.rows import chunks, log_prob_of_values
 from sbn_pgm.inference.exact.tables import plan_table, prob_table
 from sbn_pgm.inference.questions import Given, Likelihoods, Question, observed_rows
 from sbn_pgm.inference.support import naming_rows
@@ -29,7 +29,6 @@ from sbn_pgm.model.checks import check_network
 from sbn_pgm.model.coding import all_positions, check_table_size, combinations
 from sbn_pgm.model.column import place
 from sbn_pgm.model.schema import Unknown, state_index
-from sbn_pgm.progress import progress_bar
 
 __all__ = ["infer", "log_prob", "plan", "query"]
 
@@ -68,7 +67,7 @@ def infer(
     way = _plan_infer(net, max_memory, max_cost, route)
     checked = plan_of(way).check()
     if isinstance(way, LayeredPlan):
-        table = prob_table(net, way, all_positions(inputs), range(len(net.outputs)), device)
+        table = prob_table(net, way, all_positions(inputs), device)
     else:
         with progress(checked) as tick:
             table = way.run(on_device(net.parameters, device), tick).values
@@ -157,17 +156,12 @@ def log_prob(
     if not isinstance(frame, pd.DataFrame):
         raise ValueError(f"Expected a DataFrame, got a {type(frame).__name__}.")
     logs, estimated = np.empty(len(frame)), np.empty(len(frame), dtype=bool)
-    span, count = batch_rows(net), max(1, len(frame))
     options: Any = {"max_memory": max_memory, "device": device, "route": route}
-    with progress_bar(len(frame), "Rows") as bar:
-        for start in range(0, count, span):
-            chunk, share = frame.iloc[(rows := slice(start, start + span))], min(1, span / count)
-            x, y = observed_rows(net, chunk, unknown)
-            with naming_rows(net, x, chunk.index):
-                logs[rows], estimated[rows] = log_prob_of_values(
-                    net, x, y, max_cost=max_cost * share, **options
-                )
-            bar.update(len(chunk))
+    for rows, chunk, share in chunks(net, frame):
+        x, y = observed_rows(net, chunk, unknown)
+        with naming_rows(net, x, chunk.index):
+            scores = log_prob_of_values(net, x, y, max_cost=max_cost * share, **options)
+        logs[rows], estimated[rows] = scores
     if estimated.any():
         warnings.warn(
             f"The log probability is an estimate in {estimated.sum():,} row(s), starting with "
@@ -232,8 +226,4 @@ def _plan_infer(
             way.plan = replace(way.plan, cost=way.plan.cost * count, memory=8 * count * len(inputs))
         return way
 
-    def by_layers() -> LayeredPlan:
-        outputs = range(len(net.outputs))
-        return plan_table(net, rows, outputs, max_memory=max_memory, max_cost=max_cost, route=route)
-
-    return cheaper(graph, route, by_layers, by_elimination)
+    return cheaper(graph, route, lambda: plan_table(net, rows, route, **limits), by_elimination)

@@ -3,8 +3,9 @@
 import math
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -35,6 +36,18 @@ _NO_STATE_LEFT = (
 )
 
 
+class _Side(NamedTuple):
+    """What a question says of the inputs, of the hidden units or of the outputs."""
+
+    asked: list[int]
+    given: dict[int, int]
+    soft: dict[int, Floats]
+
+    @property
+    def named(self) -> list[int]:
+        return sorted({*self.asked, *self.given, *self.soft})
+
+
 def plan_query(
     question: Question, max_memory: float, max_cost: float, route: RouteChoice
 ) -> LayeredPlan | Elimination:
@@ -62,7 +75,7 @@ def posterior(
     largest standard error if real inputs had to be drawn."""
     net, parameters = question.net, on_device(question.net.parameters, device)
     # The tables of a joined network have its source's zeros, so elimination does this check itself.
-    if net.is_layered or not net.supports or any(question.sides()[1]):
+    if net.is_layered or not net.supports or _sides(question)[1].named:
         check_question(question)
     with progress(plan_of(way).check()) as tick:
         if isinstance(way, LayeredPlan):
@@ -96,33 +109,43 @@ def row_posterior(
 
 def _findings(question: Question) -> tuple[Findings, Floats]:
     """The question as a row or, with open real inputs, as its completions; and the log weights."""
-    net, inputs = question.net, len(question.net.inputs)
-    cells = dict.fromkeys(range(inputs * net.encoding.is_real.any()), np.nan) | question.observed
-    values, log_weights = np.array([[*cells.values()]], dtype=np.float64), np.zeros(1)
-    if net.encoding.is_real.any():
-        x, rows, log_weights, _ = complete(net.encoding, net.compact_prior, values[:, :inputs])
-        values = np.hstack([x, values[rows, inputs:]])
-    return Findings(np.array([*cells], dtype=np.int64), values, question.likelihoods), log_weights
+    net, findings, inputs = question.net, question.findings, len(question.net.inputs)
+    if not net.encoding.is_real.any():
+        return findings, np.zeros(1)
+    x, rows, log_weights, _ = complete(net.encoding, net.compact_prior, findings.values[:, :inputs])
+    return replace(findings, values=np.hstack([x, findings.values[rows, inputs:]])), log_weights
+
+
+def _sides(question: Question) -> list[_Side]:
+    """The inputs and the outputs by their places and, between them, the hidden by their units."""
+    graph, sides = question.net.graph, [_Side([], {}, {}) for _ in range(3)]
+    for node in sorted({*question.nodes, *question.observed, *question.likelihoods}):
+        side = (node >= graph.first_hidden) + (node >= graph.first_output)
+        key = graph.units(node).start if side == 1 else node - graph.first_output * (side == 2)
+        if node in question.nodes:
+            sides[side].asked.append(key)
+        if node in question.observed:
+            sides[side].given[key] = question.observed[node]
+        if node in question.likelihoods:
+            sides[side].soft[key] = question.likelihoods[node]
+    return sides
 
 
 def _plan_layers(
     question: Question, max_memory: float, max_cost: float, route: RouteChoice
 ) -> LayeredPlan:
     net, tuning = question.net, Tuning.of(route)
-    _, units, outputs = (sorted({*side, *soft}) for side, soft in question.sides())
-    sections = needed_sections(net, outputs, units, tuning)
-    given, open_units = (
-        question.given(question.inputs),
-        len(units) - len(question.given(question.hidden)),
-    )
-    rows = net.compact_prior.support_size(_needed_inputs(question, sections), given)
+    inputs, hidden, outputs = _sides(question)
+    sections = needed_sections(net, outputs.named, hidden.named, tuning)
+    open_units = len(hidden.named) - len(hidden.given)
+    rows = net.compact_prior.support_size(_needed_inputs(net, inputs, sections), inputs.given)
     job = Job(
         sections,
         rows,
-        combinations([net.outputs[place] for place in question.asked(question.outputs)]),
+        combinations([net.outputs[place] for place in outputs.asked]),
         net.parameters,
         softmax=net.heads.softmax,
-        examples=example_inputs(net, rows, given),
+        examples=example_inputs(net, rows, inputs.given),
         repeats=1 + 2 ** min(open_units, 200) if open_units else 1,
         max_memory=max_memory,
         max_cost=max_cost,
@@ -134,29 +157,24 @@ def _plan_layers(
 def _through_layers(
     question: Question, checked: LayeredPlan, parameters: Array, tick: Tick
 ) -> Floats:
-    net = question.net
-    (_, soft_inputs), (_, soft_units), (_, soft_outputs) = question.sides()
-    needed = _needed_inputs(question, checked.job.sections)
-    x, log_prior = net.compact_prior.support(needed, question.given(question.inputs))
+    net, (inputs, hidden, outputs) = question.net, _sides(question)
+    needed = _needed_inputs(net, inputs, checked.job.sections)
+    x, log_prior = net.compact_prior.support(needed, inputs.given)
     with np.errstate(divide="ignore"):
-        for place, weights in soft_inputs.items():
+        for place, weights in inputs.soft.items():
             log_prior = log_prior + np.log(weights)[x[:, place]]
     x, log_prior = x[log_prior > -np.inf], log_prior[log_prior > -np.inf]
     if not len(x):
         raise ValueError(_NO_STATE_LEFT)
-    asked_inputs: list[Any] = [
-        question.net.graph.variable(place) for place in question.asked(question.inputs)
-    ]
-    rows = flat_index(asked_inputs, x[:, question.asked(question.inputs)])
-    places = sorted({*question.outputs, *soft_outputs})
+    asked_inputs: list[Any] = [net.inputs[place] for place in inputs.asked]
+    rows, places = flat_index(asked_inputs, x[:, inputs.asked]), outputs.named
     grid = Grid(
         net.heads.select(places),
-        [question.outputs.get(place, MISSING) for place in places],
-        {places.index(place): weights for place, weights in soft_outputs.items()},
-        [places.index(place) for place in soft_outputs if place not in question.outputs],
+        [outputs.given.get(place, MISSING) for place in places],
+        {places.index(place): weights for place, weights in outputs.soft.items()},
+        [places.index(place) for place in outputs.soft if place not in outputs.asked],
     )
-    asked_units, observed_units = question.asked(question.hidden), question.given(question.hidden)
-    open_units = asked_units + [unit for unit in soft_units if unit not in asked_units]
+    open_units = hidden.asked + [unit for unit in hidden.soft if unit not in hidden.asked]
     features = net.encoding.features(x)
 
     def log_joint(clamps: Mapping[int, int], log_evidence: float) -> Floats:
@@ -176,26 +194,27 @@ def _through_layers(
     # Errors are judged against the whole evidence. With a likelihood on a hidden unit that is not
     # known in advance, so each run must then be accurate by itself.
     log_evidence = -math.inf
-    if open_units and not soft_units:
-        log_evidence = float(logsumexp(log_joint(observed_units, -math.inf).ravel())[0])
+    if open_units and not hidden.soft:
+        log_evidence = float(logsumexp(log_joint(hidden.given, -math.inf).ravel())[0])
     # Its axes are the states of the asked inputs, hidden units and outputs.
-    joint = np.zeros((combinations(asked_inputs), 2 ** len(asked_units), grid.count))
+    joint = np.zeros((combinations(asked_inputs), 2 ** len(hidden.asked), grid.count))
     # The table is scaled to its peak so far, which starts finite because a run may be all −∞.
     log_scale = -sys.float_info.max
     # Each state of the open hidden units is a run of its own, with them as further evidence.
     for case, values in enumerate(product((0, 1), repeat=len(open_units))):
         clamps = dict(zip(open_units, values, strict=True))
-        weights = np.array([soft_units[unit][clamps[unit]] for unit in soft_units])
+        weights = np.array([hidden.soft[unit][clamps[unit]] for unit in hidden.soft])
         if weights.all():
-            logs = log_joint(observed_units | clamps, log_evidence) + np.log(weights).sum()
+            logs = log_joint(hidden.given | clamps, log_evidence) + np.log(weights).sum()
             if (peak := logs.max()) > log_scale:
                 joint, log_scale = joint * math.exp(log_scale - peak), peak
-            cells = joint[:, case >> len(open_units) - len(asked_units)]
+            cells = joint[:, case >> len(open_units) - len(hidden.asked)]
             np.add.at(cells, rows, np.exp(logs - log_scale))
-    return question.in_users_order(joint / joint.sum())
+    order = np.argsort(question.nodes)
+    table = joint.reshape([question.variables[i].size for i in order]) / joint.sum()
+    return table.transpose(np.argsort(order)).ravel()
 
 
-def _needed_inputs(question: Question, sections: Sections) -> list[int]:
-    """The places of the inputs that the question names or its sections read."""
-    net, (named, soft) = question.net, question.sides()[0]
-    return sorted({*net.encoding.owners[sections.needed[: net.d]].tolist(), *named, *soft})
+def _needed_inputs(net: Network, inputs: _Side, sections: Sections) -> list[int]:
+    """The places of the inputs that a question names or its sections read."""
+    return sorted({*net.encoding.owners[sections.needed[: net.d]].tolist(), *inputs.named})

@@ -1,9 +1,11 @@
 """log p(y|x) for rows of data, in batches. Gaps are summed out, or else estimated."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from sbn_pgm.errors import TooLargeError
@@ -27,7 +29,7 @@ from sbn_pgm.model.backend import to_numpy
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.progress import progress_bar
 
-__all__ = ["Scores", "batch_rows", "log_prob_of_values"]
+__all__ = ["Scores", "chunks", "log_prob_of_values"]
 
 _BATCH_CELLS = 2**22
 """The most cells of a frame, with its gaps filled in, that are taken at a time."""
@@ -44,8 +46,17 @@ class Scores(NamedTuple):
     estimated: NDArray[np.bool_]
 
 
-def batch_rows(net: Network) -> int:
-    """How many rows are taken at a time, which bounds the memory."""
+def chunks(net: Network, frame: pd.DataFrame) -> Iterator[tuple[slice, pd.DataFrame, float]]:
+    """The frame in parts of bounded memory, at least one: their rows, cells and share of it."""
+    span, count = _span(net), max(1, len(frame))
+    with progress_bar(len(frame), "Rows") as bar:
+        for start in range(0, count, span):
+            rows = slice(start, min(start + span, count))
+            yield rows, frame.iloc[rows], (rows.stop - start) / count
+            bar.update(rows.stop - start)
+
+
+def _span(net: Network) -> int:
     return max(1, _BATCH_CELLS // (net.d + len(net.outputs)))
 
 
@@ -73,7 +84,7 @@ def log_prob_of_values(
     parameters, total = on_device(net.parameters, device), counts[kept].sum()
     limits: Any = {"max_memory": max_memory}
     with progress_bar(total, "Exact inference") as bar:
-        for batch in batches(counts[kept], batch_rows(net)):
+        for batch in batches(counts[kept], _span(net)):
             rows, work = kept[batch], counts[kept[batch]].sum()
             part = x[as_run(rows)]
             filled = complete(net.encoding, net.compact_prior, part, only_reals=eliminates)

@@ -2,24 +2,18 @@
 
 Example:
     >>> net = Network([([[4.0]], [-2.0]), ([[4.0]], [-2.0])])
-    >>> checked = plan_table(net, rows=1, outputs=[0]).check()
-    >>> prob_table(net, checked, np.array([[1]]), outputs=[0]).round(2)
+    >>> checked = plan_table(net, rows=1).check()
+    >>> prob_table(net, checked, np.array([[1]])).round(2)
     array([[0.21, 0.79]])
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from sbn_pgm.inference.exact.engine import Device, log_probs, on_device, probs
-from sbn_pgm.inference.exact.job import (
-    EXAMPLES,
-    MAX_COST,
-    MAX_MEMORY,
-    Job,
-    RouteChoice,
-    Tuning,
-)
+from sbn_pgm.inference.exact.job import EXAMPLES, Job, RouteChoice, Tuning
 from sbn_pgm.inference.exact.outputs import Grid
 from sbn_pgm.inference.exact.planning import LayeredPlan, make_plan
 from sbn_pgm.inference.exact.progress import progress
@@ -32,70 +26,39 @@ from sbn_pgm.model.coding import combinations
 __all__ = ["example_inputs", "log_table", "needed_sections", "plan_table", "prob_table"]
 
 
-def plan_table(
-    net: Network,
-    rows: int,
-    outputs: Sequence[int],
-    columns: int | None = None,
-    *,
-    max_memory: float = MAX_MEMORY,
-    max_cost: float = MAX_COST,
-    route: RouteChoice = None,
-) -> LayeredPlan:
-    """The plan of `prob_table` or `log_table` for so many `rows` of inputs at a time.
-
-    By default the table has a column for each combination of the outputs at the places `outputs`.
-    """
+def plan_table(net: Network, rows: int, route: RouteChoice = None, **limits: Any) -> LayeredPlan:
+    """The plan of either table for so many `rows` at a time, within `max_memory` and `max_cost`."""
     tuning = Tuning.of(route)
     job = Job(
-        needed_sections(net, outputs, (), tuning),
+        needed_sections(net, range(len(net.outputs)), (), tuning),
         rows,
-        columns or combinations([net.outputs[place] for place in outputs]),
+        combinations(net.outputs),
         net.parameters,
         softmax=net.heads.softmax,
         examples=example_inputs(net, rows, {}),
-        max_memory=max_memory,
-        max_cost=max_cost,
         tuning=tuning,
+        **limits,
     )
     return make_plan(job)
 
 
 def prob_table(
-    net: Network,
-    checked: LayeredPlan,
-    x: Floats | Ints,
-    outputs: Sequence[int],
-    device: Device = None,
+    net: Network, checked: LayeredPlan, x: Floats | Ints, device: Device = None
 ) -> Floats:
     """p(outputs | x), rows × combinations, with an absolute error below 1e-12.
 
-    The arguments are those of `log_table`. This is quicker where the logs are not needed.
+    The plan must fit, and `x`, rows × inputs, must have no missing discrete input.
     """
-    grid, parameters = Grid(net.heads.select(outputs)), on_device(net.parameters, device)
+    grid, parameters = Grid(net.heads), on_device(net.parameters, device)
     with progress(checked) as tick:
         return to_numpy(probs(checked, parameters, net.encoding.features(x), grid, tick))
 
 
 def log_table(
-    net: Network,
-    checked: LayeredPlan,
-    x: Floats | Ints,
-    outputs: Sequence[int],
-    fixed: Sequence[int] | None = None,
-    device: Device = None,
+    net: Network, checked: LayeredPlan, x: Floats | Ints, device: Device = None
 ) -> Floats:
-    """log p(outputs | x), rows × combinations, with an error that is small against a row's total.
-
-    Args:
-        net: The network.
-        checked: A plan from `plan_table` that fits.
-        x: Input values, rows × inputs, without a missing discrete input.
-        outputs: Ascending places of outputs. The others are summed out.
-        fixed: For each of those a position that it is held at, or `MISSING` if it varies.
-        device: A torch device to compute on, instead of NumPy.
-    """
-    grid, parameters = Grid(net.heads.select(outputs), fixed), on_device(net.parameters, device)
+    """The logs of `prob_table`, with an error that is small against a row's total."""
+    grid, parameters = Grid(net.heads), on_device(net.parameters, device)
     with progress(checked) as tick:
         return to_numpy(log_probs(checked, parameters, net.encoding.features(x), grid, tick=tick))
 

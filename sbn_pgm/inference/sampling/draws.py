@@ -11,7 +11,6 @@ from sbn_pgm.errors import TooLargeError, listing, unknown
 from sbn_pgm.inference.exact.elimination import Findings
 from sbn_pgm.inference.questions import Given, Likelihoods, Question
 from sbn_pgm.inference.sampling.conditional import draw_given
-from sbn_pgm.inference.sampling.evidence import findings_of
 from sbn_pgm.inference.sampling.forward import Seed
 from sbn_pgm.inference.support import check_question, check_rows, naming_rows
 from sbn_pgm.model import Input, Name, Network
@@ -79,7 +78,7 @@ def sample(
     else:
         question = Question(net, (), given, likelihood, do)
         check_question(question)
-        source, findings = question.net, findings_of(question)
+        source, findings = question.net, question.findings
         fixed = question.settings | question.reals
     graph, total = source.graph, n * len(findings)
     units = graph.first_output - graph.first_hidden if hidden else 0

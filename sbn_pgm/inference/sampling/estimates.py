@@ -14,7 +14,7 @@ from sbn_pgm.inference.exact.job import MAX_MEMORY
 from sbn_pgm.inference.exact.posteriors import plan_query, posterior
 from sbn_pgm.inference.exact.rows import log_prob_of_values
 from sbn_pgm.inference.questions import Given, Likelihoods, Question, observed_rows
-from sbn_pgm.inference.sampling.evidence import Evidence, Recorder, findings_of
+from sbn_pgm.inference.sampling.evidence import Evidence, Recorder
 from sbn_pgm.inference.sampling.forward import Seed
 from sbn_pgm.inference.sampling.particles import WeightedSample
 from sbn_pgm.inference.sampling.weighing import weigh
@@ -134,7 +134,7 @@ def estimate_query(
         raise ValueError("Expected at least one variable to ask for, got none.")
     check_question(question)
     samples, rng = checked_integer("samples", samples, 2), np.random.default_rng(seed)
-    evidence = Evidence(question.net, findings_of(question), question.nodes, device)
+    evidence = Evidence(question.net, question.findings, question.nodes, device)
     index = state_index(question.variables)
     if not force_sampling and not question.net.encoding.is_real.any():
         with suppress(TooLargeError):

@@ -10,7 +10,6 @@ from scipy.special import log_expit
 
 from sbn_pgm.inference.exact.elimination import Findings
 from sbn_pgm.inference.exact.engine import checked_device
-from sbn_pgm.inference.questions import Question
 from sbn_pgm.inference.sampling.forward import ForwardSampler
 from sbn_pgm.inference.sampling.inputs import fill_from_prior, floored_log
 from sbn_pgm.inference.sampling.particles import Particles
@@ -23,7 +22,7 @@ from sbn_pgm.model.coding import MISSING
 if TYPE_CHECKING:
     from sbn_pgm.inference.sampling.annealing import Annealer
 
-__all__ = ["KEEP_STATES", "Evidence", "Recorder", "findings_of"]
+__all__ = ["KEEP_STATES", "Evidence", "Recorder"]
 
 _Result = TypeVar("_Result")
 
@@ -45,13 +44,6 @@ class Recorder(NamedTuple):
 
 
 KEEP_STATES = Recorder(np.copy)
-
-
-def findings_of(question: Question) -> Findings:
-    """The single row of what is known in a question."""
-    cells = dict.fromkeys(range(len(question.net.inputs)), np.nan) | question.observed
-    values = np.array([[*cells.values()]], dtype=np.float64)
-    return Findings(np.array([*cells], dtype=np.int64), values, question.likelihoods)
 
 
 class Evidence:
