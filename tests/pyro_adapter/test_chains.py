@@ -57,6 +57,7 @@ MIXED = [sbn.Real("age"), "work"], ["cough", "tired", "thin"]
     [
         {"hidden": []},
         {"hidden": [3, 2]},
+        {"hidden": [3, 2], "direct": True, "shares_draws": True},
         {"hidden": [], "links": True},
         {"hidden": [3], "direct": True, "links": True},
         {
@@ -80,7 +81,9 @@ def test_the_mean_gradient_is_the_exact_one(structure):
         fit(frame, start=start, optimizer=optimizer, weight_scale=np.inf, seed=0, **options)
         return np.mean(seen[len(seen) // 5 :], axis=0)
 
-    frame = mixed_table(40)
+    frame, structure = mixed_table(40), dict(structure)
+    if structure.pop("shares_draws", False):
+        frame = frame.assign(age=frame["age"].round(-1)).dropna(subset=["age", "work"])
     start = fit(frame[::2], *MIXED, weight_scale=3, max_steps=20, seed=0, **structure).network
     exact = gradient(estimator="exact", max_steps=1)
     assert np.abs(exact).max() > 0.03
@@ -89,14 +92,14 @@ def test_the_mean_gradient_is_the_exact_one(structure):
 
 
 def test_a_wide_layer_matches_a_table_of_large_counts():
-    result = fit(MINERS, *NAMES, weight="Freq", hidden=[32], max_steps=1000, seed=0)
+    result = fit(MINERS, *NAMES, weight="Freq", hidden=[32], seed=0)
     assert result.estimator == "sampled"
     (weight, bias), (last_weight, last_bias) = result.network.layers
     noise = np.random.default_rng(0).random((100_000, 32))  # The standard error is under 0.001.
     for logits, row in zip(weight.toarray().T + bias, TABLE.probs, strict=True):
         on = expit((noise < expit(logits)) @ last_weight.toarray().T + last_bias)
         first, second = np.stack([1 - on, on]).transpose(2, 0, 1)
-        assert np.abs((first @ second.T).ravel() / len(on) - row).sum() / 2 < 0.02
+        assert np.abs((first @ second.T).ravel() / len(on) - row).sum() / 2 < 0.01
 
 
 @pytest.mark.parametrize("width", [18, 20])
@@ -220,9 +223,11 @@ def test_a_construction_stays_one_and_within_its_budget():
     assert sbn.infer(free).distance(target) < sbn.infer(start).distance(target) / 2
 
 
-def test_a_posterior_goes_on_with_the_same_estimator():
+@pytest.mark.parametrize("batch_size", [None, 512], ids=["shared draws", "chains"])
+def test_a_posterior_goes_on_with_the_same_estimator(batch_size):
     frame = pd.DataFrame({"x": [0, 0, 1, 1], "y": [0, 1, 0, 1], "n": [160, 40, 80, 120]})
-    result = sampled(frame, ["x"], ["y"], weight="n", hidden=[2], max_steps=200, posterior=True)
+    options = {"weight": "n", "hidden": [2], "max_steps": 200, "batch_size": batch_size}
+    result = sampled(frame, ["x"], ["y"], posterior=True, **options)
     intervals = result.posterior.intervals(0.9)
     rates = np.array([0.8, 0.2, 0.4, 0.6])
     assert ((intervals["lower"] < rates) & (rates < intervals["upper"])).all()

@@ -1,6 +1,6 @@
 """Training a wide network by SVI, with persistent Gibbs chains as the guide.
 
-A deep network's first steps draw their hidden units in other ways.
+A deep network's first steps, and all steps on a small table, draw their hidden units in other ways.
 """
 
 import math
@@ -21,7 +21,7 @@ from sbn_pgm.learning.chains.persistent import Batch, Chains, Draw
 from sbn_pgm.learning.chains.rows import LayerView, TensorRows
 from sbn_pgm.learning.chains.schedule import chain_prior, default_schedule
 from sbn_pgm.learning.chains.scoring import annealed_loss
-from sbn_pgm.learning.chains.warmup import FromInputs, FromOutputs
+from sbn_pgm.learning.chains.warmup import FromInputs, FromOutputs, SharedDraws
 from sbn_pgm.learning.layers import Matrices
 from sbn_pgm.learning.problem import Problem, Run
 from sbn_pgm.learning.starts import aligned_start
@@ -66,7 +66,9 @@ class _ChainTrainer:
         table = TensorRows(view, problem.rows, problem.input_prior)
         self._chains, self._seed = Chains(table, view, schedule, rng), int(rng.integers(2**63))
         self._warm_up: FromInputs | FromOutputs = FromInputs()
-        if schedule.warm_up and schedule.recognises:
+        if schedule.shared_draws:
+            self._warm_up = SharedDraws(schedule.shared_draws)
+        elif schedule.recognises:
             sample = table.outputs(table.y[rng.integers(len(table.y), size=1024)])
             self._warm_up = FromOutputs(view.widths[1:-1], sample.values.mean(0))
         self._starter = self._warm_up.start if trained.is_random else self._chains.annealed
@@ -119,23 +121,25 @@ class _ChainTrainer:
                         # The noise of a high rate may be all that is in the way, so it falls first.
                         self._end = min(self._end, step + 2 * interval)
 
+    @property
+    def _uses_chains(self) -> bool:
+        return not self._schedule.shared_draws and len(self._losses) >= self._schedule.warm_up
+
     def _guide(self) -> None:
         """One Gibbs update of the batch's chains. Its entropy makes the ELBO a true bound."""
         self._matrices = self._view.of_values(pyro.param("values", self._values))
         self._batch = self._chains.next_batch()
-        if len(self._losses) >= self._schedule.warm_up:
+        if self._uses_chains:
             self._draw = draw = self._chains.advance(self._matrices, self._batch, self._starter)
             log_density = -(draw.entropy @ self._batch.weights)
             pyro.sample("hidden", dist.Delta(draw.hidden, log_density, 2, validate_args=False))
 
     def _model(self) -> None:
         batch, values, step = self._batch, pyro.param("values"), len(self._losses)
-        if step < self._schedule.warm_up:
+        if not self._uses_chains:
             for number, parameter in enumerate(self._warm_up.parameters):
                 pyro.param(f"recognition{number}", parameter)
-            given = self._chains.drawn_features(batch), batch.outputs
-            layers, progress = layers_given(self._matrices, *given), step / self._schedule.warm_up
-            objective, bound = self._warm_up.bound(layers, *given, progress)
+            objective, bound = self._bounds(self._matrices, batch)
         else:
             # The site has no density of its own: the factor holds that of the hidden units too.
             flat = dist.ImproperUniform(constraints.boolean, (), self._draw.hidden.shape)
@@ -148,6 +152,11 @@ class _ChainTrainer:
             raise divergence(step + 1, self._losses[0], self._losses[-1], finite=False)
         pyro.factor("rows", objective @ batch.weights - with_gradient(values, penalty, gradient))
 
+    def _bounds(self, matrices: Matrices, batch: Batch) -> tuple[Tensor, Tensor]:
+        given = self._chains.drawn_features(batch), batch.outputs
+        progress = len(self._losses) / max(1, self._schedule.warm_up)
+        return self._warm_up.bound(layers_given(matrices, *given), *given, progress)
+
     def _after_step(self) -> None:
         trained, values = self._problem.parameterization, self._values.detach()
         first, span = self._losses[0], min(BAD_STEPS, max(1, self._schedule.steps - 1))
@@ -158,8 +167,10 @@ class _ChainTrainer:
             values.copy_(torch.from_numpy(trained.project(to_numpy(values.double()))))
 
     def _estimate(self, values: Tensor) -> Tensor:
-        """The `Estimator` for a posterior, which goes on with the same chains."""
+        """The `Estimator` for a posterior, which goes on with the same draws or chains."""
         matrices, batch = self._view.of_values(values), self._chains.next_batch()
+        if self._schedule.shared_draws:
+            return (self._bounds(matrices, batch)[1] @ batch.weights).double()
         draw = self._chains.advance(matrices, batch, self._starter)
         return ((_log_joint(matrices, draw) + draw.entropy) @ batch.weights).double()
 

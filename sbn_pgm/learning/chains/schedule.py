@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from scipy import sparse
 
 from sbn_pgm.learning.layers import DenseLayers
 from sbn_pgm.learning.parameterization import Logits, Weights
 from sbn_pgm.learning.priors import WeightPrior
 from sbn_pgm.learning.problem import Problem
 from sbn_pgm.learning.starts import weight_sizes
+from sbn_pgm.model.arrays import distinct_rows
 
 __all__ = ["Schedule", "chain_prior", "default_schedule"]
 
@@ -33,17 +35,20 @@ _RECOGNITION_RATE = 1 / 3
 """The share of the rate at which a recognition network trains, whose gradients are noisier."""
 _LINK_SCALE = 0.1
 """That of the Cauchy prior on a link, which leaves most near 0 and lets a few be large."""
-_RATE = 0.1
-"""In units of the parameterization."""
+_RATE, _SHARED_RATE = 0.1, 0.25
+"""In units of the parameterization. Shared draws have less noise, so they can go faster."""
+_FEWEST_DRAWS, _MOST_DRAWS = 128, 512
+_USUAL_ENTRIES, _MAX_ENTRIES = 2**17, 2**21
+"""The size of a step with shared draws: the values of hidden and output units in all of them."""
 _MIN_STEPS, _STEPS_PER_ROOT_ROW = 2000, 150
 _LINKED_STEPS = 1 / 3
 """The share of those steps under links, which learn most of the dependence quickly."""
 _MAX_SECONDS = 480
 """By default a run is cut to the steps that are predicted to take this long."""
 
-# What `seconds` is predicted from: a step, and a chain in it.
+# What `seconds` is predicted from: a step, a chain in it, and an entry of shared draws.
 _SECONDS_PER_STEP = 1.2e-3
-_SECONDS_PER_CONNECTION, _SECONDS_PER_UNIT = 3e-10, 3e-8
+_SECONDS_PER_CONNECTION, _SECONDS_PER_UNIT, _SECONDS_PER_ENTRY = 3e-10, 3e-8, 1e-8
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,8 @@ class Schedule:
     """Whether to begin at `aligned_start`."""
     warm_up: int
     """How many steps of the warm-up come first."""
+    shared_draws: int
+    """If not 0, all steps use `SharedDraws` with so many for each input, in place of chains."""
     recognises: bool
     """Whether those draw the hidden units from the outputs, because the inputs are few."""
     parts: int
@@ -94,9 +101,13 @@ def default_schedule(problem: Problem) -> Schedule:
     connections = sum(m * n for m, n in pairwise(widths))
     chain_seconds = _SECONDS_PER_CONNECTION * connections + _SECONDS_PER_UNIT * sum(widths[1:])
     step_seconds = _SECONDS_PER_STEP + min(batch_size, parts) * particles * chain_seconds
+    draws, entries = _shared_draws(problem, dense, bits)
+    if draws:
+        parts, batch_size, particles = 1, distinct, 1
+        step_seconds = _SECONDS_PER_STEP + _SECONDS_PER_ENTRY * draws * entries
     pace = _STEPS_PER_ROOT_ROW * (_LINKED_STEPS if dense.has_links else 1)
     wanted = min(pace * math.sqrt(distinct), _MAX_SECONDS / step_seconds)
-    steps = problem.max_steps or int(max(wanted, _MIN_STEPS))
+    steps = problem.max_steps or int(max(0 if draws else wanted, _MIN_STEPS))
 
     warms_up = trained.is_random and len(widths) > 3 and not has_few_outputs
     size = _LATER_SCALE * (2 if has_few_outputs else 1)
@@ -106,21 +117,41 @@ def default_schedule(problem: Problem) -> Schedule:
     if problem.weight_scale is not None:
         scales = (problem.weight_scale,) * len(scales)
     drops = problem.weight_scale is None and len(trained.inputs) >= _MANY_INPUTS and len(widths) > 2
+    unit = weight_sizes(max(widths[:-1])) if trained.is_random else trained.unit
     return Schedule(
         steps=steps,
         aligns=trained.is_random and len(widths) > 2 and has_few_outputs and scales[0] < math.inf,
         warm_up=int(_WARM_UP * steps) if warms_up else 0,
-        recognises=2 * widths[0] < widths[-1],
+        shared_draws=draws,
+        recognises=warms_up and 2 * widths[0] < widths[-1],
         parts=parts,
         batch_size=batch_size,
         particles=particles,
         sweeps=3,
         jumps=has_few_outputs or isinstance(trained, Logits),
-        rate=_RATE * (weight_sizes(max(widths[:-1])) if trained.is_random else trained.unit),
+        rate=(_SHARED_RATE if draws else _RATE) * unit,
         weight_scales=scales,
         dropout=_DROPOUT if drops and not has_few_outputs else 0.0,
         seconds=steps * step_seconds,
     )
+
+
+def _shared_draws(problem: Problem, dense: DenseLayers, bits: float) -> tuple[int, int]:
+    """The draws for each input and the entries of one; zeros if the table is not for them."""
+    rows, widths = problem.rows, dense.widths
+    is_plain = isinstance(problem.parameterization, Weights) and not dense.has_links
+    suits = is_plain and len(widths) > 2 and bits <= _FEW_OUTPUT_BITS / 2
+    if not suits or problem.batch_size or len(rows.y) * _FEWEST_DRAWS > _MAX_ENTRIES:
+        return 0, 0
+    if sparse.issparse(rows.x) or np.isnan(rows.x).any():
+        return 0, 0
+    entries = len(distinct_rows(rows.x)[0]) * sum(widths[1:-1]) + len(rows.y) * widths[-1]
+    # The bias of the estimate is about in proportion to the distinct outputs over the draws.
+    usual = np.clip(_USUAL_ENTRIES // entries, _FEWEST_DRAWS, _MOST_DRAWS)
+    draws = max(int(usual), 4 * len(distinct_rows(rows.y)[0]), problem.particles or 0)
+    # Under a prior the table is a noisy sample, and matching it closely is not worth a wait.
+    most = _MAX_ENTRIES if problem.weight_scale == math.inf else 2 * _USUAL_ENTRIES
+    return (draws, entries) if draws * entries <= most else (0, 0)
 
 
 def chain_prior(problem: Problem, schedule: Schedule, widths: Sequence[int]) -> WeightPrior:

@@ -2,6 +2,7 @@
 
 Chains alone let the last hidden layer explain the outputs by itself. They then hardly leave those
 explanations, so the layers before it learn little. These steps share out the work first.
+A small table with few outputs takes all its steps from forward draws, which its rows share.
 """
 
 import math
@@ -14,8 +15,9 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from sbn_pgm.learning.chains.batches import Layers, Outputs, log_bernoulli, logits_of
+from sbn_pgm.model.backend import to_numpy
 
-__all__ = ["FromInputs", "FromOutputs", "forward_draws"]
+__all__ = ["FromInputs", "FromOutputs", "SharedDraws", "forward_draws"]
 
 _DRAWS = 3
 _FIRST_BETA, _RAMP = 0.2, 0.3
@@ -58,6 +60,35 @@ class FromInputs:
         hidden, logits = forward_draws(layers, features, _DRAWS)
         best = hidden.take_along_dim(outputs.log_prob(logits).argmax(0)[None, :, None], dim=0)[0]
         return best.to(torch.uint8).cpu().numpy()
+
+
+class SharedDraws(FromInputs):
+    """The same bound from many `draws`, which all rows with the same features share.
+
+    The noise of chains does not fall as a fit improves. Here, where the network is right, the pulls
+    of those rows on each draw cancel, and with them most of the noise.
+    """
+
+    def __init__(self, draws: int) -> None:
+        super().__init__()
+        self._draws = draws
+
+    def bound(
+        self, layers: Layers, features: Tensor, outputs: Outputs, progress: float
+    ) -> tuple[Tensor, Tensor]:
+        """As `FromInputs.bound`, but the mean of the gradient tends to the exact one."""
+        keys = [row.tobytes() for row in to_numpy(features)]
+        _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+        units, log_prior = features[firsts], features.new_zeros(self._draws, len(firsts))
+        for layer in layers[:-1]:
+            logits = linear(units, *layer)
+            units = _bernoulli(logits.detach().sigmoid().expand(*log_prior.shape, -1))
+            log_prior = log_prior + log_bernoulli(logits, units)
+        # Each weight is 1 / draws, and its gradient is the draw's score less the mean score.
+        log_weights, (weight, bias) = (log_prior - log_prior.detach()).log_softmax(0), layers[-1]
+        logs = outputs.log_prob(linear(units, weight)[:, groups] + bias)
+        bound = (logs + log_weights[:, groups]).logsumexp(0)
+        return bound, bound
 
 
 class FromOutputs:
