@@ -6,17 +6,23 @@ network. The coefficients are the differences among them that do not change.
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
+from scipy import linalg, sparse
 
 from sbn_pgm.constructions.sharing import Sharing
-from sbn_pgm.learning.parameterization import Logits, Parameterization
-from sbn_pgm.model import Graph
+from sbn_pgm.learning.parameterization import Logits, Parameterization, Weights
+from sbn_pgm.model import Graph, Observations
 from sbn_pgm.model.arrays import Floats
-from sbn_pgm.model.coding import combinations
+from sbn_pgm.model.coding import MISSING, combinations
+from sbn_pgm.model.encodings import InputEncoding
 from sbn_pgm.model.named_weights import unit_labels
 from sbn_pgm.model.variable import discrete
 
-__all__ = ["contrasts", "count_free", "has_codes", "reference_units"]
+__all__ = ["COLLINEAR", "MAX_VALUES", "contrasts", "count_free", "has_codes", "reference_units"]
+
+MAX_VALUES = 4096
+"""The side of the largest dense matrix here. Its eigenvectors take ten seconds."""
+COLLINEAR = 1e-11
+"""A combination of standardised parents is 0 but for rounding, if its mean square is below this."""
 
 
 def has_codes(graph: Graph) -> bool:
@@ -29,19 +35,52 @@ def reference_units(graph: Graph) -> np.ndarray:
     return np.isin(np.arange(graph.wiring.units), graph.unit_starts[:-1][graph.sizes > 2])
 
 
-def count_free(trained: Parameterization) -> int:
-    """The number of free parameters: of a construction's tables, or the rows of `contrasts`."""
+def count_free(trained: Parameterization, rows: Observations | None) -> int:
+    """The free parameters of a construction's tables, or the `contrasts` less redundant ones."""
     graph = trained.graph
     free = np.where(graph.sizes > 0, graph.sizes - 1, 1)
     counts = free * (1 + graph.edges @ free)
-    if not isinstance(trained, Logits):
-        return graph.wiring.size if has_codes(graph) else int(counts[graph.first_hidden :].sum())
+    if isinstance(trained, Weights):
+        if has_codes(graph):
+            return graph.wiring.size
+        counts -= 0 if rows is None else free * _redundant(trained, rows)
+        return int(counts[graph.first_hidden :].sum())
+    assert isinstance(trained, Logits)
     # Some of the logits belong to codes that no state uses.
     if isinstance(trained.sharing, Sharing):
         return combinations(discrete(graph.inputs)) * (combinations(graph.outputs) - 1)
     for node, parents in trained.sharing.families.items():
         counts[node] = free[node] * graph.sizes[parents].prod()
     return int(counts[graph.first_output :].sum())
+
+
+def _redundant(weights: Weights, rows: Observations) -> np.ndarray:
+    """For each node, how many of its observed parents' units are constant or follow from others."""
+    graph, standard, rng = weights.graph, weights.standard, np.random.default_rng(0)
+    seen = np.flatnonzero(
+        (graph.node_of < graph.first_hidden) | (graph.node_of >= graph.first_output)
+    )
+    is_parent = np.isin(seen, graph.wiring.parents) & ~reference_units(graph)[seen]
+    units, found = seen[is_parent], np.zeros(graph.node_count, dtype=np.int64)
+    if len(units) > MAX_VALUES:
+        return found
+    kept, squares = np.flatnonzero((rows.y != MISSING).any(axis=1)), 0
+    for chunk in np.array_split(kept, 1 + len(kept) // MAX_VALUES):
+        x, y = rows.x[chunk], np.where(rows.y[chunk] == MISSING, np.nan, rows.y[chunk])
+        inputs = graph.encoding.features(x.toarray() if sparse.issparse(x) else x)
+        design = np.c_[inputs, InputEncoding(graph.outputs, True).features(y)][:, is_parent]
+        design = (design - standard.means[units]) / standard.scales[units]
+        # A gap may hold anything, so no relation is taken to hold there.
+        design[np.isnan(design)] = rng.standard_normal(np.isnan(design).sum())
+        design = np.c_[design, np.ones(len(design))]
+        squares += design.T @ design / len(kept)
+    variances, axes = np.linalg.eigh(squares)
+    relations = axes[:-1, variances < COLLINEAR]
+    for node in range(graph.first_hidden, graph.node_count):
+        # Only the relations that need no other unit are among this node's parents.
+        others = relations[~np.isin(graph.node_of[units], graph.parents(node))]
+        found[node] = relations.shape[1] - (linalg.svdvals(others) > COLLINEAR**0.5).sum()
+    return found
 
 
 def contrasts(graph: Graph) -> tuple[pd.DataFrame, Floats]:

@@ -17,7 +17,7 @@ from scipy.special import ndtri
 
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.completion import Completions, complete
-from sbn_pgm.learning.coefficients import contrasts, has_codes
+from sbn_pgm.learning.coefficients import COLLINEAR, MAX_VALUES, contrasts, has_codes
 from sbn_pgm.learning.effects import Margins
 from sbn_pgm.learning.information import Curvature, block_matrix
 from sbn_pgm.learning.losses import Loss, completions, exact_loss
@@ -35,8 +35,6 @@ _WEIGHT_SCALE, _BIAS_SCALE = 2.5, 10.0
 """Cauchy scales: a weight's is for a standard deviation of a real parent, or half a binary step."""
 _HIDDEN_SPREAD = 1.0
 """The same for the whole logit of an unnamed hidden unit, which could otherwise learn noise."""
-_MAX_VALUES = 4096
-"""The covariance is a dense matrix, whose eigenvectors take ten seconds at this size."""
 _MAX_SECONDS = 600
 """A refit with hidden units or gaps that is predicted to take longer is refused."""
 _FILLINGS = 32
@@ -96,9 +94,9 @@ class Refit:
                 "Expected a fit of weights on one-hot states, got one of a construction's logits "
                 f"or of binary codes, which have no reference state. Without start=, {_OTHERWISE}"
             )
-        if (size := fitted.wiring.size) > _MAX_VALUES:
+        if (size := fitted.wiring.size) > MAX_VALUES:
             raise TooLargeError(
-                f"Expected at most {_MAX_VALUES:,} weights and biases for standard errors, got "
+                f"Expected at most {MAX_VALUES:,} weights and biases for standard errors, got "
                 f"{size:,}. Fit fewer outputs or inputs at a time: {_OTHERWISE}"
             )
         inputs = tuple(replace(v, squash=None) if isinstance(v, Real) else v for v in rows.inputs)
@@ -144,22 +142,37 @@ class Refit:
         fit noise, so there a direction is flat where the rows say less about it than the prior.
         """
         error = _DIFFERENCE**2 if self._is_regression else _DIFFERENCE
-        slopes, least = self._contrasts[1], _FLAT + error * self._count
+        least = _FLAT + error * self._count
         if self.graph.hidden and self.has_prior and not self._weights.causal:
             peak, least = self._weak, max(least, 2 / _WEIGHT_SCALE**2)
         else:
             peak = self._plain
-        reasons = np.where(_is_flat(slopes, peak.information, least), "hidden", "").astype(object)
+        reasons = np.where(self._is_flat(peak.information, least), "hidden", "").astype(object)
         for reason, values in ("separation", peak.values), ("collinearity", 0 * peak.values):
             if (reasons != "").any():
                 observed = self._complete_information(self._loss(), values)
-                reasons[(reasons != "") & _is_flat(slopes, observed, _FLAT)] = reason
+                reasons[(reasons != "") & self._is_flat(observed, _FLAT)] = reason
         return reasons
 
     @cached_property
     def _contrasts(self) -> tuple[pd.DataFrame, Floats]:
         table, matrix = contrasts(self.graph)
         return table, matrix @ self._weights.matrix
+
+    @cached_property
+    def _basis(self) -> Floats:
+        """The directions, as columns, in which flatness is judged.
+
+        Parents such as a year and its square hardly differ, yet the rows tell them apart, so their
+        difference is stretched. Not under a prior, which would decide that difference by itself.
+        """
+        if self.has_prior or self.graph.hidden:
+            return np.eye(len(self._weights.start))
+        design = self._complete_information(self._loss(), 0 * self._weights.start)
+        curvatures, axes = np.linalg.eigh(design)
+        return (
+            axes / np.where(curvatures > COLLINEAR * self._count, curvatures.clip(0, 1), 1) ** 0.5
+        )
 
     @cached_property
     def _weak(self) -> _Peak:
@@ -214,20 +227,22 @@ class Refit:
             values = polish(loss, prior, values, tolerance=0.01 / self._count, steps=_STEPS)
         # This round is scaled by the curvature near the peak, and so gets the last digits.
         values = polish(loss, prior, values, tolerance=1e-14, steps=_STEPS)
-        steps = np.diag(np.full(len(values), _DIFFERENCE))
+        basis, steps = self._basis, _DIFFERENCE * self._basis.T
         if self._is_regression:
             information = self._complete_information(loss, values)
         else:
             gradient = loss(values)[1]
             changes = np.array([loss(values + step)[1] - gradient for step in steps])
-            information = (changes + changes.T) * self._count / (2 * _DIFFERENCE)
+            changes = np.linalg.solve(steps, changes)
+            information = (changes + changes.T) * self._count / 2
         precisions = np.diag(self._count * prior.curvatures(values))
-        curvatures, axes = np.linalg.eigh(information + precisions)
+        curvatures, axes = np.linalg.eigh(basis.T @ (information + precisions) @ basis)
+        axes = basis @ axes
         covariance = inverse = (axes / np.maximum(np.abs(curvatures), _FLAT)) @ axes.T
         if rows.sampling_weights is not None:
             check_table_size(len(values) * len(rows.y), "The rows' scores", "Fit fewer inputs.")
             logs = loss.log_probs(values)
-            scores = np.array([(loss.log_probs(values + s) - logs) / _DIFFERENCE for s in steps])
+            scores = np.linalg.solve(steps, [loss.log_probs(values + s) - logs for s in steps])
             scatter = (scores * rows.counts * rows.sampling_weights) @ scores.T
             covariance = inverse @ (scatter + precisions) @ inverse
         if lacks_inputs:
@@ -238,12 +253,12 @@ class Refit:
         blocks = Curvature(loss, exact=True).measure(values).blocks
         return self._count * block_matrix(blocks, len(values)).toarray()
 
-
-def _is_flat(slopes: Floats, information: Floats, least: float) -> np.ndarray:
-    """For each row of `slopes`, whether it leans on a direction with less information."""
-    curvatures, axes = np.linalg.eigh(information)
-    lengths = np.linalg.norm(slopes @ axes[:, curvatures < least], axis=1)
-    return lengths > _LOADING * np.linalg.norm(slopes, axis=1)
+    def _is_flat(self, information: Floats, least: float) -> np.ndarray:
+        """For each coefficient, whether it leans on a direction with less information."""
+        slopes, basis = self._contrasts[1], self._basis
+        curvatures, axes = np.linalg.eigh(basis.T @ information @ basis)
+        flat = np.linalg.qr(basis @ axes[:, curvatures < least])[0]
+        return np.linalg.norm(slopes @ flat, axis=1) > _LOADING * np.linalg.norm(slopes, axis=1)
 
 
 def _errors(slopes: Floats, covariance: Floats) -> Floats:

@@ -159,3 +159,26 @@ def test_a_bayesian_networks_logits_count_as_its_tables_do():
 def test_users_text_stays_text_in_a_notebook():
     frame = survey(100).replace({"town": {"b": "<b>"}})
     assert "=<b>" not in fit(frame, ["town"], ["ill"], hidden=[]).summary()._repr_html_()
+
+
+@pytest.mark.parametrize("gaps", [0, 80])
+def test_a_year_and_its_square_are_told_apart_and_unanswered_rows_do_not_count(gaps):
+    frame = survey().eval("year = 2000 + age / 4").eval("square = year ** 2")
+    inputs = ["year", "square"]
+    result = fit(frame.assign(party=frame["party"][gaps:]), inputs, ["party"], **PLAIN)
+    # Centring leaves the square's coefficient as it is, and spares statsmodels the rounding.
+    centred = np.vander(frame["year"][gaps:] - 2012, 3, increasing=True)
+    peer = sm.MNLogit(frame["party"][gaps:].to_numpy(), centred).fit()
+    found = result.coefficients().query("parent == 'square'")[["estimate", "standard_error"]]
+    np.testing.assert_allclose(found, np.c_[peer.params[2], peer.bse[2]], rtol=1e-3)
+    assert (result.observations, result.bic) == pytest.approx((peer.nobs, peer.bic))
+
+
+def test_constant_and_collinear_parents_are_not_free_parameters():
+    frame = survey().assign(months=lambda f: 12 * f["age"], wave=1.5, b=lambda f: f["town"] == "b")
+    plain = fit(frame, INPUTS, ["party", "ill"], links=True, **PLAIN)
+    padded = fit(frame, [*INPUTS, "months", "wave", "b"], ["party", "ill"], links=True, **PLAIN)
+    assert (padded.free_parameters, padded.bic) == pytest.approx((17, plain.bic))
+    edges = [("age", "ill"), ("months", "party"), ("town", "party"), ("b", "party")]
+    apart = fit(frame, ["age", "months", "town", "b"], ["party", "ill"], graph=edges)
+    assert apart.free_parameters == 2 + 2 * 4

@@ -16,6 +16,7 @@ from sbn_pgm.learning.refit import Refit
 from sbn_pgm.model import Network, Observations, display
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.checks import checked_number
+from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.column import Column
 from sbn_pgm.model.schema import encode_inputs, find_name
 
@@ -88,18 +89,18 @@ class FitResult:
 
     @property
     def observations(self) -> float:
-        """The number of training observations; with sampling weights, the effective number."""
-        return float(self._rows.counts.sum())
+        """The training observations with an output; with sampling weights, the effective number."""
+        return float(self._rows.counts[self._answered].sum())
 
     @property
     def log_likelihood(self) -> float:
         """log p(y|x) of the training rows under `network`; an estimate unless `loss_is_exact`."""
-        return -self.loss * self.observations
+        return -self.loss * float(self._rows.counts.sum())
 
-    @property
+    @cached_property
     def free_parameters(self) -> int:
-        """The number of weights and biases, less those of each variable's first state."""
-        return count_free(self._training.parameterization)
+        """The weights and biases, less those of first states and of collinear parents."""
+        return count_free(self._training.parameterization, self._training.rows)
 
     @property
     def aic(self) -> float:
@@ -155,15 +156,11 @@ class FitResult:
         Args:
             level: That of the intervals.
         """
-        facts, table, rows, level = (
-            self.facts(),
-            None,
-            self._training.rows,
-            checked_number("level", level, 1),
-        )
+        level = checked_number("level", level, 1)
+        facts, table, rows = self.facts(), None, self._training.rows
         if rows is not None:
             mark = "" if self.loss_is_exact else " (estimated)"
-            facts["observations"] = f"{rows.individuals.sum():,.10g}"
+            facts["observations"] = f"{rows.individuals[self._answered].sum():,.10g}"
             if rows.sampling_weights is not None:
                 facts["effective sample size"] = f"{self.observations:,.1f}"
             facts["free parameters"] = f"{self.free_parameters:,}"
@@ -197,6 +194,11 @@ class FitResult:
         if self._training.rows is None:
             raise ValueError("Expected a fit to a table, got one to a Kernel, which has no counts.")
         return self._training.rows
+
+    @property
+    def _answered(self) -> np.ndarray:
+        """A mask of the rows with an output. The others say nothing of p(y|x)."""
+        return (self._rows.y != MISSING).any(axis=1)
 
     @cached_property
     def _refit(self) -> Refit:
