@@ -40,12 +40,12 @@ def count_free(trained: Parameterization, rows: Observations | None) -> int:
     graph = trained.graph
     free = np.where(graph.sizes > 0, graph.sizes - 1, 1)
     counts = free * (1 + graph.edges @ free)
-    if isinstance(trained, Weights):
+    if not isinstance(trained, Logits):
         if has_codes(graph):
             return graph.wiring.size
-        counts -= 0 if rows is None else free * _redundant(trained, rows)
+        if rows is not None and isinstance(trained, Weights):
+            counts -= free * _redundant(trained, rows)
         return int(counts[graph.first_hidden :].sum())
-    assert isinstance(trained, Logits)
     # Some of the logits belong to codes that no state uses.
     if isinstance(trained.sharing, Sharing):
         return combinations(discrete(graph.inputs)) * (combinations(graph.outputs) - 1)

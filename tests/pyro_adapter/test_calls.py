@@ -6,6 +6,7 @@ docs/pyro.md says the same.
 
 from contextlib import nullcontext
 from functools import cache, partial
+from types import SimpleNamespace
 
 import numpy as np
 import pyro
@@ -13,6 +14,7 @@ import pyro.distributions as dist
 import pytest
 import torch
 from pyro import infer, poutine
+from pyro.contrib.gp.kernels import RBF
 from pyro.infer import autoguide
 from pyro.nn import PyroSample
 
@@ -250,6 +252,32 @@ def tail_adaptive(case):
     close(2 * gradients[0], gradients[1])
 
 
+def compiled(case, trains=False):
+    run = infer.CSIS(case.model, case.guide, ADAM(), 2, 1, 1)
+    if trains:
+        run.step()
+    close(run.run(observations={}).get_log_normalizer(), -case.loss(), 1e-6)
+
+
+def filtered(case, guide=lambda: None):
+    """One step, whose particles come from the model unless there is a guide."""
+
+    def step(state):
+        state["hidden"] = case.first_hidden(case.model()).double()
+
+    model = SimpleNamespace(init=lambda state: None, step=step)
+    proposal = SimpleNamespace(init=lambda state: None, step=lambda state: guide())
+    run = infer.SMCFilter(model, proposal, 10 * DRAWS, max_plate_nesting=1)
+    run.init()
+    run.step()
+    close(run.get_empirical()["hidden"].mean, case.posterior, 0.05)
+
+
+def trace_predictive(case):
+    infer.TracePredictive(case.model, infer.Importance(case.model, case.guide, 1).run(), 1).run()
+
+
+FLOW = partial(autoguide.AutoNormalizingFlow, init_transform_fn=dist.transforms.planar)
 ENUMERATING = partial(infer.TraceEnum_ELBO, max_plate_nesting=1, strict_enumeration_warning=False)
 CALLS = {
     "Trace_ELBO": with_guide(infer.Trace_ELBO),
@@ -286,6 +314,18 @@ CALLS = {
     "AutoDiagonalNormal": auto(autoguide.AutoDiagonalNormal),
     "AutoLowRankMultivariateNormal": auto(autoguide.AutoLowRankMultivariateNormal),
     "AutoLaplaceApproximation": auto(autoguide.AutoLaplaceApproximation),
+    "AutoIAFNormal": auto(autoguide.AutoIAFNormal),
+    "AutoNormalizingFlow": auto(FLOW),
+    "AutoStructured": auto(autoguide.AutoStructured),
+    "AutoNormalMessenger": auto(autoguide.AutoNormalMessenger),
+    "AutoHierarchicalNormalMessenger": auto(autoguide.AutoHierarchicalNormalMessenger),
+    "AutoRegressiveMessenger": auto(autoguide.AutoRegressiveMessenger),
+    "CSIS": compiled,
+    "CSIS, training": partial(compiled, trains=True),
+    "SMCFilter": filtered,
+    "SMCFilter, guide": lambda case: filtered(case, case.guide),
+    "Trace_MMD": with_guide(partial(infer.Trace_MMD, RBF(1), max_plate_nesting=1)),
+    "TracePredictive": trace_predictive,
     "SVGD": svgd,
     "EnergyDistance": with_guide(infer.EnergyDistance),
     "TraceTailAdaptive_ELBO": tail_adaptive,
@@ -296,6 +336,7 @@ CALLS = {
 }
 BY_ENUMERATION = ["compute_marginals", "infer_discrete", "sample_posterior", "condition", "do"]
 CHAINS = ["NUTS", "HMC", "RandomWalkKernel"]
+GUIDE_REFUSED, UNFIT = ["CSIS, training", "SMCFilter, guide"], ["Trace_MMD", "TracePredictive"]
 REFUSED = {
     **{
         (name, "layers"): "sites='units'"
@@ -308,13 +349,17 @@ REFUSED = {
     },
     **{("TraceTMC_ELBO, no guide", form): "Use TraceEnum_ELBO" for form in ("units", "pgmpy")},
     **{("SVGD", form): "discrete sample site" for form in ("units", "layers", "pgmpy")},
+    **{(name, form): "guide of your own" for name in GUIDE_REFUSED for form in FORMS},
+    **{(name, form): "Use Trace_ELBO" for name in UNFIT for form in FORMS},
     **{("EnergyDistance", form): "reparam" for form in FORMS},
     **{(name, form): "without 'Jit'" for name in CALLS if "Jit" in name for form in FORMS},
 }
 OF_LATENT_SITES = [*BY_ENUMERATION, "Predictive, guide", "ReweightedWakeSleep", "WeighedPredictive"]
+OF_LATENT_SITES += [*GUIDE_REFUSED, "SMCFilter"]
 """The distribution has no latent site for these to be about."""
 
 
+@pytest.mark.filterwarnings("ignore:The `TracePredictive`", "ignore:.*input_dim = 1")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Found no sample sites")
 @pytest.mark.parametrize("kind", ["constructed", "fitted", "hand-built"])
 @pytest.mark.parametrize(
@@ -326,3 +371,13 @@ def test_call(name, form, kind):
     refusal = pytest.raises((ValueError, NotImplementedError), match=words)
     with refusal if words else nullcontext():
         CALLS[name](Case(kind, form))
+
+
+def test_a_flow_comes_back_by_a_draw():
+    case = Case("constructed", "units")
+    site, _ = case.with_prior()
+    guide = FLOW(poutine.block(case.model, expose=[site]))
+    draw = guide()
+    close(draw[site], from_pyro(case.module, draw).biases)
+    with pytest.raises(ValueError, match="one draw"):
+        from_pyro(case.module, guide)

@@ -1,6 +1,7 @@
 """To Pyro and back."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import networkx as nx
@@ -74,9 +75,11 @@ def from_pyro(module: NetworkModule | BayesianNetworkModule, values: Any = None)
     """
     if not isinstance(module, NetworkModule | BayesianNetworkModule):
         raise ValueError(f"Expected a module from to_pyro, got a {type(module).__name__}.")
-    values = values.median() if callable(getattr(values, "median", None)) else values
+    with suppress(NotImplementedError):
+        values = values.median() if callable(getattr(values, "median", None)) else values
     if not isinstance(values, Mapping | None):
         raise ValueError(
-            f"Expected an autoguide or a dict as values, got a {type(values).__name__}."
+            "Expected an autoguide that has medians, or one draw such as guide(), as values, got a "
+            f"{type(values).__name__}."
         )
     return module.current(values or {})

@@ -20,6 +20,7 @@ import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
+from pyro.infer import CSIS, SMCFilter
 from pyro.poutine.runtime import _PYRO_STACK
 from pyro.poutine.trace_messenger import TraceMessenger
 from torch import Tensor
@@ -55,6 +56,11 @@ class GuideRun(Run):
         posterior: Callable[..., tuple[Tensor, Tensor]],
     ) -> None:
         super().__init__(prefix, device)
+        if self.is_called_by(CSIS.loss_and_grads, SMCFilter.init, SMCFilter.step):
+            raise NotImplementedError(
+                "CSIS trains a guide, and SMCFilter weighs one site by site, but module.guide is "
+                "exact and draws whole rows. Give them a guide of your own, or use Importance."
+            )
         self.enumerates, self._nodes, self._posterior = False, nodes, posterior
         # Weights with a prior are for another guide to draw, before this one.
         traces = [handler.trace for handler in _PYRO_STACK if isinstance(handler, TraceMessenger)]

@@ -1,17 +1,17 @@
 """The sample statements of one run of a model: its plate of rows, and its missing cells."""
 
-import inspect
+import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property
+from traceback import walk_stack
 from typing import Any
 
 import networkx as nx
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro.infer import EnergyDistance, TraceEnum_ELBO, TraceTMC_ELBO, discrete, predictive
+from pyro import infer
 from pyro.poutine.enum_messenger import EnumMessenger
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.runtime import _PYRO_STACK, get_plates
@@ -41,11 +41,16 @@ MAX_AXES = 62
 _MAX_SEPARATE_AXES = 20
 """With more latent sites than this they share tensor axes, of which some devices allow only 25."""
 _POSTERIOR_CALLS: tuple[Callable[..., Any], ...] = (
-    discrete._sample_posterior,
-    TraceEnum_ELBO.compute_marginals,
-    TraceEnum_ELBO.sample_posterior,
+    infer.discrete._sample_posterior,
+    infer.TraceEnum_ELBO.compute_marginals,
+    infer.TraceEnum_ELBO.sample_posterior,
 )
 """Pyro's calls that give each row's posterior by enumeration."""
+_UNFIT_CALLS = (
+    infer.EnergyDistance._get_traces,
+    infer.Trace_MMD._differentiable_loss_parts,
+    infer.TracePredictive._traces,
+)
 _ADVICE = "Use Trace_ELBO or Predictive with module.guide, or the network's distribution."
 
 
@@ -79,6 +84,12 @@ class Run(Messenger):
 
     def __init__(self, prefix: str, device: torch.device) -> None:
         refuse_jit()
+        self._callers = {id(frame.f_code) for frame, _ in walk_stack(sys._getframe())}
+        if self.is_called_by(*_UNFIT_CALLS):
+            raise NotImplementedError(
+                "EnergyDistance and Trace_MMD need sites that can be reparameterised, and "
+                f"TracePredictive gives a row the hidden units of another. {_ADVICE}"
+            )
         self.prefix, self.device = prefix, device
         self.enumerates = any(isinstance(handler, EnumMessenger) for handler in _PYRO_STACK)
         self.values: dict[str, Tensor] = {}
@@ -150,17 +161,17 @@ class Run(Messenger):
             self._marks = {"_markov_scope": scope, "_markov_depth": 1}
             yield node
             # A site has no axis of this run if it was observed or came from a guide.
-            infer = self.messages[self.prefix + names[node]]["infer"]
-            holding += [node] * ("_enumerate_dim" in infer and infer.get("_markov_scope") is scope)
+            marks = self.messages[self.prefix + names[node]]["infer"]
+            holding += [node] * ("_enumerate_dim" in marks and marks.get("_markov_scope") is scope)
             children_to_come.subtract(parents[node])
             holding = [holder for holder in holding if children_to_come[holder]]
 
     def sample(self, name: str, states: Any, observed: Tensor | None = None) -> Tensor:
         """A sample statement. If Pyro can enumerate the site, it is marked for that."""
-        infer: Any = self._marks
+        marks: Any = self._marks
         if states.has_enumerate_support:
-            infer = infer | {"enumerate": "parallel"}
-        self.values[name] = pyro.sample(self.prefix + name, states, obs=observed, infer=infer)
+            marks = marks | {"enumerate": "parallel"}
+        self.values[name] = pyro.sample(self.prefix + name, states, obs=observed, infer=marks)
         return self.values[name]
 
     def guided(self, states: Any) -> Any:
@@ -169,8 +180,8 @@ class Run(Messenger):
 
     def factor(self, name: str, logs: Tensor) -> None:
         """As `pyro.factor`, which takes no marks."""
-        unit, infer = dist.Unit(logs), self._marks | {"is_auxiliary": True}
-        pyro.sample(self.prefix + name, unit, obs=unit.sample(), infer=infer)  # type: ignore[arg-type]
+        unit, marks = dist.Unit(logs), self._marks | {"is_auxiliary": True}
+        pyro.sample(self.prefix + name, unit, obs=unit.sample(), infer=marks)  # type: ignore[arg-type]
 
     def deterministic(self, name: str, value: Tensor) -> None:
         """Record a vector that follows from other sites."""
@@ -193,7 +204,7 @@ class Run(Messenger):
         if cells is None:
             return self.sample(name, states.to_event(event_dim))
         has_gaps = not (seen := cells != MISSING).all()
-        if is_latent or (has_gaps and not event_dim and self._is_asked_for_posterior):
+        if is_latent or (has_gaps and not event_dim and self.is_called_by(*_POSTERIOR_CALLS)):
             latent = held(states, cells).to_event(event_dim)
             value = self.sample(name, self.guided(latent) if event_dim else latent)
             scored = cells.where(seen, value if event_dim else 0)
@@ -208,19 +219,18 @@ class Run(Messenger):
     def _pyro_post_sample(self, msg: Any) -> None:
         self.messages[msg["name"]] = msg
         is_summed = "_enumerate_dim" in msg["infer"] and not msg["infer"].get("num_samples")
-        if (is_summed or "was_observed" in msg["infer"]) and self._is_under_wrong_loss:
+        if is_summed and self.is_called_by(infer.TraceTMC_ELBO._get_trace):
             raise NotImplementedError(
-                "TraceTMC_ELBO counts an enumerated site twice, and EnergyDistance needs outputs "
-                "that can be reparameterised. Use TraceEnum_ELBO, or Trace_ELBO with module.guide."
+                "TraceTMC_ELBO counts an enumerated site twice. Use TraceEnum_ELBO, or Trace_ELBO "
+                "with module.guide."
             )
 
-    @cached_property
-    def _is_under_wrong_loss(self) -> bool:
-        return _is_called_by(TraceTMC_ELBO._get_trace, EnergyDistance._get_traces)
+    def is_called_by(self, *functions: Callable[..., Any]) -> bool:
+        """Whether one of Pyro's `functions` is running the model.
 
-    @cached_property
-    def _is_asked_for_posterior(self) -> bool:
-        return _is_called_by(*_POSTERIOR_CALLS)
+        Only the call stack tells: `compute_marginals`, for one, uses the very handlers of a loss.
+        """
+        return any(id(function.__code__) in self._callers for function in functions)
 
     def _new_plate(
         self, name: str, rows: int, subsample_size: int | None
@@ -229,7 +239,7 @@ class Run(Messenger):
         if subsample_size is not None:
             subsample_size = min(checked_integer("subsample_size", subsample_size, 1), rows)
             # A batch stands for all rows in a loss, but not in an answer for each row.
-            if _is_called_by(predictive._predictive, *_POSTERIOR_CALLS):
+            if self.is_called_by(infer.predictive._predictive, *_POSTERIOR_CALLS):
                 subsample_size = None
         lone = torch.zeros(1, dtype=torch.long, device=self.device) if rows == 1 else None
         plate = pyro.plate(name, rows, subsample_size, lone, dim=-1, device=str(self.device))
@@ -238,17 +248,6 @@ class Run(Messenger):
         if plate.indices is lone and self.enumerates:
             return nullcontext(), plate.indices
         return plate, torch.as_tensor(plate.indices, device=self.device)
-
-
-def _is_called_by(*functions: Callable[..., Any]) -> bool:
-    """Whether one of Pyro's `functions` is running the model.
-
-    Only the call stack tells: `compute_marginals`, for one, uses the very handlers of a loss.
-    """
-    codes, frame = {id(function.__code__) for function in functions}, inspect.currentframe()
-    while frame is not None and id(frame.f_code) not in codes:
-        frame = frame.f_back
-    return frame is not None
 
 
 def _in_users_plate(shape: torch.Size, observed: bool) -> bool:
