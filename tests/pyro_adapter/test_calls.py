@@ -355,7 +355,7 @@ REFUSED = {
     **{(name, form): "without 'Jit'" for name in CALLS if "Jit" in name for form in FORMS},
 }
 OF_LATENT_SITES = [*BY_ENUMERATION, "Predictive, guide", "ReweightedWakeSleep", "WeighedPredictive"]
-OF_LATENT_SITES += [*GUIDE_REFUSED, "SMCFilter"]
+OF_LATENT_SITES += [*GUIDE_REFUSED, *UNFIT, "SMCFilter"]
 """The distribution has no latent site for these to be about."""
 
 
