@@ -140,13 +140,17 @@ class Annealer:
         """A Metropolis step to inputs that the prior proposes, for given β. It changes `x`."""
         proposals: Iterator[Proposal] = self._inputs.proposals(rows, rng)
         inputs = slice(len(self._inputs.sizes))
+        # Open discrete inputs are nodes of the chains, so only real ones can change the offsets.
+        fixed = None if self._inputs.has_reals else self._offsets(x, positions)
 
         def jump(betas: Floats) -> None:
             proposed = next(proposals)
             positions[:, inputs] = proposed.positions
-            offsets, slack = self._offsets(proposed.x, positions), rng.exponential(size=len(x))
+            offsets = self._offsets(proposed.x, positions) if fixed is None else fixed
+            slack = rng.exponential(size=len(x))
             accepted = chains.propose(positions, offsets, self._moved_by_inputs, betas, slack)
-            x[accepted], free[accepted, inputs] = proposed.x[accepted], proposed.free[accepted]
+            np.copyto(x, proposed.x, where=accepted[:, None])
+            np.copyto(free[:, inputs], proposed.free, where=accepted[:, None])
             chains.set_free(free, positions)
 
         return jump

@@ -120,7 +120,7 @@ class Chains:
         accepted = rest - old_rest > -slack
         self.gains[accepted] += (prior - old_prior + (rest - old_rest))[accepted]
         for old, new in (self.values, values), (self._logits, logits), (self._offsets, offsets):
-            old[accepted] = new[accepted]
+            np.copyto(old, new, where=accepted[:, None])
         return accepted
 
     def _sweep(self, betas: Floats, child_betas: Floats, free: np.ndarray) -> None:

@@ -71,10 +71,10 @@ class InputNodes:
         self.is_open = is_open[self._nodes]
         self.open_inputs: Ints = self._columns[self._nodes[self.is_open]]
         """The graph's node for each that `is_open`."""
-        has_reals = prior.reals is not None and gaps[net.encoding.is_real].any()
+        self.has_reals = prior.reals is not None and gaps[net.encoding.is_real].any()
         self._has_latents = len(sizes) > len(self._columns)
         has_rest = prior.share or self._has_latents
-        self.needs_proposals = bool(has_reals or (has_rest and len(self._nodes)))
+        self.needs_proposals = bool(self.has_reals or (has_rest and len(self._nodes)))
 
     def weights(self) -> tuple[sparse.csr_array, Floats]:
         """The weights among the nodes' units, children × parents, and their biases."""
