@@ -229,9 +229,11 @@ def drawn_mixture(
     # Hidden variables have no binary code, so they could not share the heads of such outputs.
     is_pinned[: graph.first_output if _is_coded(graph) else graph.first_hidden] = True
     variables: Any = tuple(map(graph.variable, asked))
-    states = positions[:, asked].astype(np.int64)
-    states[:, asked < graph.first_hidden] = x[:, asked[asked < graph.first_hidden]]
-    logs, links = np.where(state_indicators(variables, states), 0, -np.inf), None
+    logs, links = np.empty((len(x), graph.sizes[asked].sum())), None
+    if is_pinned[asked].any():
+        states = positions[:, asked].astype(np.int64)
+        states[:, asked < graph.first_hidden] = x[:, asked[asked < graph.first_hidden]]
+        logs = np.where(state_indicators(variables, states), 0, -np.inf)
     if len(free := asked[~is_pinned[asked]]):
         parents = np.unique(graph.edges[free].indices)
         parents, is_free = parents[parents >= graph.first_hidden], np.isin(asked, free)
@@ -239,7 +241,8 @@ def drawn_mixture(
             parents, links = np.setdiff1d(parents, free), _links(net, asked, free)
         logits = _offsets(net, free, x) + _logits_given(net, free, parents, positions[:, parents])
         heads = OutputHeads([*compress(variables, is_free)], not _is_coded(graph))
-        logs[:, is_free.repeat(graph.sizes[asked])] = heads.state_log_probs(logits)
+        columns = as_run(np.flatnonzero(is_free.repeat(graph.sizes[asked])))
+        logs[:, columns] = heads.state_log_probs(logits)
     weights, logs = normalised(draws.log_weights), logs.reshape(rows, count, -1)
     return Mixture(variables, weights, logs, given, links=links, drawn=draws.reads)
 
@@ -262,7 +265,7 @@ def _logits_given(net: Network, nodes: Ints, parents: Ints, positions: Ints) -> 
     graph, units = net.graph, net.graph.units_of(parents)
     owners = np.arange(len(parents)).repeat(np.diff(graph.unit_starts)[parents])
     states = units - graph.unit_starts[parents][owners] + (graph.sizes[parents][owners] == 2)
-    values = (positions[:, owners] == states).astype(np.float64)
+    values = (positions[:, as_run(owners)] == states).astype(np.float64)
     return values @ fastest_form(net.weights[graph.units_of(nodes)][:, units]).T
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.arrays import Floats, Ints, as_run
 from sbn_pgm.model.backend import (
     Array,
     concatenate,
@@ -120,12 +120,11 @@ class OutputHeads(UnitLayout):
         """log p of each state of the first output, then of the second, and so on: [..., states]."""
         starts = np.cumsum([0, *(variable.size for variable in self.variables)])
         logs, single = np.empty((*logits.shape[:-1], starts[-1])), self.widths == 1
-        binary, offs = logits[..., single[self.owners]], starts[:-1][single]
-        likelier = log_sigmoid(np.abs(binary))
-        logs[..., offs], logs[..., offs + 1] = (
-            likelier - binary.clip(0),
-            likelier + binary.clip(max=0),
-        )
+        # Slices are several times quicker than lists of columns.
+        binary, offs = logits[..., as_run(np.flatnonzero(single[self.owners]))], starts[:-1][single]
+        off, on = (np.s_[::2], np.s_[1::2]) if single.all() else (offs, offs + 1)
+        likelier = -np.log1p(np.exp(-np.abs(binary)))
+        logs[..., off], logs[..., on] = likelier - binary.clip(0), likelier + binary.clip(max=0)
         for place in np.flatnonzero(~single).tolist():
             states = slice(starts[place], starts[place + 1])
             logs[..., states] = self.heads[place].log_probs(logits[..., self.slices[place]])
