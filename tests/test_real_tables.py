@@ -43,6 +43,7 @@ REAL = {
     "nullable": lambda rng: pd.Series([*rng.integers(999, size=ROWS - 1), None], dtype="Int32"),
 }
 KINDS = DISCRETE | REAL
+FRACTIONS = "fractions", "commas"  # They are states as outputs, and real as inputs.
 
 
 @given(
@@ -58,15 +59,18 @@ def test_a_frame_that_fit_accepts_can_be_scored_and_predicted(inputs, outputs, h
     x, y = list(frame)[: len(inputs)], list(frame)[len(inputs) :]
     result = fit(frame, x, y, hidden=hidden, max_steps=5, seed=0)
     net = result.network
-    assert [isinstance(v, sbn.Real) for v in net.inputs] == [kind in REAL for kind in inputs]
+    is_real = [kind in REAL or kind in FRACTIONS for kind in inputs]
+    assert [isinstance(v, sbn.Real) for v in net.inputs] == is_real
     logs = sbn.log_prob(net, frame)
     assert -logs.sum() / (ROWS - result.dropped_rows) == pytest.approx(result.loss, rel=1e-6)
     predicted, joint = sbn.predict(net, frame), sbn.predict_proba(net, frame, joint=True)
     assert predicted.index.equals(frame.index)
     best = sbn.log_prob(net, frame.assign(**{name: predicted[name].to_numpy() for name in y}))
-    np.testing.assert_allclose(best, np.log(joint.max(axis=1)), atol=1e-9)
+    # A gap in a real input makes both of them estimates.
+    slack = 1e-9 if joint.attrs["exact"] else 0.03
+    np.testing.assert_allclose(np.exp(best), joint.max(axis=1), atol=slack)
     cells = frame.iloc[0].to_dict()
-    if not any(kind in REAL for kind in inputs):
+    if not any(is_real):
         np.testing.assert_allclose(sbn.query(net, y, {n: cells[n] for n in x}), joint.iloc[0])
     assert len(to_pyro(net).encode(frame)[1]) == ROWS
 

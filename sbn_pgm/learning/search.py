@@ -111,7 +111,7 @@ class Search:
             else:
                 best = self._simplest([narrower, wider], DEFAULTS.hidden_gain)
             needed = _CLOSE if narrower.structure.hidden else DEFAULTS.margin
-            if wider != narrower and self._gain(wider, narrower) <= needed:
+            if best == narrower or self._gain(best, narrower) <= needed:
                 break
         return best
 

@@ -38,6 +38,7 @@ class History:
     def __init__(self, loss: Loss, held_out: Loss | None, prior: WeightPrior) -> None:
         self.losses: list[float] = []
         """The loss after 0, 1, 2, … steps."""
+        self._penalised: list[float] = []
         self.held_out_losses: dict[int, float] = {}
         self.best, self.best_step = loss.parameterization.start, 0
         self.best_score = math.inf
@@ -50,9 +51,10 @@ class History:
         """Note the `loss` at the `values` that the next step starts from."""
         step = len(self.losses)
         self.losses.append(loss)
+        self._penalised.append(loss + self._prior.penalty(values)[0])
         self._check(values, last)
         if self._held_out is None:
-            score = loss + self._prior.penalty(values)[0]
+            score = self._penalised[-1]
         elif last or step % _HELD_OUT_INTERVAL == 0:
             score = self.held_out_losses[step] = self._held_out.value(values)
         else:
@@ -61,8 +63,9 @@ class History:
             self.best, self.best_step, self.best_score = values.copy(), step, score
 
     def _check(self, values: Floats, last: bool) -> None:
-        first, latest = self.losses[0], self.losses[-1]
-        recent = self.losses[max(1, len(self.losses) - BAD_STEPS) :]
+        # The penalty counts, since weights that explode under it can round the loss away.
+        first, latest = self._penalised[0], self._penalised[-1]
+        recent = self._penalised[max(1, len(self.losses) - BAD_STEPS) :]
         long_enough = len(recent) == BAD_STEPS or (last and recent)
         has_risen = long_enough and min(recent) > 2 * first + self._outputs
         finite = bool(np.isfinite(values).all())
