@@ -5,6 +5,7 @@ of a construction can be hundreds wide, which the routes through layers manage a
 not. Pieces are found from the graph alone, so a network needs no record to have them.
 """
 
+import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -197,7 +198,7 @@ def _piece(net: Network, node: int, hidden: Ints, widths: Ints) -> Piece | None:
     counts = stops - starts
     connections = np.arange(counts.sum()) + (stops - counts.cumsum()).repeat(counts)
     parents = np.setdiff1d(graph.node_of[wiring.parents[connections]], hidden)
-    entries = graph.sizes[[*parents, node]].prod(dtype=float)
+    entries = math.prod(graph.sizes[[*parents, node]].tolist())
     if entries > _ENTRIES_PER_SQUARED_UNIT * len(hidden) ** 2 * graph.sizes[node]:
         return None
     inputs = graph.units_of(parents)
@@ -252,7 +253,11 @@ def _is_small(net: Network, node: int, parents: Ints) -> bool:
     """Whether rows are quicker looked up in a logistic node's table than computed from weights."""
     graph = net.graph
     sizes = graph.sizes[[*parents, node]]
-    if node < graph.first_hidden or sizes[-1] == 1 or not 0 < sizes.prod(dtype=float) <= _MAX_SMALL:
+    if (
+        node < graph.first_hidden
+        or sizes[-1] == 1
+        or not 0 < math.prod(sizes.tolist()) <= _MAX_SMALL
+    ):
         return False
     if "siblings" not in net.cache:
         families = np.split(graph.edges.indices, graph.edges.indptr[1:-1])[graph.first_output :]
