@@ -170,3 +170,12 @@ assert state() == before and "sbn_adapters.pyro" not in sys.modules
 """
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_dense_layers_are_queried_by_pgmpys_default_contraction():
+    net = random_network([8, 10, 10, 8])
+    names = [variable.name for variable in net.inputs + net.outputs]
+    joint = VariableElimination(to_pgmpy(net)).query(names, show_progress=False)
+    np.testing.assert_allclose(
+        256 * joint.values.reshape(256, 256), sbn.infer(net).probs, atol=1e-12
+    )

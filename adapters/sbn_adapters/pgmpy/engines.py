@@ -25,6 +25,8 @@ __all__ = ["MENDED"]
 
 _MAX_DEFAULT_COST, _MAX_DEFAULT_NODES = 2**26, 200
 """Past so many operations or nodes, our order is quicker than pgmpy's default one."""
+_DEFAULT_SECONDS, _MAX_DEFAULT_TABLE, _MOST_SECONDS = 1e-9, 2**26, 300
+"""What one operation of that default takes; and the largest table and time that it is allowed."""
 _MAX_REJECTIONS = 1e9
 
 
@@ -89,7 +91,7 @@ class _VariableElimination(VariableElimination):
         return [node for node in self.model if node not in summed]
 
     def _default_fits(self, variables: Any, evidence: Any) -> bool:
-        """Whether the contraction that pgmpy would run by default is a small one."""
+        """Whether the contraction that pgmpy would run by default is small, or beats ours."""
         if math.prod(len(cpd.values) for cpd in self.model.cpds) <= _MAX_DEFAULT_COST:
             return True
         cpds = self._prune_bayesian_model(variables, evidence)[0].cpds
@@ -101,7 +103,15 @@ class _VariableElimination(VariableElimination):
             if sizes := cpd.get_cardinality([n for n in cpd.variables if n not in evidence]):
                 operands += [np.broadcast_to(0.0, [*sizes.values()]), [axes[n] for n in sizes]]
         asked = [axes[node] for node in variables if node not in evidence]
-        return contract_path(*operands, asked, optimize="greedy")[1].opt_cost <= _MAX_DEFAULT_COST
+        default = contract_path(*operands, asked, optimize="greedy")[1]
+        if default.opt_cost <= _MAX_DEFAULT_COST:
+            return True
+        # The default multiplies matrices, so on dense layers it needs far smaller tables than any
+        # order in which pgmpy sums node by node.
+        ours = Skeleton.of(Nodes(self.model)).plan(variables, evidence)
+        largest, cost = int(default.largest_intermediate), float(default.opt_cost)
+        seconds = _DEFAULT_SECONDS * cost
+        return largest <= _MAX_DEFAULT_TABLE and seconds < min(ours.seconds, _MOST_SECONDS)
 
     def _get_elimination_order(
         self, variables: Any, evidence: Any, elimination_order: Any, show_progress: bool = True

@@ -1,6 +1,7 @@
 """The choice between the routes through layers and elimination, which serves any graph."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
@@ -31,6 +32,11 @@ def cheaper(
     layers = by_layers()
     is_cheap = layers.fits and layers.cost < _WORTH_PLANNING * graph.node_count
     if wanted is not None or is_cheap or graph.node_count > MAX_LAYERED_NODES:
+        return layers
+    # Between dense layers elimination makes the same tables, only more slowly.
+    wiring = graph.wiring
+    pairs = sum(a * b for a, b in pairwise(wiring.widths[1:]))
+    if layers.fits and 2 * (wiring.parents >= wiring.widths[0]).sum() > pairs:
         return layers
     elimination = by_elimination()
     is_better = elimination.plan.fits and (not layers.fits or elimination.plan.cost < layers.cost)
