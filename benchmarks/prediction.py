@@ -7,7 +7,6 @@ The networks are random ones in the shapes of the emotions and enron tables. Tim
 
 import argparse
 import sys
-import time
 from collections.abc import Iterator
 from functools import partial
 
@@ -18,7 +17,7 @@ from harness import best_time, machine
 import sbn_pgm as sbn
 from sbn_pgm.model import Graph
 
-timed = partial(best_time, budget=1.0, clock=time.process_time)
+timed = partial(best_time, budget=1.0)
 
 
 def linked(inputs: list, scale: float, hidden: int, outputs: int, bias: float) -> sbn.Network:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model.arrays import Floats, as_run
 from sbn_pgm.model.backend import Array, constant, namespace, to_numpy
 from sbn_pgm.model.units import UnitLayout
 from sbn_pgm.model.variable import Input, Real
@@ -40,6 +40,7 @@ class InputEncoding(UnitLayout):
         squashes = [variable.squash for variable in self._reals]
         self._squashed_units = self._real_units.compress([s is not None for s in squashes])
         self._centres, self._radii = np.reshape([s for s in squashes if s is not None], (-1, 2)).T
+        self._reach = 1e100 * float(self._radii.min(initial=1e100))
 
     def features(self, x: Array) -> Array:
         """Rows × features, from rows × inputs.
@@ -68,11 +69,11 @@ class InputEncoding(UnitLayout):
         """`features`, in which those of the inputs with a `Real.squash` have been squashed."""
         if len(self._squashed_units):
             centres, radii = constant(self._centres, features), constant(self._radii, features)
-            offsets = features[..., self._squashed_units] - centres
+            units, xp = as_run(self._squashed_units), namespace(features)
             # The square of a huge offset would overflow. `hypot` avoids that too, but is slow.
-            offsets = offsets.clip(-1e18 * radii, 1e18 * radii)
-            lengths = namespace(features).sqrt((offsets / radii) ** 2 + 1)
-            features[..., self._squashed_units] = offsets / lengths + centres
+            offsets = (features[..., units] - centres).clip(-self._reach, self._reach)
+            lengths = offsets * (1 / radii)
+            features[..., units] = offsets / xp.sqrt(lengths * lengths + 1) + centres
         return features
 
     def _states(self, positions: Floats, units: slice) -> Floats:
