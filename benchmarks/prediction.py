@@ -2,7 +2,7 @@
 
     python benchmarks/prediction.py [--part sets] [--part marginals]
 
-The networks are random ones in the shapes of the emotions and enron tables. Times are CPU time.
+The networks are random ones in the shapes of the emotions and enron tables.
 """
 
 import argparse
