@@ -65,8 +65,15 @@ def descend(
         values = pyro.param("values", parameter)
         pyro.factor("rows", -with_gradient(values, *objective(point)))
 
-    for _ in svi_steps(model, None, rates, optimizer):
-        pass
+    # The objective computes in NumPy. Idle threads of its BLAS and of torch both spin, and where
+    # they share cores, each step would wait some milliseconds for the other pool to give way.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        for _ in svi_steps(model, None, rates, optimizer):
+            pass
+    finally:
+        torch.set_num_threads(threads)
 
 
 def with_gradient(tensor: Tensor, value: float, gradient: Floats) -> Tensor:
