@@ -25,7 +25,7 @@ __all__ = ["MENDED"]
 
 _MAX_DEFAULT_COST, _MAX_DEFAULT_NODES = 2**26, 200
 """Past so many operations or nodes, our order is quicker than pgmpy's default one."""
-_DEFAULT_SECONDS, _MAX_DEFAULT_TABLE, _MOST_SECONDS = 1e-9, 2**26, 300
+_DEFAULT_SECONDS, _MAX_DEFAULT_TABLE, _MOST_SECONDS = 1e-9, 2**28, 300
 """What one operation of that default takes; and the largest table and time that it is allowed."""
 _MAX_REJECTIONS = 1e9
 

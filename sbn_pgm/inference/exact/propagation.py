@@ -47,7 +47,7 @@ _COPIES_PER_MAP = 5
 """The most copies that one matrix of 2^5 × 2^5 applies together."""
 _COPY_COST = 16
 """Operations for one copy and one value of a message."""
-_GROUPS_PER_SCRATCH = 2
+_GROUPS_PER_SCRATCH = 8
 """Groups of tables are this much smaller than a scratch array, so as to reuse their memory."""
 _STEP_OBJECT_SIZE = 1024
 """The values that the Python objects of one step are worth, when tables are built in groups."""

@@ -75,7 +75,11 @@ class ForwardSampler:
         self, net: Network, seed: Seed, nodes: Sequence[int] | Ints | None = None, blas: bool = True
     ) -> None:
         self.net, self.rng, graph = net, np.random.default_rng(seed), net.graph
-        self.stages = list(_stages(net, nodes, blas))
+        # Cutting a deep network into stages takes as long as thousands of draws, so they are kept.
+        wanted, latest = None if nodes is None else tuple(nodes), net.cache.get(("stages", blas))
+        if latest is None or latest[0] != wanted:
+            latest = net.cache["stages", blas] = wanted, list(_stages(net, nodes, blas))
+        self.stages: list[Stage] = latest[1]
         self.dtype = np.min_scalar_type(-int(graph.sizes.max()))
         """The smallest type that holds every position."""
         self._width = max([net.d, 1, *(stage.writes.stop for stage in self.stages)])
