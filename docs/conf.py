@@ -20,6 +20,8 @@ nb_merge_streams = True
 
 default_role = "literal"
 autodoc_default_options = {"members": True, "member-order": "bysource"}
+# scikit-learn adds these methods to every estimator, with links into its own manual.
+autodoc_default_options["exclude-members"] = "set_fit_request, set_score_request"
 autodoc_typehints = "none"
 autodoc_preserve_defaults = True
 toc_object_entries_show_parents = "hide"

@@ -82,7 +82,7 @@ def fit(
         direct: Whether the inputs feed the outputs. With `hidden` widths, false by default.
         links: Whether each output feeds those after it. With `hidden`, false by default.
         graph: Your own (parent, child) edges instead, or a networkx or pgmpy graph. `hidden` then
-            lists the nodes without a column: names of binary ones, or `Variable`s.
+            lists the nodes without a column: a name for a binary one, or a `Variable`.
         start: A network to go on from instead, on its own connections and variables.
         free_weights: Whether to train every weight of a construction, not just its logits.
         weight: The column of counts; False says that there is none. Fractions on rows of
