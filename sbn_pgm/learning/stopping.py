@@ -16,6 +16,9 @@ _HELD_OUT_INTERVAL = 10
 """Steps between scores on the held-out rows."""
 BAD_STEPS = 20
 """This many losses in a row far above the first are a divergence."""
+_EXPLODED_PENALTY = 1e5
+"""A penalty this many times a diverged loss is a divergence too, since such weights can round the
+loss itself away. A narrow prior alone may hold the penalty well above the loss for a while."""
 _PATIENCE = 100
 """Steps in which the score must improve."""
 _LEAST_GAIN = 1e-9
@@ -38,7 +41,7 @@ class History:
     def __init__(self, loss: Loss, held_out: Loss | None, prior: WeightPrior) -> None:
         self.losses: list[float] = []
         """The loss after 0, 1, 2, … steps."""
-        self._penalised: list[float] = []
+        self._watched: list[float] = []
         self.held_out_losses: dict[int, float] = {}
         self.best, self.best_step = loss.parameterization.start, 0
         self.best_score = math.inf
@@ -51,10 +54,11 @@ class History:
         """Note the `loss` at the `values` that the next step starts from."""
         step = len(self.losses)
         self.losses.append(loss)
-        self._penalised.append(loss + self._prior.penalty(values)[0])
+        penalty = self._prior.penalty(values)[0]
+        self._watched.append(max(loss, penalty / _EXPLODED_PENALTY))
         self._check(values, last)
         if self._held_out is None:
-            score = self._penalised[-1]
+            score = loss + penalty
         elif last or step % _HELD_OUT_INTERVAL == 0:
             score = self.held_out_losses[step] = self._held_out.value(values)
         else:
@@ -63,9 +67,8 @@ class History:
             self.best, self.best_step, self.best_score = values.copy(), step, score
 
     def _check(self, values: Floats, last: bool) -> None:
-        # The penalty counts, since weights that explode under it can round the loss away.
-        first, latest = self._penalised[0], self._penalised[-1]
-        recent = self._penalised[max(1, len(self.losses) - BAD_STEPS) :]
+        first, latest = self._watched[0], self._watched[-1]
+        recent = self._watched[max(1, len(self.losses) - BAD_STEPS) :]
         long_enough = len(recent) == BAD_STEPS or (last and recent)
         has_risen = long_enough and min(recent) > 2 * first + self._outputs
         finite = bool(np.isfinite(values).all())
