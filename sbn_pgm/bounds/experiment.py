@@ -9,7 +9,7 @@ from scipy.special import expit
 from sbn_pgm.constructions.calibration import best_stand_in
 from sbn_pgm.constructions.deep import DeepLayout
 from sbn_pgm.constructions.margins import Margins, log_odds
-from sbn_pgm.constructions.schedules import schedule_moves
+from sbn_pgm.constructions.schedules import find_schedule
 from sbn_pgm.model import Kernel
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.checks import checked_integer
@@ -78,7 +78,7 @@ def _realise(targets: Floats, margins: Margins) -> Floats:
     One by one, calibration would take 25,000 calls and minutes. The networks differ only in the
     first unit of each block in layer 2 and the second in layer 1, so they are done together.
     """
-    layout = DeepLayout(2, 2, 2, "overlaid", schedule_moves("overlaid", 2, 2, 2))
+    layout = DeepLayout(2, 2, 2, "overlaid", *find_schedule("overlaid", 2, 2, 2))
     first, second, output = layout.build(Kernel(targets[0]), margins).layers
     logits, bits = log_odds(*layout.masses(targets)).reshape(len(targets), -1), bit_table(2)
     sharing = []

@@ -6,8 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from sbn_pgm.constructions.margins import Margins, on_grid
-from sbn_pgm.constructions.units import Assembly, Slopes, connection_index
-from sbn_pgm.model import Wiring
+from sbn_pgm.constructions.units import BIAS, Assembly, Slope
 from sbn_pgm.model.arrays import Floats, Ints
 
 __all__ = ["Choices", "Matches"]
@@ -65,16 +64,13 @@ class Choices:
         net.margins[self.units] = margin
         logits[self.slots] = logits[self.slots].clip(-margin, margin)
 
-    def place_for_training(self, net: Assembly, margin: float, idle: float) -> None:
+    def place_for_training(self, net: Assembly, margin: float, idle: float) -> list[Slope]:
         self._add(net, np.zeros(self.slots.shape), np.full(len(self.units), margin + idle))
-
-    def slopes(self, wiring: Wiring) -> Slopes:
-        steps = connection_index(wiring, self.units, self.row_units[:, None]).ravel()
-        return (
-            np.concatenate([wiring.bias_index(self.units), steps, steps]),
-            np.concatenate([self.slots.ravel(), self.slots[self.reference].ravel()]),
-            np.repeat([1, -1], [self.slots.size, len(steps)]),
-        )
+        return [
+            (self.units, BIAS, self.slots[0], 1),
+            (self.units, self.row_units[:, None], self.slots[1:], 1),
+            (self.units, self.row_units[:, None], self.slots[self.reference], -1),
+        ]
 
     def _add(self, net: Assembly, table: Floats, penalties: Floats) -> None:
         net.connect(self.units, self.row_units[:, None], table[1:] - table[self.reference])

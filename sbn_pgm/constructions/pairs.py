@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from sbn_pgm.constructions.margins import Margins, on_grid
-from sbn_pgm.constructions.units import Assembly, Slopes, connection_index
-from sbn_pgm.model import Wiring
+from sbn_pgm.constructions.units import BIAS, Assembly, Slope
 from sbn_pgm.model.arrays import Floats, Ints
 
 __all__ = ["Selectors"]
@@ -46,20 +45,15 @@ class Selectors:
         net.margins[self.units] = margin
         logits[self.slots] = pairs.clip(-margin, margin)
 
-    def place_for_training(self, net: Assembly, margin: float, idle: float) -> None:
+    def place_for_training(self, net: Assembly, margin: float, idle: float) -> list[Slope]:
         zeros = np.zeros(len(self.units))
         self._add(net, self._terms(zeros, zeros, zeros + margin + idle, zeros + margin + idle))
-
-    def slopes(self, wiring: Wiring) -> Slopes:
         # θ enters the bias of its unit, and θ′ − θ the weight of bit k.
         paired = self.split != 0
         bit_k = self.fan_in - 1 - np.bitwise_count(self.split[paired] - 1).astype(np.int64)
-        steps = connection_index(wiring, self.units[paired], self.first_parent[paired] + bit_k)
-        return (
-            np.concatenate([wiring.bias_index(self.units), steps, steps]),
-            np.concatenate([self.slots[0], *self.slots[:, paired]]),
-            np.concatenate([self._sign, -self._sign[paired], self._sign[paired]]),
-        )
+        signs = np.outer([-1, 1], self._sign[paired])
+        steps = self.units[paired], self.first_parent[paired] + bit_k, self.slots[:, paired], signs
+        return [(self.units, BIAS, self.slots[0], self._sign), steps]
 
     def least_terms(self, pairs: Floats, margins: Margins, grid: float) -> tuple[Floats, Floats]:
         """The least terms for θ and θ′ (2 × … × units), and the margin that each is clipped to."""

@@ -14,14 +14,7 @@ from sbn_pgm.constructions.star_schedule import count_star_steps, star_steps
 from sbn_pgm.errors import unknown
 from sbn_pgm.model.arrays import Ints
 
-__all__ = [
-    "SCHEDULES",
-    "check_schedule",
-    "find_schedule",
-    "head_bits",
-    "schedule_moves",
-    "stars_help",
-]
+__all__ = ["SCHEDULES", "check_schedule", "find_schedule", "head_bits", "stars_help"]
 
 SCHEDULES = ("gray", "overlaid", "packed", "star")
 _TINY_BLOCK = 6
@@ -42,11 +35,6 @@ def find_schedule(schedule: str, d: int, s: int, j: int) -> tuple[Ints, Ints | N
     for rows in moves, stars:
         rows[:, 0] += 2 if j < d else 1
     return moves, stars
-
-
-def schedule_moves(schedule: str, d: int, s: int, j: int) -> Ints:
-    """The sorted moves of one block."""
-    return find_schedule(schedule, d, s, j)[0]
 
 
 def stars_help(s: int, tail: int, gated: bool) -> bool:

@@ -12,10 +12,10 @@ from sbn_pgm.constructions.joining import joined, one_hot_form, piece_target
 from sbn_pgm.constructions.layouts import Layout
 from sbn_pgm.constructions.margins import Margins, log_odds
 from sbn_pgm.constructions.records import layout_of, with_record
-from sbn_pgm.constructions.units import Assembly
+from sbn_pgm.constructions.units import BIAS, Assembly, Slope
 from sbn_pgm.inference import infer
 from sbn_pgm.inference.exact.pieces import source_table
-from sbn_pgm.model import Construction, Kernel, Network, Wiring
+from sbn_pgm.model import Kernel, Network, Wiring
 from sbn_pgm.model.arrays import Floats, Frozen, Ints, finite
 from sbn_pgm.model.coding import codes, combinations
 from sbn_pgm.model.variable import discrete
@@ -37,8 +37,44 @@ def has_logits(net: Network) -> bool:
     return record is not None and record.logits is not None
 
 
-class Sharing(Frozen):
-    """The parameters of a construction on `wiring`, as a function of θ within ± `margin`.
+class _Trainable(Frozen):
+    """The parameters of a construction on `wiring`, as a function of θ within ± `margin`."""
+
+    wiring: Wiring
+    base: Floats
+    matrix: sparse.csr_array
+    logits: Floats
+    """The θ to start from."""
+    margin: float
+    max_weight: float | None = None
+    trainable: NDArray[np.bool_]
+    """Which of the parameters θ can change."""
+    _net: Network
+
+    def parameters(self, logits: Floats) -> Floats:
+        """The weights and biases on `wiring`, for θ within ± `margin`."""
+        return self.base + self.matrix @ logits
+
+    def network(self, logits: ArrayLike) -> Network:
+        """The network for θ, clipped to ± `margin`. It can be trained again, and has no bound."""
+        values = finite(logits, "sharing logits").clip(-self.margin, self.margin)
+        if values.shape != self.logits.shape:
+            raise ValueError(f"Expected {len(self.logits)} logits, got shape {values.shape}.")
+        net, record = self._net, self._net.construction
+        assert record is not None
+        # A trained network no longer stands for the target, its zeros or its empty inputs.
+        record = replace(record, calibrated=False, support=None, empty_inputs=None)
+        return Network.from_parameters(
+            net.graph.with_wiring(self.wiring),
+            self.parameters(values),
+            net.compact_prior,
+            causal=net.causal,
+            construction=record if record.logits is None else replace(record, logits=values),
+        )
+
+
+class Sharing(_Trainable):
+    """The trainable form of the construction of one table.
 
     Gates, copies and outputs keep their weights. Without a `max_weight` the parameters are
     `base + matrix @ θ`: the units that hold θ get penalties that suit every θ, so they leak no more
@@ -47,19 +83,8 @@ class Sharing(Frozen):
     the penalties are held still.
     """
 
-    wiring: Wiring
-    base: Floats
-    matrix: sparse.csr_array
-    logits: Floats
-    """The θ to start from."""
-    margin: float
-    max_weight: float | None
-    trainable: NDArray[np.bool_]
-    """Which of the parameters θ can change."""
     rows: Ints
     """The input code that each θ belongs to."""
-    _net: Network
-    _record: Construction
     _layout: Layout
 
     def __init__(self, net: Network) -> None:
@@ -78,18 +103,14 @@ class Sharing(Frozen):
             max_weight=record.max_weight,
             rows=layout.rows,
             _net=net,
-            # A trained network no longer stands for the target, its zeros or its empty inputs.
-            _record=replace(record, calibrated=False, support=None, empty_inputs=None),
             _layout=layout,
         )
         assembly = self._fixed_units()
+        slopes: list[Slope] = []
         for group in layout.logit_units:
-            group.place_for_training(assembly, record.margin, record.idle_margin)
+            slopes += group.place_for_training(assembly, record.margin, record.idle_margin)
         wiring, base = assembly.flatten()
-        slopes = zip(*(group.slopes(wiring) for group in layout.logit_units), strict=True)
-        places, slots, signs = map(np.concatenate, slopes)
-        shape = wiring.size, len(record.logits)
-        matrix = sparse.csr_array((signs.astype(np.float64), (places, slots)), shape)
+        matrix = _slope_matrix(wiring, slopes, len(record.logits))
         trainable = np.diff(matrix.indptr) > 0
         if self.max_weight is not None:
             owners = np.concatenate([wiring.children, np.arange(net.d, wiring.units)])
@@ -101,24 +122,13 @@ class Sharing(Frozen):
             self._set(logits=self._recalibrated())
 
     def parameters(self, logits: Floats) -> Floats:
-        """The weights and biases on `wiring`, for θ within ± `margin`."""
         if self.max_weight is None:
-            return self.base + self.matrix @ logits
+            return super().parameters(logits)
         assembly, margins = self._fixed_units(), Margins.within(self.max_weight)
         logits, grid = logits.copy(), self._layout.grid(margins)
         for group in self._layout.logit_units:
             group.place(assembly, logits, margins, grid)
         return assembly.flatten()[1]
-
-    def network(self, logits: ArrayLike) -> Network:
-        """The network for θ, clipped to ± `margin`. It can be trained again, and has no bound."""
-        values = _checked_logits(self, logits)
-        return Network.from_parameters(
-            self._net.graph.with_wiring(self.wiring),
-            self.parameters(values),
-            self._net.compact_prior,
-            construction=replace(self._record, logits=values),
-        )
 
     def masses(self, probs: ArrayLike) -> tuple[Floats, Floats]:
         """The mass that each θ moves and keeps, so that θ = log moved − log kept.
@@ -161,25 +171,26 @@ class Sharing(Frozen):
         return logits(stand_in)
 
 
-class JoinedSharing(Frozen):
-    """As `Sharing`, for a network that was built node by node, whose pieces are built again.
+def _slope_matrix(wiring: Wiring, slopes: list[Slope], logits: int) -> sparse.csr_array:
+    """d parameter / d θ, parameters × logits."""
+    entries = [np.reshape(np.broadcast_arrays(*slope), (4, -1)) for slope in slopes]
+    children, parents, slots, signs = np.hstack(entries)
+    weights = wiring.matrix(np.arange(wiring.size))[children, parents]
+    places = np.where(parents == BIAS, wiring.bias_index(children), weights)
+    return sparse.csr_array((signs.astype(np.float64), (places, slots)), (wiring.size, logits))
+
+
+class JoinedSharing(_Trainable):
+    """The trainable form of a network that was built node by node, whose pieces are built again.
 
     θ has the values of each node in turn: the logits of its construction, or its table's if it has
     at most one parent. A logistic node with more parents stays one, and θ has its weights.
     """
 
-    wiring: Wiring
-    base: Floats
-    matrix: sparse.csr_array
-    logits: Floats
-    margin: float
-    max_weight = None
-    trainable: NDArray[np.bool_]
     families: dict[int, Ints]
     """The parents of each node that has hidden units."""
     paths: sparse.csr_array
     """The logs of their tables, in turn, are `paths @ [log σ(θ), log σ(−θ)]`, but for the leak."""
-    _net: Network
 
     def __init__(self, net: Network) -> None:
         record, graph, first = net.construction, net.graph, net.graph.first_output
@@ -218,17 +229,6 @@ class JoinedSharing(Frozen):
             paths=sparse.hstack([sparse.block_diag(moved), sparse.block_diag(kept)], format="csr"),
             _net=net,
         )
-
-    def parameters(self, logits: Floats) -> Floats:
-        """As `Sharing.parameters`."""
-        return self.base + self.matrix @ logits
-
-    def network(self, logits: ArrayLike) -> Network:
-        """As `Sharing.network`. Its edges are still causes."""
-        net, parameters = self._net, self.parameters(_checked_logits(self, logits))
-        record = net.construction and replace(net.construction, calibrated=False, support=None)
-        graph = net.graph.with_wiring(self.wiring)
-        return Network.from_parameters(graph, parameters, causal=True, construction=record)
 
 
 _Form = tuple[Wiring, Floats, sparse.csr_array, Floats, sparse.csr_array, sparse.csr_array]
@@ -269,13 +269,6 @@ def _logistic_form(
         matrix = sparse.vstack([sparse.kron(each, steps), sparse.kron(each, np.eye(1, rows))])
     none = sparse.csr_array((0, len(values)))
     return wiring, np.zeros(wiring.size), matrix.tocsr(), values, none, none
-
-
-def _checked_logits(sharing: Sharing | JoinedSharing, logits: ArrayLike) -> Floats:
-    values = finite(logits, "sharing logits").clip(-sharing.margin, sharing.margin)
-    if values.shape != sharing.logits.shape:
-        raise ValueError(f"Expected {len(sharing.logits)} logits, got shape {values.shape}.")
-    return values
 
 
 def sharing_parameters(net: Network) -> Sharing | JoinedSharing:

@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from sbn_pgm.constructions.margins import Margins, on_grid
-from sbn_pgm.constructions.units import Assembly, Slopes, connection_index
-from sbn_pgm.model import Wiring
+from sbn_pgm.constructions.units import BIAS, Assembly, Slope
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import bit_table
 
@@ -60,22 +59,16 @@ class Stars:
         net.margins[self.units] = margin
         logits[self.slots[moving]] = logits[self.slots].clip(-margin, margin)[moving]
 
-    def place_for_training(self, net: Assembly, margin: float, idle: float) -> None:
+    def place_for_training(self, net: Assembly, margin: float, idle: float) -> list[Slope]:
         peak = np.full(len(self.units), 2 * margin + idle)
         hold = idle - peak + (len(self.slots) - 1) * (peak + margin)
         self._add(net, np.where(self.slots == NO_SLOT, -margin, 0.0), peak, hold)
-
-    def slopes(self, wiring: Wiring) -> Slopes:
         # θ_k enters the weight of bit k and, where that bit is on in the centre, the bias.
         bit, star = np.nonzero(self.slots != NO_SLOT)
         units, sign, slots = self.units[star], self._sign[star], self.slots[bit, star]
         on = self._centre_bits[bit, star] == 1
-        weights = connection_index(wiring, units, self.first_parent[star] + bit)
-        return (
-            np.concatenate([weights, wiring.bias_index(units[on])]),
-            np.concatenate([slots, slots[on]]),
-            np.concatenate([np.where(on, -sign, sign), sign[on]]),
-        )
+        weights = units, self.first_parent[star] + bit, slots, np.where(on, -sign, sign)
+        return [weights, (units[on], BIAS, slots[on], sign[on])]
 
     @cached_property
     def _centre_bits(self) -> Ints:

@@ -10,10 +10,12 @@ from sbn_pgm.constructions.margins import Margins
 from sbn_pgm.model import Construction, Graph, Kernel, Network, Wiring
 from sbn_pgm.model.arrays import Floats, Ints
 
-__all__ = ["Assembly", "LogitUnits", "Slopes", "connection_index"]
+__all__ = ["BIAS", "Assembly", "LogitUnits", "Slope"]
 
-Slopes = tuple[Ints, Ints, Ints]
-"""Entries of d parameter / d θ: each one's place among the parameters, its slot, and ±1."""
+BIAS = -1
+Slope = tuple[ArrayLike, ArrayLike, ArrayLike, ArrayLike]
+"""Entries of d parameter / d θ, as four arrays that broadcast: the parameter's child, its parent
+or `BIAS`, the slot of the θ, and ±1."""
 
 
 class Assembly:
@@ -70,14 +72,8 @@ class LogitUnits(Protocol):
     def place(self, net: Assembly, logits: Floats, margins: Margins, grid: float) -> None:
         """Add the units with the least penalties, and clip their `logits` in place to ± margin."""
 
-    def place_for_training(self, net: Assembly, margin: float, idle: float) -> None:
-        """Add the units at θ = 0, with penalties that suit every θ within ± `margin`."""
+    def place_for_training(self, net: Assembly, margin: float, idle: float) -> list[Slope]:
+        """Add the units at θ = 0, with penalties that suit every θ within ± `margin`.
 
-    def slopes(self, wiring: Wiring) -> Slopes:
-        """How the parameters on `wiring` depend on θ while the penalties stay as they are."""
-
-
-def connection_index(wiring: Wiring, children: Ints, parents: Ints) -> Ints:
-    """Where the weights of these connections stand among the parameters; they broadcast."""
-    keys = wiring.children * wiring.units + wiring.parents
-    return np.searchsorted(keys, children * wiring.units + parents)
+        The result says how their parameters depend on θ while the penalties stay as they are.
+        """

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sbn_pgm as sbn
-from sbn_pgm.constructions.schedules import schedule_moves
+from sbn_pgm.constructions.schedules import find_schedule
 from tests.constructions.cases import SCHEDULES, all_options
 from tests.reference import random_kernel
 
@@ -66,7 +66,7 @@ def test_packed_depths(d, s, j, depth):
 def test_a_schedule_reaches_every_state_once_by_legal_moves(schedule, d, s, j):
     m = s + d - j
     reached = {1 << (m - 1) | q for q in range(2 ** (d - j))}
-    for _, layer in itertools.groupby(schedule_moves(schedule, d, s, j).tolist(), lambda r: r[0]):
+    for _, layer in itertools.groupby(find_schedule(schedule, d, s, j)[0].tolist(), lambda r: r[0]):
         moves = [(bit, source) for _, bit, source in layer]
         sources = {source for _, source in moves}
         targets = {source ^ 1 << (m - 1 - bit) for bit, source in moves}
