@@ -33,15 +33,18 @@ docs: $(READY)
 wheel: $(READY)
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
 
+# Runs every benchmark in a list, even after one has missed its goal, and names those at the end.
+run_benchmarks = missed=; \
+	for script in $(1); do $(BIN)/python benchmarks/$$script || missed="$$missed $$script"; done; \
+	test -z "$$missed" || { echo "Failed, or missed a goal:$$missed"; exit 1; }
+
 bench: $(READY)
-	for name in speed reach constructions posteriors bayesian_networks inputs prediction gibbs \
-		estimates pyro_steps wide_export breadth; do $(BIN)/python benchmarks/$$name.py || exit; done
+	@$(call run_benchmarks,$(addsuffix .py,speed reach constructions posteriors bayesian_networks \
+		inputs prediction gibbs estimates pyro_steps wide_export breadth))
 
 bench-training: $(READY)
-	for name in training logistic_cpds latent_classes imputation; do \
-		$(BIN)/python benchmarks/$$name.py $(DATA) || exit; done
-	$(BIN)/python benchmarks/effects.py
-	$(BIN)/python benchmarks/large_tables.py
+	@$(call run_benchmarks,effects.py large_tables.py \
+		$(patsubst %,"%.py $(DATA)",training logistic_cpds latent_classes imputation))
 
 bench-wide: $(READY)
 	$(BIN)/python benchmarks/wide_training.py $(DATA)
