@@ -77,7 +77,7 @@ def _obstacles(d: int, hidden: list[int], s: int) -> Iterator[str]:
     if hidden and min(hidden) < (least := lower.least_width(d, s)):
         yield f"Proposition 22: a hidden layer has {min(hidden)} unit(s) and needs {least}."
     if hidden and hidden[-1] < (least := lower.least_last_width(d, s)):
-        yield (f"Proposition 23: the last hidden layer has {hidden[-1]} unit(s) and needs {least}.")
+        yield f"Proposition 23: the last hidden layer has {hidden[-1]} unit(s) and needs {least}."
 
 
 def _shapes(d: int, s: int, depth: int) -> Iterator[Shape]:
@@ -126,9 +126,9 @@ def _fits(shape: Shape, first: int) -> str:
             f"{listing(shape.hidden_widths)} unit(s), fits from layer {first} on."
         )
     if shape.method == "deep":
-        result = "Theorem 13" + f", with the {shape.schedule} schedule" * (
-            shape.schedule != "overlaid"
-        )
+        result = "Theorem 13"
+        if shape.schedule != "overlaid":
+            result += f", with the {shape.schedule} schedule"
         name = f"'deep' (j = {shape.j}, {shape.schedule})"
     else:
         result, name = "Theorem 2" if shape.d else "Proposition 5", repr(shape.method)

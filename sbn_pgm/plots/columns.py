@@ -46,26 +46,20 @@ def arrange(
         routes.append([parent, *range(len(places), len(places) + len(skipped)), child])
         places += skipped
     column_of = np.array(places)
-    steps = np.array([step for route in routes for step in pairwise(route)], np.int64).reshape(
-        -1, 2
-    )
+    pairs = [pair for route in routes for pair in pairwise(route)]
+    steps = np.array(pairs, np.int64).reshape(-1, 2)
     steps = steps[column_of[steps[:, 0]] != column_of[steps[:, 1]]]
     room = np.where(np.arange(len(places)) < len(columns), 1.0, waypoint_height)
     members = [np.flatnonzero(column_of == column) for column in np.unique(column_of)]
     heights = np.zeros(len(places))
     for sweep in range(_SWEEPS):
         # The first sweeps pull each node towards one side's neighbours, and the last towards all.
-        pulls = (
-            np.vstack([steps, steps[:, ::-1]])
-            if sweep > _SWEEPS / 2
-            else steps[:, :: (-1) ** sweep]
-        )
+        direction = (-1) ** sweep
+        pulls = np.vstack([steps, steps[:, ::-1]]) if sweep > _SWEEPS / 2 else steps[:, ::direction]
         degrees = np.bincount(pulls[:, 1], minlength=len(places))
-        for nodes in members[:: (-1) ** sweep]:
+        for nodes in members[::direction]:
             totals = np.bincount(pulls[:, 1], heights[pulls[:, 0]], len(places))[nodes]
-            wanted = np.where(
-                degrees[nodes], totals / np.maximum(degrees[nodes], 1), heights[nodes]
-            )
+            wanted = np.divide(totals, degrees[nodes], heights[nodes], where=degrees[nodes] > 0)
             order = np.argsort(wanted, kind="stable")
             nodes, packed = nodes[order], room[nodes[order]].cumsum() - room[nodes[order]] / 2
             # The nearest heights that keep this order and leave each its room.

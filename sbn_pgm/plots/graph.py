@@ -133,8 +133,15 @@ def draw_graph(net: Network, ax: Axes | None) -> Axes:
 
 
 def _role(net: Network, node: int) -> str:
-    graph = net.graph
-    return [*_BOXES][(node >= graph.first_hidden) + (node >= graph.first_output)]
+    if node < net.graph.first_hidden:
+        return "input"
+    return "hidden" if node < net.graph.first_output else "output"
+
+
+def _signs(weights: Floats) -> str:
+    if weights.min() >= 0:
+        return "weight > 0"
+    return "both signs" if weights.max() > 0 else "weight < 0"
 
 
 def _unit_note(count: int) -> str:
@@ -172,11 +179,10 @@ def _edges(net: Network) -> tuple[list[_Edge], Counter[int]]:
             block = block[1:] - block[:1] if len(block) == graph.sizes[child] else block
             if block.shape[1] == graph.sizes[parent]:
                 block = block[:, 1:] - block[:, :1]
-            kind = [*_COLORS][int(block.min() < 0) + int(block.min() < 0 < block.max())]
             # Two standard deviations of a real input compare with off and on.
             step = 2 * variable.scale if isinstance(variable, Real) else 1
             weight = block.item() if block.size == 1 else None
-            edges.append(_Edge(parent, child, kind, step * np.abs(block).max(), weight))
+            edges.append(_Edge(parent, child, _signs(block), step * np.abs(block).max(), weight))
     return sorted(edges, key=lambda edge: graph.depths[edge.child]), folded
 
 
