@@ -20,7 +20,7 @@ from sklearn.impute import IterativeImputer
 
 import sbn_pgm as sbn
 from sbn_pgm.inference.completion import complete
-from sbn_pgm.model.encodings import InputEncoding
+from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.smoothing import estimate_prior
 
 timed = partial(best_time, budget=0.5, clock=time.process_time)
@@ -67,7 +67,7 @@ def filling() -> None:
 def _ours(train: np.ndarray, test: np.ndarray) -> np.ndarray:
     inputs = [sbn.Real(column) for column in range(train.shape[1])]
     prior = estimate_prior(inputs, train, np.ones(len(train)))
-    filled = complete(InputEncoding(inputs, one_hot=True), prior, test)
+    filled = complete(Encoding(inputs), prior, test)
     return np.add.reduceat(filled.x * np.exp(filled.log_weights)[:, None], filled.starts)
 
 

@@ -28,8 +28,8 @@ from sbn_pgm.inference.exact.pieces import node_tables
 from sbn_pgm.model import Construction, Graph, Kernel, Network, Variable, Wiring
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import bit_table, combinations
+from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.graph import hidden_name
-from sbn_pgm.model.units import UnitLayout
 from sbn_pgm.model.variable import checked_variables
 
 __all__ = ["construct_nodes", "joined", "one_hot_form", "piece_target"]
@@ -138,7 +138,7 @@ def joined(
 ) -> tuple[Graph, Ints]:
     """The graph of the nodes' one-hot pieces, and where each of its parameters stands among those
     of the pieces in turn. Unit i of layer l in the piece of node v is called v_h{l}_{i}."""
-    outputs, hidden = UnitLayout(variables, per_state=True), list[Variable]()
+    outputs, hidden = Encoding(variables), list[Variable]()
     taken = {variable.name for variable in variables}
     first_output = sum(sum(wiring.widths[1:-1]) for wiring in pieces.values())
     units, ends = first_output + np.arange(outputs.width), []

@@ -49,7 +49,7 @@ class Assembly:
         """The finished network, with the variables and the prior of `target`."""
         wiring, parameters = self.flatten()
         return Network.from_parameters(
-            Graph(wiring, target.inputs, target.outputs, one_hot=False, softmax=False),
+            Graph(wiring, target.inputs, target.outputs),
             parameters,
             target.compact_prior,
             error_bound=error_bound,

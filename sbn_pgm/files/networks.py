@@ -200,18 +200,12 @@ def _put_together(record: dict[str, Any], arrays: Arrays) -> Network:
         fields = _folder(arrays, "construction/")
         construction = Construction(**record["construction"], **fields)
     wiring = Wiring(record["widths"], arrays["children"], arrays["parents"])
-    if record["version"] < 3:
-        # The widths told the encoding then. Nothing told who had chosen the edges.
-        graph, causal = Graph.of_wiring(wiring, inputs, outputs), False
-    else:
-        hidden = record["hidden"] and [Variable(**fields) for fields in record["hidden"]]
-        coding = {"one_hot": record["one_hot"], "softmax": record["softmax"]}
-        graph, causal = Graph(wiring, inputs, outputs, hidden, **coding), record["causal"]
+    hidden = record.get("hidden") and [Variable(**fields) for fields in record["hidden"]]
     return Network.from_parameters(
-        graph,
+        Graph(wiring, inputs, outputs, hidden),
         arrays["parameters"],
         prior,
-        causal=causal,
+        causal=record.get("causal", False),  # Before version 3 nothing told who chose the edges.
         error_bound=record["error_bound"],
         construction=construction,
     )

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from sbn_pgm.model import Prior
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
-from sbn_pgm.model.encodings import InputEncoding
+from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.prior import impossible
 from sbn_pgm.model.uniforms import Uniforms, stratified, uniforms
 
@@ -67,12 +67,12 @@ class Completions(NamedTuple):
         return np.logaddexp.reduceat((log_probs.T + self.log_weights).T, self.starts)
 
 
-def has_real_gaps(encoding: InputEncoding, prior: Prior, x: Floats) -> NDArray[np.bool_]:
+def has_real_gaps(encoding: Encoding, prior: Prior, x: Floats) -> NDArray[np.bool_]:
     """For each row, whether it lacks a real input that the prior can draw."""
     return np.isnan(x) @ encoding.is_real if prior.reals else np.zeros(len(x), dtype=bool)
 
 
-def count_completions(encoding: InputEncoding, prior: Prior, x: Floats) -> Floats:
+def count_completions(encoding: Encoding, prior: Prior, x: Floats) -> Floats:
     """For each row, how many completions it has without a limit; a float, since it can be huge."""
     ways = _ways(encoding, prior, x)
     with_draws = DRAWS * np.where(ways <= _FEW_WAYS, ways, 1)
@@ -90,7 +90,7 @@ def batches(counts: Floats, most: int) -> Iterator[slice]:
 
 
 def complete(
-    encoding: InputEncoding,
+    encoding: Encoding,
     prior: Prior,
     x: Floats,
     most: float = np.inf,
@@ -134,7 +134,7 @@ def complete(
 
 
 def draw_gaps(
-    encoding: InputEncoding, prior: Prior, x: Floats, starts: Ints, draws: int, numbers: Uniforms
+    encoding: Encoding, prior: Prior, x: Floats, starts: Ints, draws: int, numbers: Uniforms
 ) -> None:
     """Fill in place the gaps in runs of `draws` equal rows of `x`, which begin at `starts`."""
     (positions, values), runs = _sides(encoding, x[starts]), starts[:, None] + np.arange(draws)
@@ -145,7 +145,7 @@ def draw_gaps(
             x[runs if side.all() else (runs[..., None], np.flatnonzero(side))] = cells
 
 
-def _ways(encoding: InputEncoding, prior: Prior, x: Floats) -> Floats:
+def _ways(encoding: Encoding, prior: Prior, x: Floats) -> Floats:
     """For each row, the number of ways to fill its discrete gaps."""
     missing = np.isnan(x)[:, ~encoding.is_real]
     if not missing.any():
@@ -154,14 +154,14 @@ def _ways(encoding: InputEncoding, prior: Prior, x: Floats) -> Floats:
     return np.rint(np.exp2(np.minimum(bits, 200)))
 
 
-def _sides(encoding: InputEncoding, x: Floats) -> tuple[Ints, Floats]:
+def _sides(encoding: Encoding, x: Floats) -> tuple[Ints, Floats]:
     """The positions of the discrete inputs, and the values of the real ones."""
     positions = np.nan_to_num(x[:, ~encoding.is_real], copy=False, nan=MISSING)
     return positions.astype(np.int64), x[:, encoding.is_real]
 
 
 def _listed(
-    encoding: InputEncoding, prior: Prior, x: Floats, is_listed: Any, ways: Floats
+    encoding: Encoding, prior: Prior, x: Floats, is_listed: Any, ways: Floats
 ) -> tuple[Floats, Ints, Floats]:
     """The rows, with the discrete gaps of the listed ones filled in every possible way; the
     original row of each; and its log weight."""

@@ -98,7 +98,7 @@ class Likelihood:
         device: Device = None,
         route: RouteChoice = None,
     ) -> None:
-        graph = wiring if isinstance(wiring, Graph) else Graph.of_wiring(wiring, inputs, outputs)
+        graph = wiring if isinstance(wiring, Graph) else Graph(wiring, inputs, outputs)
         self._graph, self._device, self._pieces = graph, device, list[_Piece]()
         gradients = input_gradients or trainable is None or bool(trainable.any())
         # Equal rows share their work, unless each needs a gradient of its own.

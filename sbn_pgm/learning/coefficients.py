@@ -13,7 +13,7 @@ from sbn_pgm.learning.parameterization import Logits, Parameterization, Weights
 from sbn_pgm.model import Graph, Observations
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.coding import MISSING, combinations
-from sbn_pgm.model.encodings import InputEncoding
+from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.named_weights import unit_labels
 from sbn_pgm.model.variable import discrete
 
@@ -68,7 +68,7 @@ def _redundant(weights: Weights, rows: Observations) -> np.ndarray:
     for chunk in np.array_split(kept, 1 + len(kept) // MAX_VALUES):
         x, y = rows.x[chunk], np.where(rows.y[chunk] == MISSING, np.nan, rows.y[chunk])
         inputs = graph.encoding.features(x.toarray() if sparse.issparse(x) else x)
-        design = np.c_[inputs, InputEncoding(graph.outputs, True).features(y)][:, is_parent]
+        design = np.c_[inputs, Encoding(graph.outputs).features(y)][:, is_parent]
         design = (design - standard.means[units]) / standard.scales[units]
         # A gap may hold anything, so no relation is taken to hold there.
         design[np.isnan(design)] = rng.standard_normal(np.isnan(design).sum())

@@ -22,7 +22,7 @@ from sbn_pgm.learning.coefficients import reference_units
 from sbn_pgm.model import Graph, Network, Real
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.coding import all_positions
-from sbn_pgm.model.encodings import InputEncoding
+from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.named_weights import unit_labels
 from sbn_pgm.model.variable import discrete
 
@@ -160,7 +160,7 @@ class Margins:
             else:
                 draws = sampler.with_rng(np.random.default_rng(rows.start))
                 positions = draws.draw(np.tile(x, (ways, 1)), self._inner)
-            states = InputEncoding(variables, True).features(positions).T
+            states = Encoding(variables).features(positions).T
             states = np.ascontiguousarray(states).reshape(len(inner), ways, len(x))
             features = graph.encoding.features(x)
             logits = np.tensordot(self._weights[:, inner], states, 1)

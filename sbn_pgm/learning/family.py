@@ -7,7 +7,7 @@ import numpy as np
 
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model import Graph, Input, Variable, Wiring
-from sbn_pgm.model.units import UnitLayout
+from sbn_pgm.model.encodings import Encoding
 
 __all__ = ["family_graph"]
 
@@ -30,8 +30,8 @@ def family_graph(
         direct: Whether the inputs feed the outputs too.
         order: The places of the outputs, if each is to be linked to those after it in this order.
     """
-    heads = UnitLayout(outputs, per_state=True)
-    widths = [UnitLayout(inputs, per_state=True).width, *hidden, heads.width]
+    heads = Encoding(outputs)
+    widths = [Encoding(inputs).width, *hidden, heads.width]
     layers = [np.arange(*ends) for ends in pairwise(np.cumsum([0, *widths]))]
     blocks = [*pairwise(layers)] * bool(hidden) + [(layers[0], layers[-1])] * direct
     connections = sum(len(before) * len(after) for before, after in blocks)

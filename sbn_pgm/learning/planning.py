@@ -27,7 +27,7 @@ from sbn_pgm.learning.search import Search
 from sbn_pgm.model import Graph, Network, Observations, Prior, Real
 from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.coding import MISSING
-from sbn_pgm.model.units import UnitLayout
+from sbn_pgm.model.encodings import Encoding
 
 __all__ = ["Plan", "Planner", "Settings"]
 
@@ -153,7 +153,7 @@ class Planner:
     def _must_sample(self) -> bool:
         """Whether that was asked for, or planning an exact run would only waste time."""
         estimator, widths = self.settings.estimator, self.settings.hidden or ()
-        layers = pairwise([*widths, UnitLayout(self.rows.outputs, per_state=True).width])
+        layers = pairwise([*widths, Encoding(self.rows.outputs).width])
         is_too_wide = any(width > _MOST_LISTED and after > _NARROWEST for width, after in layers)
         return estimator == "sampled" or (estimator == "auto" and is_too_wide)
 

@@ -8,7 +8,7 @@ from scipy import sparse
 from sbn_pgm.model import Graph, Observations, Variable
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.coding import MISSING
-from sbn_pgm.model.encodings import InputEncoding
+from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.observations import moments, sparse_moments
 
 __all__ = ["Standardization", "standardization"]
@@ -68,7 +68,7 @@ def standardization(graph: Graph, rows: Observations) -> Standardization:
         spread: Any = _spread(weights @ (values != 0) / (weights.sum() or 1))
         if variable.squash and len(values):
             # It keeps its scale, or squashing would only blow up what is left of a long tail.
-            features = InputEncoding([variable], one_hot).features(values[:, None])[:, 0]
+            features = Encoding([variable], one_hot).features(values[:, None])[:, 0]
             mean, spread = np.average(features, weights=weights), 1.0
             deviation = (
                 np.sqrt(np.average(((features - mean) / scale) ** 2, weights=weights)) * scale
@@ -85,7 +85,7 @@ def _shares(variable: Variable, one_hot: bool, positions: np.ndarray, counts: Fl
         return tally[1:]
     if one_hot:
         return tally
-    return tally @ InputEncoding([variable], False).features(np.arange(variable.size)[:, None])
+    return tally @ Encoding([variable], False).features(np.arange(variable.size)[:, None])
 
 
 def _spread(nonzero: Floats) -> Floats:

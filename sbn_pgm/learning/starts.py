@@ -15,8 +15,8 @@ from sbn_pgm.learning.data import cell_counts, name_ranks
 from sbn_pgm.model import Graph, Input, Observations, Variable, Wiring
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.heads import OutputHeads
-from sbn_pgm.model.units import UnitLayout
 
 __all__ = ["aligned_start", "counted_start", "random_start", "weight_sizes"]
 
@@ -103,7 +103,7 @@ def counted_start(rows: Observations, sharing: Sharing) -> Floats:
 
 def _by_name(variables: Sequence[Input]) -> tuple[Ints, Floats]:
     """Each unit's place if states were sorted by name, and −1 if it would then be flipped."""
-    layout = UnitLayout(variables, True)
+    layout = Encoding(variables)
     places, signs = np.arange(layout.width), np.ones(layout.width)
     for variable, span in zip(variables, layout.slices, strict=True):
         if isinstance(variable, Variable):

@@ -1,51 +1,67 @@
-"""From the values of the inputs to the features that the first layer reads.
+"""Which units belong to which variable, and the features that they hold for its value.
 
-An array `x` of input values is rows × inputs. It holds the position of a discrete input's state or
-the number of a real input, and NaN where the input is missing.
+An array `x` of values is rows × variables. It holds the position of a discrete variable's state or
+the number of a real input, and NaN where the value is missing.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
-from sbn_pgm.model.arrays import Floats, as_run
+from sbn_pgm.model.arrays import Floats, Ints, as_run
 from sbn_pgm.model.backend import Array, constant, namespace, to_numpy
-from sbn_pgm.model.units import UnitLayout
 from sbn_pgm.model.variable import Input, Real
 
-__all__ = ["InputEncoding"]
+__all__ = ["Encoding"]
 
 
-class InputEncoding(UnitLayout):
-    """Each input's features: its value if real, and else one-hot or the bits of its binary code.
+class Encoding:
+    """The variables' units, side by side in the order of the variables.
+
+    A real input and a two-state variable have one unit, and a one-state variable has none. Any
+    other has a unit for each state if `one_hot`, and otherwise for each bit of its binary code.
 
     Example:
         >>> from sbn_pgm import Real, Variable
         >>> inputs = [Variable("size", ["S", "M", "L"]), Real("price")]
-        >>> InputEncoding(inputs, one_hot=True).features(np.array([[2, 9.5]]))
+        >>> Encoding(inputs).features(np.array([[2, 9.5]]))
         array([[0. , 0. , 1. , 9.5]])
-        >>> InputEncoding(inputs, one_hot=False).features(np.array([[2, 9.5]]))
+        >>> Encoding(inputs, one_hot=False).features(np.array([[2, 9.5]]))
         array([[1. , 0. , 9.5]])
     """
 
-    def __init__(self, variables: Sequence[Input], one_hot: bool) -> None:
-        super().__init__(variables, one_hot)
+    def __init__(self, variables: Sequence[Input], one_hot: bool = True) -> None:
         self.variables = tuple(variables)
-        self.one_hot = one_hot and bool((self.widths > 2).any())
-        """Whether the inputs of over two states are one-hot."""
-        self.is_real = np.array([isinstance(v, Real) for v in variables], dtype=bool)
-        """For each input, whether it is real."""
+        self.sizes = np.array([0 if isinstance(v, Real) else v.size for v in variables], np.int64)
+        """The number of states of each variable; 0 for a real input."""
+        self.is_real = self.sizes == 0
+        self.one_hot = one_hot and bool((self.sizes > 2).any())
+        """Whether there are variables of over two states, and they have a unit for each."""
+        bits = np.array([1 if isinstance(v, Real) else v.bits for v in variables], np.int64)
+        self.widths: Ints = np.where(one_hot & (self.sizes > 2), self.sizes, bits)
+        """The number of units of each variable."""
+        self.width = int(self.widths.sum())
+        self.slices = [slice(*ends) for ends in pairwise([0, *self.widths.cumsum().tolist()])]
+        """The units of each variable."""
+        self.owners: Ints = np.repeat(np.arange(len(variables)), self.widths)
+        """For each unit, the place of its variable."""
+        self.ranks: Ints = np.arange(self.width) - (self.widths.cumsum() - self.widths)[self.owners]
+        """For each unit, its number among the units of its variable."""
         self._reals = [variable for variable in variables if isinstance(variable, Real)]
         self._real_units = np.flatnonzero(self.is_real[self.owners])
         squashes = [variable.squash for variable in self._reals]
         self._squashed_units = self._real_units.compress([s is not None for s in squashes])
         self._centres, self._radii = np.reshape([s for s in squashes if s is not None], (-1, 2)).T
-        self._reach = 1e100 * float(self._radii.min(initial=1e100))
+
+    def units(self, places: Sequence[int] | Ints) -> Ints:
+        """The units of the variables at `places`, ascending."""
+        return np.flatnonzero(np.isin(self.owners, places))
 
     def features(self, x: Array) -> Array:
-        """Rows × features, from rows × inputs.
+        """Rows × features, from rows × variables.
 
-        A missing real input takes its mean. The features of a missing discrete input are NaN; see
+        A missing real input takes its mean. The features of a missing state are NaN; see
         `sbn_pgm.inference.completion`. A floating tensor gives one, with gradients to real inputs.
         """
         values = to_numpy(x)
@@ -71,13 +87,14 @@ class InputEncoding(UnitLayout):
             centres, radii = constant(self._centres, features), constant(self._radii, features)
             units, xp = as_run(self._squashed_units), namespace(features)
             # The square of a huge offset would overflow. `hypot` avoids that too, but is slow.
-            offsets = (features[..., units] - centres).clip(-self._reach, self._reach)
+            reach = 1e100 * min(float(self._radii.min()), 1e100)
+            offsets = (features[..., units] - centres).clip(-reach, reach)
             lengths = offsets * (1 / radii)
             features[..., units] = offsets / xp.sqrt(lengths * lengths + 1) + centres
         return features
 
     def _states(self, positions: Floats, units: slice) -> Floats:
-        """The features of one discrete input, from its positions repeated for each of them."""
+        """The features of one discrete variable, from its positions repeated for each of them."""
         ranks = self.ranks[units]
         spelt = positions == ranks if self.one_hot else positions // 2 ** ranks[::-1] % 2
         return np.where(np.isnan(positions), np.nan, spelt)

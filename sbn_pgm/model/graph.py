@@ -12,11 +12,10 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from sbn_pgm.errors import listing, unknown
-from sbn_pgm.model.arrays import Frozen, Ints
-from sbn_pgm.model.encodings import InputEncoding
+from sbn_pgm.model.arrays import Floats, Frozen, Ints
+from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.heads import OutputHeads
 from sbn_pgm.model.schema import find_name
-from sbn_pgm.model.units import UnitLayout, has_unit_per_state
 from sbn_pgm.model.variable import Input, Name, Real, Variable, checked_variables, unnamed
 from sbn_pgm.model.wiring import Wiring
 
@@ -34,15 +33,14 @@ class Graph(Frozen):
     A *node* is a variable's number: the inputs come first, then the hidden variables, and last the
     outputs, so the nodes are in the order of their units. A node of over two states has several
     units. It is a softmax over them, and its children see them one-hot. Only inputs, and outputs
-    without children, may take a binary code instead.
+    without children, may take a binary code instead. They do if their layer has fewer units than
+    one for each state would take.
 
     Args:
         wiring: The connections. Unless they are layered, the hidden layers are joined into one.
-        inputs: The input variables.
-        outputs: The output variables.
+        inputs: The input variables, by default binary ones called x1, ….
+        outputs: The output variables, by default binary ones called y1, ….
         hidden: The hidden variables, by default a binary one for each unit, named by its layer.
-        one_hot: Whether inputs of over two states have a unit for each state, or a binary code.
-        softmax: The same for the outputs.
 
     Example:
         >>> a, b, c = Variable("a"), Variable("b", range(3)), Variable("c")
@@ -54,7 +52,7 @@ class Graph(Frozen):
     wiring: Wiring
     inputs: tuple[Input, ...]
     outputs: tuple[Variable, ...]
-    encoding: InputEncoding
+    encoding: Encoding
     heads: OutputHeads
     named_hidden: tuple[Variable, ...] | None
     """The hidden variables, or None if they are the default ones, which can be millions."""
@@ -64,17 +62,19 @@ class Graph(Frozen):
     def __init__(
         self,
         wiring: Wiring,
-        inputs: Iterable[Input],
-        outputs: Iterable[Variable],
+        inputs: Iterable[Input] | None = None,
+        outputs: Iterable[Variable] | None = None,
         hidden: Iterable[Variable] | None = None,
-        *,
-        one_hot: bool = True,
-        softmax: bool = True,
     ) -> None:
-        inputs, outputs = checked_variables(inputs, outputs)
+        d, s = wiring.widths[0], wiring.widths[-1]
+        inputs, outputs = checked_variables(
+            unnamed("x", d) if inputs is None else inputs,
+            unnamed("y", s) if outputs is None else outputs,
+        )
         named = None if hidden is None else tuple(hidden)
         self._set(wiring=wiring, inputs=inputs, outputs=outputs, named_hidden=None)
-        self._set(encoding=InputEncoding(inputs, one_hot), heads=OutputHeads(outputs, softmax))
+        self._set(encoding=_fitting(Encoding, inputs, d, "inputs"))
+        self._set(heads=_fitting(OutputHeads, outputs, s, "outputs"))
         self._set(is_layered=wiring.is_layered and all(v.size == 2 for v in named or ()))
         if not self.is_layered and len(wiring.widths) != 3:
             named = _default_hidden(wiring.widths) if named is None else named
@@ -88,26 +88,6 @@ class Graph(Frozen):
             self._check_connections()
 
     @classmethod
-    def of_wiring(
-        cls,
-        wiring: Wiring,
-        inputs: Iterable[Input] | None = None,
-        outputs: Iterable[Variable] | None = None,
-    ) -> "Graph":
-        """The graph whose encoding and heads are those that fit the first and the last width.
-
-        The variables are binary ones called x1, … and y1, … by default.
-        """
-        d, s = wiring.widths[0], wiring.widths[-1]
-        inputs, outputs = checked_variables(
-            unnamed("x", d) if inputs is None else inputs,
-            unnamed("y", s) if outputs is None else outputs,
-        )
-        one_hot = has_unit_per_state(inputs, d, "inputs")
-        softmax = has_unit_per_state(outputs, s, "outputs")
-        return cls(wiring, inputs, outputs, one_hot=one_hot, softmax=softmax)
-
-    @classmethod
     def from_edges(
         cls,
         edges: Iterable[tuple[Name, Name]],
@@ -119,43 +99,36 @@ class Graph(Frozen):
 
         If it can be drawn in layers it is layered, and its hidden variables are sorted by layer.
         """
-        sides: list[Sequence[Input]] = [inputs, hidden, checked_variables(inputs, outputs)[1]]
-        widths = [UnitLayout(side, per_state=True).width for side in sides]
-        bare = cls(Wiring(widths, [], []), inputs, outputs, hidden)
-        pairs = sorted({(bare.node(child), bare.node(parent)) for parent, child in edges})
-        for child, parent in pairs:
-            if child < len(inputs):
-                names = inputs[child].name, bare.variable(parent).name
-                raise ValueError("Expected no parent for the input {!r}, got {!r}.".format(*names))
-        graph = bare._joining(pairs, widths)
-        if any(variable.size != 2 for variable in hidden):
-            return graph
-        # In layers, a hidden unit stands as far before the outputs as its longest path is long.
-        heights = np.zeros(graph.node_count, dtype=np.int64)
-        for node in graph.order[::-1].tolist():
-            parents = graph.parents(node)
-            heights[parents] = np.maximum(heights[parents], heights[node] + 1)
+        inputs, outputs = checked_variables(inputs, outputs)
+        d, s, edges = Encoding(inputs).width, Encoding(outputs).width, list(edges)
+
+        def joined(hidden: Sequence[Variable], widths: Iterable[int]) -> Graph:
+            bare = cls(Wiring([d, *widths, s], [], []), inputs, outputs, hidden)
+            joins = [(bare.node(child), bare.node(parent)) for parent, child in edges]
+            for child, parent in joins:
+                if child < len(inputs):
+                    raise ValueError(
+                        f"Expected no parent for the input {inputs[child].name!r}, "
+                        f"got {bare.variable(parent).name!r}."
+                    )
+            nodes = _adjacency(*np.reshape(joins, (-1, 2)).T, bare.node_count)
+            units = nodes[bare.node_of][:, bare.node_of].sorted_indices().tocoo()
+            return cls(Wiring([d, *widths, s], units.row, units.col), inputs, outputs, hidden)
+
+        graph = joined(hidden, [Encoding(hidden).width])
+        # In layers, a hidden unit stands as far before the outputs as any path to them is long.
+        heights = graph._steps_up(np.arange(graph.first_output, graph.node_count))
         heights = heights[graph.first_hidden : graph.first_output]
-        if not heights.all():
+        if np.isinf(heights).any() or any(variable.size != 2 for variable in hidden):
             return graph
-        ranks, nodes = np.argsort(-heights, kind="stable"), np.arange(graph.node_count)
-        nodes[graph.first_hidden + ranks] = graph.first_hidden + np.arange(len(hidden))
-        layered = cls(bare.wiring, inputs, outputs, [hidden[rank] for rank in ranks])._joining(
-            [(nodes[child], nodes[parent]) for child, parent in pairs],
-            [widths[0], *np.bincount(heights)[:0:-1], widths[2]],
-        )
+        by_layer = [hidden[place] for place in np.argsort(-heights, kind="stable")]
+        layered = joined(by_layer, np.bincount(heights.astype(np.int64))[:0:-1])
         return layered if layered.is_layered else graph
 
     def with_wiring(self, wiring: Wiring, inputs: Iterable[Input] | None = None) -> "Graph":
         """The same variables, or the same but for the `inputs`, under other connections."""
-        return Graph(
-            wiring,
-            self.inputs if inputs is None else inputs,
-            self.outputs,
-            self.named_hidden,
-            one_hot=self.encoding.one_hot,
-            softmax=self.heads.softmax,
-        )
+        inputs = self.inputs if inputs is None else inputs
+        return Graph(wiring, inputs, self.outputs, self.named_hidden)
 
     @property
     def first_hidden(self) -> int:
@@ -218,11 +191,10 @@ class Graph(Frozen):
     @cached_property
     def sizes(self) -> Ints:
         """The number of states of each node; 0 for a real input."""
-        sizes = np.full(self.node_count, 2)
-        for node in self._named_nodes.values():
-            variable = self.variable(node)
-            sizes[node] = 0 if isinstance(variable, Real) else variable.size
-        return sizes
+        sizes = np.full(self.first_output - self.first_hidden, 2)
+        if self.named_hidden:
+            sizes[:] = [variable.size for variable in self.named_hidden]
+        return np.concatenate([self.encoding.sizes, sizes, self.heads.sizes])
 
     @cached_property
     def unit_starts(self) -> Ints:
@@ -250,10 +222,7 @@ class Graph(Frozen):
     def edges(self) -> sparse.csr_array:
         """Children × parents, over the nodes: true where any of their units are connected."""
         ends = self.node_of[self.wiring.children], self.node_of[self.wiring.parents]
-        shape = self.node_count, self.node_count
-        edges = sparse.csr_array((np.ones(len(ends[0]), dtype=bool), ends), shape=shape)
-        edges.sum_duplicates()
-        return edges
+        return _adjacency(*ends, self.node_count)
 
     def parents(self, node: int) -> Ints:
         """The parents of a node, ascending."""
@@ -262,10 +231,7 @@ class Graph(Frozen):
 
     def ancestors(self, nodes: Sequence[int] | Ints) -> NDArray[np.bool_]:
         """A mask of `nodes` and all their ancestors."""
-        if not len(nodes):
-            return np.zeros(self.node_count, dtype=bool)
-        steps = csgraph.dijkstra(self.edges, indices=nodes, unweighted=True, min_only=True)
-        return np.isfinite(steps)
+        return np.isfinite(self._steps_up(nodes))
 
     @cached_property
     def depths(self) -> Ints:
@@ -287,7 +253,14 @@ class Graph(Frozen):
             waiting[followers] -= 1
             ready += followers[waiting[followers] == 0].tolist()
         if waiting.any():
-            raise self._cycle_error(waiting > 0)
+            import networkx as nx  # Only this error needs it, and it is slow to import.
+
+            cycle = [
+                repr(self.variable(node).name) for node, _ in nx.find_cycle(nx.DiGraph(children))
+            ]
+            raise ValueError(
+                f"Expected a graph without a cycle, got {' → '.join(cycle + cycle[:1])}."
+            )
         return depths
 
     @property
@@ -314,44 +287,32 @@ class Graph(Frozen):
                 return self.first_hidden + int(self.wiring.starts[layer]) - widths[0] + number - 1
         return None
 
-    def _joining(self, pairs: Sequence[tuple[int, int]], widths: Sequence[int]) -> "Graph":
-        """These variables, with all units of each (child, parent) pair of nodes connected."""
-        ends, shape = np.array(pairs, dtype=np.int64).reshape(-1, 2).T, (self.node_count,) * 2
-        edges = sparse.csr_array((np.ones(len(pairs)), tuple(ends)), shape=shape)
-        units = edges[self.node_of][:, self.node_of].sorted_indices().tocoo()
-        return Graph(Wiring(widths, units.row, units.col), self.inputs, self.outputs, self.hidden)
+    def _steps_up(self, nodes: Sequence[int] | Ints) -> Floats:
+        """For each node, the length of its shortest path to any of `nodes`; inf if it has none."""
+        return csgraph.dijkstra(self.edges, indices=nodes, unweighted=True, min_only=True)
 
     def _check_variables(self) -> None:
-        widths = self.wiring.widths
-        hidden = self.named_hidden
-        for variable in hidden or ():
+        hidden = self.named_hidden or ()
+        for variable in hidden:
             if not isinstance(variable, Variable):
                 raise ValueError(f"Expected discrete hidden variables, got {variable!r}.")
-        checked_variables(self.inputs + (hidden or ()), self.outputs)
+        checked_variables(self.inputs + hidden, self.outputs)
         for name in (variable.name for variable in self.inputs + self.outputs):
             if self._default_node(name) is not None:
                 raise ValueError(f"{name!r} is the name of a hidden unit; rename the variable.")
-        expected = widths[0], sum(widths[1:-1]), widths[-1]
-        hidden_units = expected[1] if hidden is None else UnitLayout(hidden, per_state=True).width
-        if (got := (self.encoding.width, hidden_units, self.heads.width)) != expected:
-            raise ValueError(f"Expected variables with {expected} units, got {got}.")
+        units = sum(self.wiring.widths[1:-1])
+        if self.named_hidden is not None and (got := Encoding(hidden).width) != units:
+            raise ValueError(f"Expected hidden variables with {units} units, got {got}.")
 
     def _check_connections(self) -> None:
         self.depths  # noqa: B018 (finding the depths is what refuses a cycle)
         parents = np.unique(self.edges.indices)
-        outputs = [self.variable(node) for node in parents[parents >= self.first_output].tolist()]
-        coded = [v.name for v in outputs if isinstance(v, Variable) and v.size > 2]
+        outputs = [
+            self.outputs[i] for i in parents[parents >= self.first_output] - self.first_output
+        ]
+        coded = [variable.name for variable in outputs if variable.size > 2]
         if coded and not self.heads.softmax:
             raise ValueError(f"Expected a softmax for {listing(coded)}, since they have children.")
-
-    def _cycle_error(self, stuck: NDArray[np.bool_]) -> ValueError:
-        """The error that names a cycle among the `stuck` nodes, which each have a stuck parent."""
-        path = [int(stuck.argmax())]
-        while path[-1] not in path[:-1]:
-            parents = self.parents(path[-1])
-            path.append(int(parents[stuck[parents]][0]))
-        cycle = [repr(self.variable(node).name) for node in path[path.index(path[-1]) :]]
-        return ValueError(f"Expected a graph without a cycle, got {' → '.join(cycle[::-1])}.")
 
     def _real_readings(self) -> list[tuple[object, ...]]:
         return [(v.mean, v.squash) for v in self.inputs if isinstance(v, Real)]
@@ -367,6 +328,24 @@ class Graph(Frozen):
 
     def __repr__(self) -> str:
         return f"Graph({self.node_count} nodes, {self.wiring.connections} connections)"
+
+
+def _fitting(kind: type[Encoding], variables: Sequence[Input], width: int, side: str) -> Encoding:
+    """The encoding, one-hot or else in binary codes, that gives the variables `width` units.
+
+    The width tells, because a variable of over two states has more states than bits.
+    """
+    if (one_hot := kind(variables, True)).width == width:
+        return one_hot
+    if (coded := kind(variables, False)).width == width:
+        return coded
+    other = f", or {one_hot.width} with a unit for each state" if one_hot.one_hot else ""
+    raise ValueError(f"Expected {side} that take {width} bits, got {coded.width} bits{other}.")
+
+
+def _adjacency(children: Ints, parents: Ints, count: int) -> sparse.csr_array:
+    """Children × parents over `count` nodes: true for each pair, however often it is listed."""
+    return sparse.csr_array((np.ones(len(children), bool), (children, parents)), (count, count))
 
 
 def _default_names(widths: Sequence[int]) -> Iterable[str]:

@@ -5,7 +5,6 @@ is rows × outputs, with `MISSING` for an output that is summed out.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,48 +18,28 @@ from sbn_pgm.model.backend import (
     sum_log_sigmoid,
 )
 from sbn_pgm.model.coding import MISSING, bit_table
-from sbn_pgm.model.units import UnitLayout
+from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.variable import Variable
 
-__all__ = ["BinaryCodeHead", "Head", "OutputHeads", "SoftmaxHead"]
+__all__ = ["OutputHeads", "log_probs"]
 
 
-@dataclass(frozen=True)
-class BinaryCodeHead:
-    """Independent sigmoid units spell the position. Unused codes count as the last state."""
+def log_probs(logits: Array, size: int) -> Array:
+    """log p(each of one variable's `size` states), from the logits of its units, [..., units].
 
-    variable: Variable
-
-    @property
-    def factorises(self) -> bool:
-        """Whether every state is one pattern of the units, so that they can be scored apart."""
-        return self.variable.size == 2**self.variable.bits
-
-    def log_probs(self, logits: Array) -> Array:
-        """log p(each state), [..., states], from the logits of the head's units, [..., units]."""
-        if self.variable.size == 2:
-            return log_sigmoid(concatenate([-logits, logits]))
-        bits, last = constant(bit_table(self.variable.bits).T, logits), self.variable.size - 1
-        codes = log_sigmoid(logits) @ bits + log_sigmoid(-logits) @ (1 - bits)
-        return concatenate([codes[..., :last], logsumexp(codes[..., last:])])
-
-
-@dataclass(frozen=True)
-class SoftmaxHead:
-    """A logit for each state."""
-
-    variable: Variable
-    factorises = False
-
-    def log_probs(self, logits: Array) -> Array:
-        """As `BinaryCodeHead.log_probs`."""
+    With a unit for each state it is a softmax. Otherwise independent sigmoid units spell the
+    position in a binary code, and unused codes count as the last state.
+    """
+    if logits.shape[-1] == size:
         return logits - logsumexp(logits)
+    if size == 2:
+        return log_sigmoid(concatenate([-logits, logits]))
+    bits = constant(bit_table(logits.shape[-1]).T, logits)
+    codes = log_sigmoid(logits) @ bits + log_sigmoid(-logits) @ (1 - bits)
+    return concatenate([codes[..., : size - 1], logsumexp(codes[..., size - 1 :])])
 
 
-Head = BinaryCodeHead | SoftmaxHead
-
-
-class OutputHeads(UnitLayout):
+class OutputHeads(Encoding):
     """The heads of all outputs, which are independent given the logits.
 
     log p(y | logits) is the dot product of `indicators(y)` and `terms(logits)`. One matrix product
@@ -72,16 +51,14 @@ class OutputHeads(UnitLayout):
         array([0.167, 0.333])
     """
 
-    def __init__(self, variables: Sequence[Variable], softmax: bool) -> None:
+    variables: tuple[Variable, ...]
+
+    def __init__(self, variables: Sequence[Variable], softmax: bool = True) -> None:
         super().__init__(variables, softmax)
-        self.variables = tuple(variables)
-        self.sizes: Ints = np.array([variable.size for variable in variables], dtype=np.int64)
-        self.heads: list[Head] = [
-            SoftmaxHead(v) if softmax and v.size > 2 else BinaryCodeHead(v) for v in variables
-        ]
-        self.softmax = any(isinstance(head, SoftmaxHead) for head in self.heads)
+        self.softmax = self.one_hot
         """Whether any head is a softmax."""
-        factorises = np.array([head.factorises for head in self.heads], dtype=bool)
+        # Where every pattern of a head's units is one state, the units can be scored apart.
+        factorises = self.widths == np.log2(self.sizes)
         self.sigmoid_units: Ints = np.flatnonzero(factorises[self.owners])
         """The units that are scored one by one."""
         self.joint_heads: list[int] = np.flatnonzero(~factorises).tolist()
@@ -94,7 +71,7 @@ class OutputHeads(UnitLayout):
     def terms(self, logits: Array) -> Array:
         """[..., terms]: log p(off) and log p(on) of the sigmoid units, then the other states'."""
         sigmoids = logits[..., self.sigmoid_units] if self.joint_heads else logits
-        joint = [self.heads[i].log_probs(logits[..., self.slices[i]]) for i in self.joint_heads]
+        joint = [log_probs(logits[..., self.slices[i]], self.sizes[i]) for i in self.joint_heads]
         return concatenate([log_sigmoid(-sigmoids), log_sigmoid(sigmoids), *joint])
 
     def indicators(self, y: Ints) -> Array:
@@ -103,7 +80,7 @@ class OutputHeads(UnitLayout):
         shifts = self.widths[owners] - 1 - self.ranks[self.sigmoid_units]
         positions = y[..., owners]
         seen, on = positions != MISSING, (positions >> shifts.astype(y.dtype) & 1).astype(bool)
-        joint = [y[..., [i]] == np.arange(self.variables[i].size) for i in self.joint_heads]
+        joint = [y[..., [i]] == np.arange(self.sizes[i]) for i in self.joint_heads]
         return np.concatenate([seen & ~on, seen & on, *joint], axis=-1)
 
     def log_prob(self, logits: Array, y: Ints) -> Array:
@@ -118,7 +95,7 @@ class OutputHeads(UnitLayout):
 
     def state_log_probs(self, logits: Floats) -> Floats:
         """log p of each state of the first output, then of the second, and so on: [..., states]."""
-        starts = np.cumsum([0, *(variable.size for variable in self.variables)])
+        starts = np.append(0, self.sizes.cumsum())
         logs, single = np.empty((*logits.shape[:-1], starts[-1])), self.widths == 1
         # Slices are several times quicker than lists of columns.
         binary, offs = logits[..., as_run(np.flatnonzero(single[self.owners]))], starts[:-1][single]
@@ -127,5 +104,5 @@ class OutputHeads(UnitLayout):
         logs[..., off], logs[..., on] = likelier - binary.clip(0), likelier + binary.clip(max=0)
         for place in np.flatnonzero(~single).tolist():
             states = slice(starts[place], starts[place + 1])
-            logs[..., states] = self.heads[place].log_probs(logits[..., self.slices[place]])
+            logs[..., states] = log_probs(logits[..., self.slices[place]], self.sizes[place])
         return logs

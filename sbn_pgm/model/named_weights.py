@@ -44,7 +44,7 @@ def from_named_weights(
             if name not in variables:
                 raise unknown(f"parent of {child.name!r}", name, variables)
             blocks[name, child.name], constant = _unit_weights(variables[name], child, weight)
-            bias = bias + constant
+            bias = np.where(constant, bias + constant, bias)  # Adding 0 would turn −0.0 into 0.0.
         unit_biases[child.name] = bias
 
     graph = Graph.from_edges(blocks, *sides)

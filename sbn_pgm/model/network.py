@@ -14,7 +14,7 @@ from sbn_pgm.errors import listing, unknown
 from sbn_pgm.model import display
 from sbn_pgm.model.arrays import Floats, Frozen, finite, read_only
 from sbn_pgm.model.construction import Construction, Support
-from sbn_pgm.model.encodings import InputEncoding
+from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.graph import Graph
 from sbn_pgm.model.heads import OutputHeads
 from sbn_pgm.model.named_weights import from_named_weights, to_named_weights
@@ -87,7 +87,7 @@ class Network(Frozen):
         prior: Prior | ArrayLike | None = None,
     ) -> None:
         wiring, parameters = _flatten(layers)
-        graph = Graph.of_wiring(wiring, inputs, outputs)
+        graph = Graph(wiring, inputs, outputs)
         self._set(**vars(self.from_parameters(graph, parameters, prior, causal=True)))
 
     @classmethod
@@ -281,7 +281,7 @@ class Network(Frozen):
         return self.graph.wiring
 
     @property
-    def encoding(self) -> InputEncoding:
+    def encoding(self) -> Encoding:
         """How the inputs become features."""
         return self.graph.encoding
 

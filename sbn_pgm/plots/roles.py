@@ -7,7 +7,6 @@ from sbn_pgm.constructions.records import unit_roles
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Ints
 from sbn_pgm.model.construction import FIXED
-from sbn_pgm.model.heads import SoftmaxHead
 
 __all__ = ["block_starts", "roles"]
 
@@ -18,7 +17,7 @@ def roles(net: Network) -> NDArray[np.str_]:
     if net.construction is not None:
         role[:] = unit_roles(net)
     role[: net.d] = np.where(net.encoding.is_real[net.encoding.owners], "real input", "input")
-    in_softmax = np.array([isinstance(head, SoftmaxHead) for head in net.heads.heads])
+    in_softmax = net.heads.widths == net.heads.sizes
     role[-net.s :] = np.where(in_softmax[net.heads.owners], "softmax output", "output")
     return role
 

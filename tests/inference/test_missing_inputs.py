@@ -8,7 +8,7 @@ from scipy.stats import multivariate_normal, norm
 import sbn_pgm as sbn
 from sbn_pgm.inference.completion import complete
 from sbn_pgm.model import Prior
-from sbn_pgm.model.encodings import InputEncoding
+from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.gaussian import Gaussian
 from sbn_pgm.model.variable import unnamed
 from tests.model.test_priors import REALS, VARIABLES, coupled_prior
@@ -144,7 +144,7 @@ def test_a_huge_number_gives_the_limit_or_names_its_cell():
 def test_a_few_random_draws_of_a_gap_are_spread_evenly():
     # Independent ones would bias the weights that training finds for an input with gaps.
     prior = Prior([], reals=Gaussian(["u"], [0], [1]))
-    encoding, x = InputEncoding([sbn.Real("u")], True), np.full((500, 1), np.nan)
+    encoding, x = Encoding([sbn.Real("u")], True), np.full((500, 1), np.nan)
     drawn = norm.cdf(complete(encoding, prior, x, 4, np.random.default_rng(0)).x.reshape(500, 4))
     assert (np.sort(np.floor(4 * drawn)) == np.arange(4)).all()
     np.testing.assert_allclose(drawn.mean(axis=0), 0.5, atol=0.05)

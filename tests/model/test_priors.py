@@ -8,7 +8,7 @@ import sbn_pgm as sbn
 from sbn_pgm.inference.completion import complete, count_completions
 from sbn_pgm.model import Prior
 from sbn_pgm.model.coding import all_positions, flat_index
-from sbn_pgm.model.encodings import InputEncoding
+from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.gaussian import Gaussian
 from sbn_pgm.model.tree import Tree
 from tests.reference import seeds
@@ -84,7 +84,7 @@ def test_questions_sum_over_any_prior(seed):
 @given(seeds)
 def test_completions_follow_the_discrete_and_the_real_inputs(seed):
     prior, joint, means, covariance = coupled_prior(rng := np.random.default_rng(seed))
-    encoding = InputEncoding([REALS[0], *VARIABLES, *REALS[1:]], one_hot=True)
+    encoding = Encoding([REALS[0], *VARIABLES, *REALS[1:]])
     row, seen = np.array([np.nan, np.nan, 1, np.nan, 2, -80]), np.s_[1:]
     densities = [multivariate_normal(m[seen], covariance[seen, seen]).pdf(row[4:]) for m in means]
     posterior = joint[:, 1] * densities / (joint[:, 1] * densities).sum()

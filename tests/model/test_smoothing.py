@@ -6,7 +6,7 @@ from scipy import sparse
 import sbn_pgm as sbn
 from sbn_pgm.inference.completion import complete
 from sbn_pgm.model.coding import all_positions
-from sbn_pgm.model.encodings import InputEncoding
+from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.smoothing import estimate_prior
 from sbn_pgm.model.variable import unnamed
 from tests.reference import seeds
@@ -25,7 +25,7 @@ def estimated(inputs, x, earlier=None):
 
 def moments_of_first(inputs, prior, others):
     """The mean and the deviation of the first input, given the others."""
-    filled = complete(InputEncoding(inputs, one_hot=True), prior, np.r_[np.nan, others][None])
+    filled = complete(Encoding(inputs), prior, np.r_[np.nan, others][None])
     weights, values = np.exp(filled.log_weights), filled.x[:, 0]
     return weights @ values, np.sqrt(weights @ (values - weights @ values) ** 2)
 
@@ -97,7 +97,7 @@ def test_many_skewed_real_inputs_give_no_false_certainty(rows, count):
     values = rng.lognormal(causes @ rng.normal(size=(8, count)) / 2, 0.3)
     x = np.c_[kind, values * (rng.random((len(kind), 1)) < 0.6)]
     prior, gaps = estimated(inputs, x[:rows]), np.c_[np.full(400, np.nan), x[rows:, 1:]]
-    filled = complete(InputEncoding(inputs, one_hot=True), prior, gaps)
+    filled = complete(Encoding(inputs), prior, gaps)
     logs = filled.log_weights[filled.x[:, 0] == kind[rows:][filled.rows]]
     assert logs.mean() > np.log(shares[kind[rows:]]).mean() - 0.08
     assert logs.min() > np.log(1e-5)

@@ -13,7 +13,6 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model import Network, Variable
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import combinations, flat_index
-from sbn_pgm.model.encodings import InputEncoding
 
 __all__ = ["check_budget", "pgmpy_rows", "unlinked"]
 
@@ -40,7 +39,7 @@ def unlinked(net: Network, y: Ints) -> Network:
     if net.graph.edges[:, net.graph.first_output :].sum(axis=1).max() <= _MANY_LINKS:
         return net
     features, parameters = (
-        InputEncoding(net.outputs, net.heads.softmax).features(y),
+        net.heads.features(y),
         net.parameters.copy(),
     )
     parameters[wiring.connections :] += (net.weights[:, first:] @ features)[net.d :]

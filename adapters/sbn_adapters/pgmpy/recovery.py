@@ -85,8 +85,7 @@ def from_pgmpy(
         variables = [_hidden_variable(nodes, node) for node in hidden]
     xs, ys = checked_variables(xs, map(nodes.variable, ends))
     wiring, parameters = _wired(nodes, terms, first, hidden + last, widths)
-    one_hot, softmax = (nodes.bits.keys().isdisjoint(side) for side in (starts, ends))
-    graph = Graph(wiring, xs, ys, variables, one_hot=one_hot, softmax=softmax)
+    graph = Graph(wiring, xs, ys, variables)
     if guessed:
         warnings.warn(
             f"The tables of {listing(guessed)} hold probabilities that round to 0, which leaves "

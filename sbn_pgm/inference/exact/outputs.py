@@ -8,7 +8,7 @@ from sbn_pgm.inference.exact.arithmetic import Arithmetic, Log
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.backend import Array, concatenate, constant, log_sigmoid
 from sbn_pgm.model.coding import MISSING, bit_table, combinations
-from sbn_pgm.model.heads import BinaryCodeHead, Head, OutputHeads
+from sbn_pgm.model.heads import OutputHeads, log_probs
 from sbn_pgm.model.variable import Variable
 
 __all__ = ["Columns", "Grid", "Listed"]
@@ -24,8 +24,9 @@ class Listed:
 
     def __init__(self, heads: OutputHeads, positions: Ints) -> None:
         self.count = len(positions)
-        large = [place for place in heads.joint_heads if _LargeCode.suits(heads.heads[place])]
-        others = [place for place in range(len(heads.heads)) if place not in large]
+        coded = [] if heads.softmax else heads.joint_heads
+        large = [place for place in coded if heads.sizes[place] > _MAX_TABULATED_STATES]
+        others = [place for place in range(len(heads.sizes)) if place not in large]
         self._large_codes = [
             (heads.slices[place], _LargeCode(heads.variables[place], positions[:, place]))
             for place in large
@@ -59,10 +60,6 @@ class _LargeCode:
         cuts, places = np.append(np.flatnonzero(last_bits == 0), bits)[:, None], np.arange(bits)
         off, on = ((places < cuts) & (last_bits == value) for value in (0, 1))
         self._last_patterns = np.hstack([off, on | (places == cuts)])
-
-    @staticmethod
-    def suits(head: Head) -> bool:
-        return isinstance(head, BinaryCodeHead) and head.variable.size > _MAX_TABULATED_STATES
 
     def log_probs(self, logits: Array) -> Array:
         """Positions × cases, from the logits of the output's units, units × cases."""
@@ -101,11 +98,11 @@ class Grid:
             return arithmetic.joint(logits)
         factors = [] if self._fixed is None else [self._fixed.probs(logits, arithmetic)]
         for place in self._free:
-            head, units = self._heads.heads[place], logits[self._heads.slices[place]]
-            if head.factorises:
+            size, units = self._heads.sizes[place], logits[self._heads.slices[place]]
+            if place not in self._heads.joint_heads:
                 factor = arithmetic.joint(units)
             else:
-                factor = arithmetic.from_log(head.log_probs(units.T).T)
+                factor = arithmetic.from_log(log_probs(units.T, size).T)
             if place in self._log_weights:
                 weights = arithmetic.from_log(constant(self._log_weights[place], logits))
                 factor = arithmetic.mul(factor, weights[:, None])

@@ -210,7 +210,7 @@ def _piece(net: Network, node: int, hidden: Ints, widths: Ints) -> Piece | None:
     layers = Wiring([len(inputs), *widths, len(units) - len(hidden)], children[order], ends[order])
     sides = ([graph.variable(n) for n in side] for side in (parents, [node], hidden))
     places = np.concatenate([connections[order], wiring.bias_index(units)])
-    piece = Graph(layers, *sides, softmax=graph.heads.softmax)  # type: ignore[arg-type]
+    piece = Graph(layers, *sides)  # type: ignore[arg-type]
     return Piece(parents, hidden, Network.from_parameters(piece, net.parameters[places]))
 
 

@@ -17,7 +17,7 @@ from sbn_pgm.inference.exact.particles import ranges
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
-from sbn_pgm.model.heads import BinaryCodeHead, Head, SoftmaxHead
+from sbn_pgm.model.heads import log_probs
 from sbn_pgm.progress import progress_bar
 
 __all__ = ["ForwardSampler", "Seed", "Stage", "fastest_form"]
@@ -35,8 +35,8 @@ class Stage(NamedTuple):
     nodes: Ints
     """Those of two states come first, and have one unit each."""
     binaries: int
-    heads: list[tuple[Head, slice]]
-    """For each of the other nodes, its head and its units among the stage's logits."""
+    heads: list[tuple[int, slice]]
+    """For each of the other nodes, its number of states and its units among the stage's logits."""
     weight: Any
     bias: Floats
     reads: slice
@@ -47,8 +47,8 @@ class Stage(NamedTuple):
         """The log-odds of each node's position given its parents, nodes × cases."""
         odds, binary = np.empty(positions.shape), slice(self.binaries)
         np.multiply(logits[binary], 2 * positions[binary] - 1, out=odds[binary])
-        for row, (head, units) in enumerate(self.heads, self.binaries):
-            logs = head.log_probs(logits[units].T)[np.arange(len(positions[row])), positions[row]]
+        for row, (size, units) in enumerate(self.heads, self.binaries):
+            logs = log_probs(logits[units].T, size)[np.arange(len(positions[row])), positions[row]]
             with np.errstate(divide="ignore"):
                 odds[row] = logs - np.log(np.abs(np.expm1(logs)))
         return odds
@@ -166,8 +166,8 @@ class ForwardSampler:
         out[: stage.binaries] = self.bernoulli(
             binary if clip == np.inf else binary.clip(-clip, clip)
         )
-        for row, (head, units) in enumerate(stage.heads, stage.binaries):
-            totals = np.exp(head.log_probs(logits[units].T))[:, :-1].cumsum(axis=1).T
+        for row, (size, units) in enumerate(stage.heads, stage.binaries):
+            totals = np.exp(log_probs(logits[units].T, size))[:, :-1].cumsum(axis=1).T
             out[row] = (totals <= self.rng.random(out.shape[1])).sum(axis=0)
 
 
@@ -198,16 +198,8 @@ def _stages(net: Network, wanted: Sequence[int] | Ints | None, blas: bool) -> It
         slots[units[low:high]] = np.arange(writes.start, writes.stop)
         binaries = int((graph.sizes[nodes[first:stop]] == 2).sum())
         heads = [
-            (_head(net, int(nodes[i])), slice(starts[i] - low, starts[i + 1] - low))
+            (int(graph.sizes[nodes[i]]), slice(starts[i] - low, starts[i + 1] - low))
             for i in range(first + binaries, stop)
         ]
         weight = fastest_form(weight) if blas else weight
         yield Stage(nodes[first:stop], binaries, heads, weight, biases[low:high], reads, writes)
-
-
-def _head(net: Network, node: int) -> Head:
-    graph = net.graph
-    if node >= graph.first_output:
-        return net.heads.heads[node - graph.first_output]
-    variable = graph.hidden[node - graph.first_hidden]
-    return (SoftmaxHead if variable.size > 2 else BinaryCodeHead)(variable)

@@ -30,8 +30,8 @@ from sbn_pgm.model.backend import (
     take,
 )
 from sbn_pgm.model.coding import MISSING, all_positions
-from sbn_pgm.model.encodings import InputEncoding
-from sbn_pgm.model.heads import OutputHeads
+from sbn_pgm.model.encodings import Encoding
+from sbn_pgm.model.heads import OutputHeads, log_probs
 
 __all__ = ["Cases", "Factor", "LogisticFactor", "Logits", "RealsFactor", "TableFactor"]
 
@@ -72,11 +72,11 @@ class Cases:
         """The same for one node."""
         return self._positions[self.columns[node]].astype(np.int64)
 
-    def features(self, encoding: InputEncoding, nodes: Sequence[int]) -> Array:
+    def features(self, encoding: Encoding, nodes: Sequence[int]) -> Array:
         """Rows × the units of some known nodes. A gap feeds nothing that matters, so it is 0."""
         return self.kept(tuple(nodes), lambda: self._features(encoding, nodes))
 
-    def _features(self, encoding: InputEncoding, nodes: Sequence[int]) -> Array:
+    def _features(self, encoding: Encoding, nodes: Sequence[int]) -> Array:
         if not encoding.is_real.any():
             return encoding.features(np.maximum(self.positions(nodes), 0))
         values = self.values[:, [self.columns[node] for node in nodes]]
@@ -259,7 +259,7 @@ class Logits:
 
     def log_table(self, parameters: Array) -> Array:
         """Combinations × states, for one node without known parents."""
-        return self.heads.heads[0].log_probs(self.by_state(parameters).T)
+        return log_probs(self.by_state(parameters).T, self.heads.sizes[0])
 
     def add_for_states(
         self, total: Floats, parameters: Floats, cases: Cases, masses: Floats
@@ -294,7 +294,7 @@ class Logits:
         """For known nodes, units × rows twice: whether a unit is on, and whether it has no gap."""
         heads, positions = self.heads, cases.positions(self.nodes)
         seen = (positions != MISSING)[:, heads.owners].T.astype(np.float64)
-        return InputEncoding(heads.variables, heads.softmax).features(positions).T * seen, seen
+        return heads.features(positions).T * seen, seen
 
     @cached_property
     def _layout(self) -> tuple[tuple[int, bool], ...]:
@@ -306,13 +306,13 @@ class Logits:
         )
 
     @cached_property
-    def _encodings(self) -> list[tuple[InputEncoding, list[int]]]:
+    def _encodings(self) -> list[tuple[Encoding, list[int]]]:
         """The known inputs and the other known parents, each with their encoding."""
         graph, encodings = self._graph, []
         for is_input in True, False:
             if nodes := [node for node in self.known if (node < graph.first_hidden) == is_input]:
                 one_hot = graph.encoding.one_hot or not is_input
-                encodings.append((InputEncoding([*map(graph.variable, nodes)], one_hot), nodes))
+                encodings.append((Encoding([*map(graph.variable, nodes)], one_hot), nodes))
         return encodings
 
     @cached_property
@@ -363,7 +363,7 @@ class LogisticFactor:
                 # The heads want the units last, but the rows stay adjacent in memory.
                 both = xp.moveaxis(by_state[:, :, None] + offsets(cases)[:, None], 0, -1)
                 if self._is_free:
-                    logs = xp.moveaxis(heads.heads[0].log_probs(both), -1, 0)
+                    logs = xp.moveaxis(log_probs(both, heads.sizes[0]), -1, 0)
                     return arithmetic.from_log(logs).reshape(*self._shape, -1), 0.0
                 logs = heads.log_prob(both, cases.positions(logits.nodes))
             if isinstance(arithmetic, Log):
@@ -416,7 +416,7 @@ def _state_features(layout: tuple[tuple[int, bool], ...]) -> Floats:
     variables = [Variable(place, range(size)) for place, (size, _) in enumerate(layout)]
     positions = all_positions(variables)
     parts = [
-        InputEncoding([variable], one_hot).features(positions[:, [place]]).T
+        Encoding([variable], one_hot).features(positions[:, [place]]).T
         for place, (variable, (_, one_hot)) in enumerate(zip(variables, layout, strict=True))
     ]
     return np.vstack([np.empty((0, len(positions))), *parts])

@@ -32,7 +32,7 @@ from sbn_pgm.model.backend import (
     take,
 )
 from sbn_pgm.model.coding import MISSING
-from sbn_pgm.model.heads import OutputHeads, SoftmaxHead
+from sbn_pgm.model.heads import OutputHeads
 
 __all__ = ["Tilting"]
 
@@ -98,7 +98,7 @@ class Tilting:
     def applies(job: Job, heads: OutputHeads, parameters: Floats | None) -> bool:
         """Whether the outputs are sigmoids and softmaxes, behind at most one hidden layer."""
         # A binary code with unused codes adds several of them up, which is not linear in logs.
-        if not all(isinstance(heads.heads[place], SoftmaxHead) for place in heads.joint_heads):
+        if heads.joint_heads and not heads.softmax:
             return False
         if (layers := len(job.sections.wiring.widths)) != 3:
             return layers == 2
