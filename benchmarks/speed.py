@@ -14,7 +14,7 @@ from networks import deep, dense
 from numpy_peer import numpy_table
 
 import sbn_pgm as sbn
-from sbn_pgm.inference.exact import sections
+from sbn_pgm.inference.exact.layers import sections
 
 CASES = {
     "deep d=3 s=3 j=0": partial(deep, 3, 3, 0),

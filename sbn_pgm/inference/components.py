@@ -12,11 +12,10 @@ from scipy.special import logsumexp
 from sbn_pgm.inference.completion import Completions, complete, count_completions
 from sbn_pgm.inference.exact.choice import eliminating
 from sbn_pgm.inference.exact.elimination import Findings, Goal
-from sbn_pgm.inference.exact.engine import Device
-from sbn_pgm.inference.exact.job import EXPONENTIAL
-from sbn_pgm.inference.exact.planning import LayeredPlan
+from sbn_pgm.inference.exact.layers.pricing import LayeredPlan
+from sbn_pgm.inference.exact.layers.tables import log_table, plan_table, prob_table
+from sbn_pgm.inference.exact.planning import EXPONENTIAL, Device
 from sbn_pgm.inference.exact.rows import log_prob_of_values
-from sbn_pgm.inference.exact.tables import log_table, plan_table, prob_table
 from sbn_pgm.inference.mixtures import (
     LOG_ZERO,
     MAX_LOGIT,

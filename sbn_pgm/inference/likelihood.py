@@ -9,20 +9,13 @@ from numpy.typing import NDArray
 
 from sbn_pgm.inference.exact.choice import cheaper, plan_of
 from sbn_pgm.inference.exact.elimination import Elimination, Findings
-from sbn_pgm.inference.exact.engine import Device, log_probs
-from sbn_pgm.inference.exact.evaluation import Tick
-from sbn_pgm.inference.exact.job import (
-    MAX_COST,
-    MAX_MEMORY,
-    Job,
-    RouteChoice,
-    Tuning,
-    evenly_spaced,
-)
-from sbn_pgm.inference.exact.outputs import Listed
-from sbn_pgm.inference.exact.planning import LayeredPlan, best_plan, make_plan
-from sbn_pgm.inference.exact.routes.tilting import Tilting
-from sbn_pgm.inference.exact.sections import Sections
+from sbn_pgm.inference.exact.layers.engine import log_probs
+from sbn_pgm.inference.exact.layers.job import Job, RouteChoice, Tuning, evenly_spaced
+from sbn_pgm.inference.exact.layers.outputs import Listed
+from sbn_pgm.inference.exact.layers.pricing import LayeredPlan, best_plan, make_plan
+from sbn_pgm.inference.exact.layers.sections import Sections
+from sbn_pgm.inference.exact.layers.tilting import Tilting
+from sbn_pgm.inference.exact.planning import MAX_COST, MAX_MEMORY, Device, Tick
 from sbn_pgm.model import Graph, Input, Variable, Wiring
 from sbn_pgm.model.arrays import Floats, Ints, as_run, distinct_rows
 from sbn_pgm.model.backend import Array, concatenate, full, namespace, shared, take

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sbn_pgm.inference.exact.engine import Device
-from sbn_pgm.inference.exact.planning import MAX_COST, MAX_MEMORY
+from sbn_pgm.inference.exact.planning import MAX_COST, MAX_MEMORY, Device
 from sbn_pgm.inference.exact.rows import chunks
 from sbn_pgm.inference.predictor import Goal, Prediction, entropy_of, predict_arrays
 from sbn_pgm.inference.questions import check_roles, named_nodes

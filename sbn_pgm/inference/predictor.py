@@ -23,11 +23,15 @@ from sbn_pgm.inference.completion import has_real_gaps
 from sbn_pgm.inference.components import SEARCH_START, Components, drawn_mixture, split
 from sbn_pgm.inference.exact.choice import MAX_LAYERED_NODES, eliminating
 from sbn_pgm.inference.exact.elimination import Findings, Goal
-from sbn_pgm.inference.exact.engine import Device
-from sbn_pgm.inference.exact.evaluation import Tick
-from sbn_pgm.inference.exact.job import MAX_COST, MAX_MEMORY, check_limits
+from sbn_pgm.inference.exact.planning import (
+    MAX_COST,
+    MAX_MEMORY,
+    Device,
+    Tick,
+    check_limits,
+    scaled_tick,
+)
 from sbn_pgm.inference.exact.posteriors import row_posterior
-from sbn_pgm.inference.exact.progress import scaled_tick
 from sbn_pgm.inference.folding import folded
 from sbn_pgm.inference.mixtures import Mixture, TableMixture
 from sbn_pgm.inference.sampling.forward import Seed

@@ -1,6 +1,6 @@
 import pytest
 
-from sbn_pgm.inference.exact.job import Tuning
+from sbn_pgm.inference.exact.layers.job import Tuning
 
 SMALL = {"max_table_bits": 0, "scratch_size": 32, "batch_size": 3}
 ROUTES = {

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 import sbn_pgm as sbn
 from sbn_pgm.constructions.sharing import sharing_parameters
 from sbn_pgm.inference.exact.arithmetic import Linear
-from sbn_pgm.inference.exact.evaluation import Evaluation
-from sbn_pgm.inference.exact.outputs import Grid
-from sbn_pgm.inference.exact.planning import make_plan
+from sbn_pgm.inference.exact.layers.evaluation import Evaluation
+from sbn_pgm.inference.exact.layers.outputs import Grid
+from sbn_pgm.inference.exact.layers.pricing import make_plan
 from sbn_pgm.inference.likelihood import Likelihood
 from tests.constructions.cases import KINDS, hard_kernel
 from tests.inference.cases import all_rows, enumerate_query, shuffled

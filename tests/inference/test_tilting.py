@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 import sbn_pgm as sbn
-from sbn_pgm.inference.exact.job import Tuning
+from sbn_pgm.inference.exact.layers.job import Tuning
 from sbn_pgm.inference.likelihood import Likelihood
 from sbn_pgm.model.coding import MISSING
 from tests.reference import enumerate_log_probs, random_frame, random_network, seeds

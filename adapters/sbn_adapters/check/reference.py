@@ -12,7 +12,7 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference import log_prob
 from sbn_pgm.inference.exact.choice import cheaper, eliminating, plan_of
 from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
-from sbn_pgm.inference.exact.tables import log_table, plan_table
+from sbn_pgm.inference.exact.layers.tables import log_table, plan_table
 from sbn_pgm.inference.sampling.forward import ForwardSampler
 from sbn_pgm.model import Network, Real
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows

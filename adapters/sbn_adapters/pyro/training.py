@@ -21,7 +21,7 @@ from sbn_pgm.errors import unknown
 from sbn_pgm.files.atomic import FilePath
 from sbn_pgm.files.sources import Header
 from sbn_pgm.files.tables import Columns, Weight
-from sbn_pgm.inference.exact.engine import checked_device
+from sbn_pgm.inference.exact.planning import checked_device
 from sbn_pgm.inference.sampling.estimates import estimate_rows
 from sbn_pgm.learning.candidates import layer_scales
 from sbn_pgm.learning.data import hold_out, training_rows

@@ -14,13 +14,20 @@ import pandas as pd
 from sbn_pgm.errors import EstimateWarning
 from sbn_pgm.inference.exact.choice import cheaper, eliminating, plan_of
 from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
-from sbn_pgm.inference.exact.engine import Device, on_device
-from sbn_pgm.inference.exact.job import ADVICE, MAX_COST, MAX_MEMORY, RouteChoice
-from sbn_pgm.inference.exact.planning import LayeredPlan, Plan
+from sbn_pgm.inference.exact.layers.job import RouteChoice
+from sbn_pgm.inference.exact.layers.pricing import LayeredPlan
+from sbn_pgm.inference.exact.layers.tables import plan_table, prob_table
+from sbn_pgm.inference.exact.planning import (
+    ADVICE,
+    MAX_COST,
+    MAX_MEMORY,
+    Device,
+    Plan,
+    on_device,
+    progress,
+)
 from sbn_pgm.inference.exact.posteriors import plan_query, posterior
-from sbn_pgm.inference.exact.progress import progress
 from sbn_pgm.inference.exact.rows import chunks, log_prob_of_values
-from sbn_pgm.inference.exact.tables import plan_table, prob_table
 from sbn_pgm.inference.questions import Given, Likelihoods, Question, observed_rows
 from sbn_pgm.inference.support import naming_rows
 from sbn_pgm.model import Kernel, Name, Network

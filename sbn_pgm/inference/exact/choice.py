@@ -5,9 +5,10 @@ from itertools import pairwise
 from typing import Any
 
 from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
-from sbn_pgm.inference.exact.job import ELIMINATION, RouteChoice, Tuning
+from sbn_pgm.inference.exact.layers.job import ELIMINATION, RouteChoice, Tuning
+from sbn_pgm.inference.exact.layers.pricing import LayeredPlan
 from sbn_pgm.inference.exact.pieces import node_tables
-from sbn_pgm.inference.exact.planning import LayeredPlan, Plan
+from sbn_pgm.inference.exact.planning import Plan
 from sbn_pgm.model import Graph, Network
 
 __all__ = ["MAX_LAYERED_NODES", "cheaper", "eliminating", "plan_of"]

@@ -19,11 +19,12 @@ from scipy.sparse import csgraph
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.exact.elimination.contraction import Term
 from sbn_pgm.inference.exact.elimination.factors import Logits
-from sbn_pgm.inference.exact.engine import log_probs
-from sbn_pgm.inference.exact.job import MAX_COST, Job, Tuning
-from sbn_pgm.inference.exact.outputs import Grid
-from sbn_pgm.inference.exact.planning import make_plan
-from sbn_pgm.inference.exact.tables import example_inputs, needed_sections
+from sbn_pgm.inference.exact.layers.engine import log_probs
+from sbn_pgm.inference.exact.layers.job import Job, Tuning
+from sbn_pgm.inference.exact.layers.outputs import Grid
+from sbn_pgm.inference.exact.layers.pricing import make_plan
+from sbn_pgm.inference.exact.layers.tables import example_inputs, needed_sections
+from sbn_pgm.inference.exact.planning import MAX_COST
 from sbn_pgm.model import Graph, Network, Wiring
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import all_positions

@@ -1,29 +1,57 @@
-"""What an exact computation will cost, and by which route, before anything runs."""
+"""The options that every exact call takes, and the plan that is held against its limits.
 
-import math
-from dataclasses import dataclass, field
-from typing import Self
+A *cost* is in operations: the floating-point operations of a large matrix product, of which one
+core does about 40 in a nanosecond. Slower work counts as the operations that take equally long.
+A *size* is in float64 values, and *memory* is in bytes. A plain factor of 2 in a cost is the
+multiplication and the addition of one term in a matrix product.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.exact.all_states import AllStates
-from sbn_pgm.inference.exact.evaluation import Route
-from sbn_pgm.inference.exact.job import ADVICE, LOG_SLACK, MAX_COST, MAX_MEMORY, Job
-from sbn_pgm.inference.exact.routes.likely_states import LikelyStates
-from sbn_pgm.inference.exact.routes.product import Product
-from sbn_pgm.inference.exact.routes.running_sums import STEP_OVERHEAD, RunningSums, SumCounter
-from sbn_pgm.inference.exact.routes.spectrum import Spectrum
-from sbn_pgm.inference.exact.routes.tilting import Tilting
+from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model.backend import Array
+from sbn_pgm.progress import progress_bar
+
+if TYPE_CHECKING:
+    import torch
 
 __all__ = [
     "ADVICE",
+    "ELEMENTWISE",
+    "EXPONENTIAL",
     "MAX_COST",
     "MAX_MEMORY",
-    "Job",
-    "LayeredPlan",
+    "Device",
     "Plan",
-    "best_plan",
-    "make_plan",
+    "Tick",
+    "check_limits",
+    "checked_device",
+    "on_device",
+    "progress",
+    "scaled_tick",
 ]
+
+MAX_MEMORY = 2**31
+MAX_COST = 1e13
+ADVICE = (
+    "For a Monte Carlo estimate with its standard error, at any width, "
+    "use estimate_query or estimate_log_prob."
+)
+ELEMENTWISE = 30
+"""Operations for one value in an element-wise pass over an array."""
+EXPONENTIAL = 200
+"""Operations for the exponential or the logarithm of one value."""
+_MIN_COST_FOR_BAR = 1e10
+"""A run of fewer operations is over before a progress bar would appear."""
+
+Device: TypeAlias = "torch.device | str | None"
+Tick = Callable[[float], object]
+"""A function that is told the operations done since its last call, for a progress bar."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,70 +102,48 @@ class Plan:
         )
 
 
-@dataclass(frozen=True, repr=False)
-class LayeredPlan(Plan):
-    """A plan for one of the routes through layers."""
-
-    job: Job = field(compare=False)
-    method: Route | Tilting = field(compare=False)
-    refinements: dict[tuple[float, int], "LayeredPlan"] = field(default_factory=dict, compare=False)
-    """The plans that rare evidence has called for so far, so that training makes each only once."""
-
-    @classmethod
-    def of(cls, job: Job, method: Route | Tilting) -> "LayeredPlan":
-        """The plan that does `job` by one route."""
-        cost, size, autograd_values = method.estimate
-        size += job.gradients * job.repeats * autograd_values
-        width = int(job.sections.widths.max(initial=0))
-        return cls(
-            float(cost * job.repeats),
-            float(8 * size),
-            len(job.sections),
-            width,
-            method.name,
-            job.max_memory,
-            job.max_cost,
-            job,
-            method,
+def check_limits(max_memory: float, max_cost: float) -> None:
+    """Refuse limits that are not positive numbers."""
+    if not all(isinstance(limit, Real) and limit > 0 for limit in (max_memory, max_cost)):
+        raise ValueError(
+            f"Expected a positive max_memory (bytes) and max_cost (operations), "
+            f"got {max_memory!r} and {max_cost!r}."
         )
 
 
-def make_plan(job: Job) -> LayeredPlan:
-    """The best plan for a table. A route that takes a trial to price is tried if it may win."""
-    all_states, wanted = AllStates(job), job.tuning.route
-    plans = [LayeredPlan.of(job, Product(all_states))]
+def checked_device(name: Device) -> "torch.device":
+    """The torch device of that name, by default the CPU, if it exists and has float64."""
+    import torch
 
-    def cost_to_beat() -> float:
-        return min((plan.cost / job.repeats for plan in plans if plan.fits), default=math.inf)
-
-    if wanted in (None, LikelyStates.name) and (
-        likely := LikelyStates.planned(job, cost_to_beat())
-    ):
-        plans.append(LayeredPlan.of(job, likely))
-
-    feeding = len(job.sections.feeding)
-    may_win = wanted is None and all_states.cost + STEP_OVERHEAD * feeding < cost_to_beat()
-    can_merge = not job.softmax and feeding > 1 and all_states.is_feasible
-    is_wanted = may_win or wanted in (RunningSums.name, Spectrum.name)
-    if job.parameters is not None and can_merge and is_wanted:
-        counter = SumCounter(all_states, job.parameters)
-        if (counts := counter.counts(counter.readout)) is not None:
-            plans.append(LayeredPlan.of(job, RunningSums(all_states, counts)))
-        # A spectrum cannot vouch for tiny probabilities, so it is the last resort.
-        is_needed = wanted == Spectrum.name or cost_to_beat() == math.inf
-        if (
-            is_needed
-            and job.log_slack == LOG_SLACK
-            and (last := Spectrum.planned(all_states, counter))
-        ):
-            plans.append(LayeredPlan.of(job, last))
-    return best_plan(plans)
+    try:
+        return torch.zeros(1, dtype=torch.float64, device=name or "cpu").device
+    except (RuntimeError, AssertionError, TypeError) as error:
+        reason = str(error).splitlines()[0]
+        raise ValueError(f"Expected a device with float64, got {name!r}: {reason}") from None
 
 
-def best_plan(plans: list[LayeredPlan]) -> LayeredPlan:
-    """The route that was asked for, else the cheapest that fits, else the one of least memory."""
-    wanted = [plan for plan in plans if plan.route == plan.job.tuning.route]
-    return min(wanted or plans, key=lambda plan: (0, plan.cost) if plan.fits else (1, plan.memory))
+def on_device(parameters: Floats, device: Device) -> Array:
+    """`parameters` as they are if no device is named, and otherwise as a tensor on `device`."""
+    if device is None:
+        return parameters
+    import torch
+
+    return torch.tensor(parameters, dtype=torch.float64, device=checked_device(device))
+
+
+@contextmanager
+def progress(checked: Plan) -> Iterator[Tick]:
+    """Shows a progress bar during a long run, and yields its `tick`."""
+    if checked.cost < _MIN_COST_FOR_BAR:
+        yield float
+        return
+    with progress_bar(checked.cost, "Exact inference") as bar:
+        yield scaled_tick(bar, 1.0)
+
+
+def scaled_tick(bar: Any, scale: float) -> Tick:
+    """A `tick` that moves the bar by `scale` for each operation, but never past its end."""
+    return lambda operations: bar.update(min(scale * operations, max(0, bar.total - bar.n)))
 
 
 def _bytes(count: float) -> str:

@@ -13,14 +13,13 @@ from scipy.special import softmax
 from sbn_pgm.inference.completion import DRAWS, complete
 from sbn_pgm.inference.exact.choice import cheaper, eliminating, plan_of
 from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
-from sbn_pgm.inference.exact.engine import Device, log_probs, on_device
-from sbn_pgm.inference.exact.evaluation import Tick
-from sbn_pgm.inference.exact.job import Job, RouteChoice, Tuning
-from sbn_pgm.inference.exact.outputs import Grid
-from sbn_pgm.inference.exact.planning import LayeredPlan, make_plan
-from sbn_pgm.inference.exact.progress import progress
-from sbn_pgm.inference.exact.sections import Sections
-from sbn_pgm.inference.exact.tables import example_inputs, needed_sections
+from sbn_pgm.inference.exact.layers.engine import log_probs
+from sbn_pgm.inference.exact.layers.job import Job, RouteChoice, Tuning
+from sbn_pgm.inference.exact.layers.outputs import Grid
+from sbn_pgm.inference.exact.layers.pricing import LayeredPlan, make_plan
+from sbn_pgm.inference.exact.layers.sections import Sections
+from sbn_pgm.inference.exact.layers.tables import example_inputs, needed_sections
+from sbn_pgm.inference.exact.planning import Device, Tick, on_device, progress
 from sbn_pgm.inference.questions import Question, cell_of
 from sbn_pgm.inference.support import check_question
 from sbn_pgm.model import Network

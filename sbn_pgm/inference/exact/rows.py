@@ -12,16 +12,15 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.completion import batches, complete, count_completions, has_real_gaps
 from sbn_pgm.inference.exact.choice import eliminating
 from sbn_pgm.inference.exact.elimination import Findings
-from sbn_pgm.inference.exact.engine import Device, on_device
-from sbn_pgm.inference.exact.job import (
+from sbn_pgm.inference.exact.layers.job import ELIMINATION, RouteChoice, Tuning
+from sbn_pgm.inference.exact.planning import (
     ADVICE,
-    ELIMINATION,
     MAX_COST,
     MAX_MEMORY,
-    RouteChoice,
-    Tuning,
+    Device,
+    on_device,
+    scaled_tick,
 )
-from sbn_pgm.inference.exact.progress import scaled_tick
 from sbn_pgm.inference.likelihood import Likelihood
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints, as_run

@@ -11,8 +11,8 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.completion import batches
 from sbn_pgm.inference.exact.choice import MAX_LAYERED_NODES, eliminating
 from sbn_pgm.inference.exact.elimination import Findings, Goal
-from sbn_pgm.inference.exact.job import MAX_MEMORY
 from sbn_pgm.inference.exact.pieces import pieces_of
+from sbn_pgm.inference.exact.planning import MAX_MEMORY
 from sbn_pgm.inference.exact.posteriors import row_posterior
 from sbn_pgm.inference.sampling.estimates import exact_budget
 from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence

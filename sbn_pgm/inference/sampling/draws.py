@@ -20,7 +20,7 @@ from sbn_pgm.model.schema import decode, encode_inputs
 from sbn_pgm.model.variable import discrete
 
 if TYPE_CHECKING:
-    from sbn_pgm.inference.exact.engine import Device
+    from sbn_pgm.inference.exact.planning import Device
 
 __all__ = ["sample"]
 

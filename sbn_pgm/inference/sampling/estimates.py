@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.exact.elimination import Findings
-from sbn_pgm.inference.exact.job import MAX_MEMORY
+from sbn_pgm.inference.exact.planning import MAX_MEMORY
 from sbn_pgm.inference.exact.posteriors import plan_query, posterior
 from sbn_pgm.inference.exact.rows import log_prob_of_values
 from sbn_pgm.inference.questions import Given, Likelihoods, Question, observed_rows
@@ -27,7 +27,7 @@ from sbn_pgm.model.schema import Unknown, state_index
 from sbn_pgm.progress import progress_bar
 
 if TYPE_CHECKING:
-    from sbn_pgm.inference.exact.engine import Device
+    from sbn_pgm.inference.exact.planning import Device
 
 __all__ = ["estimate_log_prob", "estimate_query", "estimate_rows", "exact_budget"]
 

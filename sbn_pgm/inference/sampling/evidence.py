@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import log_expit
 
 from sbn_pgm.inference.exact.elimination import Findings
-from sbn_pgm.inference.exact.engine import checked_device
+from sbn_pgm.inference.exact.planning import checked_device
 from sbn_pgm.inference.sampling.forward import ForwardSampler
 from sbn_pgm.inference.sampling.inputs import fill_from_prior, floored_log
 from sbn_pgm.inference.sampling.particles import Particles

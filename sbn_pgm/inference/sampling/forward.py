@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from sbn_pgm.inference.exact.particles import ranges
+from sbn_pgm.inference.exact.layers.particles import ranges
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING

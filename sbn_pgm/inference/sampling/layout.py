@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sbn_pgm.inference.exact.particles import ranges
+from sbn_pgm.inference.exact.layers.particles import ranges
 from sbn_pgm.inference.sampling.kernels.lanes import LANES
 from sbn_pgm.inference.sampling.kernels.sparse import FREE, SPARE
 from sbn_pgm.model.arrays import Ints

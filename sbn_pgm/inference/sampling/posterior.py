@@ -13,7 +13,7 @@ from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats
 
 if TYPE_CHECKING:
-    from sbn_pgm.inference.exact.engine import Device
+    from sbn_pgm.inference.exact.planning import Device
 
 __all__ = ["Draws", "draw_posterior"]
 

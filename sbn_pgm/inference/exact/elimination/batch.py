@@ -25,8 +25,7 @@ from sbn_pgm.inference.exact.elimination.findings import Patterns
 from sbn_pgm.inference.exact.elimination.folding import Table, folded
 from sbn_pgm.inference.exact.elimination.ordering import Search
 from sbn_pgm.inference.exact.elimination.tree import Tree
-from sbn_pgm.inference.exact.evaluation import Tick
-from sbn_pgm.inference.exact.job import EXPONENTIAL
+from sbn_pgm.inference.exact.planning import EXPONENTIAL, Tick
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.backend import Array, add_at, full, max_at, namespace, take, to_numpy
 from sbn_pgm.model.coding import MISSING

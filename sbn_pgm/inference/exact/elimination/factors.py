@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import expit
 
 from sbn_pgm.inference.exact.arithmetic import Arithmetic, Log
-from sbn_pgm.inference.exact.job import ELEMENTWISE, EXPONENTIAL
+from sbn_pgm.inference.exact.planning import ELEMENTWISE, EXPONENTIAL
 from sbn_pgm.model import Graph, Variable
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.backend import (

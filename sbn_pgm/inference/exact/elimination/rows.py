@@ -9,10 +9,16 @@ import numpy as np
 
 from sbn_pgm.inference.exact.elimination.batch import FACTOR_OVERHEAD, Answer, Batch, Goal, Task
 from sbn_pgm.inference.exact.elimination.findings import Findings, Mask, Patterns
-from sbn_pgm.inference.exact.evaluation import Tick
-from sbn_pgm.inference.exact.job import ELEMENTWISE, ELIMINATION, MAX_COST, MAX_MEMORY, check_limits
-from sbn_pgm.inference.exact.planning import Plan
-from sbn_pgm.inference.exact.sections import state_count
+from sbn_pgm.inference.exact.layers.job import ELIMINATION
+from sbn_pgm.inference.exact.layers.sections import state_count
+from sbn_pgm.inference.exact.planning import (
+    ELEMENTWISE,
+    MAX_COST,
+    MAX_MEMORY,
+    Plan,
+    Tick,
+    check_limits,
+)
 from sbn_pgm.model import Graph, Prior
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.backend import Array, concatenate, constant, full, take

@@ -18,7 +18,7 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from sbn_pgm.inference.exact.job import ELEMENTWISE
+from sbn_pgm.inference.exact.planning import ELEMENTWISE
 
 __all__ = ["Step", "Tree"]
 

@@ -7,28 +7,23 @@ and on any device, for a tensor.
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.exact.arithmetic import LOG_UNDERFLOW, Arithmetic, Linear, Log
-from sbn_pgm.inference.exact.evaluation import Evaluation, Table, Tick
-from sbn_pgm.inference.exact.job import ADVICE, evenly_spaced
-from sbn_pgm.inference.exact.outputs import Columns, Grid
-from sbn_pgm.inference.exact.planning import LayeredPlan, make_plan
-from sbn_pgm.inference.exact.routes.likely_states import LikelyStates
-from sbn_pgm.inference.exact.routes.spectrum import Spectrum
-from sbn_pgm.inference.exact.routes.tilting import Tilting
+from sbn_pgm.inference.exact.layers.evaluation import Evaluation, Table
+from sbn_pgm.inference.exact.layers.job import evenly_spaced
+from sbn_pgm.inference.exact.layers.likely_states import LikelyStates
+from sbn_pgm.inference.exact.layers.outputs import Columns, Grid
+from sbn_pgm.inference.exact.layers.pricing import LayeredPlan, make_plan
+from sbn_pgm.inference.exact.layers.spectrum import Spectrum
+from sbn_pgm.inference.exact.layers.tilting import Tilting
+from sbn_pgm.inference.exact.planning import ADVICE, Tick
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.backend import Array, detached, replaced_at, shared, take, to_numpy
 
-if TYPE_CHECKING:
-    import torch
-
-__all__ = ["Device", "checked_device", "log_probs", "on_device", "probs"]
-
-Device: TypeAlias = "torch.device | str | None"
+__all__ = ["log_probs", "probs"]
 
 _LOG_ACCURACY = -28.0
 """The log of the error that is allowed in an answer, relative to its evidence: 7e-13."""
@@ -36,26 +31,6 @@ _LOG_SPECTRUM_ACCURACY = -21.5
 """The same for the spectrum route, which has no finer pass to fall back on: 5e-10."""
 _SLACK_STEP = 4
 """The log of the slack is lowered in multiples of this, so that plans can be used again."""
-
-
-def checked_device(name: Device) -> "torch.device":
-    """The torch device of that name, by default the CPU, if it exists and has float64."""
-    import torch
-
-    try:
-        return torch.zeros(1, dtype=torch.float64, device=name or "cpu").device
-    except (RuntimeError, AssertionError, TypeError) as error:
-        reason = str(error).splitlines()[0]
-        raise ValueError(f"Expected a device with float64, got {name!r}: {reason}") from None
-
-
-def on_device(parameters: Floats, device: Device) -> Array:
-    """`parameters` as they are if no device is named, and otherwise as a tensor on `device`."""
-    if device is None:
-        return parameters
-    import torch
-
-    return torch.tensor(parameters, dtype=torch.float64, device=checked_device(device))
 
 
 def probs(

@@ -17,9 +17,10 @@ import math
 import numpy as np
 
 from sbn_pgm.inference.exact.arithmetic import LOG_UNDERFLOW, Arithmetic, Linear, Log, state_logits
-from sbn_pgm.inference.exact.evaluation import Estimate, Tick, in_batches
-from sbn_pgm.inference.exact.job import ELEMENTWISE, EXPONENTIAL, SLOT_OVERHEAD, Job
-from sbn_pgm.inference.exact.sections import state_count
+from sbn_pgm.inference.exact.layers.evaluation import Estimate, in_batches
+from sbn_pgm.inference.exact.layers.job import SLOT_OVERHEAD, Job
+from sbn_pgm.inference.exact.layers.sections import state_count
+from sbn_pgm.inference.exact.planning import ELEMENTWISE, EXPONENTIAL, Tick
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.backend import (
     Array,

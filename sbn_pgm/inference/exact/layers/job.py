@@ -8,52 +8,36 @@ multiplication and the addition of one term in a matrix product.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 from numpy.typing import NDArray
 
 from sbn_pgm.errors import unknown
-from sbn_pgm.inference.exact.sections import MAX_TABLE_BITS, Sections
+from sbn_pgm.inference.exact.layers.sections import MAX_TABLE_BITS, Sections
+from sbn_pgm.inference.exact.planning import ELEMENTWISE, MAX_COST, MAX_MEMORY, check_limits
 from sbn_pgm.model.arrays import Floats
 
 __all__ = [
-    "ADVICE",
     "CELL",
-    "ELEMENTWISE",
     "ELIMINATION",
     "EMITTED_VALUE",
     "EXAMPLES",
-    "EXPONENTIAL",
     "LARGEST_MESSAGE",
     "LOG_SLACK",
-    "MAX_COST",
-    "MAX_MEMORY",
     "ROUTES",
     "SLOT_OVERHEAD",
     "Job",
     "RouteChoice",
     "Tuning",
-    "check_limits",
     "evenly_spaced",
 ]
 
-MAX_MEMORY = 2**31
-MAX_COST = 1e13
-ADVICE = (
-    "For a Monte Carlo estimate with its standard error, at any width, "
-    "use estimate_query or estimate_log_prob."
-)
 ELIMINATION = "elimination"
 ROUTES = ("product", "running sums", "spectrum", "likely states", "tilting", ELIMINATION)
 
 LOG_SLACK = -37.0
 """The log of the probability that a first pass aims to leave out at most: 9e-17."""
 
-ELEMENTWISE = 30
-"""Operations for one value in an element-wise pass over an array."""
-EXPONENTIAL = 200
-"""Operations for the exponential or the logarithm of one value."""
 SLOT_OVERHEAD = 1e6
 """Operations for the Python calls that one slot takes, however small it is."""
 
@@ -76,15 +60,6 @@ LARGEST_MESSAGE = 2**24
 """Larger arrays of masses than this are no quicker, whatever the memory allows."""
 _MESSAGES_IN_MEMORY = 16
 _LARGEST_COUNT = 2**200
-
-
-def check_limits(max_memory: float, max_cost: float) -> None:
-    """Refuse limits that are not positive numbers."""
-    if not all(isinstance(limit, Real) and limit > 0 for limit in (max_memory, max_cost)):
-        raise ValueError(
-            f"Expected a positive max_memory (bytes) and max_cost (operations), "
-            f"got {max_memory!r} and {max_cost!r}."
-        )
 
 
 def evenly_spaced(x: NDArray[Any]) -> NDArray[Any]:

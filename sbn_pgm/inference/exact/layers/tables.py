@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from sbn_pgm.inference.exact.engine import Device, log_probs, on_device, probs
-from sbn_pgm.inference.exact.job import EXAMPLES, Job, RouteChoice, Tuning
-from sbn_pgm.inference.exact.outputs import Grid
-from sbn_pgm.inference.exact.planning import LayeredPlan, make_plan
-from sbn_pgm.inference.exact.progress import progress
-from sbn_pgm.inference.exact.sections import Sections
+from sbn_pgm.inference.exact.layers.engine import log_probs, probs
+from sbn_pgm.inference.exact.layers.job import EXAMPLES, Job, RouteChoice, Tuning
+from sbn_pgm.inference.exact.layers.outputs import Grid
+from sbn_pgm.inference.exact.layers.pricing import LayeredPlan, make_plan
+from sbn_pgm.inference.exact.layers.sections import Sections
+from sbn_pgm.inference.exact.planning import Device, on_device, progress
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.backend import to_numpy

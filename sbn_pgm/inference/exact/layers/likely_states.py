@@ -19,18 +19,16 @@ import numpy as np
 
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.exact.arithmetic import Linear
-from sbn_pgm.inference.exact.evaluation import Estimate, Evaluation, Table, in_batches, stacked
-from sbn_pgm.inference.exact.job import (
-    CELL,
-    ELEMENTWISE,
-    EMITTED_VALUE,
-    LOG_SLACK,
-    MAX_COST,
-    SLOT_OVERHEAD,
-    Job,
+from sbn_pgm.inference.exact.layers.evaluation import (
+    Estimate,
+    Evaluation,
+    Table,
+    in_batches,
+    stacked,
 )
-from sbn_pgm.inference.exact.outputs import Grid
-from sbn_pgm.inference.exact.particles import (
+from sbn_pgm.inference.exact.layers.job import CELL, EMITTED_VALUE, LOG_SLACK, SLOT_OVERHEAD, Job
+from sbn_pgm.inference.exact.layers.outputs import Grid
+from sbn_pgm.inference.exact.layers.particles import (
     BRANCH,
     Particles,
     Step,
@@ -41,7 +39,8 @@ from sbn_pgm.inference.exact.particles import (
     ranges,
     too_many_states,
 )
-from sbn_pgm.inference.exact.sections import state_count
+from sbn_pgm.inference.exact.layers.sections import state_count
+from sbn_pgm.inference.exact.planning import ELEMENTWISE, MAX_COST
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.backend import Array, concatenate, constant, full, take, to_numpy
 from sbn_pgm.model.heads import OutputHeads

@@ -14,7 +14,7 @@ Example:
 
     >>> from sbn_pgm import Network, plan
     >>> from sbn_pgm.inference.exact.arithmetic import Linear
-    >>> from sbn_pgm.inference.exact.outputs import Grid
+    >>> from sbn_pgm.inference.exact.layers.outputs import Grid
     >>> net = Network([([[np.log(3)]], [0]), ([[np.log(9)]], [0]), ([[1.0]], [0])])
     >>> evaluation = Evaluation(plan(net).job, net.parameters, Linear(), Grid(net.heads), {}, float)
     >>> propagation = Propagation(evaluation)
@@ -35,8 +35,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sbn_pgm.inference.exact.arithmetic import state_logits
-from sbn_pgm.inference.exact.evaluation import Evaluation
-from sbn_pgm.inference.exact.job import ELEMENTWISE, SLOT_OVERHEAD
+from sbn_pgm.inference.exact.layers.evaluation import Evaluation
+from sbn_pgm.inference.exact.layers.job import SLOT_OVERHEAD
+from sbn_pgm.inference.exact.planning import ELEMENTWISE
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.backend import Array, concatenate, constant, take
 from sbn_pgm.model.coding import subset_sums

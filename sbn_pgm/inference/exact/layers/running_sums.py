@@ -13,14 +13,15 @@ import numpy as np
 from scipy.special import expit
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.exact.all_states import AllStates, Combining, ExitMasses
 from sbn_pgm.inference.exact.arithmetic import Arithmetic, Log
-from sbn_pgm.inference.exact.evaluation import Evaluation, Table, Tick, stacked
-from sbn_pgm.inference.exact.job import ADVICE, ELEMENTWISE, EMITTED_VALUE, SLOT_OVERHEAD, Job
-from sbn_pgm.inference.exact.logit_sums import LogitSums, Sums
-from sbn_pgm.inference.exact.outputs import Grid
-from sbn_pgm.inference.exact.propagation import Propagation
-from sbn_pgm.inference.exact.sections import state_count
+from sbn_pgm.inference.exact.layers.all_states import AllStates, Combining, ExitMasses
+from sbn_pgm.inference.exact.layers.evaluation import Evaluation, Table, stacked
+from sbn_pgm.inference.exact.layers.job import EMITTED_VALUE, SLOT_OVERHEAD, Job
+from sbn_pgm.inference.exact.layers.logit_sums import LogitSums, Sums
+from sbn_pgm.inference.exact.layers.outputs import Grid
+from sbn_pgm.inference.exact.layers.propagation import Propagation
+from sbn_pgm.inference.exact.layers.sections import state_count
+from sbn_pgm.inference.exact.planning import ADVICE, ELEMENTWISE, Tick
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.backend import Array, concatenate, constant, detached, full, take, to_numpy
 from sbn_pgm.model.heads import OutputHeads

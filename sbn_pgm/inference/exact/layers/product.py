@@ -8,10 +8,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from sbn_pgm.inference.exact.all_states import AllStates, Combining, ExitMasses, joint_emissions
-from sbn_pgm.inference.exact.evaluation import Evaluation, Table, stacked
-from sbn_pgm.inference.exact.job import ELEMENTWISE, EMITTED_VALUE, LARGEST_MESSAGE
-from sbn_pgm.inference.exact.sections import state_count
+from sbn_pgm.inference.exact.layers.all_states import (
+    AllStates,
+    Combining,
+    ExitMasses,
+    joint_emissions,
+)
+from sbn_pgm.inference.exact.layers.evaluation import Evaluation, Table, stacked
+from sbn_pgm.inference.exact.layers.job import EMITTED_VALUE, LARGEST_MESSAGE
+from sbn_pgm.inference.exact.layers.sections import state_count
+from sbn_pgm.inference.exact.planning import ELEMENTWISE
 from sbn_pgm.model.backend import Array, full
 
 __all__ = ["Product"]

@@ -1,22 +1,20 @@
 """What passes between the engine and a route: one evaluation in, and one table out."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from sbn_pgm.inference.exact.arithmetic import Arithmetic
-from sbn_pgm.inference.exact.job import ELEMENTWISE, Job
-from sbn_pgm.inference.exact.outputs import Columns
+from sbn_pgm.inference.exact.layers.job import Job
+from sbn_pgm.inference.exact.layers.outputs import Columns
+from sbn_pgm.inference.exact.planning import ELEMENTWISE, Tick
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.backend import Array, concatenate, full, split, take
 
-__all__ = ["Estimate", "Evaluation", "Route", "Table", "Tick", "in_batches", "stacked"]
-
-Tick = Callable[[float], object]
-"""A function that is told the operations done since its last call, for a progress bar."""
+__all__ = ["Estimate", "Evaluation", "Route", "Table", "in_batches", "stacked"]
 
 
 class Table(NamedTuple):

@@ -17,7 +17,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from sbn_pgm.inference.exact.job import LOG_SLACK
+from sbn_pgm.inference.exact.layers.job import LOG_SLACK
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.coding import bit_table
 

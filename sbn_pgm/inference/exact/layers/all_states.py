@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from sbn_pgm.inference.exact.arithmetic import state_logits
-from sbn_pgm.inference.exact.evaluation import Estimate, Evaluation, in_batches
-from sbn_pgm.inference.exact.job import CELL, ELEMENTWISE, EXPONENTIAL, SLOT_OVERHEAD, Job
-from sbn_pgm.inference.exact.propagation import Propagation, step_cost
-from sbn_pgm.inference.exact.sections import state_count
+from sbn_pgm.inference.exact.layers.evaluation import Estimate, Evaluation, in_batches
+from sbn_pgm.inference.exact.layers.job import CELL, SLOT_OVERHEAD, Job
+from sbn_pgm.inference.exact.layers.propagation import Propagation, step_cost
+from sbn_pgm.inference.exact.layers.sections import state_count
+from sbn_pgm.inference.exact.planning import ELEMENTWISE, EXPONENTIAL
 from sbn_pgm.model.backend import Array, concatenate, constant, full
 
 __all__ = ["AllStates", "Combining", "ExitMasses", "joint_emissions"]

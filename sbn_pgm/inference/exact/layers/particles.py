@@ -27,7 +27,7 @@ from scipy import sparse
 
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.exact.arithmetic import Log
-from sbn_pgm.inference.exact.job import ADVICE, ELEMENTWISE
+from sbn_pgm.inference.exact.planning import ADVICE, ELEMENTWISE
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.backend import (
     Array,

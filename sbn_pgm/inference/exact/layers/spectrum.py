@@ -11,17 +11,18 @@ from itertools import pairwise
 
 import numpy as np
 
-from sbn_pgm.inference.exact.all_states import AllStates
 from sbn_pgm.inference.exact.arithmetic import Linear, Log
-from sbn_pgm.inference.exact.evaluation import Evaluation, Tick
-from sbn_pgm.inference.exact.job import LOG_SLACK, Job
-from sbn_pgm.inference.exact.logit_sums import LogitSums, on_lattice
-from sbn_pgm.inference.exact.routes.running_sums import (
+from sbn_pgm.inference.exact.layers.all_states import AllStates
+from sbn_pgm.inference.exact.layers.evaluation import Evaluation
+from sbn_pgm.inference.exact.layers.job import LOG_SLACK, Job
+from sbn_pgm.inference.exact.layers.logit_sums import LogitSums, on_lattice
+from sbn_pgm.inference.exact.layers.running_sums import (
     RunningSums,
     SumCounter,
     convolve,
     too_many_sums,
 )
+from sbn_pgm.inference.exact.planning import Tick
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.backend import Array, concatenate, constant, namespace, to_numpy
 from sbn_pgm.model.coding import bit_table
