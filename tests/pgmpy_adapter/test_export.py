@@ -12,8 +12,8 @@ from scipy.special import logsumexp
 import sbn_pgm as sbn
 from sbn_adapters.pgmpy import SigmoidCPD, elimination_order, to_pgmpy
 from sbn_adapters.pgmpy.checking import check_budget, pgmpy_rows
-from sbn_adapters.pgmpy.nodes import Nodes
-from sbn_adapters.pgmpy.ordering import Skeleton
+from sbn_adapters.pgmpy.ordering import plan_query
+from sbn_adapters.pgmpy.tables import family_of
 from sbn_pgm.model.coding import all_positions
 from tests.pgmpy_adapter.helpers import ask, miners, names, table
 from tests.reference import (
@@ -23,6 +23,10 @@ from tests.reference import (
     random_kernel,
     random_network,
 )
+
+
+def plan_of(model, variables, evidence):
+    return plan_query(map(family_of, model.cpds), variables, evidence)
 
 
 @given(networks(categorical=True), st.sampled_from([None, 1, 2]))
@@ -86,7 +90,7 @@ def test_prior_too_large(monkeypatch):
 def test_wide_constructions(d, s, options):
     net = sbn.construct(random_kernel(d, s), **options)
     model, evidence = to_pgmpy(net), dict.fromkeys(names(net.inputs), 1)
-    plan = Skeleton.of(Nodes(model)).plan(names(net.outputs), evidence)
+    plan = plan_of(model, names(net.outputs), evidence)
     assert plan.order == elimination_order(model)
     assert plan.memory < 2**25
     assert (
@@ -98,16 +102,14 @@ def test_wide_constructions(d, s, options):
 def test_chains_replace_tables_that_are_small_but_cannot_be_eliminated():
     net = sbn.construct(random_kernel(3, 4), j=3)
     plain, chosen = to_pgmpy(net, max_parents=8), to_pgmpy(net)
-    sizes = [
-        Skeleton.of(Nodes(m)).plan(names(net.outputs), names(net.inputs)) for m in (plain, chosen)
-    ]
+    sizes = [plan_of(m, names(net.outputs), names(net.inputs)) for m in (plain, chosen)]
     assert sizes[0].largest > 2**20 > 2**16 > sizes[1].largest
 
 
 def test_memory_estimate_covers_what_pgmpy_takes():
     net = random_network([1, 9, 9, 2])
     model = to_pgmpy(net)
-    plan, engine = Skeleton.of(Nodes(model)).plan(["y1", "y2"], ["x1"]), VariableElimination(model)
+    plan, engine = plan_of(model, ["y1", "y2"], ["x1"]), VariableElimination(model)
     tracemalloc.start()
     plan.run(engine, {"x1": 0})
     peak = tracemalloc.get_traced_memory()[1]

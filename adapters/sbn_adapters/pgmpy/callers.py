@@ -15,8 +15,8 @@ from pgmpy.inference import ApproxInference, CausalInference, Inference, Variabl
 from pgmpy.sampling import GibbsSampling
 
 from sbn_adapters.pgmpy.engines import MENDED
-from sbn_adapters.pgmpy.nodes import Node, Nodes
-from sbn_adapters.pgmpy.ordering import Skeleton
+from sbn_adapters.pgmpy.ordering import plan_query
+from sbn_adapters.pgmpy.tables import Node, family_of
 
 __all__ = ["Order", "is_for_gibbs", "mend_engine"]
 
@@ -41,7 +41,8 @@ class Order(list[Node]):
         if query is None:
             return super().__iter__()
         engine, evidence = query["self"], query["evidence"] or {}
-        plan = Skeleton.of(Nodes(engine.model)).plan(query["variables"], evidence, self[:]).check()
+        families = map(family_of, engine.model.cpds)
+        plan = plan_query(families, query["variables"], evidence, self[:]).check()
         if running := _locals_of(VariableElimination._variable_elimination, 4):
             # pgmpy counts equal factors once. With parents' evidence first, no two become equal.
             ordered = {n: evidence[n] for n in nx.topological_sort(engine.model) if n in evidence}

@@ -7,8 +7,8 @@ import numpy as np
 from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
 
-from sbn_adapters.pgmpy.nodes import Nodes
-from sbn_adapters.pgmpy.ordering import Skeleton, overhead_seconds
+from sbn_adapters.pgmpy.ordering import NODE_SECONDS, plan_query
+from sbn_adapters.pgmpy.tables import family_of
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model import Network, Variable
 from sbn_pgm.model.arrays import Floats, Ints
@@ -23,7 +23,7 @@ _MANY_LINKS = 12
 def check_budget(net: Network, seconds: float) -> None:
     """Refuse a network of so many units that even its export would take too long."""
     # The export and the planning take about twice as long as the query.
-    if (least := 3 * overhead_seconds(net.wiring.units - net.d)) > seconds:
+    if (least := 3 * NODE_SECONDS * (net.wiring.units - net.d)) > seconds:
         raise TooLargeError(
             f"On {net.wiring.units:,} units pgmpy needs at least {least:.3g} s, "
             f"over the limit of {seconds:.3g} s."
@@ -60,8 +60,8 @@ def pgmpy_rows(
     The model's prior must give every input combination some probability.
     """
     given, asked = [v.name for v in inputs], [v.name for v in outputs]
-    skeleton = Skeleton.of(Nodes(model))
-    row, joint = skeleton.plan(asked, given), skeleton.plan(given + asked, [])
+    families = [*map(family_of, model.cpds)]
+    row, joint = plan_query(families, asked, given), plan_query(families, given + asked, [])
     if joint.memory <= max_memory and joint.seconds <= min(seconds, len(x) * row.seconds):
         table = joint.run(VariableElimination(model), {})
         table = table.reshape(combinations(inputs), -1)[flat_index(inputs, x)]

@@ -16,9 +16,8 @@ from pgmpy.inference import ApproxInference, BeliefPropagation, CausalInference,
 from pgmpy.sampling import BayesianModelSampling
 
 from sbn_adapters.pgmpy.factors import QueryFactor
-from sbn_adapters.pgmpy.nodes import Nodes
-from sbn_adapters.pgmpy.ordering import QueryPlan, Skeleton
-from sbn_adapters.pgmpy.tables import values_of
+from sbn_adapters.pgmpy.ordering import QueryPlan, plan_query
+from sbn_adapters.pgmpy.tables import family_of, values_of
 from sbn_pgm.errors import TooLargeError, listing
 
 __all__ = ["MENDED"]
@@ -108,7 +107,7 @@ class _VariableElimination(VariableElimination):
             return True
         # The default multiplies matrices, so on dense layers it needs far smaller tables than any
         # order in which pgmpy sums node by node.
-        ours = Skeleton.of(Nodes(self.model)).plan(variables, evidence)
+        ours = plan_query(map(family_of, self.model.cpds), variables, evidence)
         largest, cost = int(default.largest_intermediate), float(default.opt_cost)
         seconds = _DEFAULT_SECONDS * cost
         return largest <= _MAX_DEFAULT_TABLE and seconds < min(ours.seconds, _MOST_SECONDS)
@@ -119,8 +118,8 @@ class _VariableElimination(VariableElimination):
         if not isinstance(plan := elimination_order, QueryPlan):
             # pgmpy's heuristics take quadratic time, and do not see how large the tables grow.
             is_order = isinstance(plan, Iterable) and not isinstance(plan, str)
-            skeleton = Skeleton.of(Nodes(self.model))
-            plan = skeleton.plan(variables, evidence or (), plan if is_order else ()).check()
+            families = map(family_of, self.model.cpds)
+            plan = plan_query(families, variables, evidence or (), plan if is_order else ()).check()
         return [node for node in plan.order if node in self.model]
 
     def _initialize_structures(self) -> None:

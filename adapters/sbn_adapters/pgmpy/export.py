@@ -1,22 +1,26 @@
 """A network as a pgmpy model."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, cast
 
 import torch
 from pgmpy.models import DiscreteBayesianNetwork
 
-from sbn_adapters.pgmpy.drafts import assemble, check_nodes
-from sbn_adapters.pgmpy.nodes import Marks
-from sbn_adapters.pgmpy.units import UnitNodes
+from sbn_adapters.pgmpy.model import Model
+from sbn_adapters.pgmpy.nodes import ROWS, Marks
+from sbn_adapters.pgmpy.tables import MAX_ENTRIES, Draft
+from sbn_adapters.pgmpy.units import unit_drafts
 from sbn_adapters.pgmpy.visible import visible_drafts
+from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model import Network
 from sbn_pgm.model.checks import check_network
+from sbn_pgm.model.coding import MAX_TABLE
 
-__all__ = ["ROWS", "to_pgmpy"]
+__all__ = ["to_pgmpy"]
 
-ROWS = "prior_rows"
-"""The key in `model.graph` for the number of observations behind a fitted prior."""
+MAX_NODES = 50_000
+_ADVICE = "Fix some inputs with `given`, switch `hidden`, or use sbn.query, sbn.sample or to_pyro."
 
 
 def to_pgmpy(
@@ -64,13 +68,12 @@ def to_pgmpy(
     net = net.fix_inputs({} if given is None else given)
     net.discrete_inputs("pgmpy's nodes are discrete, so fix each one with `given`.")
     if hidden:
-        check_nodes(net.wiring.units)
-        nodes = UnitNodes(net, max_parents)
-        chained = nodes.best_chains() if max_parents is None else nodes.chains_over(max_parents)
-        model = assemble(list(nodes.drafts(chained)), _marks(net, hidden, ()))
-    else:
-        drafts, confounded = visible_drafts(net)
-        model = assemble(drafts, _marks(net, hidden, confounded))
+        _check_nodes(net.wiring.units)
+    drafts, confounded = (unit_drafts(net, max_parents), ()) if hidden else visible_drafts(net)
+    _check_sizes(drafts)
+    marks = _marks(net, hidden, confounded)
+    model = Model.of((build(states) for states, build in drafts), marks=marks)
+    model.latents = set(model) - {variable.name for variable in net.inputs + net.outputs}
     model.graph[ROWS] = net.compact_prior.rows
     return model
 
@@ -88,3 +91,24 @@ def _marks(net: Network, hidden: bool, confounded: Collection[int]) -> Marks:
         causes = net.causal and node not in confounded
         marks[variable.name] = {"role": "output", "layer": last if hidden else 1, "causes": causes}
     return marks
+
+
+def _check_sizes(drafts: Sequence[Draft]) -> None:
+    _check_nodes(len(drafts))
+    entries = {tuple(states): math.prod(map(len, states.values())) for states, _ in drafts}
+    total, largest = sum(entries.values()), max(entries, key=entries.__getitem__)
+    if total > MAX_TABLE or entries[largest] > MAX_ENTRIES:
+        raise TooLargeError(
+            f"The network has no small exact form in pgmpy: its tables would have "
+            f"2^{math.log2(total):.1f} entries, 2^{math.log2(entries[largest]):.1f} of them for "
+            f"{largest[0]!r} given {len(largest) - 1} parent(s); the limits are "
+            f"2^{math.log2(MAX_TABLE):.0f} and 2^{math.log2(MAX_ENTRIES):.0f}. {_ADVICE}"
+        )
+
+
+def _check_nodes(count: int) -> None:
+    if count > MAX_NODES:
+        raise TooLargeError(
+            f"The model would have {count:,} nodes or more, and the limit for pgmpy is "
+            f"{MAX_NODES:,}. Use hidden=False, sbn.query, sbn.sample or to_pyro instead."
+        )

@@ -7,10 +7,17 @@ from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
 
 from sbn_adapters.pgmpy.model import Model
-from sbn_adapters.pgmpy.nodes import Node, Nodes
-from sbn_adapters.pgmpy.ordering import Skeleton
+from sbn_adapters.pgmpy.nodes import Nodes
+from sbn_adapters.pgmpy.ordering import plan_query
 from sbn_adapters.pgmpy.reading import read_model
-from sbn_adapters.pgmpy.tables import check_columns, double_precision, plain_cpd, values_of
+from sbn_adapters.pgmpy.tables import (
+    Node,
+    check_columns,
+    double_precision,
+    family_of,
+    plain_cpd,
+    values_of,
+)
 from sbn_pgm.files.atomic import FilePath
 from sbn_pgm.model import Kernel, Variable
 from sbn_pgm.model.arrays import Floats
@@ -60,7 +67,7 @@ def joint_of(nodes: Nodes, variables: Sequence[Variable]) -> Floats:
     check_table_size(combinations(variables), "The joint distribution", _ADVICE)
     for cpd in nodes.cpds.values():
         check_columns(cpd)
-    plan = Skeleton.of(nodes).plan([variable.name for variable in variables], [])
+    plan = plan_query(map(family_of, nodes.cpds.values()), [v.name for v in variables])
     plan.check(_MAX_SECONDS, _MAX_MEMORY, _ADVICE)
     with double_precision():
         model = Model.of(

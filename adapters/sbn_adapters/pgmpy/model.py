@@ -13,9 +13,16 @@ from pgmpy.models import DiscreteBayesianNetwork
 
 from sbn_adapters.pgmpy import predicting
 from sbn_adapters.pgmpy.callers import is_for_gibbs, mend_engine
-from sbn_adapters.pgmpy.nodes import ADDED, MARKS, Marks, Node, Nodes
-from sbn_adapters.pgmpy.ordering import Skeleton, ancestors
-from sbn_adapters.pgmpy.tables import double_precision, one_hot, plain_cpd, values_of
+from sbn_adapters.pgmpy.nodes import ADDED, MARKS, Marks, Nodes
+from sbn_adapters.pgmpy.ordering import ancestors, plan_query
+from sbn_adapters.pgmpy.tables import (
+    Node,
+    double_precision,
+    family_of,
+    one_hot,
+    plain_cpd,
+    values_of,
+)
 from sbn_pgm.errors import TooLargeError, listing, unknown
 
 __all__ = ["Model"]
@@ -77,7 +84,7 @@ class Model(DiscreteBayesianNetwork):
     def get_ancestors(self, nodes: Any) -> set[Node]:
         """As in pgmpy, but in linear time."""
         if isinstance(nodes, list) and all(node in self for node in nodes):
-            return set(ancestors(self.pred, nodes, set()))
+            return ancestors(self.pred, nodes)
         return super().get_ancestors(nodes)
 
     def get_ancestral_graph(self, nodes: Any) -> "Model":
@@ -101,7 +108,7 @@ class Model(DiscreteBayesianNetwork):
                 f"The limit for a junction tree is {_MAX_TREE_NODES} nodes, and the model has "
                 f"{len(self):,}. VariableElimination gives the same answers."
             )
-        plan = Skeleton.of(Nodes(self)).plan([], [], needed=self)
+        plan = plan_query(map(family_of, self.cpds))
         plan.check(10, 2**28, "VariableElimination gives the same answers, and needs no tree.")
         network = self.to_markov_model()
         network.triangulate(order=[node for node in plan.order if self.degree[node]], inplace=True)
@@ -122,7 +129,7 @@ class Model(DiscreteBayesianNetwork):
         certain = {node: self._certainty(node, state) for node, state in states.items()}
         with double_precision():
             cpds = [plain_cpd({coin: ["tails", "heads"]}, [0.5, 0.5])]
-            for node in ancestors(self.pred, states, set()):
+            for node in ancestors(self.pred, states):
                 family = {name: nodes.states[name] for name in (node, *nodes.parents[node])}
                 table = values_of(nodes.cpds[node]).reshape(len(family[node]), -1)
                 if node in states:
@@ -130,7 +137,7 @@ class Model(DiscreteBayesianNetwork):
                     table = np.dstack(np.broadcast_arrays(certain[node], table))
                 cpds.append(plain_cpd(family, table))
             model = Model.of(cpds, nodes.latents.intersection(cpd.variable for cpd in cpds))
-            plan = Skeleton.of(Nodes(model)).plan([coin], states).check(seconds, max_memory)
+            plan = plan_query(map(family_of, cpds), [coin], states).check(seconds, max_memory)
             model.is_checked = True
             tails, heads = plan.run(VariableElimination(model), dict(states))
         return float(heads / tails)

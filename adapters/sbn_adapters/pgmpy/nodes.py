@@ -5,26 +5,28 @@ their names, and so are default hidden units, since other programs keep nothing 
 """
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from pgmpy.models import DiscreteBayesianNetwork
 
 from sbn_adapters.pgmpy.cpd import has_weights
 from sbn_adapters.pgmpy.sum_chains import parse_state
+from sbn_adapters.pgmpy.tables import Node
 from sbn_pgm.errors import unknown
 from sbn_pgm.model import Variable
 from sbn_pgm.model.cells import as_state
 from sbn_pgm.model.schema import find_name
 
-__all__ = ["ADDED", "MARKS", "NONE_ON", "Marks", "Node", "Nodes", "default_place"]
+__all__ = ["ADDED", "MARKS", "NONE_ON", "ROWS", "Marks", "Nodes", "default_place"]
 
-Node = Hashable
 Marks = dict[Node, dict[str, Any]]
 """For each variable its "role", its "layer", and whether its parents are its "causes"."""
 
 MARKS = "marks"
 """The key of the `Marks` in `model.graph`."""
+ROWS = "prior_rows"
+"""The key there for the number of observations behind a fitted prior."""
 ADDED = "prior", "bit", "sum", "selector"
 """The roles of the nodes that are no variables of the network."""
 NONE_ON = "no_unit"
@@ -65,8 +67,6 @@ class Nodes:
                     )
         self.latents: set[Node] = model.latents
         self.marks: Marks = {node: model.graph.get(MARKS, {}).get(node, {}) for node in model}
-        self.sums: dict[Node, int] = {}
-        """The rank of each link of a chain. Links that add the same parent have the same rank."""
         self.bits: dict[Node, dict[int, Node]] = {}
         """The units that spell a variable, by their numbers. Bit 1 is the highest."""
         self.roles: dict[Node, str | None] = {node: self._role(node) for node in model}
@@ -121,8 +121,7 @@ class Nodes:
             return None
         # A trailing underscore keeps an added name apart from one of the user's.
         name, first_state = str(node).rstrip("_"), self.states[node][0]
-        if (match := re.fullmatch(r"(?s).*_sum(\d+)", name)) and parse_state(first_state):
-            self.sums[node] = int(match[1])
+        if re.search(r"_sum\d+$", name) and parse_state(first_state):
             return "sum"
         if name.endswith("_which") and first_state == NONE_ON:
             return "selector"

@@ -1,49 +1,32 @@
 """Elimination orders, and what pgmpy's VariableElimination would spend on them."""
 
 import math
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import networkx as nx
 from pgmpy.inference import VariableElimination
 
-from sbn_adapters.pgmpy.nodes import Node, Nodes
-from sbn_adapters.pgmpy.tables import values_of
+from sbn_adapters.pgmpy.tables import Node, States, values_of
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.exact.elimination.ordering import greedy_order
 from sbn_pgm.model.arrays import Floats
 
-__all__ = ["QueryPlan", "Skeleton", "ancestors", "overhead_seconds"]
+__all__ = ["NODE_SECONDS", "QueryPlan", "ancestors", "plan_query"]
+
+Parents = Mapping[Node, Iterable[Node]]
 
 # Measured on one core: the seconds for each entry of each operand, and for each node.
-_ENTRY_SECONDS, _NODE_SECONDS = 4e-9, 4e-4
+_ENTRY_SECONDS, NODE_SECONDS = 4e-9, 4e-4
 # How many copies pgmpy holds at once of the model's tables, and of the product in one step.
 _SETUP_COPIES, _STEP_COPIES = 2, 3
 _HOPELESS = 2**60
 _WORTH_SEARCHING = 1.25, 10
 """The times, in overheads, above which a greedy search is made by weight, and then by fill."""
 _ADVICE = "Ask for fewer nodes or, for a network, use to_pgmpy(net, hidden=False) or sbn.query."
-
-
-def overhead_seconds(nodes: int) -> float:
-    """What a query takes on a model of that many nodes, however small their tables are."""
-    return nodes * _NODE_SECONDS
-
-
-def ancestors(
-    parents: Mapping[Node, Iterable[Node]], nodes: Iterable[Node], done: set[Node]
-) -> Iterator[Node]:
-    """`nodes` and their ancestors, but for those in `done`, to which they are added."""
-    stack = list(nodes)
-    while stack:
-        if (node := stack.pop()) not in done:
-            done.add(node)
-            stack.extend(parents[node])
-            yield node
 
 
 @dataclass(frozen=True)
@@ -78,121 +61,120 @@ class QueryPlan:
         return values_of(engine.query(self.variables, evidence, None, self, show_progress=False))
 
 
-class Skeleton:
-    """A model without its numbers. `sums` and `input_bits` are an export's added nodes."""
+def plan_query(
+    families: Iterable[States],
+    variables: Collection[Node] = (),
+    evidence: Collection[Node] = (),
+    suggested: Iterable[Node] = (),
+) -> QueryPlan:
+    """The cheapest of a few orders for p(variables | evidence), or for summing out every node.
 
-    def __init__(
-        self,
-        parents: Mapping[Node, Sequence[Node]],
-        sizes: Mapping[Node, int],
-        sums: Mapping[Node, int],
-        input_bits: Collection[Node],
-    ) -> None:
-        self.parents = {node: parents[node] for node in nx.dfs_postorder_nodes(nx.DiGraph(parents))}
-        """The nodes in the model's order, except that each comes after its parents."""
-        self.sizes, self.sums, self.input_bits = sizes, sums, input_bits
+    Args:
+        families: The states in each table of the model.
+        variables: The nodes that are asked for.
+        evidence: The nodes that are observed.
+        suggested: An order to try as well, if it is complete.
+    """
+    parents, sizes = {}, {}
+    for family in families:
+        node, *others = family
+        parents[node], sizes[node] = others, len(family[node])
+    observed, kept = set(evidence), {*variables, *evidence}
+    # pgmpy drops the nodes that nothing asked or observed descends from.
+    needed = ancestors(parents, kept or parents)
+    scopes = [{node, *parents[node]} - observed for node in parents if node in needed]
+    stored = sum(_entries([node, *parents[node]], sizes) for node in parents)
+    overhead, free = len(parents) * NODE_SECONDS, needed - kept
 
-    @classmethod
-    def of(cls, nodes: Nodes) -> "Skeleton":
-        """The skeleton of a model."""
-        sizes = {node: len(states) for node, states in nodes.states.items()}
-        bits = {b for v, code in nodes.bits.items() for b in code.values() if v in nodes.parents[b]}
-        return cls(nodes.parents, sizes, nodes.sums, bits)
+    def plan_of(order: list[Node]) -> QueryPlan:
+        largest, peak, work = _dry_run(order, scopes, sizes, _SETUP_COPIES * stored)
+        order = order + [node for node in parents if node not in needed]
+        seconds = work * _ENTRY_SECONDS + overhead
+        return QueryPlan(list(variables), order, largest, 8 * peak, seconds)
 
-    def plan(
-        self,
-        variables: Collection[Node],
-        evidence: Collection[Node],
-        suggested: Iterable[Node] = (),
-        needed: Iterable[Node] = (),
-    ) -> QueryPlan:
-        """The cheapest of a few orders for p(variables | evidence).
+    along = [node for node in _along_chains(parents) if node in free]
+    given = [node for node in dict.fromkeys(suggested) if node in free]
+    plans = [plan_of(order) for order in (given, along) if len(order) == len(free)]
+    for attempt, worth in enumerate(_WORTH_SEARCHING):
+        # A search is worth its own time only if the tables take a fair share of it all.
+        is_slow = min(plan.seconds for plan in plans) > worth * overhead
+        if is_slow and (order := _searched(along, kept, scopes, sizes, attempt)):
+            plans.append(plan_of(order))
+    return min(plans, key=lambda plan: plan.seconds)
 
-        Args:
-            variables: The nodes that are asked for.
-            evidence: The nodes that are observed.
-            suggested: An order to keep to, if it is complete and within the limits.
-            needed: More nodes to sum out. pgmpy drops those that nothing else descends from.
-        """
-        observed, kept = set(evidence), {*variables, *evidence}
-        needed = set(ancestors(self.parents, [*kept, *needed], set()))
-        scopes = [{n, *self.parents[n]} - observed for n in self.parents if n in needed]
-        plans: list[QueryPlan] = []
-        free = needed - kept
-        if len(order := [node for node in dict.fromkeys(suggested) if node in free]) == len(free):
-            with suppress(TooLargeError):
-                plans.append(QueryPlan(list(variables), order, *self._cost(order, scopes)).check())
-        for order in () if plans else self._orders(free, scopes, kept, plans):
-            plans.append(QueryPlan(list(variables), order, *self._cost(order, scopes)))
-        best = min(plans, key=lambda plan: plan.seconds)
-        best.order.extend(node for node in self.parents if node not in needed)
-        return best
 
-    def _orders(
-        self, free: set[Node], scopes: Sequence[set[Node]], kept: set[Node], plans: list[QueryPlan]
-    ) -> Iterator[list[Node]]:
-        """Orders of the `free` nodes, for as long as the `plans` so far leave much to gain."""
-        along = [node for node in self._along_chains() if node in free]
-        # An input's bits tie all sections together, which pays only if there is one section.
-        yield sorted(along, key=self.input_bits.__contains__)
-        if not free.isdisjoint(self.input_bits):
-            yield sorted(along, key=self.input_bits.__contains__, reverse=True)
-        nodes = [*along, *kept]
-        numbers = {node: number for number, node in enumerate(nodes)}
-        bits = {number: math.log2(self.sizes[node]) for number, node in enumerate(nodes)}
-        for attempt, worth in enumerate(_WORTH_SEARCHING):
-            # A search is worth its own time only if the tables take a fair share of it all.
-            if min(plan.seconds for plan in plans) > worth * overhead_seconds(len(self.parents)):
-                near: dict[int, set[int]] = defaultdict(set)
-                for scope in scopes:
-                    for node in scope:
-                        near[numbers[node]].update(numbers[other] for other in scope - {node})
-                if order := greedy_order(near, bits, range(len(along), len(nodes)), attempt, None):
-                    yield [nodes[number] for number in order[: len(along)]]
+def ancestors(parents: Parents, nodes: Iterable[Node]) -> set[Node]:
+    """`nodes` and their ancestors."""
+    stack, found = list(nodes), set()
+    while stack:
+        if (node := stack.pop()) not in found:
+            found.add(node)
+            stack.extend(parents[node])
+    return found
 
-    def _along_chains(self) -> list[Node]:
-        """For each summed unit its ancestors, the sums before it, and only then the unit."""
-        place = {node: number for number, node in enumerate(self.parents)}
-        links = defaultdict(list)
-        for link, rank in self.sums.items():
-            links[rank].append(link)
-        order: list[Node] = []
-        done: set[Node] = set()
-        for rank in sorted(links):
-            parents = dict.fromkeys(p for link in links[rank] for p in self.parents[link])
-            units = [parent for parent in parents if parent not in self.sums]
-            before = [parent for parent in parents if parent in self.sums]
-            earlier = ancestors(self.parents, [p for u in units for p in self.parents[u]], done)
-            order += [*sorted(earlier, key=place.__getitem__), *before, *units]
-        return list(dict.fromkeys([*order, *self.parents]))
 
-    def _cost(self, order: list[Node], scopes: Sequence[set[Node]]) -> tuple[int, int, float]:
-        """The largest table, the peak memory and the seconds of an order, from a dry run."""
-        end = len(order)
-        step_of = defaultdict(lambda: end, {node: step for step, node in enumerate(order)})
-        # Each factor waits in the bucket of the first of its nodes to be eliminated.
-        buckets: list[list[set[Node]]] = [[] for _ in range(end + 1)]
-        for scope in filter(None, scopes):
-            buckets[min(map(step_of.__getitem__, scope))].append(scope)
-        work = live = peak = _SETUP_COPIES * self._table_entries
-        largest, freed = 0, [0] * (end + 1)
-        for step, bucket in enumerate(buckets):
-            scope = set().union(*bucket)
-            entries = self._entries(scope)
-            largest, peak = max(largest, entries), max(peak, live + _STEP_COPIES * entries)
-            work += entries * len(bucket)
-            if entries >= _HOPELESS:
-                break
-            if step < end and (scope := scope - {order[step]}):
-                later, left = min(map(step_of.__getitem__, scope)), self._entries(scope)
-                buckets[later].append(scope)
-                live, freed[later] = live + left, freed[later] + left
-            live -= freed[step]
-        return largest, 8 * peak, work * _ENTRY_SECONDS + overhead_seconds(len(self.parents))
+def _along_chains(parents: Parents) -> list[Node]:
+    """Parents before their children, and each node when the first running sum needs it.
 
-    @cached_property
-    def _table_entries(self) -> int:
-        return sum(self._entries([node, *family]) for node, family in self.parents.items())
+    The link y_sum7 adds the unit of rank 7, so all chains of an export advance in step. An input's
+    bits tie all layers together, and come last.
+    """
+    order = list(nx.dfs_postorder_nodes(nx.DiGraph(parents)))
+    ranks = {node: int(m[1]) for node in order if (m := re.search(r"_sum(\d+)_*$", str(node)))}
+    bits = {node for node in order if re.search(r"_bit\d+_*$", str(node))}
+    steps = dict.fromkeys(order, math.inf)
+    for node in reversed(order):
+        for parent in parents[node]:
+            steps[parent] = min(steps[parent], ranks.get(node, steps[node]))
+    # Within a step come the unit's ancestors, then the sums before it, and only then the unit.
+    added = {parent for link in ranks for parent in parents[link]}
+    return sorted(order, key=lambda n: (n in bits, steps[n], n in added, n not in ranks))
 
-    def _entries(self, scope: Iterable[Node]) -> int:
-        return min(math.prod(map(self.sizes.__getitem__, scope)), _HOPELESS)
+
+def _searched(
+    free: list[Node],
+    kept: Collection[Node],
+    scopes: Sequence[set[Node]],
+    sizes: Mapping[Node, int],
+    attempt: int,
+) -> list[Node]:
+    """A greedy order of the `free` nodes; empty if its tables would be hopelessly large."""
+    nodes = [*free, *kept]
+    numbers = {node: number for number, node in enumerate(nodes)}
+    bits = {numbers[node]: math.log2(sizes[node]) for node in nodes}
+    near: dict[int, set[int]] = defaultdict(set)
+    for scope in scopes:
+        for node in scope:
+            near[numbers[node]].update(numbers[other] for other in scope - {node})
+    order = greedy_order(near, bits, range(len(free), len(nodes)), attempt, None) or []
+    return [nodes[number] for number in order[: len(free)]]
+
+
+def _dry_run(
+    order: list[Node], scopes: Sequence[set[Node]], sizes: Mapping[Node, int], held: int
+) -> tuple[int, int, int]:
+    """The entries of the largest table, those in memory at the peak, and those that are read."""
+    end = len(order)
+    step_of = defaultdict(lambda: end, {node: step for step, node in enumerate(order)})
+    # Each factor waits in the bucket of the first of its nodes to be eliminated.
+    buckets: list[list[set[Node]]] = [[] for _ in range(end + 1)]
+    for scope in filter(None, scopes):
+        buckets[min(map(step_of.__getitem__, scope))].append(scope)
+    largest, peak, work, freed = 0, held, held, [0] * (end + 1)
+    for step, bucket in enumerate(buckets):
+        scope = set().union(*bucket)
+        entries = _entries(scope, sizes)
+        largest, peak = max(largest, entries), max(peak, held + _STEP_COPIES * entries)
+        work += entries * len(bucket)
+        if entries >= _HOPELESS:
+            break
+        if step < end and (scope := scope - {order[step]}):
+            later, left = min(map(step_of.__getitem__, scope)), _entries(scope, sizes)
+            buckets[later].append(scope)
+            held, freed[later] = held + left, freed[later] + left
+        held -= freed[step]
+    return largest, peak, work
+
+
+def _entries(scope: Iterable[Node], sizes: Mapping[Node, int]) -> int:
+    return min(math.prod(map(sizes.__getitem__, scope)), _HOPELESS)

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from sbn_adapters.pgmpy.drafts import Draft, table_draft
-from sbn_adapters.pgmpy.nodes import Node, Nodes
-from sbn_adapters.pgmpy.tables import one_hot, values_of
+from sbn_adapters.pgmpy.nodes import Nodes
+from sbn_adapters.pgmpy.tables import Draft, Node, one_hot, table_draft, values_of
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model import IndependentPrior, Prior, Variable
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from pgmpy.models import DiscreteBayesianNetwork
 
 from sbn_adapters.pgmpy.callers import Order
-from sbn_adapters.pgmpy.nodes import Node, Nodes
-from sbn_adapters.pgmpy.ordering import Skeleton
+from sbn_adapters.pgmpy.nodes import Nodes
+from sbn_adapters.pgmpy.ordering import plan_query
+from sbn_adapters.pgmpy.tables import Node, family_of
 
 __all__ = ["elimination_order"]
 
@@ -37,4 +38,4 @@ def elimination_order(
     if variables is None and evidence is None:
         observed = nodes.inputs
     asked = nodes.visible if variables is None else nodes.listed(variables)
-    return Order(Skeleton.of(nodes).plan([n for n in asked if n not in observed], observed).order)
+    return Order(plan_query(map(family_of, nodes.cpds.values()), asked, observed).order)

@@ -8,13 +8,12 @@ import numpy as np
 from pgmpy.models import DiscreteBayesianNetwork
 
 from sbn_adapters.pgmpy.cpd import has_weights, logistic_table
-from sbn_adapters.pgmpy.export import ROWS
 from sbn_adapters.pgmpy.kernels import joint_of
 from sbn_adapters.pgmpy.logistic import solve_weights
-from sbn_adapters.pgmpy.nodes import Node, Nodes, default_place
+from sbn_adapters.pgmpy.nodes import ROWS, Nodes, default_place
 from sbn_adapters.pgmpy.priors import exported_prior
 from sbn_adapters.pgmpy.sum_chains import MAX_SHIFT, parse_state, running_sums
-from sbn_adapters.pgmpy.tables import check_columns, values_of
+from sbn_adapters.pgmpy.tables import Node, check_columns, values_of
 from sbn_adapters.pgmpy.units import bit_of, last_on, spelled
 from sbn_pgm.errors import DataWarning, listing
 from sbn_pgm.model import Graph, JointPrior, Network, Prior, Variable, Wiring
@@ -204,7 +203,7 @@ def _expect(nodes: Nodes, node: Node, parents: list[Node], table: Floats, reason
 
 def _terms(nodes: Nodes, node: Node, guess: bool, guessed: list[Node]) -> Terms:
     cpd, parents = nodes.cpds[node], nodes.parents[node]
-    if len(parents) == 1 and parents[0] in nodes.sums:
+    if len(parents) == 1 and nodes.roles[parents[0]] == "sum":
         return _chain_terms(nodes, node)
     if has_weights(cpd):
         bias = np.atleast_1d(cpd.bias)
@@ -252,8 +251,8 @@ def _chain_terms(nodes: Nodes, unit: Node) -> Terms:
     before, reason = nodes.parents[unit], "is no longer a running sum of the weights in its states"
     while before:
         link = before[0]
-        before = [parent for parent in nodes.parents[link] if parent in nodes.sums]
-        added = [parent for parent in nodes.parents[link] if parent not in nodes.sums]
+        before = [parent for parent in nodes.parents[link] if nodes.roles[parent] == "sum"]
+        added = [parent for parent in nodes.parents[link] if parent not in before]
         if len(added) != 1 or (state := parse_state(nodes.states[link][0])) is None:
             raise _refusal(link, reason)
         links.insert(0, link)

@@ -1,9 +1,9 @@
 """Between NumPy arrays and pgmpy's plain tables."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,11 +14,15 @@ from sbn_pgm.model.arrays import Floats, Ints
 
 __all__ = [
     "MAX_ENTRIES",
+    "Draft",
+    "Node",
     "States",
     "check_columns",
     "double_precision",
+    "family_of",
     "one_hot",
     "plain_cpd",
+    "table_draft",
     "table_of",
     "values_of",
 ]
@@ -26,16 +30,29 @@ __all__ = [
 MAX_ENTRIES = 2**24
 """The largest table of one node: 128 MiB, or 23 binary parents."""
 
+Node = Hashable
 States = Mapping[Any, Sequence[Any]]
 """The states of each variable of a table: its own first, then its parents'."""
 
 _SETTINGS = threading.RLock()
 
 
-def plain_cpd(states: States, table: ArrayLike, kind: Any = TabularCPD) -> TabularCPD:
+class Draft(NamedTuple):
+    """A node before its table is allocated, so that the size of a model can be checked first."""
+
+    states: States
+    build: Callable[[States], TabularCPD]
+
+
+def table_draft(states: States, table: Callable[..., ArrayLike], *args: Any) -> Draft:
+    """The draft of a plain table, which `table(*args)` computes."""
+    return Draft(states, lambda family: plain_cpd(family, table(*args)))
+
+
+def plain_cpd(states: States, table: ArrayLike) -> TabularCPD:
     """The table of the first variable in `states`, given the others."""
     variable, *parents = states
-    return kind(
+    return TabularCPD(
         variable,
         len(states[variable]),
         np.reshape(table, (len(states[variable]), -1)),
@@ -43,6 +60,11 @@ def plain_cpd(states: States, table: ArrayLike, kind: Any = TabularCPD) -> Tabul
         [len(states[parent]) for parent in parents] or None,
         {name: list(labels) for name, labels in states.items()},
     )
+
+
+def family_of(cpd: TabularCPD) -> dict[Any, Sequence[Any]]:
+    """The states of the table's variable, and then of its parents."""
+    return {name: cpd.state_names[name] for name in cpd.variables}
 
 
 def one_hot(positions: Ints, size: int) -> Floats:

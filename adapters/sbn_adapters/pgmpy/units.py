@@ -1,20 +1,17 @@
 """A node for every unit of a network, with chains of running sums for those of many parents."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
-from sbn_adapters.pgmpy.cpd import LogisticCPD, SigmoidCPD, SoftmaxCPD
-from sbn_adapters.pgmpy.drafts import Draft, table_draft
-from sbn_adapters.pgmpy.nodes import NONE_ON, Node
-from sbn_adapters.pgmpy.ordering import QueryPlan, Skeleton
+from sbn_adapters.pgmpy.cpd import SigmoidCPD, SoftmaxCPD
+from sbn_adapters.pgmpy.nodes import NONE_ON
+from sbn_adapters.pgmpy.ordering import QueryPlan, plan_query
 from sbn_adapters.pgmpy.priors import factorised, prior_drafts
 from sbn_adapters.pgmpy.sum_chains import MAX_STATES, Link, running_sums
-from sbn_adapters.pgmpy.tables import MAX_ENTRIES, States, one_hot
+from sbn_adapters.pgmpy.tables import MAX_ENTRIES, Draft, Node, one_hot, table_draft
 from sbn_pgm.constructions.records import exclusive_units
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model import Network
@@ -22,7 +19,7 @@ from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.coding import bit_table, combinations
 from sbn_pgm.model.variable import discrete
 
-__all__ = ["UnitNodes", "bit_of", "last_on", "spelled"]
+__all__ = ["bit_of", "last_on", "spelled", "unit_drafts"]
 
 _MANY_PARENTS, _SOME_PARENTS = 16, 8
 _FEW_EXCLUSIVE = 4
@@ -30,6 +27,13 @@ _FEW_EXCLUSIVE = 4
 _SMALL_TABLE = 2**20
 _MOST_TRIED = 500
 """Chains for more narrow units than this are slow to try, and add too many nodes to pay."""
+
+
+def unit_drafts(net: Network, max_parents: int | None) -> list[Draft]:
+    """Every node of the full export of a network without real inputs."""
+    nodes = _UnitNodes(net, max_parents)
+    chained = nodes.best_chains() if max_parents is None else nodes.chains_over(max_parents)
+    return list(nodes.drafts(chained))
 
 
 def bit_of(size: int, bit: int) -> Floats:
@@ -48,8 +52,8 @@ def last_on(count: int) -> Floats:
     return one_hot(np.where([False, True], count, np.arange(count)[:, None]).ravel(), count + 1)
 
 
-class UnitNodes:
-    """Drafts the nodes of a network without real inputs. Units are numbered as in its wiring.
+class _UnitNodes:
+    """Drafts the nodes of a network. Units are numbered as in its wiring.
 
     A binary unit is a node. The units of a one-hot input or of a softmax are the states of one.
 
@@ -57,7 +61,7 @@ class UnitNodes:
     `exclusive_units` is read through a *selector*: an added node that says which of them is on.
     """
 
-    def __init__(self, net: Network, max_parents: int | None = None) -> None:
+    def __init__(self, net: Network, max_parents: int | None) -> None:
         self.net, self.wiring, self.variables = net, net.wiring, discrete(net.graph.variables)
         self.taken = {str(variable.name) for variable in self.variables}
         self.prior = prior_drafts(factorised(net.compact_prior), self._fresh)
@@ -134,10 +138,11 @@ class UnitNodes:
                 for number, bit in enumerate(bits):
                     yield table_draft(self._scope([bit, name]), bit_of, variable.size, number)
             elif len(units) == variable.size:
-                yield self._softmax_draft(units)
+                yield self._draft(units)
             else:
                 for unit in units:
-                    yield from self._sigmoid_drafts(unit, unit in chained)
+                    chain = self._chain(unit) if unit in chained else None
+                    yield from self._chain_drafts(unit, chain) if chain else [self._draft([unit])]
                 if variable.size != 2:
                     yield table_draft(self._scope([name, *bits]), spelled, variable.size)
         yield from self.selectors
@@ -154,53 +159,42 @@ class UnitNodes:
 
     def _typical_plan(self, chained: set[int]) -> QueryPlan:
         """The plan for a row of p(y|x) if those units had chains, or else for a diagnosis."""
-        drafts = {draft.name: draft for draft in self.drafts(chained)}
-        skeleton = Skeleton(
-            {name: draft.parents for name, draft in drafts.items()},
-            {name: len(draft.states[name]) for name, draft in drafts.items()},
-            {name: draft.rank for name, draft in drafts.items() if draft.rank is not None},
-            {bit for variable in self.net.inputs for bit in self.bits.get(variable.name, [])},
-        )
+        families = [draft.states for draft in self.drafts(chained)]
         inputs, outputs = ([v.name for v in side] for side in (self.net.inputs, self.net.outputs))
         if combinations(self.net.outputs) <= _SMALL_TABLE:
-            return skeleton.plan(outputs, inputs)
-        parents = {parent for draft in drafts.values() for parent in draft.parents}
-        return skeleton.plan([], inputs + [name for name in outputs if name not in parents])
+            return plan_query(families, outputs, inputs)
+        parents = {parent for _, *others in families for parent in others}
+        return plan_query(families, [], inputs + [name for name in outputs if name not in parents])
 
-    def _sigmoid_drafts(self, unit: int, chained: bool) -> Iterator[Draft]:
+    def _draft(self, units: Sequence[int]) -> Draft:
+        """A sigmoid of one unit, or a softmax of several."""
+        blocks: dict[Node, Floats] = {}
+        for state, unit in enumerate(units):
+            for parent, weight in self._terms(unit):
+                node, row = self.read_as.get(parent, (self.names[parent], 0))
+                # A binary parent has one row of weights, and any other a row for each state.
+                rows = len(self.states[node]) if parent in self.read_as else 1
+                blocks.setdefault(node, np.zeros((rows, len(units))))[row, state] = weight
+        name, kind = self.names[units[0]], SoftmaxCPD if len(units) > 1 else SigmoidCPD
+        weights = {node: block.squeeze() for node, block in blocks.items()}
+        bias = self.net.biases[np.subtract(units, self.net.d)].squeeze()
+        return Draft(self._scope([name, *weights]), partial(kind, name, weights, bias))
+
+    def _chain_drafts(self, unit: int, chain: list[Link]) -> Iterator[Draft]:
+        """A link for each parent, and then the unit as the sigmoid of the last total."""
         name = self.names[unit]
-        if not (chained and (chain := self._chain(unit))):
-            weights = self._weights(unit)
-            yield self._logistic(SigmoidCPD, unit, weights, self._bias(unit), self._scope(weights))
-            return
         before: dict[Node, Sequence[Any]] = {}
         for (parent, _), link in zip(self._ranked_terms(unit), chain, strict=True):
-            rank = self._ranks[parent]
-            total: dict[Node, Sequence[Any]] = {self._fresh(f"{name}_sum{rank}"): link.states}
-            draft = table_draft(total | before | self._scope([self.names[parent]]), link.table)
-            yield Draft(draft.states, draft.build, rank)
+            total: Any = {self._fresh(f"{name}_sum{self._ranks[parent]}"): link.states}
+            yield table_draft(total | before | self._scope([self.names[parent]]), link.table)
             before = total
-        yield self._logistic(SigmoidCPD, unit, dict.fromkeys(before, chain[-1].logits), 0.0, before)
-
-    def _softmax_draft(self, units: range) -> Draft:
-        weights: dict[Node, Floats] = {}
-        for state, unit in enumerate(units):
-            for parent, weight in self._weights(unit).items():
-                weights.setdefault(parent, np.zeros((*np.shape(weight), len(units))))
-                weights[parent][..., state] = weight
-        biases = [self._bias(unit) for unit in units]
-        return self._logistic(SoftmaxCPD, units[0], weights, biases, self._scope(weights))
-
-    def _logistic(
-        self, kind: type[LogisticCPD], unit: int, weights: Any, bias: Any, parents: States
-    ) -> Draft:
-        name = self.names[unit]
-        return Draft({**self._scope([name]), **parents}, partial(kind, name, weights, bias))
+        weights = dict.fromkeys(before, chain[-1].logits)
+        yield Draft(self._scope([name]) | before, partial(SigmoidCPD, name, weights, 0.0))
 
     def _chain(self, unit: int) -> list[Link] | None:
         if unit not in self.chains:
             weights = [weight for _, weight in self._ranked_terms(unit)]
-            self.chains[unit] = running_sums(weights, self._bias(unit))
+            self.chains[unit] = running_sums(weights, float(self.net.biases[unit - self.net.d]))
         return self.chains[unit]
 
     def _terms(self, unit: int) -> Iterator[tuple[int, float]]:
@@ -212,40 +206,18 @@ class UnitNodes:
     def _ranked_terms(self, unit: int) -> list[tuple[int, float]]:
         return sorted(self._terms(unit), key=lambda term: self._ranks[term[0]])
 
-    def _weights(self, unit: int) -> dict[Node, Any]:
-        """The unit's parent nodes, with a weight each, or one for each of over two states."""
-        weights: dict[Node, Any] = {}
-        for parent, weight in self._terms(unit):
-            if parent in self.read_as:
-                name, position = self.read_as[parent]
-                weights.setdefault(name, np.zeros(len(self.states[name])))[position] = weight
-            else:
-                weights[self.names[parent]] = weight
-        return weights
-
-    def _bias(self, unit: int) -> float:
-        return float(self.net.parameters[self.wiring.bias_index(np.array(unit))])
-
     @cached_property
     def _ranks(self) -> list[int]:
         """One order of the units for all chains, so that a query can follow them in step.
 
-        Large weights come first, because totals then settle early. Sections stay together.
+        Large weights come first, because totals then settle early.
         """
         wiring, layers = self.wiring, self.net.graph.depths[self.net.graph.node_of]
         largest = np.zeros(wiring.units)
         np.maximum.at(largest, wiring.parents, np.abs(self.net.parameters[: wiring.connections]))
-        ends = np.array([wiring.children, wiring.parents])
-        inner = ((ends >= self.net.d) & (ends < wiring.starts[-2])).all(axis=0)
-        graph = sparse.coo_array((np.ones(inner.sum()), ends[:, inner]), shape=(wiring.units,) * 2)
-        sections = connected_components(graph, directed=False)[1]
-        groups = np.unique(layers * wiring.units + sections, return_inverse=True)[1]
-        heaviest = np.zeros(wiring.units)
-        np.maximum.at(heaviest, groups, largest)
-        order = np.lexsort((-largest, groups, -heaviest[groups], layers))
-        return (np.argsort(order) + 1).tolist()
+        return (np.lexsort((-largest, layers)).argsort() + 1).tolist()
 
-    def _scope(self, names: Any) -> dict[Node, Sequence[Any]]:
+    def _scope(self, names: Iterable[Node]) -> dict[Node, Sequence[Any]]:
         return {name: self.states[name] for name in names}
 
     def _fresh(self, name: str) -> str:

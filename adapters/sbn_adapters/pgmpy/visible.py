@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from sbn_adapters.pgmpy.drafts import Draft, table_draft
 from sbn_adapters.pgmpy.priors import factorised, prior_drafts
+from sbn_adapters.pgmpy.tables import Draft, table_draft
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference import infer, log_prob, plan
 from sbn_pgm.inference.exact.choice import eliminating

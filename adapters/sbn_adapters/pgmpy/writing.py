@@ -19,8 +19,8 @@ from pgmpy.models import DiscreteBayesianNetwork
 from sbn_adapters.pgmpy.cpd import has_weights
 from sbn_adapters.pgmpy.declarations import PROPERTY
 from sbn_adapters.pgmpy.export import to_pgmpy
-from sbn_adapters.pgmpy.nodes import Node, Nodes
-from sbn_adapters.pgmpy.tables import MAX_ENTRIES, check_columns, double_precision, table_of
+from sbn_adapters.pgmpy.nodes import Nodes
+from sbn_adapters.pgmpy.tables import MAX_ENTRIES, Node, check_columns, double_precision, table_of
 from sbn_pgm.errors import DataWarning, TooLargeError, listing
 from sbn_pgm.files.atomic import FilePath, write_atomically
 from sbn_pgm.files.formats import suffix
