@@ -141,7 +141,9 @@ def _take_apart(net: Network) -> tuple[dict[str, Any], Arrays]:
         "prior/probs": prior.probs,
     }
     if prior.reals is not None:
-        arrays |= {f"reals/{name}": array for name, array in prior.reals.arrays.items()}
+        for name in "centres", "scales", "shifts", "covariance":
+            if (array := getattr(prior.reals, name)) is not None:
+                arrays[f"reals/{name}"] = array
     scalars: dict[str, Any] = {}
     for field in dataclasses.fields(net.construction) if net.construction else ():
         value = getattr(net.construction, field.name)

@@ -1,6 +1,6 @@
 """Validation and freezing of the arrays that the model holds."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ __all__ = [
     "Floats",
     "Frozen",
     "Ints",
+    "Value",
     "as_run",
     "distinct_rows",
     "distributions",
@@ -41,6 +42,21 @@ class Frozen:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Pickle and deepcopy hand back writeable arrays.
         self._set(**state)
+
+
+class Value(Frozen):
+    """Base of frozen classes that compare by value."""
+
+    _compared: ClassVar[tuple[str, ...]]
+    """The attributes in which equal values agree. The first alone gives the hash."""
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, type(self)):
+            return NotImplemented
+        return all(_equal(getattr(self, name), getattr(other, name)) for name in self._compared)
+
+    def __hash__(self) -> int:
+        return hash(getattr(self, self._compared[0]))
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
@@ -103,6 +119,12 @@ def as_run(numbers: Ints) -> Any:
     """The numbers, as a slice if they are one, since that picks without a copy."""
     is_run = len(numbers) and (np.diff(numbers) == 1).all()
     return slice(numbers[0], numbers[-1] + 1) if is_run else numbers
+
+
+def _equal(a: Any, b: Any) -> bool:
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return len(a) == len(b) and all(map(_equal, a, b))
+    return np.array_equal(a, b) if np.ndarray in (type(a), type(b)) else a == b
 
 
 def _refuse(array: Floats, bad: NDArray[np.bool_], expected: str) -> None:

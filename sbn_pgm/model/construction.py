@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sbn_pgm.model.arrays import Floats, Ints, finite, read_only
+from sbn_pgm.model.arrays import Floats, Ints, Value, finite
 from sbn_pgm.model.coding import combinations
 from sbn_pgm.model.variable import Input, Variable, discrete
 
@@ -35,7 +35,7 @@ class Support(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Construction:
+class Construction(Value):
     """How a network was constructed. Every field is a JSON scalar or a NumPy array.
 
     It holds the schedule itself, so a saved network does not depend on how schedules are found.
@@ -74,12 +74,16 @@ class Construction:
     """Only if the target was a Bayesian network, built node by node. A row for each of its edges:
     the places of the child and the parent among the outputs, in the order of the tables' axes."""
 
+    @property
+    def _compared(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(field.name for field in fields(self))
+
     def __post_init__(self) -> None:
         for name, dtype in _WHOLE_ARRAYS.items():
             if (values := getattr(self, name)) is not None:
-                object.__setattr__(self, name, read_only(np.array(values, dtype=dtype)))
+                self._set(**{name: np.array(values, dtype=dtype)})
         if self.logits is not None:
-            object.__setattr__(self, "logits", read_only(finite(self.logits, "sharing logits")))
+            self._set(logits=finite(self.logits, "sharing logits"))
 
     def supports(self, outputs: Sequence[Variable]) -> list[Support]:
         """For each output of a network that was built node by node, its parents' places and where
@@ -117,21 +121,6 @@ class Construction:
                 rows = rows.reshape(before, variable.size, -1)[:, positions[place]]
         rows = rows.reshape(-1, self.support.shape[1])
         return None if rows.all() else Construction(FIXED, support=rows)
-
-    def _values(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, field.name) for field in fields(self))
-
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        # A copy is made through the constructor, so that its arrays are locked too.
-        return type(self), self._values()
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Construction) and all(
-            map(np.array_equal, self._values(), other._values())
-        )
-
-    def __hash__(self) -> int:
-        return hash(str(self))
 
     def __str__(self) -> str:
         parts = [self.method, self.j is not None and f"j = {self.j}", self.schedule]

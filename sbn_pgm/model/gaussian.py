@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri
 
-from sbn_pgm.model.arrays import Floats, Frozen, Ints, finite
+from sbn_pgm.model.arrays import Floats, Ints, Value, finite
 from sbn_pgm.model.uniforms import Uniforms
 from sbn_pgm.model.variable import Name
 
@@ -27,7 +27,7 @@ FARTHEST = 10.0
 _CHUNK_VALUES = 2**21
 
 
-class Gaussian(Frozen):
+class Gaussian(Value):
     """Real inputs are `centres` + `scales` × N(`shifts`[group], `covariance`).
 
     The group is a latent node of the prior. Without a `covariance` the inputs are independent.
@@ -39,6 +39,7 @@ class Gaussian(Frozen):
     shifts: Floats
     """Groups × inputs."""
     covariance: Floats | None
+    _compared = "names", "centres", "scales", "shifts", "covariance"
 
     def __init__(
         self,
@@ -137,15 +138,3 @@ class Gaussian(Frozen):
                 pulls = self._standardised(values[rows]) @ self._precision
                 offsets = np.take_along_axis(pulls, columns, 1)[:, None] - self._pulls.T[columns].mT
                 yield rows, columns, inverses, offsets @ inverses.mT
-
-    @property
-    def arrays(self) -> dict[str, Floats]:
-        """The arguments, after `names`, that make it again."""
-        fields = "centres", "scales", "shifts", "covariance"
-        return {name: array for name in fields if (array := getattr(self, name)) is not None}
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Gaussian) and (
-            (self.names, self.arrays.keys()) == (other.names, other.arrays.keys())
-            and all(map(np.array_equal, self.arrays.values(), other.arrays.values()))
-        )

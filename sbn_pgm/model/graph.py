@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from sbn_pgm.errors import listing, unknown
-from sbn_pgm.model.arrays import Floats, Frozen, Ints
+from sbn_pgm.model.arrays import Floats, Ints, Value
 from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.heads import OutputHeads
 from sbn_pgm.model.schema import find_name
@@ -27,7 +27,7 @@ def hidden_name(layer: int, number: int) -> str:
     return f"h{layer}_{number}"
 
 
-class Graph(Frozen):
+class Graph(Value):
     """The variables of a network and the connections between their units, without a cycle.
 
     A *node* is a variable's number: the inputs come first, then the hidden variables, and last the
@@ -58,6 +58,7 @@ class Graph(Frozen):
     """The hidden variables, or None if they are the default ones, which can be millions."""
     is_layered: bool
     """Whether the hidden units are binary, and each layer feeds only the next."""
+    _compared = "outputs", "inputs", "named_hidden", "_real_readings", "wiring"
 
     def __init__(
         self,
@@ -314,17 +315,9 @@ class Graph(Frozen):
         if coded and not self.heads.softmax:
             raise ValueError(f"Expected a softmax for {listing(coded)}, since they have children.")
 
+    @property
     def _real_readings(self) -> list[tuple[object, ...]]:
         return [(v.mean, v.squash) for v in self.inputs if isinstance(v, Real)]
-
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Graph)
-            and (self.inputs, self.outputs) == (other.inputs, other.outputs)
-            and self.named_hidden == other.named_hidden
-            and self._real_readings() == other._real_readings()
-            and self.wiring == other.wiring
-        )
 
     def __repr__(self) -> str:
         return f"Graph({self.node_count} nodes, {self.wiring.connections} connections)"

@@ -9,13 +9,8 @@ from numpy.typing import ArrayLike
 
 from sbn_pgm.errors import DataWarning, listing
 from sbn_pgm.model import display
-from sbn_pgm.model.arrays import Floats, Frozen, Ints, distributions, finite, read_only
-from sbn_pgm.model.coding import (
-    all_positions,
-    check_table_size,
-    codes,
-    combinations,
-)
+from sbn_pgm.model.arrays import Floats, Ints, Value, distributions, finite, read_only
+from sbn_pgm.model.coding import all_positions, check_table_size, codes, combinations
 from sbn_pgm.model.labels import unlabelled
 from sbn_pgm.model.prior import Prior, as_prior
 from sbn_pgm.model.schema import find_name, state_index, to_states
@@ -24,7 +19,7 @@ from sbn_pgm.model.variable import State, Variable, checked_variables, discrete,
 __all__ = ["Kernel"]
 
 
-class Kernel(Frozen):
+class Kernel(Value):
     """p(y|x): a row per combination of input states, a column per combination of output states.
 
     Args:
@@ -49,6 +44,7 @@ class Kernel(Frozen):
     """Input combinations without data, which were given the pooled output distribution."""
     dropped_rows: int = 0
     """Rows of the source table that were left out for a missing cell."""
+    _compared = "outputs", "inputs", "probs", "compact_prior"
 
     def __init__(
         self,
@@ -187,17 +183,6 @@ class Kernel(Frozen):
         return pd.DataFrame(
             self.probs, state_index(self.inputs), state_index(self.outputs), copy=True
         )
-
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Kernel)
-            and (self.inputs, self.outputs) == (other.inputs, other.outputs)
-            and np.array_equal(self.probs, other.probs)
-            and self.compact_prior == other.compact_prior
-        )
-
-    def __hash__(self) -> int:
-        return hash((self.inputs, self.outputs))
 
     def _title(self) -> str:
         rows, columns = self.probs.shape

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from sbn_pgm.errors import listing, unknown
 from sbn_pgm.model import display
-from sbn_pgm.model.arrays import Floats, Frozen, finite, read_only
+from sbn_pgm.model.arrays import Floats, Frozen, Value, finite, read_only
 from sbn_pgm.model.construction import Construction, Support
 from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.graph import Graph
@@ -50,7 +51,7 @@ class Layer(Frozen):
         return f"Layer({units} units, {parents} parents, {self._weight.nnz} connections)"
 
 
-class Network(Frozen):
+class Network(Value):
     """A sigmoid belief network. This call makes a layered one; `from_graph` makes any other.
 
     Args:
@@ -70,6 +71,24 @@ class Network(Frozen):
 
     graph: Graph
     """The variables, their units and the connections: all but the numbers."""
+    inputs: tuple[Input, ...]
+    """The variables that the network is conditioned on."""
+    outputs: tuple[Variable, ...]
+    """The variables that the network models."""
+    wiring: Wiring
+    """The connections between the units."""
+    encoding: Encoding
+    """How the inputs become features."""
+    heads: OutputHeads
+    """How the logits of the output units become distributions."""
+    is_layered: bool
+    """Whether the network has `layers`."""
+    widths: tuple[int, ...]
+    """The number of units in each layer or, without layers, of inputs, hidden and outputs."""
+    d: int
+    """The number of input features, which for binary codes are bits."""
+    s: int
+    """The number of output units, which for binary codes are bits."""
     parameters: Floats
     """The non-zero weights and then the biases, in the order of `wiring`."""
     compact_prior: Prior
@@ -78,6 +97,7 @@ class Network(Frozen):
     error_bound: float | None
     """No row of p(y|x) is further than this from the target's; None unless constructed."""
     construction: Construction | None
+    _compared = "graph", "parameters", "compact_prior"
 
     def __init__(
         self,
@@ -154,8 +174,12 @@ class Network(Frozen):
         used = values[: wiring.connections] != 0
         if not used.all():
             values = np.concatenate([values[: len(used)][used], values[len(used) :]])
-            graph = graph.with_wiring(wiring.subset(used))
-        network = cls.__new__(cls)
+            wiring = Wiring(wiring.widths, wiring.children[used], wiring.parents[used])
+            graph = graph.with_wiring(wiring)
+        network, widths = cls.__new__(cls), graph.wiring.widths
+        shared = "inputs", "outputs", "wiring", "encoding", "heads", "is_layered"
+        network._set(**{name: getattr(graph, name) for name in shared})
+        network._set(widths=widths, d=widths[0], s=widths[-1])
         network._set(
             graph=graph,
             parameters=values,
@@ -261,39 +285,9 @@ class Network(Frozen):
         return discrete(self.inputs)
 
     @property
-    def inputs(self) -> tuple[Input, ...]:
-        """The variables that the network is conditioned on."""
-        return self.graph.inputs
-
-    @property
     def hidden(self) -> tuple[Variable, ...]:
         """The hidden variables. One of over two states has a unit for each."""
         return self.graph.hidden
-
-    @property
-    def outputs(self) -> tuple[Variable, ...]:
-        """The variables that the network models."""
-        return self.graph.outputs
-
-    @property
-    def wiring(self) -> Wiring:
-        """The connections between the units."""
-        return self.graph.wiring
-
-    @property
-    def encoding(self) -> Encoding:
-        """How the inputs become features."""
-        return self.graph.encoding
-
-    @property
-    def heads(self) -> OutputHeads:
-        """How the logits of the output units become distributions."""
-        return self.graph.heads
-
-    @property
-    def is_layered(self) -> bool:
-        """Whether the network has `layers`."""
-        return self.graph.is_layered
 
     @property
     def weights(self) -> sparse.csr_array:
@@ -304,21 +298,6 @@ class Network(Frozen):
     def biases(self) -> Floats:
         """The bias of each unit that is not an input."""
         return self.parameters[self.wiring.connections :]
-
-    @property
-    def widths(self) -> tuple[int, ...]:
-        """The number of units in each layer or, without layers, of inputs, hidden and outputs."""
-        return self.wiring.widths
-
-    @property
-    def d(self) -> int:
-        """The number of input features, which for binary codes are bits."""
-        return self.widths[0]
-
-    @property
-    def s(self) -> int:
-        """The number of output units, which for binary codes are bits."""
-        return self.widths[-1]
 
     @property
     def prior(self) -> Floats:
@@ -333,17 +312,11 @@ class Network(Frozen):
                 "Expected layers of binary units that each feed the next, but this network is "
                 "another graph. to_frame() lists its weights."
             )
-        wiring, layers = self.wiring, []
-        offsets = np.searchsorted(wiring.children, np.arange(wiring.units + 1))
-        for before, start, stop in np.lib.stride_tricks.sliding_window_view(wiring.starts, 3):
-            span = slice(offsets[start], offsets[stop])
-            rows = offsets[start : stop + 1] - offsets[start]
-            weight = sparse.csr_array(
-                (self.parameters[span], wiring.parents[span] - before, rows),
-                shape=(stop - start, start - before),
-            )
-            layers.append(Layer(weight, self.biases[start - self.d : stop - self.d]))
-        return tuple(layers)
+        weights, ends = self.weights, sliding_window_view(self.wiring.starts, 3).tolist()
+        return tuple(
+            Layer(weights[start:stop, before:start], self.biases[start - self.d : stop - self.d])
+            for before, start, stop in ends
+        )
 
     @property
     def hidden_names(self) -> tuple[Name, ...]:
@@ -401,17 +374,6 @@ class Network(Frozen):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "cache"}
 
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Network)
-            and self.graph == other.graph
-            and np.array_equal(self.parameters, other.parameters)
-            and self.compact_prior == other.compact_prior
-        )
-
-    def __hash__(self) -> int:
-        return hash((self.inputs, self.outputs, self.widths))
-
     def __repr__(self) -> str:
         facts = "; ".join(f"{name}: {value}" for name, value in self.summary().items())
         return f"<Network {display.signature(self.inputs, self.outputs)}; {facts}>"
@@ -422,27 +384,20 @@ class Network(Frozen):
 
 
 def _flatten(layers: Iterable[tuple[Any, ArrayLike] | Layer]) -> tuple[Wiring, Floats]:
-    widths: list[int] = []
-    children, parents, weights, biases = [], [], [], []
-    start = 0
-    for number, layer in enumerate(layers, start=1):
-        matrix, bias = _checked_layer(layer, number)
-        widths = widths or [matrix.shape[1]]
-        if matrix.shape[1] != widths[-1]:
-            raise ValueError(
-                f"Expected {widths[-1]} columns in the weights of layer {number}, one per parent, "
-                f"got shape {matrix.shape}."
-            )
-        parents.append(matrix.col.astype(np.int64) + start)
-        start += widths[-1]
-        children.append(matrix.row.astype(np.int64) + start)
-        widths.append(matrix.shape[0])
-        weights.append(finite(matrix.data, f"weights in layer {number}"))
-        biases.append(bias)
-    if not widths:
+    checked = [_checked_layer(layer, number) for number, layer in enumerate(layers, start=1)]
+    if not checked:
         raise ValueError("Expected at least one (weight, bias) pair, got none.")
-    wiring = Wiring(widths, np.concatenate(children), np.concatenate(parents))
-    return wiring, np.concatenate(weights + biases)
+    matrices, biases = zip(*checked, strict=True)
+    widths = [matrices[0].shape[1], *map(len, biases)]
+    for number, matrix in enumerate(matrices, start=1):
+        if matrix.shape[1] != widths[number - 1]:
+            raise ValueError(
+                f"Expected {widths[number - 1]} columns in the weights of layer {number}, one per "
+                f"parent, got shape {matrix.shape}."
+            )
+    # Its rows are the units after the inputs, and its columns those before the outputs.
+    whole = sparse.block_diag(matrices, format="csr").tocoo()
+    return Wiring(widths, whole.row + widths[0], whole.col), np.concatenate([whole.data, *biases])
 
 
 def _checked_layer(layer: Any, number: int) -> tuple[sparse.coo_array, Floats]:
@@ -458,6 +413,6 @@ def _checked_layer(layer: Any, number: int) -> tuple[sparse.coo_array, Floats]:
             f"Expected weights of units × parents and a bias per unit in layer {number}, "
             f"got shapes {weight.shape} and {bias.shape}."
         )
-    matrix = sparse.csr_array(weight, copy=True)
-    matrix.sum_duplicates()
-    return matrix.tocoo(), bias
+    matrix = sparse.coo_array(weight)
+    matrix.data = finite(matrix.data, f"weights in layer {number}")
+    return matrix, bias

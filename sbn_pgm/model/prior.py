@@ -18,7 +18,7 @@ from sbn_pgm.model.coding import MISSING, all_positions, check_table_size, combi
 from sbn_pgm.model.gaussian import Gaussian
 from sbn_pgm.model.labels import label_positions
 from sbn_pgm.model.tree import ROOT, Tree
-from sbn_pgm.model.uniforms import Uniforms, pick, uniforms
+from sbn_pgm.model.uniforms import Uniforms, pick
 from sbn_pgm.model.variable import Input, Real, Variable, discrete
 
 __all__ = [
@@ -158,15 +158,20 @@ class Prior(Frozen):
         tree = self.tree.conditioned(row, self.log_likelihoods(values))
         if reals is not None and values is not None:
             reals = reals.conditioned(values, np.isnan(values))
-        listed = self.positions[agreeing], self.probs[agreeing]
-        return self._keeping(given, tree, *listed, share, reals)
+        listed = self.positions[agreeing], self.probs[agreeing] / self.probs[agreeing].sum()
+        return Prior(self.variables, tree, *listed, share, reals, self.rows).without(given)
 
     def without(self, columns: Collection[int], values: Floats | None = None) -> "Prior":
         """The prior of the other inputs, with these, and the real ones in `values`, summed out."""
         reals = self.reals
         if reals is not None and values is not None:
             reals = reals.conditioned(np.full_like(values, np.nan), np.isnan(values))
-        return self._keeping(columns, self.tree, self.positions, self.probs, self.share, reals)
+        kept = np.delete(np.arange(len(self.variables)), list(columns)).tolist()
+        groups = [len(self.tree.tables) - 1] if reals is not None and self.is_coupled else []
+        first, numbers = distinct_rows(positions := self.positions[:, kept])
+        listed = positions[first], np.bincount(numbers, self.probs) / self.probs.sum()
+        variables, tree = [self.variables[i] for i in kept], self.tree.keeping(kept, groups)
+        return Prior(variables, tree, *listed, self.share, reals, self.rows)
 
     def beside_reals_of(self, other: "Prior") -> "Prior":
         """This prior or, if only `other` covers real inputs, this beside their distribution."""
@@ -223,10 +228,6 @@ class Prior(Frozen):
             raise impossible(self.variables, given)
         return positions[possible], logs[possible]
 
-    def sample(self, count: int, given: Mapping[int, int], rng: np.random.Generator) -> Ints:
-        """Positions drawn from p(x | given)."""
-        return self.draw(self._row(given), count, uniforms(count, rng))[0][0]
-
     def draw(
         self, positions: Ints, draws: int, numbers: Uniforms, values: Floats | None = None
     ) -> tuple[Ints, Floats | None]:
@@ -271,23 +272,6 @@ class Prior(Frozen):
         if np.isneginf(logs).all():
             raise impossible(self.variables, dict(zip(seen, row[seen], strict=True)))
         return agreeing, softmax(logs)
-
-    def _keeping(
-        self,
-        columns: Collection[int],
-        tree: Tree,
-        positions: Ints,
-        probs: Floats,
-        share: float,
-        reals: Gaussian | None,
-    ) -> "Prior":
-        """The prior with these parts, less the inputs `columns`."""
-        kept = np.delete(np.arange(len(self.variables)), list(columns)).tolist()
-        groups = [len(tree.tables) - 1] if reals is not None and len(reals.shifts) > 1 else []
-        first, numbers = distinct_rows(positions := positions[:, kept])
-        probs = np.bincount(numbers, probs) / probs.sum()
-        variables, tree = [self.variables[i] for i in kept], tree.keeping(kept, groups)
-        return Prior(variables, tree, positions[first], probs, share, reals, self.rows)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Prior):

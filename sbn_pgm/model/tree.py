@@ -5,11 +5,12 @@ back. `positions` are rows × the first nodes, with `MISSING` for a gap. Any lat
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from graphlib import TopologicalSorter
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sbn_pgm.model.arrays import Floats, Frozen, Ints, read_only
+from sbn_pgm.model.arrays import Floats, Ints, Value, read_only
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.uniforms import Uniforms, pick
 
@@ -19,22 +20,19 @@ ROOT = -1
 """The parent of a node that has none."""
 
 
-class Tree(Frozen):
+class Tree(Value):
     """p(nodes) = Π tables[node][state of the parent, state]. A root's table has one row."""
 
     parents: Ints
     tables: tuple[Floats, ...]
     order: tuple[int, ...]
     """The nodes, each after its parent."""
+    _compared = "order", "parents", "tables"
 
     def __init__(self, parents: ArrayLike, tables: Iterable[Floats]) -> None:
         parents, tables = np.array(parents, dtype=np.int64), tuple(map(read_only, tables))
-        children: dict[int, list[int]] = {}
-        for node, parent in enumerate(parents.tolist()):
-            children.setdefault(parent, []).append(node)
-        order = children.get(ROOT, [])
-        for node in order:
-            order.extend(children.get(node, ()))
+        above = {node: [parent] for node, parent in enumerate(parents.tolist())}
+        order = [node for node in TopologicalSorter(above).static_order() if node != ROOT]
         sizes = np.array([table.shape[1] for table in tables] + [1])
         if len(order) != len(tables) or sizes[parents].tolist() != [*map(len, tables)]:
             raise ValueError("Expected a tree whose tables have a row for each state of a parent.")
@@ -158,12 +156,6 @@ class Tree(Frozen):
         cells = np.full((len(self.tables) + 1, len(positions)), MISSING)
         cells[: positions.shape[1]], cells[ROOT] = positions.T, 0
         return cells
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Tree) and (
-            np.array_equal(self.parents, other.parents)
-            and all(map(np.array_equal, self.tables, other.tables))
-        )
 
 
 def spanning_forest(scores: Floats, roots: Sequence[int] = ()) -> tuple[Ints, list[int]]:

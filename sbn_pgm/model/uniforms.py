@@ -22,13 +22,9 @@ def uniforms(draws: int, rng: np.random.Generator | None = None) -> Uniforms:
         return lambda dimensions: rng.random((len(dimensions), draws))
 
     def quasi_random(dimensions: Ints) -> Floats:
-        numbers, (blocks, places) = (
-            np.empty((len(dimensions), draws)),
-            divmod(dimensions, _DIMENSIONS),
-        )
-        for block in np.unique(blocks).tolist():
-            numbers[blocks == block] = _sobol(draws, block)[places[blocks == block]]
-        return numbers
+        distinct, which = np.unique(dimensions, return_inverse=True)
+        numbers = [_sobol(draws, d // _DIMENSIONS)[d % _DIMENSIONS] for d in distinct.tolist()]
+        return np.reshape(numbers, (-1, draws))[which]
 
     return quasi_random
 

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from sbn_pgm.model.arrays import Frozen, Ints
+from sbn_pgm.model.arrays import Ints, Value
 
 __all__ = ["Wiring"]
 
 
-class Wiring(Frozen):
+class Wiring(Value):
     """The connections between a network's units.
 
     Units are numbered through the whole network: the inputs, the hidden units, and last the
@@ -35,6 +35,7 @@ class Wiring(Frozen):
     parents: Ints
     is_layered: bool
     """Whether every connection runs from one layer to the next."""
+    _compared = "widths", "children", "parents"
 
     def __init__(self, widths: Iterable[int], children: ArrayLike, parents: ArrayLike) -> None:
         widths = tuple(map(int, widths))
@@ -100,27 +101,12 @@ class Wiring(Frozen):
         """A number for each connection, ascending, and a last one that no search can pass."""
         return np.append(self.children * self.units + self.parents, self.units**2)
 
-    def subset(self, kept: NDArray[np.bool_]) -> "Wiring":
-        """The same units with only the `kept` connections."""
-        return Wiring(self.widths, self.children[kept], self.parents[kept])
-
     def matrix(self, values: NDArray[Any]) -> sparse.csr_array:
         """Children × parents, over all units, from a vector that starts with a value for each
         connection."""
         offsets = np.searchsorted(self.children, np.arange(self.units + 1))
         parts = values[: self.connections].copy(), self.parents.copy(), offsets
         return sparse.csr_array(parts, shape=(self.units, self.units))
-
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Wiring)
-            and self.widths == other.widths
-            and np.array_equal(self.children, other.children)
-            and np.array_equal(self.parents, other.parents)
-        )
-
-    def __hash__(self) -> int:
-        return hash((self.widths, self.connections))
 
     def __repr__(self) -> str:
         return f"Wiring({len(self.widths)} layers, {self.connections} connections)"

@@ -7,10 +7,11 @@ from scipy.stats import multivariate_normal
 import sbn_pgm as sbn
 from sbn_pgm.inference.completion import complete, count_completions
 from sbn_pgm.model import Prior
-from sbn_pgm.model.coding import all_positions, flat_index
+from sbn_pgm.model.coding import MISSING, all_positions, flat_index
 from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.gaussian import Gaussian
 from sbn_pgm.model.tree import Tree
+from sbn_pgm.model.uniforms import uniforms
 from tests.reference import seeds
 
 VARIABLES = (sbn.Variable("a", range(3)), sbn.Variable("b"), sbn.Variable("c"))
@@ -64,7 +65,8 @@ def test_a_prior_agrees_with_its_table(seed):
     np.testing.assert_allclose(np.bincount(positions[:, 0], np.exp(logs), 3), table[:, 1].sum(1))
     np.testing.assert_allclose(prior.conditioned({1: 1}).dense(), given_b)
     np.testing.assert_allclose(prior.without([0]).dense(), table.sum(axis=0).ravel())
-    drawn = flat_index(VARIABLES[::2], prior.sample(20_000, {1: 1}, rng)[:, ::2])
+    row = np.array([[MISSING, 1, MISSING]])
+    drawn = flat_index(VARIABLES[::2], prior.draw(row, 20_000, uniforms(20_000, rng))[0][0, :, ::2])
     np.testing.assert_allclose(np.bincount(drawn, minlength=6) / 20_000, given_b, atol=0.02)
 
 
