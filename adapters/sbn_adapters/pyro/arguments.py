@@ -10,20 +10,11 @@ from pyro.distributions.util import broadcast_shape
 from torch import Tensor
 
 from sbn_pgm.errors import listing
-from sbn_pgm.model import Input, Prior, Real, Variable
-from sbn_pgm.model.arrays import Ints
+from sbn_pgm.model import Input, Prior, Real
 from sbn_pgm.model.coding import MISSING
-from sbn_pgm.model.schema import encode, encode_inputs
+from sbn_pgm.model.schema import encode_inputs
 
-__all__ = [
-    "Columns",
-    "InputColumns",
-    "PositionColumns",
-    "broadcast_shapes",
-    "joined",
-    "refuse_jit",
-    "torch_rng",
-]
+__all__ = ["Columns", "broadcast_shapes", "joined", "refuse_jit", "torch_rng"]
 
 
 def broadcast_shapes(*shapes: Sequence[int]) -> torch.Size:
@@ -35,8 +26,10 @@ def joined(parts: Sequence[Tensor]) -> Tensor:
     """Tensors side by side along the last axis. Their other axes broadcast."""
     if len(parts) == 1:
         return parts[0]
-    shape = broadcast_shapes(*(part.shape[:-1] for part in parts))
-    return torch.cat([part.expand(*shape, -1) for part in parts], dim=-1)
+    if len(shapes := {part.shape[:-1] for part in parts}) > 1:
+        shape = broadcast_shapes(*shapes)
+        parts = [part.expand(*shape, -1) for part in parts]
+    return torch.cat([*parts], dim=-1)
 
 
 def torch_rng() -> np.random.Generator:
@@ -55,13 +48,27 @@ def refuse_jit() -> None:
 
 
 class Columns:
-    """The variables that one argument, called `what` in errors, has a column for."""
+    """The variables that one argument has a column for. A cell holds the position of a state or a
+    real number, or NaN if it is missing.
 
-    def __init__(self, variables: Sequence[Input], what: str) -> None:
+    Args:
+        variables: The variables.
+        what: The argument's name in errors.
+        prior: Their distribution, if they are inputs. Other variables may mark a gap by −1 too,
+            unless that is one of their states, and so could mean either.
+    """
+
+    def __init__(self, variables: Sequence[Input], what: str, prior: Prior | None = None) -> None:
         self.variables, self.what = tuple(variables), what
-        last = [0 if isinstance(v, Real) else v.size - 1 for v in variables]
-        self.last = torch.tensor(last, dtype=torch.long, device="cpu")
-        """The last position of each discrete variable."""
+        is_real, bounds = [isinstance(v, Real) for v in variables], np.zeros((2, len(variables)))
+        for place, variable in enumerate(variables):
+            if not isinstance(variable, Real):
+                is_marked = prior is None and {-1, "-1"}.isdisjoint(variable.states)
+                bounds[:, place] = MISSING if is_marked else 0, variable.size - 1
+        self.bounds = torch.from_numpy(bounds)
+        """The least and the greatest cell of each discrete variable."""
+        self._is_real = torch.tensor(is_real, dtype=torch.bool, device="cpu")
+        self._takes_means = any(is_real) and prior is not None and prior.reals is None
 
     def tensor(self, values: Any, device: torch.device | None = None) -> Tensor:
         """`values` as a tensor with the right columns, whose entries are not yet checked.
@@ -70,7 +77,7 @@ class Columns:
         """
         refuse_jit()
         if isinstance(values, pd.DataFrame):
-            values = self._encode(values)
+            values = encode_inputs(self.variables, values)
         if not isinstance(values, Tensor):
             try:
                 values = torch.as_tensor(np.array(values, dtype=np.float64), device=device)
@@ -86,11 +93,24 @@ class Columns:
             )
         return values if device is None else values.to(device)
 
-    def _encode(self, frame: pd.DataFrame) -> Any:
-        raise NotImplementedError
+    def encoded(self, cells: np.ndarray, device: torch.device) -> Tensor:
+        """The tensor of integers that means the same as `cells`, or else one with NaN gaps."""
+        values = torch.as_tensor(np.ascontiguousarray(cells, dtype=np.float64), device=device)
+        values = values.masked_fill((values == MISSING) & ~self._is_real.to(device), torch.nan)
+        marked = values.nan_to_num(MISSING)
+        return values if self._is_real.any() or self.outside(marked).any() else marked.long()
 
-    def _refuse(self, values: Tensor, bad: Tensor) -> None:
-        if bad.any():
+    def outside(self, values: Tensor) -> Tensor:
+        """A mask of the cells that are neither a value of their variable nor a gap."""
+        cells = values.detach() if values.is_floating_point() else values.float()
+        is_valid = cells.round().clamp(*self.bounds.to(cells)) == cells
+        if self._is_real.any():
+            is_valid = cells.isfinite().where(self._is_real.to(cells.device), is_valid)
+        return ~(is_valid | cells.isnan())
+
+    def checked(self, values: Tensor) -> Tensor:
+        """`values`, in which a missing real input that the prior does not cover takes its mean."""
+        if (bad := self.outside(values)).any():
             variable = self.variables[int(bad.nonzero()[0, -1])]
             real = isinstance(variable, Real)
             expected = "finite numbers" if real else f"positions from 0 to {variable.size - 1}"  # type: ignore[union-attr]
@@ -99,78 +119,17 @@ class Columns:
                 f"got {values[bad][0].item()}. A tensor holds positions of states, and NaN for a "
                 "gap. For the states themselves pass a DataFrame, or use the module's encode."
             )
-
-
-class PositionColumns(Columns):
-    """Discrete variables, each given as the position of its state, or as −1 or NaN if missing.
-
-    Where −1 is one of the variable's states, it could mean either, and is refused.
-    """
-
-    variables: tuple[Variable, ...]
-
-    def __init__(self, variables: Sequence[Variable], what: str) -> None:
-        super().__init__(variables, what)
-        ambiguous = [not {-1, "-1"}.isdisjoint(variable.states) for variable in variables]
-        self._ambiguous = torch.tensor(ambiguous, device="cpu") if any(ambiguous) else None
-
-    def unambiguous(self, positions: Ints) -> Any:
-        """`positions`, with NaN for its gaps if a −1 among them would be refused."""
-        gaps = positions == MISSING
-        is_refused = self._ambiguous is not None and gaps[..., self._ambiguous.numpy()].any()
-        return np.where(gaps, np.nan, positions) if is_refused else positions
-
-    def checked(self, values: Tensor) -> Tensor:
-        """The positions as integers, with −1 for a missing one."""
-        positions, bad = self.parse(values)
-        self._refuse(values, bad)
-        return positions
-
-    def parse(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """The entries as integers, and a mask of those that are neither a position nor missing."""
-        numbers = values.nan_to_num(MISSING) if values.is_floating_point() else values
-        positions = numbers.long().clamp(min=MISSING).minimum(self.last.to(values.device))
-        bad = positions != numbers
-        if self._ambiguous is not None:
-            bad |= (values < 0) & self._ambiguous.to(values.device)
-        return positions, bad
-
-    def _encode(self, frame: pd.DataFrame) -> Any:
-        return self.unambiguous(encode(self.variables, frame))
-
-
-class InputColumns(Columns):
-    """Inputs, each given as a position or as a real number, or as NaN if missing."""
-
-    def __init__(self, variables: Sequence[Input], prior: Prior) -> None:
-        super().__init__(variables, "x")
-        self._takes_means = prior.reals is None
-        reals = [isinstance(variable, Real) for variable in variables]
-        means = [getattr(variable, "mean", None) for variable in variables]
-        self._is_real = torch.tensor(reals, dtype=torch.bool, device="cpu") if any(reals) else None
-        self._means = torch.from_numpy(np.array(means, dtype=np.float64))
-
-    def checked(self, values: Tensor, dtype: torch.dtype) -> Tensor:
-        """The values in `dtype`, with their gradient. A missing real input that the prior does not
-        cover takes its mean."""
-        x, device = values.to(dtype), values.device
-        bad = x.detach().round().clamp(min=0).minimum(self.last.to(device)) != x
-        is_real = None if self._is_real is None else self._is_real.to(device)
-        if is_real is not None:
-            bad = torch.where(is_real, ~x.isfinite(), bad)
-        if not bad.any():
-            return x
-        missing = x.isnan()
-        self._refuse(values, bad & ~missing)
-        if is_real is not None and self._takes_means:
-            x = torch.where(missing, self._means.to(x), x)
-            if (still_open := x.isnan() & is_real).any():
+        if self._takes_means and (missing := values.isnan()).any():
+            means = np.array([getattr(v, "mean", None) for v in self.variables], dtype=np.float64)
+            values = values.where(~missing, torch.as_tensor(means, device=values.device))
+            if (still_open := values.isnan() & self._is_real.to(values.device)).any():
                 name = self.variables[int(still_open.nonzero()[0, -1])].name
                 raise ValueError(
                     f"Expected a number for the real input {name!r} in every row of x, since it "
                     "has no mean to stand in for a missing one."
                 )
-        return x
+        return values
 
-    def _encode(self, frame: pd.DataFrame) -> Any:
-        return encode_inputs(self.variables, frame)
+    def positions(self, values: Tensor) -> Tensor:
+        """The `checked` cells of discrete variables as integers, with −1 for a gap."""
+        return self.checked(values).nan_to_num(MISSING).long()

@@ -1,6 +1,6 @@
 """Any discrete pgmpy model as a Pyro model."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 from pyro.nn import PyroModule, pyro_method
 from torch import Tensor
 
-from sbn_adapters.pyro.arguments import PositionColumns
+from sbn_adapters.pyro.arguments import Columns
 from sbn_adapters.pyro.cpds import CPDModule, cpd_module
 from sbn_adapters.pyro.guide import GuideRun, posterior_of_tables
 from sbn_adapters.pyro.scope import Draws
@@ -71,11 +71,15 @@ class BayesianNetworkModule(PyroModule):
             Variable(name, map(as_state, graph.states[node]))
             for node, name in zip(self.nodes, self._names, strict=True)
         ]
-        self._data = PositionColumns(variables, "the data")
+        self._data = Columns(variables, "the data")
         places = {node: place for place, node in enumerate(self.nodes)}
         self._parents = [[places[parent] for parent in graph.parents[node]] for node in self.nodes]
-        self._has_children = np.array([bool(graph.children[node]) for node in self.nodes])
-        self._order = depth_first(dict(enumerate(self._parents)))
+        self._has_children = [bool(graph.children[node]) for node in self.nodes]
+        self._places = {name: place for place, name in enumerate(self._names)}
+        self._sites = {
+            self._names[place]: [self._names[parent] for parent in self._parents[place]]
+            for place in depth_first(dict(enumerate(self._parents)))
+        }
 
     def forward(
         self,
@@ -111,8 +115,7 @@ class BayesianNetworkModule(PyroModule):
 
         Under it `Trace_ELBO` is the negative log-likelihood, and its gradient is unbiased.
         """
-        nodes = {name: place for place, name in enumerate(self._names)}
-        run = GuideRun(prefix, self.cpds[0].like.device, nodes, self._posterior)
+        run = GuideRun(prefix, self.cpds[0].like.device, self._places, self._posterior)
         return self._run(run, data, rows, subsample_size)
 
     def cpd(self, node: Hashable) -> CPDModule:
@@ -146,7 +149,7 @@ class BayesianNetworkModule(PyroModule):
         positions = np.full((len(frame), len(self.nodes)), MISSING)
         variables = [self._data.variables[place] for place in expected]
         positions[:, expected] = encode_rows([], variables, frame.set_axis(labels, axis=1))[1]
-        return torch.as_tensor(self._data.unambiguous(positions), device=self.cpds[0].like.device)
+        return self._data.encoded(positions, self.cpds[0].like.device)
 
     def current(self, draws: Draws) -> Any:
         """The pgmpy model with the module's current parameters; see `from_pyro`."""
@@ -160,34 +163,29 @@ class BayesianNetworkModule(PyroModule):
         self, run: Run, data: Any, rows: int | None, subsample_size: int | None
     ) -> dict[str, Tensor]:
         """The sample statements of all nodes."""
-        cpds, filled = list(self.cpds), np.zeros((1, len(self.nodes)), dtype=bool)
-        parameters = [cpd.values(run.prefix, run.draws) for cpd in cpds]
-        if data is not None:
-            data = self.encode(data) if isinstance(data, pd.DataFrame) else data
-            data = self._data.tensor(data, run.device)
-            filled = (data >= 0).reshape(-1, len(self.nodes)).cpu().numpy()
-        # All rows decide which sites are latent, so that every batch has the same ones.
-        gaps, has_cells = np.count_nonzero([~filled, filled], axis=1) > 0
-        values: dict[int, Tensor] = {}
+        logits, values = self._logits(run), dict[str, Tensor]()
+        data = self.encode(data) if isinstance(data, pd.DataFrame) else data
         size = self.subsample_size if subsample_size is None else subsample_size
-        with run.plate(self.plate_name, [data], rows, size) as (batch,):
-            positions = None if batch is None else self._data.checked(batch)
-            for node in run.walk(self._order, self._names, self._parents, int(gaps.sum())):
-                parents = [values[parent] for parent in self._parents[node]]
-                states = dist.Categorical(logits=cpds[node].logits(parameters[node], parents))
-                cells = positions[..., node] if positions is not None and has_cells[node] else None
-                is_latent = gaps[node] and self._has_children[node]
-                values[node] = run.cells(self._names[node], states, cells, is_latent).long()
+        with run.plate(self.plate_name, {self._data: data}, rows, size):
+            has_cells = run.filled.any(axis=0)
+            for name in run.walk(self._sites):
+                place, parents = self._places[name], [values[p] for p in self._sites[name]]
+                column = place if data is not None and has_cells[place] else None
+                states = dist.Categorical(logits=logits[place](parents))
+                values[name] = run.node(name, states, column, self._has_children[place]).long()
         return run.values
+
+    def _logits(self, run: Run) -> list[Callable[[Sequence[Tensor]], Tensor]]:
+        """For each node, from the positions of its parents to the logits of its states."""
+        return [partial(cpd.logits, cpd.values(run.prefix, run.draws)) for cpd in self.cpds]
 
     def _posterior(
         self, run: Run, shape: tuple[int, ...], data: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """log p(the filled cells), and a draw of all nodes, for `GuideRun`."""
-        logits = [partial(cpd.logits, cpd.values(run.prefix, run.draws)) for cpd in self.cpds]
-        cells = torch.tensor(MISSING) if data is None else self._data.checked(data)
+        cells = torch.tensor(MISSING) if run.observed is None else run.observed
         cells = cells.to(run.device).expand(*shape, len(self.nodes))
-        return posterior_of_tables(self._data.variables, self._parents, logits, cells)
+        return posterior_of_tables(self._data.variables, self._parents, self._logits(run), cells)
 
     def extra_repr(self) -> str:
         return f"{len(self.nodes)} nodes"

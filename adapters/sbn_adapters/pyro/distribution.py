@@ -10,7 +10,7 @@ import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
 
-from sbn_adapters.pyro.arguments import InputColumns, PositionColumns, broadcast_shapes, torch_rng
+from sbn_adapters.pyro.arguments import Columns, broadcast_shapes, torch_rng
 from sbn_pgm.errors import EstimateWarning, TooLargeError
 from sbn_pgm.inference.completion import complete, count_completions, has_real_gaps
 from sbn_pgm.inference.exact.arithmetic import Log
@@ -73,21 +73,21 @@ class NetworkDistribution(TorchDistribution):
         trainable: Any = True,
     ) -> None:
         check_network(net)
-        inputs, self.graph = InputColumns(net.inputs, net.compact_prior), graph or net.graph
+        inputs, self.graph = Columns(net.inputs, "x", net.compact_prior), graph or net.graph
         x = inputs.tensor(x, None if parameters is None else parameters.device)
         if parameters is None:
             parameters = torch.tensor(net.parameters, device=x.device)
         if parameters.shape[-1:] != (size := self.graph.wiring.size,):
             raise ValueError(f"Expected {size} parameters, got shape {tuple(parameters.shape)}.")
         self.net, self.parameters, self._trainable = net, parameters, trainable
-        self.x = inputs.checked(x, torch.float64)
-        self._outputs = PositionColumns(net.outputs, "y")
+        self.x = inputs.checked(x.double())
+        self._outputs = Columns(net.outputs, "y")
         batch_shape = broadcast_shapes(x.shape[:-1], parameters.shape[:-1])
         super().__init__(batch_shape, torch.Size([len(net.outputs)]), validate_args=validate_args)
 
     @property
     def support(self) -> Any:
-        last = self._outputs.last.to(self.x.device)
+        last = self._outputs.bounds[1].to(self.x.device, torch.long)
         return constraints.independent(constraints.integer_interval(MISSING, last), 1)
 
     @property
@@ -127,7 +127,8 @@ class NetworkDistribution(TorchDistribution):
         value = self._outputs.tensor(value, self.x.device)
         if self._validate_args:
             self._outputs.checked(value)
-        positions, outside = self._outputs.parse(value)
+        outside = self._outputs.outside(value)
+        positions = value.nan_to_num(MISSING).long().masked_fill(outside, 0)
         shape = broadcast_shapes(self.batch_shape, value.shape[:-1])
         x, y = _flat(self.x, shape), to_numpy(_flat(positions, shape))
         log_probs = self.parameters.new_zeros(len(x))
@@ -153,7 +154,9 @@ class NetworkDistribution(TorchDistribution):
     def posterior(self, y: Tensor) -> tuple[Tensor, Tensor]:
         """`log_prob(y)`, and a draw of all nodes given x and `y`, batch shape × nodes."""
         logs, shape, graph, rng = self.log_prob(y), self.batch_shape, self.graph, torch_rng()
-        x, positions = (to_numpy(_flat(side, shape)) for side in (self.x, self._outputs.checked(y)))
+        x, positions = (
+            to_numpy(_flat(side, shape)) for side in (self.x, self._outputs.positions(y))
+        )
         nodes, is_likely = np.empty((len(x), graph.node_count)), bool(logs.median() > _LIKELY)
         for cases, parameters in self._groups(shape):
             net, outputs = self._network(parameters), positions[cases]

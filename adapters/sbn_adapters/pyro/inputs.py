@@ -1,7 +1,7 @@
-"""The inputs of a network in a Pyro model: their sites, and the features that they stand for."""
+"""The sample statements of a network's missing inputs, which follow its prior."""
 
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,8 @@ from torch import Tensor
 
 from sbn_adapters.pyro.arguments import joined
 from sbn_adapters.pyro.sites import Run, check_enumerated
-from sbn_adapters.pyro.states import Coding, held
-from sbn_pgm.errors import listing
-from sbn_pgm.model import Graph, Prior, Real
+from sbn_adapters.pyro.states import held
+from sbn_pgm.model import Prior
 from sbn_pgm.model.arrays import distinct_rows
 from sbn_pgm.model.backend import to_numpy
 from sbn_pgm.model.coding import MISSING
@@ -22,90 +21,19 @@ from sbn_pgm.model.gaussian import FARTHEST
 from sbn_pgm.model.prior import impossible
 from sbn_pgm.model.tree import ROOT
 
-__all__ = ["InputSites"]
+__all__ = ["OpenInputs"]
 
 
-class InputSites:
-    """Sample statements for the inputs of `graph`, under the site names `names`."""
-
-    def __init__(self, graph: Graph, prior: Prior, names: Sequence[str]) -> None:
-        self.graph, self.prior, self.names = graph, prior, names
-        self._coding = Coding(graph, np.arange(len(names)))
-        self._codings = [Coding(graph, np.array([place])) for place in range(len(names))]
-        squashes = [getattr(variable, "squash", None) for variable in graph.inputs]
-        self._is_squashed = np.array([squash is not None for squash in squashes], dtype=bool)
-        self._squashes = np.reshape([squash or (0.0, 1.0) for squash in squashes], (-1, 2)).T
-
-    def units(self, run: Run, x: Tensor | None, like: Tensor) -> list[Tensor]:
-        """A site for every input, and the value of each feature as a tensor of its own."""
-        features: list[Tensor] = []
-        for place, value in enumerate(self._values(run, x, like, every_input=True)):
-            value = self._squashed(value[..., None], slice(place, place + 1))
-            features += self._codings[place].features(value).unbind(-1)
-        return features
-
-    def layer(self, run: Run, x: Tensor | None, like: Tensor) -> Tensor:
-        """A site for each input that must be drawn, and all features, [..., features]."""
-        if not self.names:
-            return like.new_zeros(0)
-        if x is None or x.isnan().any():
-            values = self._values(run, x, like, every_input=False)
-            check_enumerated(*(value.shape for value in values))
-            x = joined([value[..., None] for value in values])
-        return self._coding.features(self._squashed(x, slice(None)))
-
-    def _squashed(self, x: Tensor, places: slice) -> Tensor:
-        """The values of the inputs at `places`, as `Real.squash` has the network read them."""
-        if not self._is_squashed[places].any():
-            return x
-        centres, radii = x.new_tensor(self._squashes[:, places])
-        squashed = centres + radii * ((x - centres) / (x - centres).hypot(radii))
-        return squashed.where(x.new_tensor(self._is_squashed[places]).bool(), x)
-
-    def _values(self, run: Run, x: Tensor | None, like: Tensor, every_input: bool) -> list[Tensor]:
-        """The value of each input. Those that `x` leaves open follow the prior, given the rest."""
-        inputs, is_real = self.graph.inputs, self.graph.encoding.is_real
-        if x is None:
-            if is_real.any() and self.prior.reals is None:
-                reals = listing(v.name for v in inputs if isinstance(v, Real))
-                raise ValueError(f"Expected x: the network has no prior to draw {reals} from.")
-            x = like.new_full([len(inputs)], torch.nan)
-        values, is_open = list(x.unbind(-1)), x.isnan().reshape(x.shape[:-1].numel(), -1).any(0)
-        if is_open.any():
-            chain = _ChainRule(self.prior, x, is_real)
-            for place, states in chain.discrete():
-                value = run.cells(self.names[place], states, None, is_latent=True)
-                values[place] = value.to(like.dtype)
-                # An intervention on one input says nothing of the others.
-                chain.values[place] = run.messages[run.prefix + self.names[place]]["value"].long()
-            for place, states in chain.reals():
-                value = run.sample(self.names[place], run.guided(states))
-                values[place] = value.to(like.dtype)
-                chain.values[place] = run.messages[run.prefix + self.names[place]]["value"]
-        for place in np.flatnonzero(~to_numpy(is_open)).tolist() if every_input else ():
-            # Given inputs are sites so that graphs show them, but have log probability 0.
-            value = values[place] if is_real[place] else values[place].long()
-            is_given = value[..., None] == torch.arange(self.graph.sizes[place], device=run.device)
-            certain = (
-                dist.Delta(value)
-                if is_real[place]
-                else dist.Categorical(logits=is_given.to(like).log())
-            )
-            values[place] = run.sample(self.names[place], certain, value).to(like.dtype)
-        return values
-
-
-class _ChainRule:
+class OpenInputs:
     """p(an open input | the given inputs and those drawn before it), for each row of `x`.
 
     The prior is a mixture. Its components are the tree under each combination of its latent nodes,
     and the listed combinations. Within the tree an input needs only its parent, once the given
     inputs have been passed up to it. So it is enough to keep each row's weight of each component.
-    The caller puts each input's draw into `values` before it asks for the next.
     """
 
     def __init__(self, prior: Prior, x: Tensor, is_real: Any) -> None:
-        self.prior, self.x, self.values = prior, x, list(x.unbind(-1))
+        self.prior, self.x, self._values = prior, x, list(x.unbind(-1))
         self._discrete, self._reals = np.flatnonzero(~is_real), np.flatnonzero(is_real)
         rows, tree = to_numpy(x).reshape(-1, len(is_real)).astype(np.float64), prior.tree
         positions = np.nan_to_num(rows[:, ~is_real], nan=MISSING).astype(np.int64)
@@ -127,8 +55,20 @@ class _ChainRule:
         self._logs = x.new_tensor(logs).reshape(*x.shape[:-1], -1)
         """The log weight of each component, [..., components]."""
 
-    def discrete(self) -> Iterator[tuple[int, Any]]:
-        """The place and the distribution of each open discrete input, parents first."""
+    def sample(self, run: Run, names: Sequence[str]) -> list[Tensor]:
+        """A site for each open input, under its name. Returns the values of all inputs."""
+        values = list(self._values)
+        for place, states in chain(self._of_discrete(), self._of_reals()):
+            name, is_real = names[place], place in self._reals
+            value = run.sample(name, run.guided(states)) if is_real else run.node(name, states)
+            values[place] = value.to(self.x.dtype)
+            # An intervention on one input says nothing of the others.
+            self._values[place] = run.messages.get(run.prefix + name, {"value": value})["value"]
+        return values
+
+    def _of_discrete(self) -> Iterator[tuple[int, Any]]:
+        """The place and the distribution of each open discrete input, parents first. Each must be
+        drawn before the next is asked for."""
         tree, count, x = self.prior.tree, len(self._discrete), self.x
         for node in (node for node in tree.order if node < count and node in self._likelihoods):
             place, parent = int(self._discrete[node]), int(tree.parents[node])
@@ -136,7 +76,7 @@ class _ChainRule:
             table = table.reshape(*x.shape[:-1], len(self._latent), *table.shape[1:])
             state = x.new_tensor(0 if parent < count else self._latent[:, parent - count])
             if ROOT < parent < count:
-                state = self.values[self._discrete[parent]][..., None]
+                state = self._values[self._discrete[parent]][..., None]
             table = Vindex(table)[..., state.long(), :]
             listed = x.new_tensor(self.prior.positions[:, [node]] == np.arange(table.shape[-1]))
             from_tree, from_list = self._weights().tensor_split([len(self._latent)], dim=-1)
@@ -144,12 +84,12 @@ class _ChainRule:
             cells = x[..., place].nan_to_num(MISSING).long()
             yield place, held(dist.Categorical(logits=probs.log()), cells)
             if self._logs.shape[-1] > 1:
-                value = self.values[place]
+                value = self._values[place].long()
                 check_enumerated(self._logs.shape, (*value.shape, 1))
                 parts = Vindex(table)[..., value[..., None]], listed.T[value]
                 self._weigh(place, joined(parts).log())
 
-    def reals(self) -> Iterator[tuple[int, Any]]:
+    def _of_reals(self) -> Iterator[tuple[int, Any]]:
         """The same for the real inputs: a mixture of normals, which is sharp at a given value."""
         normal, x = self.prior.reals, self.x
         seen = to_numpy(~x[..., self._reals].isnan()).reshape(x.shape[:-1].numel(), -1)
@@ -167,7 +107,7 @@ class _ChainRule:
             centres, scales = map(x.new_tensor, (normal.centres, normal.scales))
             groups = self._latent[:, -1] if self.prior.is_coupled else [0]
             shifts = x.new_tensor(normal.shifts[groups])
-            values = joined([self.values[place][..., None] for place in self._reals])
+            values = joined([self._values[place][..., None] for place in self._reals])
             z = ((values.nan_to_num() - centres) / scales).clamp(-FARTHEST, FARTHEST)
             by_row = x.new_tensor(slopes[patterns]).reshape(*x.shape[:-1], -1)
             means = shifts[:, column] + (z * by_row).sum(-1, keepdim=True) - by_row @ shifts.T
@@ -185,7 +125,7 @@ class _ChainRule:
                 states = dist.Normal(parts.loc[..., 0], parts.scale[..., 0])
             yield place, states.mask(given[..., 0].isnan())
             if self.prior.is_coupled:
-                self._weigh(place, parts.log_prob(self.values[place][..., None]))
+                self._weigh(place, parts.log_prob(self._values[place][..., None]))
             seen[:, column] = True
 
     def _weights(self) -> Tensor:

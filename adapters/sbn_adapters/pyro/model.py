@@ -9,9 +9,9 @@ import torch
 from pyro.nn import PyroParam, pyro_method
 from torch import Tensor
 
-from sbn_adapters.pyro.arguments import InputColumns, PositionColumns, joined
+from sbn_adapters.pyro.arguments import Columns, joined
 from sbn_adapters.pyro.distribution import NetworkDistribution
-from sbn_adapters.pyro.forms import LayerSites, UnitSites
+from sbn_adapters.pyro.forms import GraphSites
 from sbn_adapters.pyro.guide import GuideRun
 from sbn_adapters.pyro.scope import Draws, ScopedModule
 from sbn_adapters.pyro.sites import Run, unused_name
@@ -79,9 +79,8 @@ class NetworkModule(ScopedModule):
         self.source, self.graph, self.subsample_size = net, graph, subsample_size
         self._logits = logits
         self._affine = None if logits is None else Affine(logits, torch.device("cpu"))
-        self._sites = (UnitSites if sites == "units" else LayerSites)(graph, net.compact_prior)
-        self._x = InputColumns(net.inputs, net.compact_prior)
-        self._y = PositionColumns(net.outputs, "y")
+        self._sites = GraphSites(graph, net.compact_prior, by_layer=sites == "layers")
+        self._x, self._y = Columns(net.inputs, "x", net.compact_prior), Columns(net.outputs, "y")
         self.plate_name = unused_name("rows", self._sites.nodes)
 
     def forward(
@@ -158,12 +157,8 @@ class NetworkModule(ScopedModule):
         Args:
             frame: A column for each input and output. Other columns are ignored.
         """
-        net, device = self.source, self.like.device
-        x, y = encode_rows(net.inputs, net.outputs, frame)
-        y = self._y.unambiguous(y)
-        whole = not (net.encoding.is_real.any() or np.isnan(x).any())
-        values = torch.as_tensor(x.astype(np.int64) if whole else x, device=device)
-        return values.contiguous(), torch.as_tensor(y, device=device).contiguous()
+        x, y = encode_rows(self.source.inputs, self.source.outputs, frame)
+        return self._x.encoded(x, self.like.device), self._y.encoded(y, self.like.device)
 
     def current(self, draws: Draws) -> Network:
         """The network with the module's current parameters; see `from_pyro`."""
@@ -178,15 +173,10 @@ class NetworkModule(ScopedModule):
     def _run(
         self, run: Run, x: Any, y: Any, rows: int | None, subsample_size: int | None
     ) -> dict[str, Tensor]:
-        values, gaps = self._weights_and_biases(run.prefix, run.draws), None
-        x = None if x is None else self._x.tensor(x, run.device)
-        y = None if y is None else self._y.tensor(y, run.device)
-        if y is not None and self._sites.needs_gaps:
-            gaps = ~(y >= 0).reshape(-1, y.shape[-1]).all(0).cpu().numpy()
+        values = self._weights_and_biases(run.prefix, run.draws)
         size = self.subsample_size if subsample_size is None else subsample_size
-        with run.plate(self.plate_name, [x, y], rows, size) as (x, y):
-            x = None if x is None else self._x.checked(x, values[0].dtype)
-            self._sites(run, x, None if y is None else self._y.checked(y), gaps, values)
+        with run.plate(self.plate_name, {self._x: x, self._y: y}, rows, size) as (x, _):
+            self._sites(run, None if x is None else self._x.checked(x.to(self.like.dtype)), values)
         return run.values
 
     def _weights_and_biases(self, prefix: str, draws: Draws | None) -> Sequence[Tensor]:

@@ -2,12 +2,14 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from traceback import walk_stack
 from typing import Any
 
 import networkx as nx
+import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
@@ -17,7 +19,7 @@ from pyro.poutine.messenger import Messenger
 from pyro.poutine.runtime import _PYRO_STACK, get_plates
 from torch import Tensor
 
-from sbn_adapters.pyro.arguments import broadcast_shapes, refuse_jit
+from sbn_adapters.pyro.arguments import Columns, broadcast_shapes, refuse_jit
 from sbn_adapters.pyro.states import Guided, held
 from sbn_pgm.errors import TooLargeError, listing
 from sbn_pgm.model.checks import checked_integer
@@ -96,6 +98,8 @@ class Run(Messenger):
         """The value of each site so far, under its name without the prefix."""
         self.messages: dict[str, Any] = {}
         """Pyro's record of each. Under `pyro.do` it has the value that was not intervened on."""
+        self.observed: Tensor | None = None
+        """The positions in the batch's table of observations, with −1 for a gap."""
         self.draws: dict[str, Tensor] | None = None
         """The values of the weights that have a prior, if this run is not to draw them."""
         self._marks: dict[str, Any] = {}
@@ -104,7 +108,7 @@ class Run(Messenger):
     def plate(
         self,
         name: str,
-        tables: Sequence[Tensor | None],
+        arguments: Mapping[Columns, Any],
         rows: int | None,
         subsample_size: int | None,
     ) -> Iterator[list[Tensor | None]]:
@@ -112,11 +116,13 @@ class Run(Messenger):
 
         Args:
             name: The plate's name.
-            tables: Tensors of shape [..., rows, variables], or [variables] for a single case that
+            arguments: Tables of shape [..., rows, variables], or [variables] for a single case that
                 needs no plate. The last holds observations. Any may be None.
             rows: The number of rows, if the caller gave one.
             subsample_size: The rows in a batch, by default those that the guide chose, or all.
         """
+        tables = [None if t is None else c.tensor(t, self.device) for c, t in arguments.items()]
+        self._all_observed = tables[-1]
         shapes = [table.shape[:-1] for table in tables if table is not None]
         shapes += [] if rows is None else [torch.Size([checked_integer("rows", rows, 1)])]
         if len({shape[-1:] for shape in shapes}) > 1 or any(0 in shape for shape in shapes):
@@ -132,38 +138,42 @@ class Run(Messenger):
             raise ValueError(
                 "Expected rows, and no plate of yours around them, for subsample_size to draw from."
             )
+        if tables[-1] is not None:
+            self.observed = [*arguments][-1].positions(tables[-1])
         with context, self:
-            yield list(tables)
+            yield tables
 
-    def walk(
-        self,
-        order: Sequence[int],
-        names: Sequence[str],
-        parents: Sequence[Sequence[int]],
-        latent: int,
-    ) -> Iterator[int]:
-        """Yield the nodes in `order`, for the caller to sample. `latent` of them are not observed.
+    @cached_property
+    def filled(self) -> Any:
+        """Which observations are filled, in all rows, so that every batch has the same sites."""
+        table = self._all_observed
+        if table is None:
+            return np.zeros((1, 0), dtype=bool)
+        return (table >= 0).reshape(-1, table.shape[-1]).cpu().numpy()
+
+    def walk(self, parents: Mapping[str, Sequence[str]]) -> Iterator[str]:
+        """Yield the name of each site in turn, for the caller to sample.
 
         `pyro.markov` frees the axis of an enumerated site a fixed number of steps later. This sets
         the marks that it leaves, so as to free the axis after the site's last child.
         """
-        if not self.enumerates or latent <= _MAX_SEPARATE_AXES:
-            yield from order
+        if not self.enumerates or len(parents) - self.filled.all(0).sum() <= _MAX_SEPARATE_AXES:
+            yield from parents
             return
-        children_to_come = Counter(parent for node in order for parent in parents[node])
-        holding: list[int] = []
-        for node in order:
+        children_to_come = Counter(parent for names in parents.values() for parent in names)
+        holding: list[str] = []
+        for name in parents:
             if len(holding) >= MAX_AXES:
                 raise TooLargeError(
                     f"Pyro's enumeration would need over {MAX_AXES} tensor axes. {_ADVICE}"
                 )
-            scope = Counter(self.prefix + names[holder] for holder in holding)
+            scope = Counter(self.prefix + holder for holder in holding)
             self._marks = {"_markov_scope": scope, "_markov_depth": 1}
-            yield node
+            yield name
             # A site has no axis of this run if it was observed or came from a guide.
-            marks = self.messages[self.prefix + names[node]]["infer"]
-            holding += [node] * ("_enumerate_dim" in marks and marks.get("_markov_scope") is scope)
-            children_to_come.subtract(parents[node])
+            marks = self.messages[self.prefix + name]["infer"]
+            holding += [name] * ("_enumerate_dim" in marks and marks.get("_markov_scope") is scope)
+            children_to_come.subtract(parents[name])
             holding = [holder for holder in holding if children_to_come[holder]]
 
     def sample(self, name: str, states: Any, observed: Tensor | None = None) -> Tensor:
@@ -187,23 +197,28 @@ class Run(Messenger):
         """Record a vector that follows from other sites."""
         self.values[name] = pyro.deterministic(self.prefix + name, value, event_dim=1)
 
-    def cells(
-        self, name: str, states: Any, cells: Tensor | None, is_latent: bool, event_dim: int = 0
+    def node(
+        self, name: str, states: Any, column: Any = None, is_parent: bool = True, event_dim: int = 0
     ) -> Tensor:
-        """The site of a node, or of a vector of them, that is observed wherever `cells` is not −1.
+        """The site of a node, or of a vector of them, that is observed in the filled cells of its
+        `column` or columns.
 
-        With `is_latent` the site holds the filled cells for certain, and a factor has their
-        probability. Pyro's own `obs_mask` does the like, but cannot be enumerated.
+        With gaps in a node that `is_parent`, the site holds the filled cells for certain, and a
+        factor has their probability. Pyro's own `obs_mask` does the like, but cannot be enumerated.
 
-        Otherwise the gaps must be in a node without children, where masking is the same as summing
-        out. They are filled with draws, which add nothing to any loss.
+        In a node without children, masking the gaps is the same as summing them out.
+        They are filled with draws, which add nothing to any loss.
         """
         if not event_dim and states.param_shape[len(states.batch_shape) :] == (1,):
             # Pyro cannot enumerate a single state, whose axis would look like broadcasting.
             return self.sample(name, states, states.logits.new_zeros(()).long())
-        if cells is None:
-            return self.sample(name, states.to_event(event_dim))
+        if self.observed is None or column is None:
+            states = states.to_event(event_dim)
+            is_guided = event_dim and self.observed is not None
+            return self.sample(name, self.guided(states) if is_guided else states)
+        cells = self.observed[..., column]
         has_gaps = not (seen := cells != MISSING).all()
+        is_latent = is_parent and not self.filled[:, column].all()
         if is_latent or (has_gaps and not event_dim and self.is_called_by(*_POSTERIOR_CALLS)):
             latent = held(states, cells).to_event(event_dim)
             value = self.sample(name, self.guided(latent) if event_dim else latent)

@@ -128,9 +128,18 @@ class Coding:
             place_values = 2 ** np.where(one_hot, 0, widths[owners] - 1 - ranks)
             self._spelling = [*map(torch.from_numpy, (ranks, place_values, one_hot, single))]
             self._owners = owners
+        inputs = [graph.inputs[node] for node in nodes[nodes < graph.first_hidden]]
+        squashes = [getattr(variable, "squash", None) for variable in inputs]
+        self._squashes = [(*(squash or (0, 1)), bool(squash)) for squash in squashes]
+        self._is_squashed = any(squashes)
 
     def features(self, values: Tensor) -> Tensor:
-        """The values of the units: a node's own, or one-hot, or the bits of its binary code."""
+        """The values of the units: a node's own, as `Real.squash` has the network read it; or
+        one-hot; or the bits of its binary code."""
+        if self._is_squashed:
+            centres, radii, is_squashed = values.new_tensor(self._squashes).T
+            squashed = centres + radii * ((values - centres) / (values - centres).hypot(radii))
+            values = squashed.where(is_squashed.bool(), values)
         if self.is_plain:
             return values
         ranks, place_values, one_hot, single = (part.to(values.device) for part in self._spelling)
@@ -138,13 +147,15 @@ class Coding:
         spelt = torch.where(one_hot, values == ranks, values.detach() // place_values % 2)
         return values.where(single, spelt)
 
-    def distribution(self, logits: Tensor) -> Any:
-        """The nodes' distributions, along the last batch axis, from the logits of their units."""
+    def distribution(self, logits: Tensor, is_vector: bool = True) -> Any:
+        """The nodes' distributions from the logits of their units: along the last batch axis if
+        `is_vector`, and otherwise that of the one node."""
         if self.is_plain:
-            return Bernoulli(logits=logits)
-        return dist.Categorical(logits=self.state_logits(logits))
+            return Bernoulli(logits=logits if is_vector else logits.squeeze(-1))
+        logits = self._state_logits(logits)
+        return dist.Categorical(logits=logits if is_vector else logits.squeeze(-2))
 
-    def state_logits(self, logits: Tensor) -> Tensor:
+    def _state_logits(self, logits: Tensor) -> Tensor:
         """[..., nodes, states], with −∞ for the states that pad a node to the largest size."""
         # They are picked from a list: −∞, 0, each unit's logit, and the states of binary codes.
         # Nothing is written in place, which would hide from TraceGraph_ELBO what a site depends on.
