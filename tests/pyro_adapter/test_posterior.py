@@ -117,3 +117,14 @@ def test_bad_concentrations_are_refused(concentration):
             posterior=True,
             concentration=concentration,
         )
+
+
+@pytest.mark.parametrize("family", [AutoGaussian, AutoLaplaceApproximation])
+def test_an_autoguide_over_a_constructions_logits(family, monkeypatch):
+    monkeypatch.setattr(variational, "_STEPS", 300)
+    frame = FRAME.assign(n=[50, 120, 30, 400, 100, 300, 60, 60, 180])
+    start, options = sbn.construct(UNIFORM, "lookup"), {"weight": "n", "max_steps": 40, "seed": 0}
+    table = fit(frame, start=start, posterior=family, **options).posterior.intervals(0.9)
+    cells = frame["n"].to_numpy().reshape(3, 3) + 1
+    exact = beta(cells.ravel(), (cells.sum(axis=1, keepdims=True) - cells).ravel())
+    np.testing.assert_allclose(table[["lower", "upper"]].T, exact.interval(0.9), atol=0.025)

@@ -68,7 +68,8 @@ class Columns:
         self.bounds = torch.from_numpy(bounds)
         """The least and the greatest cell of each discrete variable."""
         self._is_real = torch.tensor(is_real, dtype=torch.bool, device="cpu")
-        self._takes_means = any(is_real) and prior is not None and prior.reals is None
+        self._has_reals = any(is_real)
+        self._takes_means = self._has_reals and prior is not None and prior.reals is None
 
     def tensor(self, values: Any, device: torch.device | None = None) -> Tensor:
         """`values` as a tensor with the right columns, whose entries are not yet checked.
@@ -98,13 +99,13 @@ class Columns:
         values = torch.as_tensor(np.ascontiguousarray(cells, dtype=np.float64), device=device)
         values = values.masked_fill((values == MISSING) & ~self._is_real.to(device), torch.nan)
         marked = values.nan_to_num(MISSING)
-        return values if self._is_real.any() or self.outside(marked).any() else marked.long()
+        return values if self._has_reals or self.outside(marked).any() else marked.long()
 
     def outside(self, values: Tensor) -> Tensor:
         """A mask of the cells that are neither a value of their variable nor a gap."""
         cells = values.detach() if values.is_floating_point() else values.float()
         is_valid = cells.round().clamp(*self.bounds.to(cells)) == cells
-        if self._is_real.any():
+        if self._has_reals:
             is_valid = cells.isfinite().where(self._is_real.to(cells.device), is_valid)
         return ~(is_valid | cells.isnan())
 

@@ -1,8 +1,10 @@
 """Priors and guides over the trained values, and the runs that draw from a posterior."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,9 @@ import pyro
 import pyro.distributions as dist
 import torch
 from numpy.typing import ArrayLike
-from pyro.infer import Trace_ELBO
 from pyro.infer.autoguide import AutoGaussian, AutoLaplaceApproximation, AutoNormal, init_to_value
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch.nn.functional import logsigmoid
 
 from sbn_adapters.pyro.driver import svi_steps, with_gradient
 from sbn_pgm.constructions.sharing import Sharing
@@ -26,7 +27,6 @@ from sbn_pgm.learning.polish import polish
 from sbn_pgm.learning.priors import WeightPrior
 from sbn_pgm.learning.problem import Problem, Run
 from sbn_pgm.learning.refit import interval_prior
-from sbn_pgm.model import Observations
 from sbn_pgm.model.arrays import Floats, finite
 from sbn_pgm.model.coding import check_table_size, combinations
 from sbn_pgm.model.variable import discrete
@@ -48,71 +48,9 @@ _TIGHT_MARGIN = 20.0
 """A unit with this margin errs about twice in a billion."""
 
 Guide = Callable[[], dict[str, Tensor]]
-
-
-class DirichletPrior:
-    """A Dirichlet prior on each row of a construction's p(y|x).
-
-    A move splits a mass in two, so under this prior the shares σ(θ) are independent, each
-    Beta(moved, kept) for the concentration that it moves and keeps. Complete rows add their
-    counts to those, so the Beta guide's family holds the true posterior.
-    """
-
-    rate = 0.1
-
-    def __init__(self, sharing: Sharing, cells: Floats, device: torch.device) -> None:
-        masses = np.stack(sharing.masses(cells), axis=1)
-        # Moves from or to codes that no state uses have nothing to learn.
-        self._open = torch.tensor(masses.all(axis=1), device=device)
-        self._settled = torch.tensor(np.where(masses[:, 0], 1, -1) * sharing.margin, device=device)
-        self._margin = sharing.margin
-        self.prior = dist.Dirichlet(torch.tensor(masses, device=device)[self._open]).to_event(1)
-
-    def latent(self, values: Tensor) -> Tensor:
-        """Where a guide starts, from the point estimate; off the edges, where gradients vanish."""
-        logits = values[self._open].clamp(-4, 4)
-        return torch.stack([logits, -logits], dim=-1).sigmoid()
-
-    def values(self, latent: Tensor) -> Tensor:
-        """θ from the shares moved and kept."""
-        moved, kept = latent.log().unbind(-1)
-        logits = (moved - kept).clamp(-self._margin, self._margin)
-        return self._settled.masked_scatter(self._open, logits)
-
-    def guide(self, model: Callable[[], None], start: Tensor, count: float) -> tuple[str, Guide]:
-        """Independent Beta distributions, by their mean and their total concentration."""
-        totals = start.new_full((len(start), 1), np.log(2 + count / len(start)))
-
-        def guide() -> dict[str, Tensor]:
-            shares = pyro.param("shares", start.log()).softmax(-1)
-            concentration = shares * pyro.param("totals", totals).exp()
-            return {_SITE: pyro.sample(_SITE, _PathDirichlet(concentration).to_event(1))}
-
-        return "Beta", guide
-
-
-class WeightsPrior:
-    """A `WeightPrior` as a Pyro distribution."""
-
-    rate = 0.02
-
-    def __init__(self, prior: WeightPrior, device: torch.device) -> None:
-        # With a million degrees of freedom, Student's distribution is the normal one.
-        parts = prior.degrees.clip(max=1e6), prior.centre, prior.scales
-        self.prior = dist.StudentT(*(torch.tensor(p, device=device) for p in parts)).to_event(1)
-
-    def latent(self, values: Tensor) -> Tensor:
-        """Where a guide starts, from the point estimate."""
-        return values
-
-    def values(self, latent: Tensor) -> Tensor:
-        """The site holds the values themselves."""
-        return latent
-
-    def guide(self, model: Callable[[], None], start: Tensor, count: float) -> tuple[str, Guide]:
-        """Independent normal distributions."""
-        scale = min(0.1, 2 / float(np.sqrt(count)))
-        return "AutoNormal", AutoNormal(model, init_loc_fn=_at(start), init_scale=scale)
+Family = Callable[..., Guide]
+Outcome = tuple[Floats, Floats, str]
+"""Draws × values from the posterior, the losses on the way, and the name of the method."""
 
 
 def check_posterior(
@@ -142,24 +80,14 @@ def check_posterior(
 def approximate(
     problem: Problem,
     run: Run,
-    family: Callable[..., Guide] | None,
+    family: Family | None,
     concentration: ArrayLike | None,
     rng: np.random.Generator,
-) -> tuple[Floats, Floats, str]:
-    """Draws × values from the posterior, the losses on the way, and the name of the method."""
+) -> Outcome:
+    """The posterior by an autoguide's `family`, or else by the best method for the problem."""
     trained, count, loss = problem.parameterization, float(problem.rows.counts.sum()), run.estimator
     if isinstance(trained, Logits):
-        assert isinstance(trained.sharing, Sharing), "check_posterior has refused any other."
-        cells = _concentrations(trained, concentration)
-        if family is None and _is_conjugate(trained.sharing, problem.rows):
-            return (
-                _conjugate(trained.sharing, cells + cell_counts(problem.rows), rng),
-                np.empty(0),
-                "Beta",
-            )
-        return _variational(
-            problem, run, DirichletPrior(trained.sharing, cells, problem.device), family
-        )
+        return _of_logits(problem, run, family, _concentrations(trained, concentration))
     prior = _proper_prior(problem)
     if family is None and not isinstance(loss, Loss):
         # Exact sums that were too dear for 800 steps of training can still be worth the wait here.
@@ -170,7 +98,11 @@ def approximate(
         start = polish(loss, prior, run.values, tolerance=1 / count, steps=20)
         with progress_bar(WARM_UP + _DRAWS, "Posterior", problem.progress) as bar:
             return *hamiltonian_draws(loss, prior, start, _DRAWS, rng, bar.update), "HMC"
-    return _variational(problem, run, WeightsPrior(prior, problem.device), family)
+    # With a million degrees of freedom, Student's distribution is the normal one.
+    parts = run.values, prior.degrees.clip(max=1e6), prior.centre, prior.scales
+    point, *shape = (torch.tensor(part, device=problem.device) for part in parts)
+    family = family or partial(AutoNormal, init_scale=min(0.1, 2 / math.sqrt(count)))
+    return _variational(problem, run, dist.StudentT(*shape).to_event(1), point, family, 0.02)
 
 
 def _proper_prior(problem: Problem) -> WeightPrior:
@@ -184,124 +116,137 @@ def _proper_prior(problem: Problem) -> WeightPrior:
     return replace(prior, scales=np.where(np.isinf(prior.scales), _FREE_SCALE, prior.scales))
 
 
-def _is_conjugate(sharing: Sharing, rows: Observations) -> bool:
-    """Whether the likelihood is that of a table of counts: no gaps, and no leak to speak of."""
+def _of_logits(problem: Problem, run: Run, family: Family | None, cells: Floats) -> Outcome:
+    """The posterior of a construction, under a Dirichlet prior on each row of p(y|x).
+
+    A move splits a mass in two, so under this prior the shares σ(θ) are independent, each
+    Beta(moved, kept) for the concentration that it moves and keeps. Complete rows add their
+    counts to those, so the Beta guide's family holds the true posterior.
+    """
+    trained, rows, device = problem.parameterization, problem.rows, problem.device
+    sharing = trained.sharing if isinstance(trained, Logits) else None
+    assert isinstance(sharing, Sharing), "check_posterior has refused any other."
+    # Without gaps, or a leak to speak of, the likelihood is that of a table of counts.
     is_tight = sharing.max_weight is None and sharing.margin >= _TIGHT_MARGIN
-    return is_tight and not rows.has_gaps.any()
+    is_conjugate = family is None and is_tight and not rows.has_gaps.any()
+    cells = cells + cell_counts(rows) if is_conjugate else cells
+    masses = torch.tensor(np.stack(sharing.masses(cells), axis=1), device=device)
+    # Moves from or to codes that no state uses have nothing to learn.
+    is_open, settled = masses.all(dim=1), (2 * masses[:, 0].sign() - 1) * sharing.margin
+    beta = _LogitBeta(masses[is_open])
+
+    def values(logits: Tensor) -> Tensor:
+        return settled.masked_scatter(is_open, logits.clamp(-sharing.margin, sharing.margin))
+
+    if is_conjugate:
+        draws = torch.stack([values(beta.sample()) for _ in range(_DRAWS)])
+        return draws.cpu().numpy(), np.empty(0), "Beta"
+    # A guide starts off the edges, where gradients vanish.
+    point = torch.tensor(run.values, device=device)[is_open].clamp(-4, 4)
+    guide = family or (lambda model, init_loc_fn: Beta(point, float(rows.counts.sum())))
+    return _variational(problem, run, beta, point, guide, 0.1, values)
 
 
-def _conjugate(sharing: Sharing, cells: Floats, rng: np.random.Generator) -> Floats:
-    """Draws × logits, for a Dirichlet distribution on each row of `cells`."""
-    masses = np.stack(sharing.masses(cells))
-    is_open = masses.all(axis=0)
-    draws = np.tile(np.where(masses[0], sharing.margin, -sharing.margin), (_DRAWS, 1))
-    masses = masses[:, is_open]
-    for draw in draws:
+class Beta:
+    """A guide of independent Beta distributions, by their mean and their total concentration."""
+
+    def __init__(self, logits: Tensor, count: float) -> None:
+        self._shares = logsigmoid(torch.stack([logits, -logits], dim=-1))
+        self._totals = logits.new_full((len(logits), 1), math.log(2 + count / len(logits)))
+
+    def __call__(self) -> dict[str, Tensor]:
+        shares = pyro.param("shares", self._shares).softmax(-1)
+        masses = shares * pyro.param("totals", self._totals).exp()
+        return {_SITE: pyro.sample(_SITE, _LogitBeta(masses))}
+
+
+class _LogitBeta(dist.TorchDistribution):
+    """The logits of independent Beta variables, whose two concentrations are a row of `masses`."""
+
+    arg_constraints: dict[str, Any] = {}  # noqa: RUF012
+    support, has_rsample = dist.constraints.real_vector, True
+
+    def __init__(self, masses: Tensor) -> None:
+        self.masses = masses
+        super().__init__(event_shape=masses.shape[:1])
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
         # The logit of a Beta(a, b) is log Gamma(a) − log Gamma(b). A Gamma(a) is drawn as
         # Gamma(a + 1) × uniform^(1/a), whose log does not underflow when a is small.
-        logs = np.log(rng.gamma(masses + 1)) - rng.exponential(1 / masses)
-        draw[is_open] = (logs[0] - logs[1]).clip(-sharing.margin, sharing.margin)
-    return draws
+        logs = dist.Gamma(self.masses + 1, 1).rsample(sample_shape).log()
+        logs = logs - dist.Exponential(self.masses).rsample(sample_shape)
+        return logs[..., 0] - logs[..., 1]
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        # This drops the score term, whose mean is 0. At the true posterior the gradient is exact.
+        a, b = self.masses.detach().unbind(-1)
+        log_beta = a.lgamma() + b.lgamma() - (a + b).lgamma()
+        return (a * logsigmoid(value) + b * logsigmoid(-value) - log_beta).sum(-1)
 
 
 def _variational(
     problem: Problem,
     run: Run,
-    prior: DirichletPrior | WeightsPrior,
-    family: Callable[..., Guide] | None,
-) -> tuple[Floats, Floats, str]:
+    prior: Any,
+    point: Tensor,
+    family: Family,
+    rate: float,
+    values: Callable[[Tensor], Tensor] = torch.clone,
+) -> Outcome:
+    """Fit a guide from the estimate `point`, over a site that gives the trained `values`."""
     count, estimator = float(problem.rows.counts.sum()), run.estimator
     if estimator is None:
         raise TooLargeError("Expected a graph with fewer hidden variables or gaps for a posterior.")
-    start = prior.latent(torch.tensor(run.values, device=problem.device))
+
+    @torch.enable_grad()  # AutoGaussian first runs the model without the gradients of a loss.
+    def log_likelihood(latent: Tensor) -> Tensor:
+        tensor = values(latent.double())
+        if isinstance(estimator, Loss):
+            return -count * with_gradient(tensor, *estimator(tensor.detach().cpu().numpy()))
+        return count * estimator(tensor)
 
     def model() -> None:
-        values = prior.values(pyro.sample(_SITE, prior.prior))
-        if isinstance(estimator, Loss):
-            log_prob = -with_gradient(values, *estimator(values.detach().cpu().numpy()))
-        else:
-            log_prob = estimator(values)
-        pyro.factor("rows", count * log_prob)
+        pyro.factor("rows", log_likelihood(pyro.sample(_SITE, prior)))
 
-    if family is None:
-        name, guide = prior.guide(model, start, count)
-    else:
-        guide = family(model, init_loc_fn=_at(start))
-        name = type(guide).__name__
-        if isinstance(guide, AutoGaussian):
-            guide = _DoubleZeros().around(guide)
+    start = {_SITE: point}
+    guide: Any = family(model, init_loc_fn=init_to_value(values=start))
+    if isinstance(guide, AutoGaussian):  # It works only in torch's default dtype.
+        start[_SITE] = point.to(torch.get_default_dtype())
     is_laplace = isinstance(guide, AutoLaplaceApproximation)
-    if is_laplace and not (isinstance(estimator, Loss) and len(start) <= _MAX_HESSIAN):
+    if is_laplace and not (isinstance(estimator, Loss) and len(point) <= _MAX_HESSIAN):
         raise ValueError(
             f"Expected the exact estimator and at most {_MAX_HESSIAN:,} parameters for Laplace's "
             "approximation, which needs second derivatives. Use posterior=True."
         )
-    rates, losses = np.geomspace(prior.rate, prior.rate / 50, _STEPS).tolist(), []
+    rates, losses = np.geomspace(rate, rate / 50, _STEPS).tolist(), []
     with progress_bar(_STEPS, "Posterior", problem.progress) as bar:
         for loss in svi_steps(model, guide, rates, memory=0.95):
             losses.append(loss / count)
             bar.update()
-    latents = _laplace(model, guide) if is_laplace else _sampled(guide)
-    draws = torch.stack([prior.values(latent) for latent in latents])
-    return draws.cpu().numpy(), np.array(losses), name
+    if is_laplace:
+        latents = _laplace(lambda site: prior.log_prob(site) + log_likelihood(site), guide.loc)
+    else:
+        latents = torch.stack([guide()[_SITE].detach() for _ in range(_DRAWS)])
+    draws = torch.stack([values(latent) for latent in latents.double()])
+    return draws.cpu().numpy(), np.array(losses), type(guide).__name__
 
 
-@torch.no_grad()
-def _sampled(guide: Guide, count: int = _DRAWS) -> list[Tensor]:
-    return [guide()[_SITE].clone() for _ in range(count)]
-
-
-def _laplace(model: Callable[[], None], guide: Any) -> list[Tensor]:
-    """Draws from the normal distribution with the posterior's curvature at the guide's point.
+def _laplace(log_density: Callable[[Tensor], Tensor], mode: Tensor) -> Tensor:
+    """Draws from the normal distribution with the posterior's curvature at the `mode`.
 
     Pyro's own version needs torch's second derivatives, which the losses do not have.
     """
-    point, mode = guide.loc, guide.loc.detach().clone()
 
     def gradient(offset: Tensor) -> Tensor:
-        point.detach().copy_(mode + offset)
-        return torch.autograd.grad(Trace_ELBO().differentiable_loss(model, guide), point)[0]
-
-    def latent(offset: Tensor) -> Tensor:
-        point.detach().copy_(mode + offset)
-        return _sampled(guide, 1)[0]
+        return torch.autograd.grad(-log_density(mode + offset), mode)[0]
 
     steps = torch.diag(torch.full_like(mode, _DIFFERENCE))
     hessian = torch.stack([gradient(step) - gradient(-step) for step in steps]) / (2 * _DIFFERENCE)
     curvatures, axes = torch.linalg.eigh((hessian + hessian.T) / 2)
     # Just off the mode a curvature can be negative; the widest prior, of the biases, stands in.
-    scales = curvatures.clamp(min=1 / 25).rsqrt()
+    scales = curvatures.clamp(min=_FREE_SCALE**-2).rsqrt()
     noise = torch.randn(_DRAWS, len(mode), dtype=mode.dtype, device=mode.device)
-    return [latent(offset) for offset in (noise * scales) @ axes.T]
-
-
-class _PathDirichlet(dist.Dirichlet):
-    """Drops the score term, whose mean is 0. At the true posterior the gradient is then exact."""
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        return dist.Dirichlet(self.concentration.detach()).log_prob(value)
-
-
-class _DoubleZeros(TorchFunctionMode):
-    """Makes `torch.zeros` float64, which AutoGaussian forgets to ask for.
-
-    Unlike torch's default dtype, a mode holds in this thread alone.
-    """
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        defaults = {"dtype": torch.float64} if func is torch.zeros else {}
-        return func(*args, **defaults | (kwargs or {}))
-
-    def around(self, guide: Guide) -> Guide:
-        def wrapped() -> dict[str, Tensor]:
-            with self:
-                return guide()
-
-        return wrapped
-
-
-def _at(start: Tensor) -> Any:
-    return init_to_value(values={_SITE: start})
+    return mode.detach() + (noise * scales) @ axes.T
 
 
 def _concentrations(trained: Parameterization, concentration: ArrayLike | None) -> Floats:
