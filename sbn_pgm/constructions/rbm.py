@@ -9,7 +9,7 @@ from scipy.special import softmax
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model import Variable
 from sbn_pgm.model.arrays import Floats, finite
-from sbn_pgm.model.coding import bit_table, flat_index, from_bits, subset_sums
+from sbn_pgm.model.coding import states_of_codes, subset_sums
 
 __all__ = ["rbm_prior"]
 
@@ -58,5 +58,4 @@ def rbm_prior(
     probs = softmax(log_weights)
     if inputs is None:
         return probs
-    rows = flat_index(inputs, from_bits(inputs, bit_table(len(visible))))
-    return np.bincount(rows, probs).astype(np.float64)
+    return np.bincount(states_of_codes(inputs), probs).astype(np.float64)

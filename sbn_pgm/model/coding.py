@@ -24,7 +24,7 @@ __all__ = [
     "codes",
     "combinations",
     "flat_index",
-    "from_bits",
+    "states_of_codes",
     "subset_sums",
 ]
 
@@ -85,13 +85,13 @@ def codes(variables: Sequence[Variable]) -> Ints:
     return found
 
 
-def from_bits(variables: Sequence[Variable], bits: NDArray[Any]) -> Ints:
-    """The positions that `bits` spell. An unused code counts as the variable's last state."""
-    positions = np.empty((len(bits), len(variables)), dtype=np.int64)
-    start = 0
-    for column, variable in enumerate(variables):
-        code = bits[:, start : start + variable.bits].astype(np.int64)
-        spelt = code @ (1 << np.arange(variable.bits))[::-1]
-        positions[:, column] = np.minimum(spelt, variable.size - 1)
-        start += variable.bits
-    return positions
+def states_of_codes(variables: Sequence[Variable]) -> Ints:
+    """For every binary code in turn, the place in table order of the joint state that it spells.
+
+    An unused code counts as its variable's last state.
+    """
+    found = np.zeros(1, dtype=np.int64)
+    for variable in variables:
+        positions = np.minimum(np.arange(2**variable.bits), variable.size - 1)
+        found = (found[:, None] * variable.size + positions).ravel()
+    return found

@@ -69,17 +69,16 @@ class Encoding:
         for place in np.flatnonzero(self.widths > 1).tolist():
             units = self.slices[place]
             features[..., units] = self._states(features[..., units], units)
-        if not self._reals:
-            return features if x is values else constant(features, x)
-        if (missing := np.isnan(values)).any():
+        if self._reals and (missing := np.isnan(values)).any():
             missing = missing[..., self.is_real]
             means = self._means(missing.reshape(-1, len(self._reals)).any(axis=0))
             features[..., self._real_units] = np.where(missing, means, values[..., self.is_real])
-        if x is values:
-            return self._squashed(features)
-        result, given = constant(features, x), x[..., np.flatnonzero(self.is_real)]
-        result[..., self._real_units] = given.where(~given.isnan(), result[..., self._real_units])
-        return self._squashed(result)
+        if x is not values:
+            features, reals = constant(features, x), self._real_units
+            if self._reals:
+                given = x[..., np.flatnonzero(self.is_real)]
+                features[..., reals] = given.where(~given.isnan(), features[..., reals])
+        return self._squashed(features)
 
     def _squashed(self, features: Array) -> Array:
         """`features`, in which those of the inputs with a `Real.squash` have been squashed."""

@@ -103,7 +103,7 @@ class Graph(Value):
         inputs, outputs = checked_variables(inputs, outputs)
         d, s, edges = Encoding(inputs).width, Encoding(outputs).width, list(edges)
 
-        def joined(hidden: Sequence[Variable], widths: Iterable[int]) -> Graph:
+        def joined(hidden: Sequence[Variable], widths: Sequence[int] | Ints) -> Graph:
             bare = cls(Wiring([d, *widths, s], [], []), inputs, outputs, hidden)
             joins = [(bare.node(child), bare.node(parent)) for parent, child in edges]
             for child, parent in joins:
@@ -112,7 +112,8 @@ class Graph(Value):
                         f"Expected no parent for the input {inputs[child].name!r}, "
                         f"got {bare.variable(parent).name!r}."
                     )
-            nodes = _adjacency(*np.reshape(joins, (-1, 2)).T, bare.node_count)
+            children, parents = np.array(joins, dtype=np.int64).reshape(-1, 2).T
+            nodes = _adjacency(children, parents, bare.node_count)
             units = nodes[bare.node_of][:, bare.node_of].sorted_indices().tocoo()
             return cls(Wiring([d, *widths, s], units.row, units.col), inputs, outputs, hidden)
 

@@ -10,7 +10,13 @@ from numpy.typing import ArrayLike
 from sbn_pgm.errors import DataWarning, listing
 from sbn_pgm.model import display
 from sbn_pgm.model.arrays import Floats, Ints, Value, distributions, finite, read_only
-from sbn_pgm.model.coding import all_positions, check_table_size, codes, combinations
+from sbn_pgm.model.coding import (
+    all_positions,
+    check_table_size,
+    codes,
+    combinations,
+    states_of_codes,
+)
 from sbn_pgm.model.labels import unlabelled
 from sbn_pgm.model.prior import Prior, as_prior
 from sbn_pgm.model.schema import find_name, state_index, to_states
@@ -148,12 +154,8 @@ class Kernel(Value):
         Unused input codes repeat the last state's row, and unused output codes have probability 0.
         """
         check_table_size(2 ** (self.d + self.s), "The table over bits", "Use fewer variables.")
-        rows = np.zeros(1, dtype=np.int64)
-        for variable in self.inputs:
-            positions = np.minimum(np.arange(2**variable.bits), variable.size - 1)
-            rows = (rows[:, None] * variable.size + positions).ravel()
         table = np.zeros((2**self.d, 2**self.s))
-        table[:, codes(self.outputs)] = self.probs[rows]
+        table[:, codes(self.outputs)] = self.probs[states_of_codes(self.inputs)]
         return table
 
     def distance(self, other: "Kernel | ArrayLike") -> float:

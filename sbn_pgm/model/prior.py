@@ -119,9 +119,7 @@ class Prior(Frozen):
         check_table_size(
             combinations(self.variables), "The prior as a vector", "Use compact_prior."
         )
-        probs = np.zeros(combinations(self.variables))
-        if self.share < 1:
-            probs = (1 - self.share) * self.tree.dense(len(self.variables))
+        probs = (1 - self.share) * self.tree.dense(len(self.variables))
         probs[flat_index(self.variables, self.positions)] += self.share * self.probs
         return probs
 

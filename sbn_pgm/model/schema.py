@@ -254,11 +254,8 @@ def _bounds(variable: Input) -> tuple[float, float]:
     """The range of a real input, or of states that count up by 1; an empty one for other states."""
     if isinstance(variable, Real):
         return -variable.limit, variable.limit
-    first, size = variable.states[0], variable.size
-    if isinstance(first, int) and abs(first) + size < 2**15:
-        return (
-            (first, first + size - 1)
-            if variable.states == (*range(first, first + size),)
-            else (1, 0)
-        )
-    return 1, 0
+    first = variable.states[0]
+    if not isinstance(first, int) or abs(first) + variable.size >= 2**15:
+        return 1, 0
+    last = first + variable.size - 1
+    return (first, last) if variable.states == (*range(first, last + 1),) else (1, 0)

@@ -13,7 +13,7 @@ from sbn_pgm.inference import query
 from sbn_pgm.inference.questions import Given
 from sbn_pgm.model import Layer, Network, Variable
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
-from sbn_pgm.model.coding import all_positions, bit_table, combinations, flat_index, from_bits
+from sbn_pgm.model.coding import all_positions, bit_table, combinations, states_of_codes
 from sbn_pgm.plots.labels import state_labels
 from sbn_pgm.plots.roles import block_starts
 
@@ -57,7 +57,8 @@ def moving_mass(net: Network, x: Floats) -> list[Step]:
         states, mass, before = bits[first], np.bincount(numbers, moved).astype(float), rows[sources]
         if is_deep(net):
             blocks = states.reshape(len(states), len(block_starts(net)), -1)
-            rows = flat_index(net.outputs, from_bits(net.outputs, blocks[..., : net.s].max(axis=1)))
+            codes = blocks[..., : net.s].max(axis=1) @ 2 ** np.arange(net.s)[::-1]
+            rows = states_of_codes(net.outputs)[codes]
             labels, shape = [], (count, combinations(net.outputs))
         else:
             rows, kept = _gather(mass, _LIKELIEST_HIDDEN)

@@ -12,7 +12,7 @@ from scipy import sparse
 import sbn_pgm as sbn
 from sbn_pgm.model import Wiring
 from sbn_pgm.model.arrays import distinct_rows
-from sbn_pgm.model.coding import all_positions, bit_table, from_bits
+from sbn_pgm.model.coding import all_positions, states_of_codes
 from sbn_pgm.model.schema import decode, encode
 from tests.reference import networks, random_kernel, random_network
 
@@ -100,8 +100,7 @@ def test_memory_follows_the_connections():
 def test_bits_spell_positions_and_unused_codes_count_as_the_last_state():
     variables = [LEVEL, sbn.Variable("only", ["one"]), sbn.Variable("flag")]
     positions = all_positions(variables)
-    np.testing.assert_array_equal(from_bits(variables, bit_table(3)[:6]), positions)
-    assert from_bits(variables, np.array([[1, 1, 0]])).tolist() == [[2, 0, 0]]
+    assert states_of_codes(variables).tolist() == [0, 1, 2, 3, 4, 5, 4, 5]
     np.testing.assert_array_equal(encode(variables, decode(variables, positions)), positions)
 
 
