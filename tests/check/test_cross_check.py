@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import pgmpy
@@ -5,17 +7,14 @@ import pytest
 import torch
 from hypothesis import given, settings
 
-import sbn_adapters.pgmpy
-import sbn_adapters.pyro
 import sbn_pgm as sbn
-from sbn_adapters.check import Report, Row, cross_check
+from sbn_adapters.check import Report, Row, by_pgmpy, by_pyro, cross_check
 from sbn_adapters.check.sampled import Events, alike, consistent, resolution
 from sbn_adapters.pgmpy import construct_from_pgmpy, to_pgmpy
-from sbn_adapters.pgmpy.checking import pgmpy_rows
 from sbn_adapters.pyro import to_pyro
-from sbn_adapters.pyro.checking import Enumeration, pyro_samples, pyro_table
 from sbn_pgm.model.coding import all_positions
 from tests.bayesian_networks import random_source
+from tests.check.helpers import pgmpy_answers, pyro_answers
 from tests.graph_reference import diagnosis, models, random_model
 from tests.pgmpy_adapter.helpers import miners
 from tests.reference import enumerate_probs, networks, random_frame, random_kernel, random_network
@@ -50,7 +49,7 @@ def test_an_altered_pgmpy_weight_fails(monkeypatch):
         cpd.weights = {**cpd.weights, "x1": cpd.weights["x1"] + 1e-6}
         return model
 
-    monkeypatch.setattr(sbn_adapters.pgmpy, "to_pgmpy", altered)
+    monkeypatch.setattr(by_pgmpy, "to_pgmpy", altered)
     report = cross_check(random_network([2, 3, 2]))
     assert statuses(report) == ["reference", "differs", "agrees"]
     assert not report.ok
@@ -67,7 +66,7 @@ def test_an_altered_pyro_weight_fails(monkeypatch, make, change, method):
         module.weights.data[2] += change
         return module
 
-    monkeypatch.setattr(sbn_adapters.pyro, "to_pyro", altered)
+    monkeypatch.setattr(by_pyro, "to_pyro", altered)
     report = cross_check(make(), seconds=3)
     assert statuses(report) == ["reference", "agrees", "differs"]
     assert (report.ok, report.rows[2].method) == (False, method)
@@ -80,10 +79,10 @@ def test_outside_engines_never_call_ours(monkeypatch):
     monkeypatch.delattr("sbn_pgm.inference.exact.layers.job.Job.__init__")
     with pytest.raises(TypeError):
         sbn.infer(net)
-    rows = pgmpy_rows(to_pgmpy(net), net.inputs, net.outputs, x, 10, 2**30)
+    rows = pgmpy_answers(net, x)
     assert rows == pytest.approx(expected, abs=1e-14)
-    assert pyro_table(to_pyro(net), x, Enumeration.of(net)) == pytest.approx(expected, abs=1e-14)
-    y = pyro_samples(to_pyro(net, "layers"), x[[0] * 1000], 0)
+    assert pyro_answers(net, x) == pytest.approx(expected, abs=1e-14)
+    y = by_pyro.samples(to_pyro(net, "layers"), x[[0] * 1000], 0)
     assert consistent(np.bincount(y @ [2, 1], minlength=4), 1000, expected[0], 0, 4)
 
 
@@ -106,6 +105,15 @@ def test_many_inputs_are_checked_in_part():
     assert all("of 1,073,741,824 input combinations" in row.note for row in report.rows)
 
 
+def test_an_engine_without_time_for_all_inputs_checks_the_first(monkeypatch):
+    monkeypatch.setattr("sbn_adapters.check.engines.perf_counter", itertools.count().__next__)
+    monkeypatch.setattr(by_pyro, "_MAX_ENTRIES", 32)
+    inputs = [sbn.Real("dose")]
+    report = cross_check(random_network([1, 3, 2], inputs=inputs), seconds=5)
+    assert statuses(report) == ["reference", "agrees", "agrees"]
+    assert [row.inputs_checked for row in report.rows] == [16, 5, 1]
+
+
 def test_chosen_rows_may_repeat_and_have_gaps():
     inputs = [sbn.Variable("size", ["S", "M", "L"]), sbn.Real("price", 5e4, 1e4)]
     net = random_network([4, 3, 2], scale=1e-4, inputs=inputs)
@@ -124,7 +132,7 @@ def test_chosen_rows_are_the_ones_checked(monkeypatch):
         module.weights.data[0] += 1e-3  # This weight counts only where x1 = 1.
         return module
 
-    monkeypatch.setattr(sbn_adapters.pyro, "to_pyro", altered)
+    monkeypatch.setattr(by_pyro, "to_pyro", altered)
     frame = random_frame(net, 20)[0]
     assert [cross_check(net, rows=own).ok for _, own in frame.groupby("x1")] == [True, False]
 
@@ -175,11 +183,11 @@ def test_given_rows_are_squashed_once(monkeypatch):
         net.graph.with_wiring(net.wiring, [net.inputs[0], age]), net.parameters
     )
 
-    def noting(net, given):
-        given_values.append(given["age"])
-        return to_pgmpy(net, given=given)
+    def noting(net, given, fix_inputs=sbn.Network.fix_inputs):
+        given_values.extend([given["age"]] if given else [])
+        return fix_inputs(net, given)
 
-    monkeypatch.setattr(sbn_adapters.pgmpy, "to_pgmpy", noting)
+    monkeypatch.setattr(sbn.Network, "fix_inputs", noting)
     report = cross_check(net, rows=pd.DataFrame({"season": ["winter"], "age": [95]}))
     assert (statuses(report), given_values) == (["reference", "agrees", "agrees"], [95])
 
@@ -206,8 +214,8 @@ def test_many_outputs_are_checked_on_rows(monkeypatch, make):
 
         return call
 
-    monkeypatch.setattr(sbn_adapters.pgmpy, "to_pgmpy", altered(to_pgmpy))
-    monkeypatch.setattr(sbn_adapters.pyro, "to_pyro", altered(to_pyro))
+    monkeypatch.setattr(by_pgmpy, "to_pgmpy", altered(to_pgmpy))
+    monkeypatch.setattr(by_pyro, "to_pyro", altered(to_pyro))
     assert statuses(cross_check(net)) == ["reference", "differs", "differs"]
 
 
@@ -223,7 +231,7 @@ def test_past_our_exact_engine_samples_are_compared(monkeypatch):
         module.biases.data[-1] += 3
         return module
 
-    monkeypatch.setattr(sbn_adapters.pyro, "to_pyro", altered)
+    monkeypatch.setattr(by_pyro, "to_pyro", altered)
     assert statuses(cross_check(net, seconds=3)) == ["reference", "not run", "differs"]
 
 

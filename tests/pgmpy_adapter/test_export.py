@@ -11,10 +11,10 @@ from scipy.special import logsumexp
 
 import sbn_pgm as sbn
 from sbn_adapters.pgmpy import SigmoidCPD, elimination_order, to_pgmpy
-from sbn_adapters.pgmpy.checking import check_budget, pgmpy_rows
 from sbn_adapters.pgmpy.ordering import plan_query
 from sbn_adapters.pgmpy.tables import family_of
 from sbn_pgm.model.coding import all_positions
+from tests.check.helpers import pgmpy_answers
 from tests.pgmpy_adapter.helpers import ask, miners, names, table
 from tests.reference import (
     enumerate_log_probs,
@@ -147,13 +147,13 @@ def test_wide_dense_layer_is_refused(widths):
 @pytest.mark.parametrize("d", range(6))
 def test_lookup_networks(d):
     net = sbn.construct(random_kernel(d, 6 - d), "lookup")
-    rows = pgmpy_rows(to_pgmpy(net), net.inputs, net.outputs, all_positions(net.inputs), 30, 2**28)
+    rows = pgmpy_answers(net, all_positions(net.inputs), 2**28)
     assert rows == pytest.approx(sbn.infer(net).probs, abs=1e-13)
 
 
 def test_a_large_network_is_refused_before_its_export():
     with pytest.raises(sbn.TooLargeError, match="at least"):
-        check_budget(sbn.construct(random_kernel(9, 4)), 1)
+        pgmpy_answers(sbn.construct(random_kernel(9, 4)), np.zeros((1, 9)), seconds=1)
 
 
 def test_unknown_name_in_an_order():

@@ -12,12 +12,13 @@ from scipy.special import expit
 
 import sbn_pgm as sbn
 from sbn_adapters import construct_from_pgmpy, from_pyro, to_pyro
-from sbn_adapters.pyro.checking import Enumeration, pyro_log_probs, pyro_samples, pyro_table
+from sbn_adapters.check import by_pyro
 from sbn_pgm.model import Prior
 from sbn_pgm.model.coding import flat_index
 from sbn_pgm.model.gaussian import Gaussian
 from sbn_pgm.model.tree import Tree
 from tests.bayesian_networks import joint, model_of
+from tests.check.helpers import pyro_answers
 from tests.graph_reference import diagnosis, models, random_model
 from tests.reference import random_network, seeds
 
@@ -80,9 +81,9 @@ def test_the_checks_tables_and_samples(model, seed):
     x, y = (part.numpy() for part in module.encode(frame))
     inputs = [{name: cell for name, cell in row.items() if name not in names} for row in rows]
     table = np.array([model.posterior(names, row).ravel() for row in inputs])
-    np.testing.assert_allclose(pyro_table(module, x, Enumeration.of(net)), table, atol=1e-12)
-    np.testing.assert_allclose(pyro_log_probs(module, x, y), [*map(model.log_prob, rows)])
-    cells = flat_index(net.outputs, pyro_samples(to_pyro(net, "layers"), x[[0] * 5000], 0))
+    np.testing.assert_allclose(pyro_answers(net, x), table, atol=1e-12)
+    np.testing.assert_allclose(pyro_answers(net, x, y), [*map(model.log_prob, rows)])
+    cells = flat_index(net.outputs, by_pyro.samples(to_pyro(net, "layers"), x[[0] * 5000], 0))
     shares = np.bincount(cells, minlength=table.shape[1]) / 5000
     np.testing.assert_allclose(shares, table[0], atol=0.03)
 
@@ -100,7 +101,7 @@ def test_many_linked_outputs_under_a_squashed_input():
     x, y = module.encode(frame)
     assert list(module(x)) == ["h1", "y"]
     assert -Trace_ELBO().loss(module, module.guide, x, y) == pytest.approx(expected.sum())
-    np.testing.assert_allclose(pyro_log_probs(to_pyro(net), x.numpy(), y.numpy()), expected)
+    np.testing.assert_allclose(pyro_answers(net, x.numpy(), y.numpy()), expected)
 
 
 def test_marginals_and_modes_of_missing_outputs():

@@ -1,17 +1,14 @@
 """p(y|x) by each engine, as far as a budget allows."""
 
 import math
-from bisect import bisect_right
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sbn_adapters.check.reference import Cases, cells, choose_cases, exact_answers
+from sbn_adapters.check.reference import Cases, choose_cases, exact_answers
 from sbn_adapters.check.report import Report, Row
 from sbn_adapters.check.sampled import FALSE_ALARMS, Events, alike, consistent, resolution
 from sbn_pgm.errors import TooLargeError
@@ -19,7 +16,6 @@ from sbn_pgm.inference.sampling.forward import ForwardSampler
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.checks import check_network
-from sbn_pgm.model.coding import combinations
 
 __all__ = ["cross_check"]
 
@@ -29,8 +25,6 @@ _MAX_SAMPLED_CELLS = 2**23
 """The most positions of outputs that are drawn for one input."""
 _PARTIAL_SHARE = 1 / 20
 """The share of `seconds` that Pyro spends on more inputs, where it cannot check all exactly."""
-_FEW_COMBINATIONS = 2**12
-"""With more combinations of the inputs than this, and few rows, an export for each row is less."""
 _LEAST_LOG = -650
 _OUTPUT_SECONDS = 5e-8
 """The time to count one output of one sample into the events."""
@@ -110,13 +104,23 @@ class _Check:
         except TooLargeError as error:
             return Row(engine, "not run", note=str(error))
 
-    def exact(self, engine: str, found: Floats, start: float) -> Row:
-        """The row of an engine that began at `start`, and `found` the first cases' answers."""
+    def exact(self, engine: str, batches: Iterator[Floats], share: float = 1) -> Row:
+        """The row of an engine, from its answers. Without time for all it stops after a `share`."""
         assert self.answers is not None
-        took = perf_counter() - start
-        difference = float(np.abs(found - self.answers[: len(found)]).max())
-        agrees = difference <= self.tolerance  # False for NaN
-        return Row(engine, "agrees" if agrees else "differs", "exact", difference, took, len(found))
+        start, done, difference = perf_counter(), 0, 0.0
+        for found in batches:
+            # Unlike Python's `max`, NumPy's keeps a NaN, which then does not agree.
+            difference = np.abs(found - self.answers[done : done + len(found)]).max(
+                initial=difference
+            )
+            done, took = done + len(found), perf_counter() - start
+            for_all, after_next = took / done * len(self.answers), took / done * (done + len(found))
+            if for_all > self.seconds and after_next > share * self.seconds:
+                break
+        agrees = difference <= self.tolerance
+        return Row(
+            engine, "agrees" if agrees else "differs", "exact", float(difference), took, done
+        )
 
     def noted(self, row: Row) -> Row:
         """The row, with a note if it covers only some inputs."""
@@ -136,79 +140,35 @@ def _without_exact_answer(check: _Check, reason: str) -> Report:
 
 
 def _pgmpy(check: _Check) -> Row:
-    from sbn_adapters.pgmpy import to_pgmpy
-    from sbn_adapters.pgmpy.checking import check_budget, pgmpy_rows, unlinked
-    from sbn_adapters.pgmpy.tables import double_precision
+    from sbn_adapters.check.by_pgmpy import answers
 
-    net, x, y, start = check.net, check.cases.x, check.cases.y, perf_counter()
-    inputs, limits = net.compact_prior.variables, (check.seconds, check.max_memory)
-    check_budget(net, check.seconds)
     if check.answers is not None and check.answers.min() < _LEAST_LOG:
         raise TooLargeError("pgmpy has no log space, and these rows are too rare for float64.")
-    are_few = inputs == net.inputs and combinations(inputs) <= max(len(x), _FEW_COMBINATIONS)
-    with double_precision():
-        if y is None and are_few:
-            # If the inputs are what makes the export too large, fixing them may still work.
-            with suppress(TooLargeError):
-                probs = pgmpy_rows(to_pgmpy(net), inputs, net.outputs, x.astype(np.int64), *limits)
-                return check.exact("pgmpy", probs, start)
-        answers, exported = [], None
-        for row, values in enumerate(x):
-            source = net if y is None else unlinked(net, y[row])
-            if net.inputs or source is not exported:
-                model, exported = to_pgmpy(source, given=cells(net.inputs, values)), source
-            if y is None:
-                answers.append(
-                    pgmpy_rows(model, [], net.outputs, np.empty((1, 0), int), *limits)[0]
-                )
-            else:
-                prob = model.get_state_probability(cells(net.outputs, y[row]), *limits)
-                answers.append(np.log(prob) if prob else -np.inf)
-            if (perf_counter() - start) * (1 + 1 / len(answers)) > check.seconds:
-                break
-    return check.exact("pgmpy", np.array(answers), start)
+    return check.exact("pgmpy", answers(check.net, check.cases, check.seconds, check.max_memory))
 
 
 def _pyro(check: _Check) -> Row:
+    from sbn_adapters.check.by_pyro import answers
+
     try:
-        return _pyro_exact(check)
+        return check.exact("Pyro", answers(check.net, check.cases, check.seconds), _PARTIAL_SHARE)
     except TooLargeError as error:
-        reason = str(error)
-    row = _pyro_sampled(check)
-    return replace(row, note=f"{row.note} {reason}")
-
-
-def _pyro_exact(check: _Check) -> Row:
-    from sbn_adapters.pyro.checking import Enumeration, pyro_log_probs, pyro_table
-
-    cases, start = check.cases, perf_counter()
-    enumeration = Enumeration.of(check.net, observed=cases.y is not None)
-    if (least := enumeration.seconds(1)) > check.seconds:
-        raise TooLargeError(
-            f"Pyro's enumeration would take about {least:.2g} s for one input; "
-            f"the limit is {check.seconds:g} s."
-        )
-    if enumeration.seconds(len(cases.x)) > check.seconds:
-        budget = least + check.seconds * _PARTIAL_SHARE
-        cases = cases.first(bisect_right(range(1, len(cases.x)), budget, key=enumeration.seconds))
-    module = _module(check.net, "units")
-    if cases.y is None:
-        return check.exact("Pyro", pyro_table(module, cases.x, enumeration), start)
-    return check.exact("Pyro", pyro_log_probs(module, cases.x, cases.y, enumeration), start)
+        row = _pyro_sampled(check)
+        return replace(row, note=f"{row.note} {error}")
 
 
 def _pyro_sampled(check: _Check) -> Row:
-    from sbn_adapters.pyro.checking import pyro_samples, sampling_seconds
+    from sbn_adapters.check import by_pyro
 
     net, rng, start = check.net, check.rng, perf_counter()
-    rows, samples = _sample_sizes(check, sampling_seconds(net))
-    module, events = _module(net, "layers"), Events(net.outputs, rng)
+    rows, samples = _sample_sizes(check, by_pyro.sampling_seconds(net))
+    module, events = by_pyro.module_of(net, "layers"), Events(net.outputs, rng)
     sampler = ForwardSampler(net, rng) if check.tables is None else None
     agrees, difference = True, 0.0
     for row, values in enumerate(check.cases.x[:rows]):
         x = np.broadcast_to(values, (samples, len(values)))
         table = None if check.tables is None else check.tables[row]
-        counts = events.counts(pyro_samples(module, x, int(rng.integers(2**31))), table)
+        counts = events.counts(by_pyro.samples(module, x, int(rng.integers(2**31))), table)
         tests = rows * len(counts)
         if sampler is not None:
             expected = events.counts(sampler.outputs(x))
@@ -224,16 +184,6 @@ def _pyro_sampled(check: _Check) -> Row:
     )
     took = perf_counter() - start
     return Row("Pyro", "agrees" if agrees else "differs", "sampled", difference, took, rows, note)
-
-
-def _module(net: Network, sites: Any) -> Any:
-    """The Pyro model on the CPU, whatever the user's default device is."""
-    import torch
-
-    from sbn_adapters.pyro import to_pyro
-
-    with torch.device("cpu"):
-        return to_pyro(net, sites=sites)
 
 
 def _sample_sizes(check: _Check, pyro_seconds: float) -> tuple[int, int]:

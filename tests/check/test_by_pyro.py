@@ -5,8 +5,10 @@ from hypothesis import given, settings
 
 import sbn_pgm as sbn
 from sbn_adapters import to_pyro
-from sbn_adapters.pyro.checking import Enumeration, pyro_samples, pyro_table
+from sbn_adapters.check import by_pyro
+from sbn_adapters.check.reference import Cases
 from sbn_pgm.model.coding import all_positions, flat_index
+from tests.check.helpers import pyro_answers
 from tests.reference import (
     enumerate_log_probs,
     enumerate_probs,
@@ -21,16 +23,16 @@ from tests.reference import (
 @given(networks(scales=(1.5, 200.0), categorical=True, reals=True) | networks(categorical=True))
 def test_enumeration_matches_the_reference(net):
     x = random_frame(net, 1 + net.d % 3)[1]
-    table = pyro_table(to_pyro(net), x, Enumeration.of(net))
+    table = pyro_answers(net, x)
     np.testing.assert_allclose(table, np.exp(enumerate_log_probs(net, rows=x)), rtol=0, atol=1e-12)
 
 
-def test_enumeration_in_several_passes():
+def test_enumeration_in_several_passes(monkeypatch):
+    monkeypatch.setattr(by_pyro, "_MAX_ENTRIES", 400)
     net = random_network([3, 3, 3, 2])
-    enumeration = Enumeration.of(net, max_entries=400)
-    assert 1 < enumeration.rows_per_pass < 8
-    table = pyro_table(to_pyro(net), all_positions(net.inputs), enumeration)
-    np.testing.assert_allclose(table, enumerate_probs(net), atol=1e-12)
+    passes = list(by_pyro.answers(net, Cases(all_positions(net.inputs), 8, "rows"), 30))
+    assert 1 < len(passes) < 8
+    np.testing.assert_allclose(np.concatenate(passes), enumerate_probs(net), atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -38,12 +40,12 @@ def test_enumeration_in_several_passes():
 )
 def test_wide_networks_are_refused_with_the_reason(widths, reason):
     with pytest.raises(sbn.TooLargeError, match=reason):
-        Enumeration.of(random_network(widths))
+        pyro_answers(random_network(widths), np.zeros((1, 2)))
 
 
 def shares(net, samples=20_000):
     x = all_positions(net.inputs)
-    y = pyro_samples(to_pyro(net, "layers"), x.repeat(samples, axis=0), 0)
+    y = by_pyro.samples(to_pyro(net, "layers"), x.repeat(samples, axis=0), 0)
     columns = len(all_positions(net.outputs))
     cells = flat_index(net.outputs, y).reshape(len(x), samples)
     return np.array([np.bincount(row, minlength=columns) for row in cells]) / samples
