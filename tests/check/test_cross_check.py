@@ -107,11 +107,12 @@ def test_many_inputs_are_checked_in_part():
 
 def test_an_engine_without_time_for_all_inputs_checks_the_first(monkeypatch):
     monkeypatch.setattr("sbn_adapters.check.engines.perf_counter", itertools.count().__next__)
-    monkeypatch.setattr(by_pyro, "_MAX_ENTRIES", 32)
+    monkeypatch.setattr(by_pyro, "_MAX_ENTRIES", 100)
     inputs = [sbn.Real("dose")]
     report = cross_check(random_network([1, 3, 2], inputs=inputs), seconds=5)
     assert statuses(report) == ["reference", "agrees", "agrees"]
     assert [row.inputs_checked for row in report.rows] == [16, 5, 1]
+    assert [row.method for row in report.rows] == ["exact"] * 3
 
 
 def test_chosen_rows_may_repeat_and_have_gaps():
