@@ -1,4 +1,4 @@
-"""Training a wide network by SVI, with persistent Gibbs chains as the guide.
+"""Training a wide network by SVI, with hidden units from persistent Gibbs chains.
 
 A deep network's first steps, and all steps on a small table, draw their hidden units in other ways.
 """
@@ -8,21 +8,18 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyro
-import pyro.distributions as dist
 import torch
 from pyro.optim import PyroOptim
 from torch import Tensor
-from torch.distributions import constraints
 
 from sbn_adapters.pyro.driver import svi_steps, with_gradient
 from sbn_pgm.learning.candidates import layer_scales
-from sbn_pgm.learning.chains.batches import layers_given, log_joint
-from sbn_pgm.learning.chains.persistent import Batch, Chains, Draw
-from sbn_pgm.learning.chains.rows import LayerView, TensorRows
-from sbn_pgm.learning.chains.schedule import chain_prior, default_schedule
+from sbn_pgm.learning.chains.batches import Table
+from sbn_pgm.learning.chains.layers import Layers
+from sbn_pgm.learning.chains.persistent import Chains
+from sbn_pgm.learning.chains.schedule import Schedule, chain_prior
 from sbn_pgm.learning.chains.scoring import annealed_loss
-from sbn_pgm.learning.chains.warmup import FromInputs, FromOutputs, SharedDraws
-from sbn_pgm.learning.layers import Matrices
+from sbn_pgm.learning.chains.warmup import Estimate, Recognition, from_inputs, from_shared_draws
 from sbn_pgm.learning.problem import Problem, Run
 from sbn_pgm.learning.starts import aligned_start
 from sbn_pgm.learning.stopping import BAD_STEPS, divergence
@@ -41,7 +38,7 @@ _PATIENCE = 5
 
 def predicted_seconds(problem: Problem) -> float:
     """About how long `train_sampled` takes on one core, from the sizes alone."""
-    return default_schedule(problem).seconds
+    return Schedule(problem).seconds
 
 
 def train_sampled(problem: Problem, optimizer: PyroOptim | None, rng: np.random.Generator) -> Run:
@@ -52,37 +49,28 @@ def train_sampled(problem: Problem, optimizer: PyroOptim | None, rng: np.random.
 class _ChainTrainer:
     """One run. The Pyro parameter "values" holds all the values of the parameterization."""
 
-    # What the guide hands to the model within a step.
-    _matrices: Matrices
-    _batch: Batch
-    _draw: Draw
-
     def __init__(
         self, problem: Problem, optimizer: PyroOptim | None, rng: np.random.Generator
     ) -> None:
-        trained, schedule = problem.parameterization, default_schedule(problem)
+        trained, schedule = problem.parameterization, Schedule(problem)
         self._problem, self._schedule, self._optimizer = problem, schedule, optimizer
-        self._view = view = LayerView(trained, problem.device)
-        table = TensorRows(view, problem.rows, problem.input_prior)
-        self._chains, self._seed = Chains(table, view, schedule, rng), int(rng.integers(2**63))
-        self._warm_up: FromInputs | FromOutputs = FromInputs()
-        if schedule.shared_draws:
-            self._warm_up = SharedDraws(schedule.shared_draws)
-        elif schedule.recognises:
-            sample = table.outputs(table.y[rng.integers(len(table.y), size=1024)])
-            self._warm_up = FromOutputs(view.widths[1:-1], sample.values.mean(0))
-        self._starter = self._warm_up.start if trained.is_random else self._chains.annealed
-        self._prior, start = chain_prior(problem, schedule, view.widths), trained.start
+        self._table = table = Table(problem, schedule, rng)
+        self._seed, dense, self._recognition = int(rng.integers(2**63)), schedule.dense, None
+        if schedule.recognises:
+            means = torch.tensor(dense.means[-dense.widths[-1] :], device=dense.device)
+            self._recognition = Recognition(dense.widths[1:-1], means.to(dense.dtype))
+        self._chains = Chains(table, schedule, self._warm_up if trained.is_random else None, rng)
+        self._prior, start = chain_prior(problem, schedule), trained.start
         if schedule.aligns:
             start = aligned_start(problem.rows, trained.wiring, start)
-        self._values = torch.tensor(start, dtype=view.dtype, device=view.device, requires_grad=True)
+        self._values = torch.tensor(start, dtype=dense.dtype, device=dense.device).requires_grad_()
         self._losses: list[float] = []
         self._held_out_losses: dict[int, float] = {}
         self._best, self._best_step, self._end = start, 0, schedule.steps
 
     def run(self) -> Run:
         try:
-            for _ in svi_steps(self._model, self._guide, self._rates(), self._optimizer):
+            for _ in svi_steps(self._model, None, self._rates(), self._optimizer):
                 self._after_step()
             stopped = "step limit" if self._end == self._schedule.steps else "held-out loss"
         except KeyboardInterrupt:
@@ -100,7 +88,7 @@ class _ChainTrainer:
             stopped=stopped,
             best_step=self._best_step,
             weight_scales=layer_scales(self._problem.parameterization, self._prior),
-            estimator=self._estimate,
+            estimator=lambda values: self._estimate(values)[1].double(),
         )
 
     def _rates(self) -> Iterator[float]:
@@ -121,58 +109,50 @@ class _ChainTrainer:
                         # The noise of a high rate may be all that is in the way, so it falls first.
                         self._end = min(self._end, step + 2 * interval)
 
-    @property
-    def _uses_chains(self) -> bool:
-        return not self._schedule.shared_draws and len(self._losses) >= self._schedule.warm_up
-
-    def _guide(self) -> None:
-        """One Gibbs update of the batch's chains. Its entropy makes the ELBO a true bound."""
-        self._matrices = self._view.of_values(pyro.param("values", self._values))
-        self._batch = self._chains.next_batch()
-        if self._uses_chains:
-            self._draw = draw = self._chains.advance(self._matrices, self._batch, self._starter)
-            log_density = -(draw.entropy @ self._batch.weights)
-            pyro.sample("hidden", dist.Delta(draw.hidden, log_density, 2, validate_args=False))
-
     def _model(self) -> None:
-        batch, values, step = self._batch, pyro.param("values"), len(self._losses)
-        if not self._uses_chains:
-            for number, parameter in enumerate(self._warm_up.parameters):
+        values, step = pyro.param("values", self._values), len(self._losses)
+        if self._recognition and step < self._schedule.warm_up:
+            for number, parameter in enumerate(self._recognition.parameters):
                 pyro.param(f"recognition{number}", parameter)
-            objective, bound = self._bounds(self._matrices, batch)
-        else:
-            # The site has no density of its own: the factor holds that of the hidden units too.
-            flat = dist.ImproperUniform(constraints.boolean, (), self._draw.hidden.shape)
-            draw = self._draw._replace(hidden=pyro.sample("hidden", flat))
-            objective = _log_joint(self._matrices, draw)
-            bound = objective + draw.entropy
-        self._losses.append(-(bound @ batch.weights).item())
+        objective, bound = self._estimate(values)
+        self._losses.append(-bound.item())
         penalty, gradient = self._prior.penalty(to_numpy(values))
         if not math.isfinite(self._losses[-1] + penalty):
             raise divergence(step + 1, self._losses[0], self._losses[-1], finite=False)
-        pyro.factor("rows", objective @ batch.weights - with_gradient(values, penalty, gradient))
+        pyro.factor("rows", objective - with_gradient(values, penalty, gradient))
 
-    def _bounds(self, matrices: Matrices, batch: Batch) -> tuple[Tensor, Tensor]:
-        given = self._chains.drawn_features(batch), batch.outputs
-        progress = len(self._losses) / max(1, self._schedule.warm_up)
-        return self._warm_up.bound(layers_given(matrices, *given), *given, progress)
+    def _estimate(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """What to ascend, and the bound on log p(y|x), as means over the next batch."""
+        schedule, table = self._schedule, self._table
+        matrices, batch = schedule.dense(values), next(table.batches)
+        if not schedule.shared_draws and len(self._losses) >= schedule.warm_up:
+            objective, bound, _ = self._chains.estimate(matrices, batch)
+        else:
+            chosen, y = table.draw_completions(batch.rows), table.y[batch.rows]
+            layers = table.layers(matrices, chosen, y, drops=True)
+            if schedule.shared_draws:
+                objective = bound = from_shared_draws(layers, schedule.shared_draws)
+            else:
+                objective, bound, _ = self._warm_up(layers)
+        return objective @ batch.weights, bound @ batch.weights
+
+    def _warm_up(self, layers: Layers) -> Estimate:
+        if self._recognition is None:
+            return from_inputs(layers)
+        return self._recognition.estimate(
+            layers, len(self._losses) / max(1, self._schedule.warm_up)
+        )
 
     def _after_step(self) -> None:
         trained, values = self._problem.parameterization, self._values.detach()
         first, span = self._losses[0], min(BAD_STEPS, max(1, self._schedule.steps - 1))
         finite = math.isfinite(values.sum().item())
-        if not finite or min(self._losses[-span:]) > 2 * abs(first) + sum(self._view.widths[1:]):
+        if not finite or min(self._losses[-span:]) > 2 * abs(first) + sum(
+            trained.wiring.widths[1:]
+        ):
             raise divergence(len(self._losses), first, self._losses[-1], finite)
         if trained.is_bounded:
             values.copy_(torch.from_numpy(trained.project(to_numpy(values.double()))))
-
-    def _estimate(self, values: Tensor) -> Tensor:
-        """The `Estimator` for a posterior, which goes on with the same draws or chains."""
-        matrices, batch = self._view.of_values(values), self._chains.next_batch()
-        if self._schedule.shared_draws:
-            return (self._bounds(matrices, batch)[1] @ batch.weights).double()
-        draw = self._chains.advance(matrices, batch, self._starter)
-        return ((_log_joint(matrices, draw) + draw.entropy) @ batch.weights).double()
 
     def _score(self, values: Floats, rows: Observations) -> float:
         net = self._problem.parameterization.network(values, self._problem.input_prior)
@@ -187,8 +167,3 @@ class _ChainTrainer:
                 return
         if step:
             self._best, self._best_step = values, step
-
-
-def _log_joint(matrices: Matrices, draw: Draw) -> Tensor:
-    layers = layers_given(matrices, draw.features, draw.outputs)
-    return log_joint(layers, draw.features, draw.hidden, draw.probs, draw.outputs)

@@ -1,137 +1,96 @@
-"""Rows as minibatches of tensors, and the log-probability of a batch with its hidden units."""
+"""The training rows as minibatches: standardised, and on the device."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, softplus
+from torch.nn.functional import dropout
 
-from sbn_pgm.inference.mixtures import state_indicators
-from sbn_pgm.learning.layers import Matrices
-from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.coding import MISSING
+from sbn_pgm.learning.chains.layers import Layers, Matrices, sent
+from sbn_pgm.learning.chains.schedule import Schedule
+from sbn_pgm.learning.losses import completions
+from sbn_pgm.learning.problem import Problem
+from sbn_pgm.model.arrays import Ints
+from sbn_pgm.model.coding import MISSING, check_table_size
 from sbn_pgm.model.heads import OutputHeads
 
-__all__ = [
-    "Layers",
-    "Outputs",
-    "Shares",
-    "layers_given",
-    "log_bernoulli",
-    "log_joint",
-    "logits_of",
-    "sent",
-    "shares",
-    "shuffled",
-]
+__all__ = ["Batch", "Table"]
 
-Layers = Sequence[tuple[Tensor, Tensor]]
-"""The weight (units × parents) and the bias of each layer, the output layer last. Its bias may be
-rows × units, with what direct weights and links add."""
+_ROWS_AT_ONCE = 4096
 
 
-class Shares(NamedTuple):
-    """Rows cut into parts of similar weight, so that a large count does not rest on one chain."""
+class Batch(NamedTuple):
+    """The chains of one step."""
 
+    chains: Ints
     rows: Ints
-    """The row of each part."""
-    weights: Floats
-    """The weight of each part; their mean is 1."""
+    """The row of each chain."""
+    weights: Tensor
+    """What each chain counts for. On average they sum to 1."""
 
 
-def shares(counts: Floats, parts: int) -> Shares:
-    """Cut the rows so that no part has more than 1 / `parts` of the total count.
+class Table:
+    """A table's features and outputs, and the chains that stand for its rows.
 
-    Example:
-        >>> shares(np.array([1.0, 5.0]), 3).rows
-        array([0, 1, 1, 1])
+    A row with missing discrete inputs has several *completions*: every way to fill its gaps, or
+    draws from the prior where those are too many. Any other row is its own only completion.
     """
-    # The slack keeps rounding from cutting each of many equal rows in two.
-    cuts = np.ceil(counts / counts.sum() * parts - 1e-9).astype(np.int64).clip(1)
-    rows = np.repeat(np.arange(len(counts)), cuts)
-    return Shares(rows, (counts / cuts)[rows] * (len(rows) / counts.sum()))
 
+    def __init__(self, problem: Problem, schedule: Schedule, rng: np.random.Generator) -> None:
+        trained, rows, dense = problem.parameterization, problem.rows, schedule.dense
+        graph, self._schedule, self._rng = trained.graph, schedule, rng
+        self.heads, y = graph.heads, rows.y
+        if dense.widths[-1] > graph.heads.width:
+            # These hidden nodes are drawn as outputs that every row lacks.
+            self.heads = OutputHeads(graph.hidden + graph.outputs, softmax=True)
+            y = np.pad(y, ((0, 0), (len(graph.hidden), 0)), constant_values=MISSING)
+        self.y = y.astype(np.min_scalar_type(-self.heads.sizes.max()))
 
-def shuffled(count: int, batch_size: int, rng: np.random.Generator) -> Iterator[Ints]:
-    """Batches of at most `batch_size` numbers below `count`, for ever; each once in an epoch."""
-    while True:
-        yield from np.array_split(rng.permutation(count), -(-count // batch_size))
+        filled = completions(trained, rows, problem.input_prior, max(2**15, len(rows.x)))
+        self.has_gaps = len(filled.rows) > len(rows.counts)
+        self._first, self._last = filled.starts, np.append(filled.starts[1:], len(filled.rows)) - 1
+        # The weights of a row's completions sum to 1, so those of row r fill the interval from r.
+        self._cumulative, d = np.exp(filled.log_weights).cumsum(), graph.encoding.width
+        self._features = torch.empty(len(filled.x), d, dtype=dense.dtype, device=dense.device)
+        for start in range(0, len(filled.x), _ROWS_AT_ONCE):
+            span = slice(start, start + _ROWS_AT_ONCE)
+            block = (graph.encoding.features(filled.x[span]) - dense.means[:d]) / dense.scales[:d]
+            self._features[span] = torch.from_numpy(block)
 
+        # Rows are cut into parts of similar weight, so that a large count does not rest on one
+        # chain. The slack keeps rounding from cutting each of many equal rows in two.
+        shares = rows.counts / rows.counts.sum()
+        cuts = np.ceil(shares * schedule.parts - 1e-9).astype(np.int64).clip(1)
+        parts, particles = int(cuts.sum()), schedule.particles
+        cells = min(schedule.batch_size, parts) * graph.wiring.units
+        stored = parts * (sum(dense.widths[1:-1]) // 64 + 2)
+        advice = "Lower batch_size or particles."
+        check_table_size(particles * max(cells, stored), "The chains' states", advice)
+        self.rows = np.arange(len(cuts)).repeat(cuts * particles)
+        """The row of each chain. Those of one part are adjacent."""
+        self._weights = shares / cuts * parts
+        self.batches = self._batches(parts, particles)
+        """Each chain comes once in an epoch, for ever."""
 
-def sent(array: np.ndarray, like: Tensor) -> Tensor:
-    """`array` with the dtype and device of `like`, without waiting for that device."""
-    return torch.from_numpy(array).to(like.device, non_blocking=True).to(like.dtype)
+    def draw_completions(self, rows: Ints) -> Ints:
+        """A completion of each of `rows`, drawn from the prior."""
+        if not self.has_gaps:
+            return rows
+        drawn = np.searchsorted(self._cumulative, rows + self._rng.random(len(rows)), side="right")
+        return drawn.clip(self._first[rows], self._last[rows])
 
+    def layers(self, matrices: Matrices, chosen: Ints, y: Ints, drops: bool = False) -> Layers:
+        """The network for the `chosen` completions and outputs `y`; if it `drops`, with dropout."""
+        places = torch.from_numpy(chosen).to(self._features.device, non_blocking=True)
+        features = dropout(self._features.index_select(0, places), self._schedule.dropout, drops)
+        return Layers(matrices, self.heads, features, y)
 
-class Outputs:
-    """The outputs `y` of a batch, rows × outputs, with the dtype and device of `like`."""
-
-    def __init__(self, heads: OutputHeads, y: Ints, like: Tensor) -> None:
-        self.y, self._heads = y, heads
-        self._is_binary = bool((heads.widths == 1).all())
-        self.seen: Tensor | None = None
-        """Which entries of `values` are observed; None for all."""
-        if self._is_binary:
-            values, seen = y == 1, y != MISSING
-        else:
-            values = state_indicators(heads.variables, y)
-            seen = (y != MISSING).repeat([variable.size for variable in heads.variables], axis=1)
-            self._indicators = sent(heads.indicators(y), like)
-        self.values = sent(values, like)
-        """Rows × columns of 0 and 1: the outputs if all are binary, and else one-hot."""
-        if not seen.all():
-            self.seen = sent(seen, like)
-
-    @cached_property
-    def units(self) -> Tensor:
-        """Rows × output units, as links read them."""
-        if self._is_binary:
-            return self.values
-        heads = self._heads
-        on = heads.ranks + (heads.widths == 1)[heads.owners]
-        return sent(self.y[:, heads.owners] == on, self.values)
-
-    def log_prob(self, logits: Tensor) -> Tensor:
-        """log p(y | logits), [..., rows], from logits [..., rows, units]."""
-        if self._is_binary:
-            # This does a third of the work of the heads, which score both states of every unit.
-            return log_bernoulli(logits, self.values, self.seen)
-        return (self._heads.terms(logits) * self._indicators).sum(-1)
-
-
-def layers_given(matrices: Matrices, features: Tensor, outputs: Outputs) -> Layers:
-    """The layers for some rows: observed parents only add to the bias of an output."""
-    (*hidden, (weight, bias)), direct, links = matrices
-    bias = bias if direct is None else linear(features, direct, bias)
-    return [*hidden, (weight, bias if links is None else linear(outputs.units, links) + bias)]
-
-
-def logits_of(parents: Tensor, layer: tuple[Tensor, Tensor]) -> Tensor:
-    """The logits of a layer, [..., rows, units]."""
-    weight, bias = layer
-    return linear(parents, weight, bias) if bias.ndim == 1 else linear(parents, weight) + bias
-
-
-def log_bernoulli(logits: Tensor, units: Tensor, seen: Tensor | None = None) -> Tensor:
-    """log p(units | logits), summed over the last axis, where `seen` is 1."""
-    logs = units * logits - softplus(logits)
-    return (logs if seen is None else logs * seen).sum(-1)
-
-
-def log_joint(
-    layers: Layers, features: Tensor, hidden: Tensor, probs: Tensor, outputs: Outputs
-) -> Tensor:
-    """log p(h, y | x) for each row; `hidden` and `probs` are rows × all hidden units.
-
-    A unit's own term is linear in its value, so that term takes its posterior probability in
-    `probs` instead. The mean stays the same, and the gradient is less noisy.
-    """
-    parents, logs, start = features, features.new_zeros(len(features)), 0
-    for weight, bias in layers[:-1]:
-        span = slice(start, start := start + len(bias))
-        logs = logs + log_bernoulli(linear(parents, weight, bias), probs[:, span])
-        parents = hidden[:, span]
-    return logs + outputs.log_prob(logits_of(parents, layers[-1]))
+    def _batches(self, parts: int, particles: int) -> Iterator[Batch]:
+        count = -(-parts // self._schedule.batch_size)
+        while True:
+            for chosen in np.array_split(self._rng.permutation(parts), count):
+                chains = (chosen[:, None] * particles + np.arange(particles)).ravel()
+                weights = self._weights[rows := self.rows[chains]] / len(chains)
+                yield Batch(chains, rows, sent(weights, self._features))

@@ -5,166 +5,119 @@ weights move slowly, so a few Gibbs sweeps from where a row's chain last stood g
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import dropout
 
 from sbn_pgm.inference.sampling.gibbs import LayerChains
-from sbn_pgm.learning.chains.batches import (
-    Layers,
-    Outputs,
-    layers_given,
-    log_joint,
-    logits_of,
-    sent,
-    shares,
-    shuffled,
-)
-from sbn_pgm.learning.chains.rows import LayerView, TensorRows
+from sbn_pgm.learning.chains.batches import Batch, Table
+from sbn_pgm.learning.chains.layers import Layers, Matrices, sent
 from sbn_pgm.learning.chains.schedule import Schedule
-from sbn_pgm.learning.chains.warmup import forward_draws
-from sbn_pgm.learning.layers import Matrices
+from sbn_pgm.learning.chains.warmup import Estimate
 from sbn_pgm.model.arrays import Ints
-from sbn_pgm.model.coding import MISSING, check_table_size
+from sbn_pgm.model.backend import to_numpy
+from sbn_pgm.model.coding import MISSING
 
-__all__ = ["Batch", "Chains", "Draw", "Starter"]
+__all__ = ["Chains"]
 
+_SWEEPS = 3
+"""The Gibbs sweeps of each chain in a step."""
 _STARTING_STEPS = 30
 """The steps of annealing that give a chain its first state."""
 
-Starter = Callable[[Layers, Tensor, Outputs], np.ndarray]
-"""Gives new chains their states, chains × hidden units, from their features and outputs."""
-
-
-class Batch(NamedTuple):
-    """The chains of one step."""
-
-    chains: Ints
-    rows: Ints
-    """The row of each chain."""
-    weights: Tensor
-    """What each chain counts for. On average they sum to 1."""
-    outputs: Outputs
-
-
-class Draw(NamedTuple):
-    """The new states of a batch."""
-
-    features: Tensor
-    """Chains × features, with any missing inputs filled in."""
-    hidden: Tensor
-    """Chains × the units of all hidden layers."""
-    probs: Tensor
-    """Each unit's probability of being on, given all others, when it was last drawn."""
-    entropy: Tensor
-    """For each chain, the entropy of those last draws."""
-    outputs: Outputs
-    """Under links, with the missing ones filled in."""
-
 
 class Chains:
-    """The chains of a table, at one bit for each hidden unit."""
+    """The chains of a table, at one bit for each hidden unit.
+
+    Args:
+        table: The rows.
+        schedule: The settings.
+        warm_up: New chains begin at its draws. None anneals them instead, as trained weights need,
+            under which a forward draw would get stuck.
+        rng: The source of randomness.
+    """
 
     def __init__(
-        self, table: TensorRows, view: LayerView, schedule: Schedule, rng: np.random.Generator
+        self,
+        table: Table,
+        schedule: Schedule,
+        warm_up: Callable[[Layers], Estimate] | None,
+        rng: np.random.Generator,
     ) -> None:
-        units = sum(view.widths[1:-1])
-        self._table, self._units, self._schedule, self._rng = table, units, schedule, rng
-        self._parts = shares(table.counts, schedule.parts)
-        self._batches = shuffled(len(self._parts.rows), schedule.batch_size, rng)
-        count, size = len(self._parts.rows) * schedule.particles, -(-units // 8)
-        cells = min(schedule.batch_size, len(self._parts.rows)) * schedule.particles * table.units
-        advice = "Lower batch_size or particles."
-        check_table_size(max(cells, count * (size + 8) // 8), "The chains' states", advice)
-        self._states = np.zeros((count, size), dtype=np.uint8)
-        self._completions = np.full(count, -1)
+        self._table, self._warm_up, self._rng = table, warm_up, rng
+        self._units, self._jumps = sum(schedule.dense.widths[1:-1]), schedule.jumps
+        self._states = np.zeros((len(table.rows), -(-self._units // 8)), dtype=np.uint8)
+        self._completions = np.full(len(table.rows), -1)
         """The completion of its row at which each chain stands; −1 before its first step."""
-        self._filled = None
+        is_filled = schedule.dense.has_links and (table.y == MISSING).any()
+        self._filled = table.y.clip(0)[table.rows] if is_filled else None
         """A missing output that others are linked to is part of the chain's state."""
-        if view.has_links and (table.y == MISSING).any():
-            self._filled = table.y.clip(0)[self._parts.rows.repeat(schedule.particles)]
 
-    def next_batch(self) -> Batch:
-        """Each chain comes once in an epoch."""
-        parts, particles = next(self._batches), self._schedule.particles
-        chains = (parts[:, None] * particles + np.arange(particles)).ravel()
-        rows = self._parts.rows[chains // particles]
-        outputs = self._table.outputs(self._table.y[rows])
-        weights = sent(self._parts.weights[chains // particles] / len(chains), outputs.values)
-        return Batch(chains, rows, weights, outputs)
-
-    def drawn_features(self, batch: Batch) -> Tensor:
-        """The features of a batch, with missing inputs drawn from their prior."""
-        return self._dropped(
-            self._table.features(self._table.draw_completions(batch.rows, self._rng))
-        )
-
-    @torch.no_grad()
-    def advance(self, matrices: Matrices, batch: Batch, starter: Starter) -> Draw:
-        """Move the chains of a batch. New ones begin at a draw of `starter`."""
-        table, completions, outputs = self._table, self._completions[batch.chains], batch.outputs
-        if self._filled is not None:
-            outputs = table.outputs(self._filled[batch.chains])
-        states = np.unpackbits(self._states[batch.chains], axis=1, count=self._units)
-        if (new := completions < 0).any():
-            completions[new] = table.draw_completions(batch.rows[new], self._rng)
-            given = table.features(completions[new]), table.outputs(outputs.y[new])
-            states[new] = starter(layers_given(matrices, *given), *given)
-        if self._schedule.jumps and self._units:
-            self._propose(matrices, batch.rows, outputs, completions, states, redraw=True)
-        if table.has_gaps:
-            self._propose(matrices, batch.rows, outputs, completions, states, redraw=False)
-        features = self._dropped(table.features(completions))
-        probs, y = np.ones(states.shape, dtype=np.float32), outputs.y
-        links = None
-        if self._filled is not None:
-            # The sweeps then keep track of the links, which are no longer a fixed offset.
-            matrices, links = matrices._replace(links=None), matrices.links
-        layers, gaps = layers_given(matrices, features, outputs), batch.outputs.y == MISSING
-        chains = LayerChains(layers, table.heads, features, y, links, gaps)
-        chains.sweep(states, self._rng, self._schedule.sweeps, probs)
-        if self._filled is not None:
-            self._filled[batch.chains], outputs = y, table.outputs(y)
+    def estimate(self, matrices: Matrices, batch: Batch) -> Estimate:
+        """Move the chains of a batch, and give log p(h, y | x) at their new states. With the
+        entropy of their last draws it is a true bound."""
+        table, last = self._table, len(matrices.biases)
+        y = table.y[batch.rows] if self._filled is None else self._filled[batch.chains]
+        completions, states = self._before_sweeps(matrices, batch, y)
+        probs = np.ones(states.shape, dtype=np.float32)
+        layers = table.layers(matrices, completions, y, drops=True)
+        if self._filled is None:
+            _chains_of(layers).sweep(states, self._rng, _SWEEPS, probs)
+        else:
+            # The sweeps keep track of the links, which are no longer a fixed offset.
+            weights, gaps = dict(matrices.weights), table.y[batch.rows] == MISSING
+            links = weights.pop((last, last))
+            unlinked = Layers(matrices._replace(weights=weights), table.heads, layers.features, y)
+            _chains_of(unlinked, links, gaps).sweep(states, self._rng, _SWEEPS, probs)
+            self._filled[batch.chains], layers = (
+                y,
+                Layers(matrices, table.heads, layers.features, y),
+            )
         self._states[batch.chains] = np.packbits(states, axis=1)
         self._completions[batch.chains] = completions
         # The clip keeps 0 × log 0 at 0.
         both = np.hstack([probs, 1 - probs])
-        entropy = -(both * np.log(both.clip(1e-30))).sum(axis=1)
-        tensors = [sent(array, features) for array in (states, probs, entropy)]
-        return Draw(features, tensors[0], tensors[1], tensors[2], outputs)
+        entropy = sent(-(both * np.log(both.clip(1e-30))).sum(axis=1), batch.weights)
+        hidden = sent(states, entropy)
+        log_joint = torch.add(*layers.log_probs(hidden, sent(probs, entropy)))
+        return Estimate(log_joint, log_joint + entropy, hidden)
 
-    def annealed(self, layers: Layers, features: Tensor, outputs: Outputs) -> np.ndarray:
-        """A `Starter` for trained weights, under which a forward draw would get stuck."""
-        heads, steps = self._table.heads, _STARTING_STEPS
-        return LayerChains(layers, heads, features, outputs.y).anneal(self._rng, steps)[0]
+    @torch.no_grad()
+    def _before_sweeps(self, matrices: Matrices, batch: Batch, y: Ints) -> tuple[Ints, np.ndarray]:
+        """The completions and the states of a batch: started if new, and after Metropolis steps.
 
-    def _dropped(self, features: Tensor) -> Tensor:
-        return dropout(features, self._schedule.dropout) if self._schedule.dropout else features
+        Those go to another completion of the inputs, and for a *jump* to a forward draw of all
+        hidden units too. Sweeps alone cannot move units that all but copy each other.
+        """
+        table, completions = self._table, self._completions[batch.chains]
+        states = np.unpackbits(self._states[batch.chains], axis=1, count=self._units)
+        if (new := completions < 0).any():
+            completions[new] = table.draw_completions(batch.rows[new])
+            layers = table.layers(matrices, completions[new], y[new])
+            if self._warm_up is None:
+                states[new] = _chains_of(layers).anneal(self._rng, _STARTING_STEPS)[0]
+            else:
+                states[new] = to_numpy(self._warm_up(layers).hidden)
+        for is_jump in [True] * self._jumps + [False] * table.has_gaps:
+            proposed, hidden = table.draw_completions(batch.rows), sent(states, batch.weights)
+            layers = table.layers(matrices, proposed, y)
+            log_prior, logs = table.layers(matrices, completions, y).log_probs(hidden, hidden)
+            if is_jump:
+                (hidden,), (new_logs,) = layers.forward_draws(1)
+            else:
+                logs, new_logs = log_prior + logs, torch.add(*layers.log_probs(hidden, hidden))
+            accepted = to_numpy(logs - new_logs) < self._rng.exponential(size=len(y))
+            completions[accepted], states[accepted] = proposed[accepted], to_numpy(hidden)[accepted]
+        return completions, states
 
-    def _propose(
-        self,
-        matrices: Matrices,
-        rows: Ints,
-        outputs: Outputs,
-        completions: Ints,
-        states: np.ndarray,
-        redraw: bool,
-    ) -> None:
-        """A Metropolis step to another completion of the inputs, and with `redraw` to a forward
-        draw of all hidden units. Sweeps alone cannot move units that all but copy each other."""
-        proposed = self._table.draw_completions(rows, self._rng)
-        features = [*map(self._table.features, (proposed, completions))]
-        layers = [layers_given(matrices, part, outputs) for part in features]
-        hidden = sent(states, features[0])
-        if redraw:
-            (drawn,), (logits,) = forward_draws(layers[0], features[0], 1)
-            last = hidden[:, hidden.shape[1] - layers[1][-1][0].shape[1] :]
-            logs = [*map(outputs.log_prob, (logits, logits_of(last, layers[1][-1])))]
-        else:
-            pairs = zip(layers, features, strict=True)
-            drawn, logs = hidden, [log_joint(*pair, hidden, hidden, outputs) for pair in pairs]
-        accepted = (logs[1] - logs[0]).cpu().numpy() < self._rng.exponential(size=len(rows))
-        completions[accepted], states[accepted] = proposed[accepted], drawn.cpu().numpy()[accepted]
+
+def _chains_of(
+    layers: Layers, links: Tensor | None = None, gaps: np.ndarray | None = None
+) -> LayerChains:
+    none = layers.features[:, :0]
+    pairs = [
+        (layers.biases[0].T[:, :0], layers.biases[0]),
+        *zip(layers.weights, layers.biases[1:], strict=True),
+    ]
+    return LayerChains(pairs, layers.heads, none, layers.y, links, gaps)

@@ -1,21 +1,19 @@
 """The default settings of training by chains. They follow from sizes, and never from a clock."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
 
-from sbn_pgm.learning.layers import DenseLayers
+from sbn_pgm.learning.chains.layers import DenseLayers
 from sbn_pgm.learning.parameterization import Logits, Weights
 from sbn_pgm.learning.priors import WeightPrior
 from sbn_pgm.learning.problem import Problem
 from sbn_pgm.learning.starts import weight_sizes
 from sbn_pgm.model.arrays import distinct_rows
 
-__all__ = ["Schedule", "chain_prior", "default_schedule"]
+__all__ = ["Schedule", "chain_prior"]
 
 _BATCH_SIZE = 100
 _SMALL_TABLE = 256
@@ -51,37 +49,49 @@ _SECONDS_PER_STEP = 1.2e-3
 _SECONDS_PER_CONNECTION, _SECONDS_PER_UNIT, _SECONDS_PER_ENTRY = 3e-10, 3e-8, 1e-8
 
 
-@dataclass(frozen=True)
 class Schedule:
-    """The settings of one run."""
+    """The user's settings, and for the others what suits the numbers of rows, units and outputs."""
 
-    steps: int
-    aligns: bool
-    """Whether to begin at `aligned_start`."""
-    warm_up: int
-    """How many steps of the warm-up come first."""
-    shared_draws: int
-    """If not 0, all steps use `SharedDraws` with so many for each input, in place of chains."""
-    recognises: bool
-    """Whether those draw the hidden units from the outputs, because the inputs are few."""
-    parts: int
-    """A row with more than 1 / `parts` of the total count is cut into parts."""
-    batch_size: int
-    """The parts in a step."""
-    particles: int
-    """The chains of each part."""
-    sweeps: int
-    """The Gibbs sweeps of each chain in a step."""
-    jumps: bool
-    """Whether each step also proposes a fresh forward draw to every chain."""
-    rate: float
-    """Adam's highest learning rate."""
-    weight_scales: tuple[float, ...]
-    """The standard deviation of the prior on each layer's weights."""
-    dropout: float
-    """The share of features that a step replaces by their means."""
-    seconds: float
-    """The predicted time on one core."""
+    def __init__(self, problem: Problem) -> None:
+        trained, distinct = problem.parameterization, len(problem.rows.counts)
+        self.dense = DenseLayers(trained, problem.device)
+        widths, bits = self.dense.widths, sum(math.log2(v.size) for v in trained.outputs)
+        self.has_few_outputs = few = bits <= _FEW_OUTPUT_BITS
+        self.shared_draws, entries = _shared_draws(problem, self.dense, bits)
+        """If not 0, all steps use so many shared draws for each input, in place of chains."""
+        self.parts = max(distinct, _SMALL_TABLE)
+        """A row with more than 1 / `parts` of the total count is cut into parts."""
+        usual = 2 * self.parts if distinct <= _SMALL_TABLE else _BATCH_SIZE
+        self.batch_size, self.particles = problem.batch_size or usual, problem.particles or 1
+        """The parts in a step, and the chains of each part."""
+        connections = sum(m * n for m, n in pairwise(widths))
+        chain_seconds = _SECONDS_PER_CONNECTION * connections + _SECONDS_PER_UNIT * sum(widths[1:])
+        work = min(self.batch_size, self.parts) * self.particles * chain_seconds
+        pace = _STEPS_PER_ROOT_ROW * (_LINKED_STEPS if self.dense.has_links else 1)
+        wanted = min(pace * math.sqrt(distinct), _MAX_SECONDS / (_SECONDS_PER_STEP + work))
+        if self.shared_draws:
+            self.parts, self.batch_size, self.particles = 1, distinct, 1
+            wanted, work = 0, _SECONDS_PER_ENTRY * self.shared_draws * entries
+        self.steps = problem.max_steps or int(max(wanted, _MIN_STEPS))
+        self.seconds = self.steps * (_SECONDS_PER_STEP + work)
+        """The predicted time on one core."""
+
+        unit = weight_sizes(max(widths[:-1])) if trained.is_random else trained.unit
+        self.rate = (_SHARED_RATE if self.shared_draws else _RATE) * unit
+        """Adam's highest learning rate."""
+        warms_up = trained.is_random and len(widths) > 3 and not few
+        self.warm_up = int(_WARM_UP * self.steps) if warms_up else 0
+        """How many steps of the warm-up come first."""
+        self.recognises = warms_up and 2 * widths[0] < widths[-1]
+        """Whether those draw the hidden units from the outputs, because the inputs are few."""
+        has_hidden, scale = len(widths) > 2, problem.weight_scale
+        self.aligns = trained.is_random and has_hidden and few and scale != math.inf
+        """Whether to begin at `aligned_start`."""
+        self.jumps = has_hidden and (few or isinstance(trained, Logits))
+        """Whether each step also proposes a fresh forward draw to every chain."""
+        drops = scale is None and len(trained.inputs) >= _MANY_INPUTS and has_hidden and not few
+        self.dropout = _DROPOUT if drops else 0.0
+        """The share of features that a step replaces by their means."""
 
     def rate_at(self, step: int) -> float:
         """The rate is level for the first half of each phase, and then falls to 0."""
@@ -89,51 +99,6 @@ class Schedule:
             return self.rate * min(1, 2 * (self.steps - step) / (self.steps - self.warm_up))
         share = _RECOGNITION_RATE if self.recognises else 1
         return self.rate * share * min(1, 2 * (1 - step / self.warm_up))
-
-
-def default_schedule(problem: Problem) -> Schedule:
-    """The user's settings, and for the others what suits the numbers of rows, units and outputs."""
-    trained, distinct = problem.parameterization, len(problem.rows.counts)
-    dense, particles = DenseLayers(trained.graph), problem.particles or 1
-    widths, bits = dense.widths, sum(math.log2(variable.size) for variable in trained.outputs)
-    has_few_outputs, parts = bits <= _FEW_OUTPUT_BITS, max(distinct, _SMALL_TABLE)
-    batch_size = problem.batch_size or (2 * parts if distinct <= _SMALL_TABLE else _BATCH_SIZE)
-    connections = sum(m * n for m, n in pairwise(widths))
-    chain_seconds = _SECONDS_PER_CONNECTION * connections + _SECONDS_PER_UNIT * sum(widths[1:])
-    step_seconds = _SECONDS_PER_STEP + min(batch_size, parts) * particles * chain_seconds
-    draws, entries = _shared_draws(problem, dense, bits)
-    if draws:
-        parts, batch_size, particles = 1, distinct, 1
-        step_seconds = _SECONDS_PER_STEP + _SECONDS_PER_ENTRY * draws * entries
-    pace = _STEPS_PER_ROOT_ROW * (_LINKED_STEPS if dense.has_links else 1)
-    wanted = min(pace * math.sqrt(distinct), _MAX_SECONDS / step_seconds)
-    steps = problem.max_steps or int(max(0 if draws else wanted, _MIN_STEPS))
-
-    warms_up = trained.is_random and len(widths) > 3 and not has_few_outputs
-    size = _LATER_SCALE * (2 if has_few_outputs else 1)
-    later = (size / math.sqrt(m + n) for m, n in pairwise(widths[1:]))
-    variance = trained.standard.variances[: widths[0]].sum() if isinstance(trained, Weights) else 1
-    scales = _FIRST_SCALE / math.sqrt(max(variance, 0.25)), *later
-    if problem.weight_scale is not None:
-        scales = (problem.weight_scale,) * len(scales)
-    drops = problem.weight_scale is None and len(trained.inputs) >= _MANY_INPUTS and len(widths) > 2
-    unit = weight_sizes(max(widths[:-1])) if trained.is_random else trained.unit
-    return Schedule(
-        steps=steps,
-        aligns=trained.is_random and len(widths) > 2 and has_few_outputs and scales[0] < math.inf,
-        warm_up=int(_WARM_UP * steps) if warms_up else 0,
-        shared_draws=draws,
-        recognises=warms_up and 2 * widths[0] < widths[-1],
-        parts=parts,
-        batch_size=batch_size,
-        particles=particles,
-        sweeps=3,
-        jumps=has_few_outputs or isinstance(trained, Logits),
-        rate=(_SHARED_RATE if draws else _RATE) * unit,
-        weight_scales=scales,
-        dropout=_DROPOUT if drops and not has_few_outputs else 0.0,
-        seconds=steps * step_seconds,
-    )
 
 
 def _shared_draws(problem: Problem, dense: DenseLayers, bits: float) -> tuple[int, int]:
@@ -154,19 +119,24 @@ def _shared_draws(problem: Problem, dense: DenseLayers, bits: float) -> tuple[in
     return (draws, entries) if draws * entries <= most else (0, 0)
 
 
-def chain_prior(problem: Problem, schedule: Schedule, widths: Sequence[int]) -> WeightPrior:
+def chain_prior(problem: Problem, schedule: Schedule) -> WeightPrior:
     """A normal prior on the weights out of each layer, and Cauchy's on the links.
 
     A user's own graph keeps the prior that exact training would give it.
     """
     trained, count = problem.parameterization, float(problem.rows.counts.sum())
+    widths, layers = schedule.dense.widths, schedule.dense.sources
     scales, degrees = np.full((2, len(trained.start)), math.inf)
     if not isinstance(trained, Weights) or trained.causal or widths[-1] > trained.heads.width:
         scales, degrees = problem.prior.scales, problem.prior.degrees
     else:
-        layers = np.cumsum(widths).searchsorted(trained.wiring.parents, side="right")
-        link_scale = problem.link_scale or problem.weight_scale or _LINK_SCALE
-        scales[: len(layers)] = np.append(schedule.weight_scales, link_scale)[layers]
+        variance = max(trained.standard.variances[: widths[0]].sum(), 0.25)
+        size = _LATER_SCALE * (2 if schedule.has_few_outputs else 1)
+        later = (size / math.sqrt(m + n) for m, n in pairwise(widths[1:]))
+        by_layer = np.array([_FIRST_SCALE / math.sqrt(variance), *later, _LINK_SCALE])
+        by_layer[:] = problem.weight_scale or by_layer
+        by_layer[-1] = problem.link_scale or by_layer[-1]
+        scales[: len(layers)] = by_layer[layers]
         if problem.link_scale or not problem.weight_scale:
             degrees[np.flatnonzero(layers == len(widths) - 1)] = 1
     centre, scales, degrees = np.array([trained.centre, scales, degrees], np.float32)
