@@ -7,14 +7,13 @@ with warnings.catch_warnings(action="ignore"):
     import pgmpy.inference
     import pgmpy.parameter_estimator  # noqa: F401
 
-from sbn_adapters.pgmpy.constructing import construct_from_pgmpy
 from sbn_adapters.pgmpy.cpd import SigmoidCPD, SoftmaxCPD
 from sbn_adapters.pgmpy.estimator import LogisticEstimator
 from sbn_adapters.pgmpy.export import to_pgmpy
-from sbn_adapters.pgmpy.kernels import kernel_from_pgmpy
 from sbn_adapters.pgmpy.query_order import elimination_order
 from sbn_adapters.pgmpy.reading import read_model
 from sbn_adapters.pgmpy.recovery import from_pgmpy
+from sbn_adapters.pgmpy.targets import construct_from_pgmpy, kernel_from_pgmpy
 from sbn_adapters.pgmpy.writing import write_model
 
 __all__ = [

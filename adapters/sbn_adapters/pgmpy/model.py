@@ -17,15 +17,18 @@ from sbn_adapters.pgmpy.nodes import ADDED, MARKS, Marks, Nodes
 from sbn_adapters.pgmpy.ordering import ancestors, plan_query
 from sbn_adapters.pgmpy.tables import (
     Node,
+    States,
     double_precision,
     family_of,
     one_hot,
     plain_cpd,
+    table_of,
     values_of,
 )
 from sbn_pgm.errors import TooLargeError, listing, unknown
+from sbn_pgm.model.arrays import Floats
 
-__all__ = ["Model"]
+__all__ = ["Model", "posterior"]
 
 _MAX_TREE_NODES = 400
 """pgmpy takes quadratic time for a junction tree: seconds for this many nodes."""
@@ -125,21 +128,16 @@ class Model(DiscreteBayesianNetwork):
         pgmpy only gives posteriors, so the observed nodes get one more parent, a fair coin. On
         tails they are sure to be as observed, so the posterior odds of heads are p(states).
         """
-        nodes, coin = Nodes(self), object()
+        coin, sides, tables = object(), ["tails", "heads"], []
         certain = {node: self._certainty(node, state) for node, state in states.items()}
-        with double_precision():
-            cpds = [plain_cpd({coin: ["tails", "heads"]}, [0.5, 0.5])]
-            for node in ancestors(self.pred, states):
-                family = {name: nodes.states[name] for name in (node, *nodes.parents[node])}
-                table = values_of(nodes.cpds[node]).reshape(len(family[node]), -1)
-                if node in states:
-                    family[coin] = ["tails", "heads"]
-                    table = np.dstack(np.broadcast_arrays(certain[node], table))
-                cpds.append(plain_cpd(family, table))
-            model = Model.of(cpds, nodes.latents.intersection(cpd.variable for cpd in cpds))
-            plan = plan_query(map(family_of, cpds), [coin], states).check(seconds, max_memory)
-            model.is_checked = True
-            tails, heads = plan.run(VariableElimination(model), dict(states))
+        for cpd in map(Nodes(self).cpds.__getitem__, ancestors(self.pred, states)):
+            family, table = family_of(cpd), table_of(cpd)
+            if cpd.variable in states:
+                family[coin] = sides
+                table = np.dstack(np.broadcast_arrays(certain[cpd.variable], table))
+            tables.append((family, table))
+        tables.append(({coin: sides}, np.full(2, 0.5)))
+        tails, heads = posterior(tables, [coin], states, seconds, max_memory)
         return float(heads / tails)
 
     def do(self, nodes: Any, inplace: bool = False) -> "Model":
@@ -220,6 +218,17 @@ class Model(DiscreteBayesianNetwork):
                 part.add_nodes_from([(node, attributes | roles)])
         nx.DiGraph.add_edges_from(part, self.in_edges(part, data=True))
         return part
+
+
+def posterior(
+    tables: list[tuple[States, Floats]], variables: list[Node], evidence: Any, *limits: Any
+) -> Floats:
+    """p(variables | evidence) under valid tables, in float64, within the `limits` of a plan."""
+    plan = plan_query((family for family, _ in tables), variables, evidence).check(*limits)
+    with double_precision():
+        model = Model.of(plain_cpd(family, table) for family, table in tables)
+        model.is_checked = True
+        return plan.run(VariableElimination(model), dict(evidence))
 
 
 def _for_gibbs(cpds: list[TabularCPD]) -> list[TabularCPD]:

@@ -12,9 +12,10 @@ from pgmpy.models import DiscreteBayesianNetwork
 
 from sbn_adapters.pgmpy.cpd import has_weights
 from sbn_adapters.pgmpy.sum_chains import parse_state
-from sbn_adapters.pgmpy.tables import Node
+from sbn_adapters.pgmpy.tables import Node, values_of
 from sbn_pgm.errors import unknown
 from sbn_pgm.model import Variable
+from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.cells import as_state
 from sbn_pgm.model.schema import find_name
 
@@ -106,6 +107,10 @@ class Nodes:
     def variable(self, node: Any) -> Variable:
         """The node with its states, in the model's order."""
         return Variable(node, map(as_state, self.states[node]))
+
+    def table(self, node: Node, axes: Iterable[Node]) -> Floats:
+        """The node's table, with the members of its family in the order of `axes`."""
+        return values_of(self.cpds[node]).transpose([*map(self.cpds[node].variables.index, axes)])
 
     def _spelt(self, name: Node) -> Node:
         nodes = list(self.cpds)

@@ -85,9 +85,8 @@ def exported_prior(nodes: Nodes, inputs: Sequence[Variable], rows: float | None)
             or is_listed != (listed in cpd.scope())
         ):
             return None
-        axes = [cpd.variables.index(node) for node in (*[listed] * is_listed, *others, name)]
         sizes = len(nodes.states[others[0]]) if others else 1, cpd.variable_card
-        table = values_of(cpd).transpose(axes).reshape(-1, *sizes)
+        table = nodes.table(name, [*[listed] * is_listed, *others, name]).reshape(-1, *sizes)
         if is_listed:
             positions.append(table[: len(probs), 0].argmax(axis=1))
             if (table[: len(probs)] != one_hot(positions[-1], sizes[1]).T[:, None]).any():

@@ -8,22 +8,24 @@ import numpy as np
 from pgmpy.models import DiscreteBayesianNetwork
 
 from sbn_adapters.pgmpy.cpd import has_weights, logistic_table
-from sbn_adapters.pgmpy.kernels import joint_of
 from sbn_adapters.pgmpy.logistic import solve_weights
 from sbn_adapters.pgmpy.nodes import ROWS, Nodes, default_place
 from sbn_adapters.pgmpy.priors import exported_prior
 from sbn_adapters.pgmpy.sum_chains import MAX_SHIFT, parse_state, running_sums
 from sbn_adapters.pgmpy.tables import Node, check_columns, values_of
+from sbn_adapters.pgmpy.targets import joint_of
 from sbn_adapters.pgmpy.units import bit_of, last_on, spelled
 from sbn_pgm.errors import DataWarning, listing
 from sbn_pgm.model import Graph, JointPrior, Network, Prior, Variable, Wiring
 from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model.encodings import Encoding
+from sbn_pgm.model.named_weights import from_named_weights
 from sbn_pgm.model.variable import checked_variables
 
 __all__ = ["from_pgmpy"]
 
-Terms = tuple[dict[Node, Floats], Floats]
-"""A node's weights by parent, each [the parent's units, its units], and its biases, [its units]."""
+Terms = tuple[dict[Node, Any], Any]
+"""A node's weights by parent, and its bias, as `Network.from_graph` takes them."""
 
 
 def from_pgmpy(
@@ -60,7 +62,7 @@ def from_pgmpy(
         ends = [node for node in nodes.visible if node not in starts]
     named = {*starts, *ends}
     hidden = [node for node in nodes.having("input", "hidden", "output", None) if node not in named]
-    xs = tuple(map(nodes.variable, starts))
+    xs, ys = checked_variables(map(nodes.variable, starts), map(nodes.variable, ends))
     prior = _prior(nodes, xs, model.graph.get(ROWS))
     first, last = _side(nodes, starts, is_input=True), _side(nodes, ends, is_input=False)
     # Among an export's hidden units a 0 is underflow; anywhere else it is meant.
@@ -72,19 +74,23 @@ def from_pgmpy(
         if strangers := weights.keys() - units:
             raise _refusal(node, f"depends on {listing(strangers)}, which is not a unit")
 
-    is_layered = False
+    drawn = None
     if outputs is None and not any(nodes.roles.values()):
         leaves = [node for node in ends if not nodes.children[node]]
         inner = [node for node in ends if nodes.children[node]]
-        inner, widths, is_layered = _drawn(nodes, terms, first, inner, leaves)
-    if is_layered:
-        hidden, ends, last, variables = inner, leaves, leaves, None
+        drawn, parameters, _ = _wired(nodes, terms, first, inner, leaves)
+    if drawn is not None and drawn.is_layered:
+        graph = Graph(drawn.wiring, xs, map(nodes.variable, leaves))
+    elif recorded := _recorded(nodes, hidden):
+        # Passed as outputs, the hidden nodes keep their order.
+        hidden, widths = recorded
+        flat, parameters, _ = _wired(nodes, terms, first, [], hidden + last)
+        widths = [flat.wiring.widths[0], *widths, flat.wiring.widths[-1] - sum(widths)]
+        wiring = Wiring(widths, flat.wiring.children, flat.wiring.parents)
+        graph = Graph(wiring, xs, ys, _hidden_variables(nodes, hidden))
     else:
-        hidden, widths = _recorded(nodes, hidden) or _drawn(nodes, terms, first, hidden, last)[:2]
-        variables = [_hidden_variable(nodes, node) for node in hidden]
-    xs, ys = checked_variables(xs, map(nodes.variable, ends))
-    wiring, parameters = _wired(nodes, terms, first, hidden + last, widths)
-    graph = Graph(wiring, xs, ys, variables)
+        drawn, parameters, hidden = _wired(nodes, terms, first, hidden, last)
+        graph = Graph(drawn.wiring, xs, ys, _hidden_variables(nodes, hidden))
     if guessed:
         warnings.warn(
             f"The tables of {listing(guessed)} hold probabilities that round to 0, which leaves "
@@ -140,60 +146,36 @@ def _recorded(nodes: Nodes, hidden: list[Node]) -> tuple[list[Node], list[int]] 
     places = {n: (layers[n], 0) if n in layers else default_place(n) or (0, 0) for n in hidden}
     if not (places or layers) or (0, 0) in places.values():
         return None
-    units = [places[node][0] for node in hidden for _ in range(_width(nodes, node))]
-    widths = np.bincount(np.array(units, dtype=np.int64), minlength=max(layers.values(), default=0))
+    counts = Encoding(_hidden_variables(nodes, hidden)).widths
+    units = np.repeat([places[node][0] for node in hidden], counts).astype(np.int64)
+    widths = np.bincount(units, minlength=max(layers.values(), default=0))
     return sorted(hidden, key=places.__getitem__), widths[1:].tolist()
 
 
-def _drawn(
+def _wired(
     nodes: Nodes, terms: Mapping[Node, Terms], *sides: list[Node]
-) -> tuple[list[Node], list[int], bool]:
-    """The same from the edges among inputs, hidden nodes and outputs; and if they are layered."""
+) -> tuple[Graph, Floats, list[Node]]:
+    """The graph of inputs, hidden nodes and outputs, its parameters, and its order of the hidden.
+
+    pgmpy's nodes may be any objects, so the graph has numbers in their place.
+    """
     order = [node for side in sides for node in side]
     places = {node: place for place, node in enumerate(order)}
     xs, hidden, ys = ([Variable(places[n], range(len(nodes.states[n]))) for n in s] for s in sides)
-    edges = [(places[parent], places[node]) for node in terms for parent in terms[node][0]]
-    graph = Graph.from_edges(edges, xs, ys, hidden)
-    widths = list(graph.wiring.widths[1:-1])
-    return [order[int(place)] for place in graph.hidden_names], widths, graph.is_layered
+    weights: Any = {places[n]: {places[p]: w for p, w in terms[n][0].items()} for n in terms}
+    biases: Any = {places[node]: bias for node, (_, bias) in terms.items()}
+    graph, parameters = from_named_weights(weights, biases, xs, ys, hidden)
+    return graph, parameters, [order[int(place)] for place in graph.hidden_names]
 
 
-def _wired(
-    nodes: Nodes,
-    terms: Mapping[Node, Terms],
-    first: list[Node],
-    rest: list[Node],
-    widths: list[int],
-) -> tuple[Wiring, Floats]:
-    """The connections and parameters of the inputs and the `rest`, given the hidden `widths`."""
-    ends = np.cumsum([0, *(_width(nodes, node) for node in first + rest)]).tolist()
-    starts, d = dict(zip(first + rest, ends, strict=False)), ends[len(first)]
-    entries = [
-        (starts[node] + unit, starts[parent] + row, weight)
-        for node in rest
-        for parent, block in terms[node][0].items()
-        for (row, unit), weight in np.ndenumerate(block)
-    ]
-    children, parents, weights = np.reshape(sorted(entries), (-1, 3)).T
-    wiring = Wiring([d, *widths, ends[-1] - d - sum(widths)], children, parents)
-    return wiring, np.concatenate([weights, *(terms[node][1] for node in rest)])
-
-
-def _width(nodes: Nodes, node: Node) -> int:
-    """A node of over two states has a unit for each, and any other has none for its first."""
-    return size if (size := len(nodes.states[node])) > 2 else size - 1
-
-
-def _hidden_variable(nodes: Nodes, node: Any) -> Variable:
+def _hidden_variables(nodes: Nodes, hidden: list[Any]) -> list[Variable]:
     # A file has turned the default states into text.
-    return Variable(node) if nodes.states[node] == ["0", "1"] else nodes.variable(node)
+    return [Variable(n) if nodes.states[n] == ["0", "1"] else nodes.variable(n) for n in hidden]
 
 
 def _expect(nodes: Nodes, node: Node, parents: list[Node], table: Floats, reason: str) -> None:
     if set(nodes.parents[node]) == set(parents):
-        cpd = nodes.cpds[node]
-        axes = [cpd.variables.index(name) for name in (node, *parents)]
-        held = values_of(cpd).transpose(axes).ravel()
+        held = nodes.table(node, [node, *parents]).ravel()
         # pgmpy may have been set to keep its tables in float32.
         single = np.array_equal(held, table.ravel().astype(np.float32))
         if single or (held.size == table.size and np.allclose(held, table.ravel(), 1e-12, 1e-300)):
@@ -206,26 +188,18 @@ def _terms(nodes: Nodes, node: Node, guess: bool, guessed: list[Node]) -> Terms:
     if len(parents) == 1 and nodes.roles[parents[0]] == "sum":
         return _chain_terms(nodes, node)
     if has_weights(cpd):
-        bias = np.atleast_1d(cpd.bias)
-        per_state = [weight.reshape(-1, len(bias)) for weight in cpd.state_weights.values()]
+        per_state, bias = cpd.state_weights.values(), cpd.bias
     else:
         try:
             per_state, bias, determined = solve_weights(values_of(cpd), guess)
         except ValueError as error:
             raise _refusal(node, f"has a table that is not logistic: {error}") from None
         guessed += [] if determined else [node]
-    if len(bias) > _width(nodes, node):
-        per_state, bias = [np.diff(weight) for weight in per_state], np.diff(bias)
     weights = dict(zip(parents, per_state, strict=True))
-    for parent, weight in weights.items():
-        if len(weight) <= 2:
-            # A binary parent adds nothing in its first state, so that weight joins the bias.
-            bias = np.where(weight[0], bias + weight[0], bias)
-            weights[parent] = weight[1:] - weight[0]
     for selector in [parent for parent in parents if nodes.roles[parent] == "selector"]:
         none, *others = weights.pop(selector)
         steps = zip(_selected(nodes, selector), others - none, strict=True)
-        weights |= {unit: step[None] for unit, step in steps if step.any()}
+        weights |= {unit: [0 * step, step] for unit, step in steps if step.any()}
         bias = bias + none
     return weights, bias
 
@@ -272,5 +246,4 @@ def _chain_terms(nodes: Nodes, unit: Node) -> Terms:
         raise _refusal(unit, f"has a bias beyond ±{MAX_SHIFT} on top of its running sums")
     table = logistic_table([chain[-1].logits], shift)
     _expect(nodes, unit, links[-1:], table, "is not the sigmoid of its running sum")
-    blocks = np.reshape(weights, (-1, 1, 1))
-    return dict(zip(parents, blocks, strict=True)), np.array([bias + shift if shift else bias])
+    return dict(zip(parents, weights, strict=True)), bias + shift if shift else bias
