@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -28,6 +28,7 @@ _ESTIMATED = "These are estimates, from draws of what cannot be summed out."
 """An array has no place for the label that a DataFrame carries, so a warning says it."""
 
 
+@dataclass(eq=False, repr=False)
 class SBNClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
     """A sigmoid belief network that predicts one target, or several correlated ones.
 
@@ -67,34 +68,25 @@ class SBNClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
         [[0, 1], [1, 0]]
     """
 
-    def __init__(
-        self,
-        hidden: Sequence[Any] | None = None,
-        *,
-        direct: bool | None = None,
-        links: bool | None = None,
-        graph: Any = None,
-        start: Network | None = None,
-        free_weights: bool = False,
-        held_out: float | None = None,
-        weight_scale: float | None = None,
-        link_scale: float | None = None,
-        estimator: str = "auto",
-        batch_size: int | None = None,
-        particles: int | None = None,
-        optimizer: Any = None,
-        max_steps: int | None = None,
-        device: str | None = None,
-        progress: bool | None = None,
-        unknown: Unknown = "error",
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.hidden, self.direct, self.links, self.graph = hidden, direct, links, graph
-        self.start, self.free_weights, self.held_out = start, free_weights, held_out
-        self.weight_scale, self.link_scale, self.estimator = weight_scale, link_scale, estimator
-        self.batch_size, self.particles, self.optimizer = batch_size, particles, optimizer
-        self.max_steps, self.device, self.progress = max_steps, device, progress
-        self.unknown, self.random_state = unknown, random_state
+    hidden: Sequence[Any] | None = None
+    _: KW_ONLY
+    direct: bool | None = None
+    links: bool | None = None
+    graph: Any = None
+    start: Network | None = None
+    free_weights: bool = False
+    held_out: float | None = None
+    weight_scale: float | None = None
+    link_scale: float | None = None
+    estimator: str = "auto"
+    batch_size: int | None = None
+    particles: int | None = None
+    optimizer: Any = None
+    max_steps: int | None = None
+    device: str | None = None
+    progress: bool | None = None
+    unknown: Unknown = "error"
+    random_state: int | np.random.RandomState | None = None
 
     def fit(
         self,
