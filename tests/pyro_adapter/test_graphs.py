@@ -192,3 +192,10 @@ def test_a_bayesian_network_built_node_by_node(sites, what):
     assert net.hidden_names
     assert -Trace_ELBO().loss(module, module.guide, None, y) == pytest.approx(expected)
     assert from_pyro(module) is net
+
+
+@pytest.mark.parametrize("sites", ["units", "layers"])
+def test_the_guide_draws_inputs_beside_one_of_a_single_state(sites):
+    net = random_network([1, 1, 1], inputs=[sbn.Variable("site", ["only"]), sbn.Variable("dose")])
+    module, expected = to_pyro(net, sites), sbn.query(net, "y1")[1]
+    assert np.exp(-Trace_ELBO().loss(module, module.guide, None, [[1]])) == pytest.approx(expected)

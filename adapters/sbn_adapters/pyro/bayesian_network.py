@@ -12,7 +12,7 @@ from pyro.nn import PyroModule, pyro_method
 from torch import Tensor
 
 from sbn_adapters.pyro.arguments import Columns
-from sbn_adapters.pyro.cpds import CPDModule, cpd_module
+from sbn_adapters.pyro.cpds import LogisticModule, TableModule, cpd_module
 from sbn_adapters.pyro.guide import GuideRun, posterior_of_tables
 from sbn_adapters.pyro.scope import Draws
 from sbn_adapters.pyro.sites import Run, depth_first, site_names, unused_name
@@ -67,11 +67,11 @@ class BayesianNetworkModule(PyroModule):
         parts = [cpd_module(graph.cpds[node]) for node in self.nodes]
         module_list: Any = PyroModule[torch.nn.ModuleList]
         self.cpds = module_list(parts)
-        variables = [
+        self._variables = [
             Variable(name, map(as_state, graph.states[node]))
             for node, name in zip(self.nodes, self._names, strict=True)
         ]
-        self._data = Columns(variables, "the data")
+        self._data = Columns(self._variables, "the data")
         places = {node: place for place, node in enumerate(self.nodes)}
         self._parents = [[places[parent] for parent in graph.parents[node]] for node in self.nodes]
         self._has_children = [bool(graph.children[node]) for node in self.nodes]
@@ -118,7 +118,7 @@ class BayesianNetworkModule(PyroModule):
         run = GuideRun(prefix, self.cpds[0].like.device, self._places, self._posterior)
         return self._run(run, data, rows, subsample_size)
 
-    def cpd(self, node: Hashable) -> CPDModule:
+    def cpd(self, node: Hashable) -> LogisticModule | TableModule:
         """The part that holds one node's parameters, to read, freeze or give a prior.
 
         A table has `probs`, and a logistic CPD has `weights` and `bias`.
@@ -147,7 +147,7 @@ class BayesianNetworkModule(PyroModule):
             or (others and node not in self.source.latents)
         ]
         positions = np.full((len(frame), len(self.nodes)), MISSING)
-        variables = [self._data.variables[place] for place in expected]
+        variables = [self._variables[place] for place in expected]
         positions[:, expected] = encode_rows([], variables, frame.set_axis(labels, axis=1))[1]
         return self._data.encoded(positions, self.cpds[0].like.device)
 
@@ -155,8 +155,11 @@ class BayesianNetworkModule(PyroModule):
         """The pgmpy model with the module's current parameters; see `from_pyro`."""
         model = self.source.copy()
         model.graph.update(self.source.graph)
-        cpds = dict(zip(self.nodes, self.cpds, strict=True))
-        model.cpds = [cpds[cpd.variable].current(draws) for cpd in self.source.cpds]
+        parts = dict(zip(self.nodes, self.cpds, strict=True))
+        model.cpds = [cpd.copy() for cpd in self.source.cpds]
+        for place, cpd in enumerate(model.cpds):
+            if (values := parts[cpd.variable].changed_values(draws)) is not None:
+                model.cpds[place] = parts[cpd.variable].as_cpd(*values)
         return model
 
     def _run(
@@ -185,7 +188,7 @@ class BayesianNetworkModule(PyroModule):
         """log p(the filled cells), and a draw of all nodes, for `GuideRun`."""
         cells = torch.tensor(MISSING) if run.observed is None else run.observed
         cells = cells.to(run.device).expand(*shape, len(self.nodes))
-        return posterior_of_tables(self._data.variables, self._parents, self._logits(run), cells)
+        return posterior_of_tables(self._variables, self._parents, self._logits(run), cells)
 
     def extra_repr(self) -> str:
         return f"{len(self.nodes)} nodes"

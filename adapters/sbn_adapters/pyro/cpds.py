@@ -13,15 +13,16 @@ from pyro.nn import PyroParam
 from pyro.ops.indexing import Vindex
 from torch import Tensor
 
-from sbn_adapters.pyro.scope import Draws, ScopedModule
+from sbn_adapters.pyro.scope import ScopedModule
+from sbn_pgm.model.arrays import Floats
 
-__all__ = ["CPDModule", "LogisticModule", "TableModule", "cpd_module"]
+__all__ = ["LogisticModule", "TableModule", "cpd_module"]
 
 _LOG_ZERO = -1000.0
 """Its exponential is exactly 0, but unlike −∞ it does not turn into NaN under weight decay."""
 
 
-class CPDModule(ScopedModule):
+class _CPDModule(ScopedModule):
     """Parameters that start from those of the CPD `source`."""
 
     def __init__(self, source: Any, **parameters: Any) -> None:
@@ -30,23 +31,11 @@ class CPDModule(ScopedModule):
         super().__init__("", [self._states, *map(tuple, shapes)], **parameters)
         self.source = source
 
-    def logits(self, values: Sequence[Tensor], parents: Sequence[Tensor]) -> Tensor:
-        """[..., states], from `values()` and the positions of the parents, which broadcast."""
-        raise NotImplementedError
-
-    def current(self, draws: Draws) -> Any:
-        """A CPD with the current parameters: a copy of `source`, if they have not changed."""
-        values = self.changed_values(draws)
-        return self.source.copy() if values is None else self._cpd(self._states, *values)
-
-    def _cpd(self, states: dict[Any, Any], *values: Any) -> Any:
-        raise NotImplementedError
-
     def extra_repr(self) -> str:
         return repr(self.source.variable)
 
 
-class TableModule(CPDModule):
+class TableModule(_CPDModule):
     """A table. Its parameter `probs` has an axis for each parent and the node; zeros stay 0."""
 
     def __init__(self, source: Any) -> None:
@@ -58,18 +47,20 @@ class TableModule(CPDModule):
         self.probs_unconstrained.data.clamp_(min=_LOG_ZERO)
 
     def logits(self, values: Sequence[Tensor], parents: Sequence[Tensor]) -> Tensor:
+        """[..., states], from `values()` and the positions of the parents, which broadcast."""
         # The zeros are kept out of the logarithm, whose infinite slope would make gradients NaN.
         zeros = values[0] == 0
         logs = values[0].masked_fill(zeros, 1).log().masked_fill(zeros, -torch.inf)
         return Vindex(logs)[(..., *parents, slice(None))] if parents else logs
 
-    def _cpd(self, states: dict[Any, Any], *values: Any) -> Any:
+    def as_cpd(self, probs: Floats) -> Any:
+        """The CPD with this parameter."""
         from sbn_adapters.pgmpy.tables import plain_cpd
 
-        return plain_cpd(states, values[0].reshape(-1, values[0].shape[-1]).T)
+        return plain_cpd(self._states, probs.reshape(-1, probs.shape[-1]).T)
 
 
-class LogisticModule(CPDModule):
+class LogisticModule(_CPDModule):
     """A `SigmoidCPD` or `SoftmaxCPD`, with the parameters `weights` and `bias`.
 
     `bias` is [logits], where a sigmoid has one logit and a softmax one for each state. `weights` is
@@ -85,6 +76,7 @@ class LogisticModule(CPDModule):
         self._rows = [*map(len, rows)]
 
     def logits(self, values: Sequence[Tensor], parents: Sequence[Tensor]) -> Tensor:
+        """As `TableModule.logits`."""
         weights, logits = values
         sizes = self.source.cardinality[1:]
         for rows, parent, size in zip(weights.split(self._rows, -2), parents, sizes, strict=True):
@@ -96,17 +88,18 @@ class LogisticModule(CPDModule):
         sigmoid = np.ndim(self.source.bias) == 0
         return torch.nn.functional.pad(logits, (1, 0)) if sigmoid else logits
 
-    def _cpd(self, states: dict[Any, Any], *values: Any) -> Any:
-        source, parts = self.source, np.split(values[0], np.cumsum(self._rows, dtype=int))
+    def as_cpd(self, stacked: Floats, bias: Floats) -> Any:
+        """The CPD with these parameters."""
+        source, parts = self.source, np.split(stacked, np.cumsum(self._rows, dtype=int))
         weights = {
             parent: rows.reshape(np.shape(before))
             for (parent, before), rows in zip(source.weights.items(), parts, strict=False)
         }
-        bias = values[1].reshape(np.shape(source.bias))
-        return type(source)(source.variable, weights, bias, states)
+        bias = bias.reshape(np.shape(source.bias))
+        return type(source)(source.variable, weights, bias, self._states)
 
 
-def cpd_module(cpd: Any) -> CPDModule:
+def cpd_module(cpd: Any) -> LogisticModule | TableModule:
     """The module for a CPD, which keeps weights as weights."""
     from sbn_adapters.pgmpy.cpd import has_weights
 

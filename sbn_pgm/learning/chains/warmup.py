@@ -85,7 +85,8 @@ class Recognition:
     def estimate(self, layers: Layers, progress: float) -> Estimate:
         """The estimate at this `progress` of the warm-up, from 0 to 1."""
         seen = sent(layers.y[:, layers.heads.owners] != MISSING, self._means)
-        below, hidden, guesses = (layers.output_units() - self._means) * seen, [], []
+        below = (layers.output_units() - self._means) * seen
+        hidden, guesses = list[Tensor](), list[Tensor]()
         for layer in self._layers:
             guess = linear(below, *layer)
             if layer is self._layers[-1]:
@@ -98,7 +99,10 @@ class Recognition:
         *priors, last = layers.logits(hidden)
         means = [guess.sigmoid() for guess in guesses]
         # No other term reads the first layer and its logits together, so its mean serves as well.
-        log_prior = sum(map(log_bernoulli, priors, [means[0], *hidden[1:]]))
-        divergence = sum(map(log_bernoulli, guesses, means)) - log_prior
+        terms = zip(guesses, means, priors, [means[0], *hidden[1:]], strict=True)
+        divergence = sum(
+            log_bernoulli(guess, mean) - log_bernoulli(prior, units)
+            for guess, mean, prior, units in terms
+        )
         logs, beta = layers.log_outputs(last), _FIRST_BETA + (1 - _FIRST_BETA) * progress / _RAMP
         return Estimate(logs - min(1, beta) * divergence, logs - divergence, torch.cat(hidden, 1))
