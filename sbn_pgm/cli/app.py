@@ -13,23 +13,8 @@ from typing import Annotated, Any
 
 import typer
 
-from sbn_pgm.cli import (
-    build,
-    check,
-    demo,
-    export,
-    fit,
-    impute,
-    plot,
-    predict,
-    query,
-    reproduce,
-    sample,
-    score,
-    screen,
-    show,
-    size,
-)
+from sbn_pgm.cli import build, check, demo, export, fit, paper, plot, questions, rows, screen, show
+from sbn_pgm.cli.command import command
 from sbn_pgm.errors import DataWarning
 
 __all__ = ["main"]
@@ -38,17 +23,17 @@ _COMMANDS: dict[str, list[Any]] = {
     "Start here": [demo.demo],
     "Make a network": [build.build, fit.fit],
     "Use a network": [
-        predict.predict,
-        score.score,
-        impute.impute,
+        rows.predict,
+        rows.score,
+        rows.impute,
         show.show,
-        query.query,
-        sample.sample,
+        questions.query,
+        questions.sample,
         check.check,
         export.export,
         plot.plot,
     ],
-    "The paper": [size.size, reproduce.reproduce],
+    "The paper": [paper.size, paper.reproduce],
 }
 
 
@@ -67,28 +52,22 @@ def _app() -> typer.Typer:
     app = typer.Typer(
         add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
     )
-    app.callback()(_about)
-    for panel, commands in _COMMANDS.items():
-        for command in commands:
-            app.command(rich_help_panel=panel)(command)
+    app.callback(invoke_without_command=True, subcommand_metavar="COMMAND [ARGS]...")(_about)
+    for panel, functions in _COMMANDS.items():
+        for function in functions:
+            app.command(rich_help_panel=panel)(command(function))
     return app
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"sbn-pgm {version('sbn-pgm')}")
-        raise typer.Exit
-
-
 def _about(
-    _: Annotated[
-        bool,
-        typer.Option(
-            "--version", metavar="", callback=_print_version, help="Show the version and exit."
-        ),
+    wants_version: Annotated[
+        bool, typer.Option("--version", metavar="", help="Show the version and exit.")
     ] = False,
 ) -> None:
     """Sigmoid belief networks from your tables: built with a guarantee, or trained."""
+    if wants_version:
+        print(f"sbn-pgm {version('sbn-pgm')}")
+        raise typer.Exit
 
 
 def _explain(error: Exception) -> str:

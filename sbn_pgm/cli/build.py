@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter
+from typer import Argument, BadParameter, Option
 
 from sbn_pgm.cli import options, screen
-from sbn_pgm.cli.options import check_network_output, columns, panel_option, split, weight_column
-from sbn_pgm.cli.show import quick_table
+from sbn_pgm.cli.command import panels
+from sbn_pgm.cli.options import columns, split
+from sbn_pgm.cli.show import describe_new, quick_table
 from sbn_pgm.constructions import construct
 from sbn_pgm.files import read_table, save
 from sbn_pgm.files.formats import MODELS, suffix
@@ -15,6 +16,7 @@ from sbn_pgm.files.formats import MODELS, suffix
 __all__ = ["build"]
 
 
+@panels(smoothing="Table", method="Shape", tolerance="Accuracy")
 def build(
     source: Annotated[
         Path,
@@ -22,36 +24,20 @@ def build(
             metavar="FILE", help="A CSV, TSV or xlsx table, or a BIF, XMLBIF, NET or XDSL file."
         ),
     ],
+    weight: options.Weight,
+    reading: options.Reading,
     outputs: options.Outputs = None,
     inputs: options.Inputs = None,
     output: options.Output = None,
-    weight: options.Weight = None,
-    no_weight: options.NoWeight = False,
-    smoothing: Annotated[float, panel_option("Table", "X", "Added to every count.")] = 0,
+    smoothing: Annotated[float, "Added to every count."] = 0,
     states: options.States = None,
-    no_header: options.NoHeader = False,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = "utf-8",
-    method: Annotated[
-        str | None, panel_option("Shape", "NAME", "deep, lookup, shallow or shallow-tuned.")
-    ] = None,
-    j: Annotated[int | None, panel_option("Shape", "N", "Use 2^j blocks.", "--j", "-j")] = None,
-    schedule: Annotated[
-        str | None, panel_option("Shape", "NAME", "gray, overlaid, packed or star.")
-    ] = None,
-    tolerance: Annotated[
-        float | None, panel_option("Accuracy", "X", "Smaller weights, for this error.")
-    ] = None,
-    eps: Annotated[
-        float | None, panel_option("Accuracy", "X", "Or: the error of one unit.")
-    ] = None,
-    max_weight: Annotated[
-        float | None, panel_option("Accuracy", "X", "Or: the largest weight.")
-    ] = None,
-    calibrate: Annotated[
-        bool, panel_option("Accuracy", "", "Cancel what finite weights leak.", "--calibrate")
-    ] = False,
-    json: options.Json = False,
+    method: Annotated[str | None, "deep, lookup, shallow or shallow-tuned."] = None,
+    j: Annotated[int | None, Option("--j", "-j", metavar="N", help="Use 2^j blocks.")] = None,
+    schedule: Annotated[str | None, "gray, overlaid, packed or star."] = None,
+    tolerance: Annotated[float | None, "Smaller weights, for this error."] = None,
+    eps: Annotated[float | None, "Or: the error of one unit."] = None,
+    max_weight: Annotated[float | None, "Or: the largest weight."] = None,
+    calibrate: Annotated[bool, "Cancel what finite weights leak."] = False,
 ) -> None:
     """Construct a network for p(outputs | inputs), with a guaranteed error.
 
@@ -59,33 +45,25 @@ def build(
 
     Example: sbn-pgm build survey.csv --inputs sex --outputs drinks,smokes -o survey.sbn
     """
-    check_network_output(output, source)
     is_model = suffix(source) in MODELS
-    if is_model and (weight or smoothing or states or no_header or sheet):
+    if is_model and (weight or smoothing or states or reading["sheet"] or not reading["header"]):
         raise BadParameter("a Bayesian network file takes no table options.")
     if not outputs and (inputs or not is_model):
         raise BadParameter("expected --outputs.")
     settings: dict[str, Any] = {"method": method} if method else {}
     settings |= {"j": j, "schedule": schedule, "tolerance": tolerance, "eps": eps}
     settings |= {"max_weight": max_weight, "calibrate": calibrate}
+    target = None
     with screen.working("Building"):
-        if is_model:
+        if not is_model:
+            sides = columns(split(inputs), split(outputs), states)
+            target = read_table(source, *sides, weight=weight, smoothing=smoothing, **reading)
+        else:
             from sbn_adapters import pgmpy
 
-            model = pgmpy.read_model(source, encoding=encoding)
-            target = (
-                pgmpy.kernel_from_pgmpy(model, split(inputs), split(outputs)) if outputs else None
-            )
-        else:
-            target = read_table(
-                source,
-                *columns(split(inputs), split(outputs), states),
-                weight=weight_column(weight, no_weight),
-                smoothing=smoothing,
-                header=not no_header,
-                sheet=sheet,
-                encoding=encoding,
-            )
+            model = pgmpy.read_model(source, encoding=reading["encoding"])
+            if outputs:
+                target = pgmpy.kernel_from_pgmpy(model, split(inputs), split(outputs))
         net = (
             construct(target, **settings)
             if target
@@ -97,4 +75,4 @@ def build(
     error = target.distance(table) if target and table else None
     facts = {} if error is None else {"true error": f"{error:.3g}"}
     record = {"error": error, "dropped_rows": target.dropped_rows if target else 0}
-    screen.new_network(net, output, facts, record, json)
+    describe_new(net, output, facts, record)

@@ -1,50 +1,40 @@
 """`sbn-pgm check`: our answer beside those of pgmpy and Pyro."""
 
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import typer
-from typer import Option
+from typer import Exit, Option
 
-from sbn_adapters.check import Report, cross_check
-from sbn_pgm.cli import screen
-from sbn_pgm.cli.options import Json, Saved
-from sbn_pgm.files import load
+from sbn_adapters.check import cross_check
+from sbn_pgm.cli import options, screen
 from sbn_pgm.files.sources import read_chunks
+from sbn_pgm.model import Network
 
-__all__ = ["check", "print_report"]
+__all__ = ["check", "compare_engines"]
 
 
 def check(
-    path: Saved,
-    tolerance: Annotated[
-        float, Option(metavar="X", help="The largest difference that counts as agreement.")
-    ] = 1e-10,
-    seconds: Annotated[float, Option(metavar="X", help="About how long an engine may take.")] = 30,
+    net: options.Saved,
+    tolerance: Annotated[float, "The largest difference that counts as agreement."] = 1e-10,
+    seconds: Annotated[float, "About how long an engine may take."] = 30,
     rows: Annotated[
         Path | None, Option(metavar="TABLE", help="Check the inputs in this table's first rows.")
     ] = None,
-    json: Json = False,
 ) -> None:
     """Compare our p(outputs | inputs) with pgmpy's and Pyro's.
 
     The exit status is 1 unless one of them agrees and neither differs.
     """
-    net = load(path)
     names = [variable.name for variable in net.inputs]
     chosen = None if rows is None else next(read_chunks(rows, names))
+    compare_engines(net, {}, rows=chosen, tolerance=tolerance, seconds=seconds)
+
+
+def compare_engines(net: Network, record: dict[str, Any], **settings: Any) -> None:
+    """Print a row for each engine, their notes and the verdict, and end the command with it."""
     with screen.working("Asking three engines"):
-        report = cross_check(net, rows=chosen, tolerance=tolerance, seconds=seconds)
-    if json:
-        screen.dump({"ok": report.ok, "engines": [asdict(row) for row in report.rows]})
-    else:
-        print_report(report)
-    raise typer.Exit(not report.ok)
-
-
-def print_report(report: Report) -> None:
-    """A row for each engine, their notes, and the verdict."""
+        report = cross_check(net, **settings)
+    screen.record(record | {"ok": report.ok, "engines": report.rows})
     screen.table(
         ["engine", "result", "method", "largest difference", "seconds"],
         [
@@ -69,3 +59,4 @@ def print_report(report: Report) -> None:
     else:
         reason = "the engines differ" if "differs" in statuses else "no other engine could run"
         screen.say(f"FAILED: {reason}.", "bold red")
+    raise Exit(not report.ok)

@@ -1,18 +1,16 @@
 """`sbn-pgm demo`: the main job on one screen."""
 
 import gzip
-from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-import typer
+from typer import Option
 
-from sbn_adapters.check import cross_check
 from sbn_pgm.cli import screen
-from sbn_pgm.cli.check import print_report
-from sbn_pgm.cli.options import Json
+from sbn_pgm.cli.check import compare_engines
+from sbn_pgm.cli.show import network_record
 from sbn_pgm.constructions import construct
 from sbn_pgm.datasets import coal_miners
 from sbn_pgm.errors import listing
@@ -31,52 +29,40 @@ _READINGS = ["HISTORY", "CVP", "PCWP", "BP", "HRBP", "EXPCO2", "MINVOL", "PRESS"
 def demo(
     write: Annotated[
         Path | None,
-        typer.Option(metavar="FOLDER", help="Instead, write the manual's example files there."),
+        Option(metavar="FOLDER", help="Instead, write the manual's example files there."),
     ] = None,
-    json: Json = False,
 ) -> None:
     """Build a network for a real table, and check it with three engines."""
     if write is not None:
-        return _write_examples(write, json)
+        return _write_examples(write)
     frame = coal_miners()
     target = read_table(frame, ["Age"], ["Breathless", "Wheeze"], weight="Freq")
     gaps = [independent_gap(row.reshape(2, 2)) for row in target.probs]
     net = construct(target, j=0)
-    if not json:
-        men = f"{frame['Freq'].sum():,} coal miners (Ashford and Sowden, 1970)"
-        screen.say(f"p(Breathless, Wheeze | Age) of {men}", "bold")
-        rows = zip(target.inputs[0].states, target.probs, gaps, strict=True)
-        screen.table(
-            ["Age", "neither", "wheeze only", "breathless only", "both", "independent: off by"],
-            [[age, *map(screen.probability, probs), f"{gap:.3f}"] for age, probs, gap in rows],
-        )
-        screen.say()
+    men = f"{frame['Freq'].sum():,} coal miners (Ashford and Sowden, 1970)"
+    screen.say(f"p(Breathless, Wheeze | Age) of {men}", "bold")
+    rows = zip(target.inputs[0].states, target.probs, gaps, strict=True)
+    screen.table(
+        ["Age", "neither", "wheeze only", "breathless only", "both", "independent: off by"],
+        [[age, *map(screen.probability, probs), f"{gap:.3f}"] for age, probs, gap in rows],
+    )
+    screen.say()
     with screen.working("Inferring"):
         error = infer(net).distance(target)
-    if not json:
-        screen.facts(
-            {
-                "network": f"{display.shape(net.widths)}; {net.construction}",
-                "error bound": f"{net.error_bound:.1e}, in total variation, for every age",
-                "true error": f"{error:.1e}",
-                "independent": f"{max(gaps):.3f}, for the best model with independent outputs",
-            }
-        )
-        screen.say()
-    with screen.working("Asking three engines"):
-        report = cross_check(net)
-    if json:
-        engines = [asdict(row) for row in report.rows]
-        results = {"error": error, "independent_error": max(gaps), "engines": engines}
-        screen.dump(
-            screen.network_record(net) | {"target": target.probs, "ok": report.ok} | results
-        )
-    else:
-        print_report(report)
-    raise typer.Exit(not report.ok)
+    screen.facts(
+        {
+            "network": f"{display.shape(net.widths)}; {net.construction}",
+            "error bound": f"{net.error_bound:.1e}, in total variation, for every age",
+            "true error": f"{error:.1e}",
+            "independent": f"{max(gaps):.3f}, for the best model with independent outputs",
+        }
+    )
+    screen.say()
+    results = {"target": target.probs, "error": error, "independent_error": max(gaps)}
+    compare_engines(net, network_record(net) | results)
 
 
-def _write_examples(folder: Path, as_json: bool) -> None:
+def _write_examples(folder: Path) -> None:
     """The coal miners' counts, the ALARM network, and readings that are drawn from it."""
     from sbn_adapters.pgmpy import construct_from_pgmpy
 
@@ -88,7 +74,7 @@ def _write_examples(folder: Path, as_json: bool) -> None:
     shipped = files("pgmpy") / "utils" / "example_models" / "alarm.bif.gz"
     write_atomically(alarm, gzip.decompress(shipped.read_bytes()))
     write_table(sample(construct_from_pgmpy(alarm), 200, seed=0)[_READINGS], patients)
-    screen.wrote(", ".join(_EXAMPLES), folder, as_json)
+    screen.wrote(", ".join(_EXAMPLES), folder)
 
 
 def independent_gap(joint: Floats) -> float:

@@ -1,111 +1,100 @@
 """The arguments that several commands share, and their translation for the library."""
 
 import csv
-import os
 import re
-from collections.abc import Iterable, Sequence
-from enum import StrEnum
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import pandas as pd
 from typer import Argument, BadParameter, Option
 
+from sbn_pgm.cli.command import MadeBy, Written, panels
 from sbn_pgm.errors import unknown
+from sbn_pgm.files import load
 from sbn_pgm.files.formats import check_network_name
+from sbn_pgm.files.sources import read_chunks
+from sbn_pgm.files.writing import check_table_file
 from sbn_pgm.model import Input, Name, Network, Real, State, Variable
 from sbn_pgm.model.cells import number
 from sbn_pgm.model.schema import find_name
 
 __all__ = [
-    "Do",
-    "Encoding",
     "Given",
-    "GivenColumns",
     "Inputs",
-    "Json",
-    "Likelihood",
-    "NoHeader",
-    "NoWeight",
     "Output",
     "Outputs",
+    "Reading",
     "Saved",
     "Seed",
-    "Sheet",
     "States",
     "Table",
     "TableOutput",
     "Unknown",
-    "UnknownRule",
     "Weight",
-    "check_network_output",
-    "check_output",
     "columns",
     "evidence",
-    "likelihoods",
-    "panel_option",
     "split",
-    "variable_name",
-    "weight_column",
+    "table_chunks",
+    "variables_named",
     "whole_numbers",
 ]
 
-Saved = Annotated[Path, Argument(metavar="NETWORK", help="A saved network, from build or fit.")]
+
+def _saved(
+    path: Annotated[Path, Argument(metavar="NETWORK", help="A saved network, from build or fit.")],
+) -> Network:
+    return load(path)
+
+
+@panels(no_header="Table")
+def _reading(
+    no_header: Annotated[bool, "There is no header; columns are 0, 1, ..."] = False,
+    sheet: Annotated[str | None, "The sheet of a workbook."] = None,
+    encoding: Annotated[str, "Of a text file, such as cp1252."] = "utf-8",
+) -> dict[str, Any]:
+    return {"header": not no_header, "sheet": sheet, "encoding": encoding}
+
+
+@panels(weight="Table")
+def _weight(
+    weight: Annotated[str | None, "The column of counts."] = None,
+    no_weight: Annotated[bool, "No column holds counts."] = False,
+) -> str | Literal[False] | None:
+    """The library's `weight`, from `--weight` and `--no-weight`."""
+    if weight and no_weight:
+        raise BadParameter("expected --weight or --no-weight, got both.")
+    return False if no_weight else weight
+
+
+Saved = Annotated[Network, MadeBy(_saved)]
+Reading = Annotated[dict[str, Any], MadeBy(_reading)]
+Weight = Annotated[str | Literal[False] | None, MadeBy(_weight)]
 Table = Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV, xlsx, Stata or Parquet table.")]
+Inputs = Annotated[list[str] | None, "What is given, as in sex,age."]
+Outputs = Annotated[list[str] | None, "What is to be modelled."]
+States = Annotated[
+    list[str] | None, Option(metavar="NAME=LIST", help="States and their order: size=S,M,L.")
+]
+Output = Annotated[
+    Path | None,
+    Option("--out", "-o", metavar="FILE", help="Where to save it."),
+    Written(check_network_name),
+]
 TableOutput = Annotated[
     Path | None,
     Option("--out", "-o", metavar="FILE", help="A .csv, .tsv or .xlsx file; else CSV here."),
+    Written(check_table_file),
 ]
-GivenColumns = Annotated[
-    list[str] | None,
-    Option(
-        "--given", "-g", metavar="NAMES", help="Columns to condition on, where they are filled."
-    ),
-]
-Json = Annotated[bool, Option("--json", metavar="", help="Print JSON, for scripts.")]
 Seed = Annotated[int | None, Option(min=0, metavar="N", help="Makes the result repeatable.")]
 Given = Annotated[
     list[str] | None,
     Option("--given", "-g", metavar="NAME=STATE", help="What is known. Repeat, or use commas."),
 ]
-Do = Annotated[
-    list[str] | None, Option("--do", metavar="NAME=STATE", help="What is set by an intervention.")
-]
-Likelihood = Annotated[
-    list[str] | None,
-    Option(metavar="NAME=LIST", help="Soft evidence, a weight for each state: test=0.2,0.9."),
-]
-
-
-class UnknownRule(StrEnum):
-    """What a state that the network has never seen is."""
-
-    error = "error"
-    missing = "missing"
-
-
 Unknown = Annotated[
-    UnknownRule, Option(metavar="RULE", help="A state never seen is an error, or is missing.")
+    Literal["error", "missing"],
+    Option(metavar="RULE", help="A state never seen is an error, or is missing."),
 ]
-
-
-def panel_option(panel: str, metavar: str, text: str, *names: str) -> Any:
-    """An option that the help lists under the heading `panel`."""
-    return Option(*names, metavar=metavar, help=text, rich_help_panel=panel)
-
-
-Inputs = Annotated[list[str] | None, Option(metavar="NAMES", help="What is given, as in sex,age.")]
-Outputs = Annotated[list[str] | None, Option(metavar="NAMES", help="What is to be modelled.")]
-Output = Annotated[Path | None, Option("--out", "-o", metavar="FILE", help="Where to save it.")]
-Weight = Annotated[str | None, panel_option("Table", "NAME", "The column of counts.")]
-NoWeight = Annotated[bool, panel_option("Table", "", "No column holds counts.", "--no-weight")]
-States = Annotated[
-    list[str] | None, panel_option("Table", "NAME=LIST", "States and their order: size=S,M,L.")
-]
-NoHeader = Annotated[
-    bool, panel_option("Table", "", "There is no header; columns are 0, 1, ...", "--no-header")
-]
-Sheet = Annotated[str | None, panel_option("Table", "NAME", "The sheet of a workbook.")]
-Encoding = Annotated[str, panel_option("Table", "NAME", "Of a text file, such as cp1252.")]
 
 
 def split(values: Iterable[str] | None) -> list[str]:
@@ -152,16 +141,14 @@ def columns(
     return [[listed.get(name, name) for name in side] for side in sides]
 
 
-def weight_column(weight: str | None, no_weight: bool) -> str | Literal[False] | None:
-    """The library's `weight`, from `--weight` and `--no-weight`."""
-    if weight and no_weight:
-        raise BadParameter("expected --weight or --no-weight, got both.")
-    return False if no_weight else weight
+def table_chunks(net: Network, table: Path, *more: str, **reading: Any) -> Iterator[pd.DataFrame]:
+    """The table a part at a time. Its header is found by the network's names and `more`."""
+    return read_chunks(table, [*(v.name for v in net.inputs + net.outputs), *more], **reading)
 
 
-def variable_name(net: Network, text: str) -> Name:
-    """The variable that `text` names: a name may be a number, or be typed in another case."""
-    return net.graph.variable(net.graph.node(text)).name
+def variables_named(net: Network, texts: Iterable[str]) -> list[Any]:
+    """The variables that `texts` name: a name may be a number, or be typed in another case."""
+    return [net.graph.variable(net.graph.node(text)) for text in texts]
 
 
 def evidence(net: Network, given: list[str] | None, option: str = "--given") -> dict[Name, Any]:
@@ -172,42 +159,10 @@ def evidence(net: Network, given: list[str] | None, option: str = "--given") -> 
     found: dict[Name, Any] = {}
     for item in (item for text in given or () for item in comma.split(text)):
         text, state = _pair(item, option)
-        name = variable_name(net, text)
+        name = variables_named(net, [text])[0].name
         if found.setdefault(name, state) != state:
             raise BadParameter(f"{name} is given two states.", param_hint=option)
     return found
-
-
-def likelihoods(net: Network, likelihood: list[str] | None) -> dict[Name, list[float | None]]:
-    """The weights of `--likelihood`, for each variable in the order of its states."""
-    found = {}
-    for name, text in evidence(net, likelihood, "--likelihood").items():
-        found[name] = [number(item) for item in split([text.strip("[]")])]
-        if None in found[name]:
-            message = f"expected numbers such as {name}=0.2,0.9, got {text!r}."
-            raise BadParameter(message, param_hint="--likelihood")
-    return found
-
-
-def check_output(output: Path | None, *sources: Path | None) -> None:
-    """Refuse, before any work is done, an output that is an input or that cannot be written."""
-    if output is None:
-        return
-    output = output.expanduser()
-    for source in (source.expanduser() for source in sources if source is not None):
-        if output.exists() and source.exists() and output.samefile(source):
-            raise ValueError(f"The output would overwrite the input {source}. Choose another name.")
-    if output.is_dir() or not output.parent.is_dir():
-        raise ValueError(f"Expected a file name in an existing folder as the output, got {output}.")
-    if not os.access(output if output.exists() else output.parent, os.W_OK):
-        raise ValueError(f"No permission to write {output}.")
-
-
-def check_network_output(output: Path | None, *sources: Path | None) -> None:
-    """As `check_output`, for a saved network."""
-    check_output(output, *sources)
-    if output is not None:
-        check_network_name(output)
 
 
 def _pair(item: str, option: str) -> tuple[str, str]:

@@ -20,7 +20,7 @@ from sbn_pgm.files.formulas import guard
 from sbn_pgm.model.cells import as_state, as_text, version_twins
 from sbn_pgm.model.column import Column
 
-__all__ = ["check_table_file", "table_text", "write_chunks", "write_table"]
+__all__ = ["check_table_file", "spelt_out", "write_chunks", "write_table", "write_text"]
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _MAX_ROWS, _MAX_COLUMNS, _MAX_TEXT = 2**20 - 1, 2**14, 2**15 - 1
@@ -62,16 +62,15 @@ def write_chunks(frames: Iterable[pd.DataFrame], path: FilePath) -> None:
     A frame whose index is called "line" holds the cells of a text file, as `read_chunks` gives
     them. In it, text such as "-0.5" is a number. If `frames` raises, the old file is kept.
     """
-    suffix = check_table_file(path, 0, 0)
+    suffix = check_table_file(path)
     with replacing(path) as file:
         if suffix == ".xlsx":
             _write_workbook(frames, file, path)
         else:
-            for number, frame in enumerate(frames):
-                file.write(table_text(frame, _SEPARATORS[suffix], header=not number).encode())
+            write_text(frames, file, _SEPARATORS[suffix])
 
 
-def check_table_file(path: FilePath, rows: int, columns: int) -> str:
+def check_table_file(path: FilePath, rows: int = 0, columns: int = 0) -> str:
     """The suffix of `path`, once it is known to name a format that holds such a table."""
     suffix = Path(path).suffix.lower()
     if suffix not in (*_SEPARATORS, ".xlsx"):
@@ -84,16 +83,24 @@ def check_table_file(path: FilePath, rows: int, columns: int) -> str:
     return suffix
 
 
-def table_text(frame: pd.DataFrame, separator: str = ",", header: bool = True) -> str:
-    """The CSV text of `frame`, with an apostrophe before text that looks like a formula."""
-    columns = [_text_cells(Column(name, values)) for name, values in frame.items()]
-    lines: list[str] = []
-    # With its own line end, CR LF, the writer quotes a cell that holds either character.
-    writer = csv.writer(SimpleNamespace(write=lines.append), delimiter=separator)
-    if header:
-        writer.writerow(guard(str(name)) for name in frame.columns)
-    writer.writerows(zip(*columns, strict=True))
-    return "".join(line[:-2] + "\n" for line in lines)
+def write_text(frames: Iterable[pd.DataFrame], file: IO[bytes], separator: str = ",") -> None:
+    """Write CSV text in UTF-8, with an apostrophe before text that looks like a formula."""
+    for number, frame in enumerate(frames):
+        lines: list[str] = []
+        # With its own line end, CR LF, the writer quotes a cell that holds either character.
+        writer = csv.writer(SimpleNamespace(write=lines.append), delimiter=separator)
+        if not number:
+            writer.writerow(guard(str(name)) for name in frame.columns)
+        writer.writerows(zip(*(_text_cells(Column(*item)) for item in frame.items()), strict=True))
+        file.write("".join(line[:-2] + "\n" for line in lines).encode())
+    file.flush()
+
+
+def spelt_out(states: pd.DataFrame) -> pd.DataFrame:
+    """A frame of states for a file, in which the state None must not pass for a gap."""
+    for place in np.flatnonzero(states.dtypes == np.dtype(object)):
+        states.isetitem(place, states.iloc[:, place].fillna("None"))
+    return states
 
 
 def _text_cells(column: Column) -> list[Any]:
