@@ -103,7 +103,7 @@ def _parameters(function: Callable[..., Any]) -> list[Parameter]:
             note = Option(*names, metavar=metavar, help=note)
         note = copy(note)  # Other commands may share it.
         note.rich_help_panel = heading = vars(function).get("headings", {}).get(name, heading)
-        annotation = Annotated[kind, note, *marks]
+        annotation = Annotated[kind, note, *marks]  # type: ignore[valid-type]
         found.append(parameter.replace(kind=Parameter.KEYWORD_ONLY, annotation=annotation))
     return found
 

@@ -103,10 +103,10 @@ def score(
 
     Example: sbn-pgm score votes.sbn held-out.csv
     """
-    rng, attrs = np.random.default_rng(seed), []
+    rng, attrs = np.random.default_rng(seed), list[dict[str, Any]]()
     rows = loss = error = all_right = 0.0
     right, seen = np.zeros((2, len(net.outputs)))
-    for chunk in table_chunks(net, table, *filter(None, [weight]), **reading):
+    for chunk in table_chunks(net, table, *([weight] if weight else []), **reading):
         x, y = encode_rows(net.inputs, net.outputs, chunk, unknown)
         if weight is None and not attrs:
             _refuse_frequency_table(net, chunk)
