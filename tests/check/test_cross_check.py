@@ -111,7 +111,7 @@ def test_an_engine_without_time_for_all_inputs_checks_the_first(monkeypatch):
     inputs = [sbn.Real("dose")]
     report = cross_check(random_network([1, 3, 2], inputs=inputs), seconds=5)
     assert statuses(report) == ["reference", "agrees", "agrees"]
-    assert [row.inputs_checked for row in report.rows] == [16, 5, 1]
+    assert [row.inputs_checked for row in report.rows] == [16, 5, 2]
     assert [row.method for row in report.rows] == ["exact"] * 3
 
 

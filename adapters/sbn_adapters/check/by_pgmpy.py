@@ -1,18 +1,17 @@
 """p(y|x) of a network's export, by pgmpy's own VariableElimination."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
 from pgmpy.inference import VariableElimination
 
-from sbn_adapters.check.reference import Cases, cells
+from sbn_adapters.check.reference import Batches, Cases, cells
 from sbn_adapters.pgmpy import to_pgmpy
 from sbn_adapters.pgmpy.ordering import NODE_SECONDS, plan_query
 from sbn_adapters.pgmpy.tables import double_precision, family_of
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model import Network
-from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.arrays import Ints
 from sbn_pgm.model.coding import combinations, flat_index
 
 __all__ = ["answers"]
@@ -23,8 +22,8 @@ _FEW_COMBINATIONS = 2**12
 """With more combinations of the inputs than this, and few rows, an export for each row is less."""
 
 
-def answers(net: Network, cases: Cases, seconds: float, max_memory: float) -> Iterator[Floats]:
-    """The answers for the cases in turn, some at a time. One query must be within the limits.
+def answers(net: Network, cases: Cases, seconds: float, max_memory: float) -> Batches:
+    """pgmpy's answers, if one query is within the limits.
 
     The prior must give every input combination some probability.
     """
@@ -53,7 +52,7 @@ def answers(net: Network, cases: Cases, seconds: float, max_memory: float) -> It
             yield np.array([np.log(prob) if prob else -np.inf])
 
 
-def _tables(net: Network, x: Ints, seconds: float, max_memory: float) -> Iterator[Floats]:
+def _tables(net: Network, x: Ints, seconds: float, max_memory: float) -> Batches:
     """p(y|x) for rows of positions: all from one joint distribution, or each from a query."""
     inputs, model = net.compact_prior.variables, to_pgmpy(net)
     given, asked = [v.name for v in inputs], [v.name for v in net.outputs]

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
-from sbn_adapters.check.reference import Cases
+from sbn_adapters.check.reference import Batches, Cases
 from sbn_adapters.pgmpy.ordering import plan_query
 from sbn_adapters.pyro import NetworkModule, to_pyro
 from sbn_adapters.pyro.forms import site_order
@@ -47,17 +47,15 @@ def module_of(net: Network, sites: Any) -> NetworkModule:
         return to_pyro(net, sites=sites)
 
 
-def answers(net: Network, cases: Cases, seconds: float) -> Iterator[Floats]:
-    """The answers for the cases in turn, some at a time. One row must be within the limits."""
+def answers(net: Network, cases: Cases, seconds: float) -> Batches:
+    """Pyro's answers by enumeration, if one row is within the limits."""
     hidden, span = _plan(full_shape(net)[0], cases.y is not None, seconds)
     module = module_of(net, "units")
     for start in range(0, len(cases.x), span):
         rows = slice(start, start + span)
         with isolated(0), torch.no_grad():
-            x, y = (
-                None if part is None else torch.tensor(part[rows]) for part in (cases.x, cases.y)
-            )
-            probs, scales = _enumerate(module, hidden, x, y)
+            y = None if cases.y is None else torch.tensor(cases.y[rows])
+            probs, scales = _enumerate(module, hidden, torch.tensor(cases.x[rows]), y)
         yield (probs if y is None else probs[:, 0].log() + scales).numpy()
 
 
@@ -101,9 +99,7 @@ def _plan(graph: Graph, observed: bool, seconds: float) -> tuple[list[Any], int]
             f"{widest:,} here, and the limit is {MAX_AXES - 1}."
         )
     # Even an observed site has a logit for each of its states.
-    scopes = (
-        [node, *(p for p in graph.parents(node).tolist() if is_enumerated[p])] for node in order
-    )
+    scopes = ([n, *(p for p in graph.parents(n).tolist() if is_enumerated[p])] for n in order)
     families = [{node: range(graph.sizes[node]) for node in scope} for scope in scopes]
     outputs = range(graph.first_output, graph.node_count)
     plan = plan_query(families, (), outputs) if observed else plan_query(families, outputs)

@@ -1,14 +1,15 @@
 """p(y|x) by each engine, as far as a budget allows."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from time import perf_counter
 
 import numpy as np
 import pandas as pd
 
-from sbn_adapters.check.reference import Cases, choose_cases, exact_answers
+from sbn_adapters.check.reference import Batches, Cases, choose_cases, exact_answers
 from sbn_adapters.check.report import Report, Row
 from sbn_adapters.check.sampled import FALSE_ALARMS, Events, alike, consistent, resolution
 from sbn_pgm.errors import TooLargeError
@@ -104,23 +105,23 @@ class _Check:
         except TooLargeError as error:
             return Row(engine, "not run", note=str(error))
 
-    def exact(self, engine: str, batches: Iterator[Floats], share: float = 1) -> Row:
+    def exact(self, engine: str, batches: Batches, share: float = 1) -> Row:
         """The row of an engine, from its answers. Without time for all it stops after a `share`."""
         assert self.answers is not None
-        start, done, difference = perf_counter(), 0, 0.0
-        for found in batches:
-            # Unlike Python's `max`, NumPy's keeps a NaN, which then does not agree.
-            difference = np.abs(found - self.answers[done : done + len(found)]).max(
-                initial=difference
-            )
-            done, took = done + len(found), perf_counter() - start
-            for_all, after_next = took / done * len(self.answers), took / done * (done + len(found))
-            if for_all > self.seconds and after_next > share * self.seconds:
-                break
-        agrees = difference <= self.tolerance
-        return Row(
-            engine, "agrees" if agrees else "differs", "exact", float(difference), took, done
-        )
+        start, took, done, gaps = perf_counter(), 0.0, 0, []
+        with closing(batches):
+            for found in batches:
+                gaps.append(np.abs(found - self.answers[done : done + len(found)]).max())
+                step = perf_counter() - start - took
+                took, done = took + step, done + len(found)
+                rest = step * (len(self.answers) - done) / len(found)
+                # The first batch has the export in its time, so it says little about the rest.
+                is_partial = len(gaps) > 1 and took + rest > self.seconds
+                if took + min(step, rest) > self.seconds * (share if is_partial else 1):
+                    break
+        difference = float(np.max(gaps))
+        agrees = difference <= self.tolerance  # False for NaN
+        return Row(engine, "agrees" if agrees else "differs", "exact", difference, took, done)
 
     def noted(self, row: Row) -> Row:
         """The row, with a note if it covers only some inputs."""

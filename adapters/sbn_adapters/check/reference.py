@@ -1,6 +1,7 @@
 """The rows that a check covers, and our own answer for them."""
 
 import math
+from collections.abc import Generator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,7 +20,7 @@ from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.coding import all_positions, combinations
 from sbn_pgm.model.schema import encode_inputs
 
-__all__ = ["Cases", "cells", "choose_cases", "exact_answers"]
+__all__ = ["Batches", "Cases", "cells", "choose_cases", "exact_answers"]
 
 _MAX_CELLS = 2**22
 """The most entries of p(y|x) that a check compares."""
@@ -29,6 +30,9 @@ _DRAWN_ROWS = 16
 _OPERATIONS_A_SECOND = 1e10
 _COST_SLACK = 10
 """A plan's cost is an upper bound, so a single row is tried up to this many times the budget."""
+
+Batches = Generator[Floats, None, None]
+"""An engine's answers for the cases in turn, some at a time."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pgmpy.factors.discrete import TabularCPD
 
 from sbn_adapters.pgmpy.cpd import SigmoidCPD, SoftmaxCPD
 from sbn_adapters.pgmpy.model import Model
-from sbn_adapters.pgmpy.nodes import Marks
+from sbn_adapters.pgmpy.nodes import MARKS
 from sbn_adapters.pgmpy.tables import check_columns, plain_cpd, values_of
 from sbn_pgm.errors import listing
 from sbn_pgm.model.arrays import Floats
@@ -82,12 +82,12 @@ class Declarations:
             raise ValueError("expected BIF, XMLBIF, NET or XDSL, but found no variable.")
         if lacking := [name for name in self.states if name not in self.cpds]:
             raise ValueError(f"expected a table for {listing(lacking)}, got none.")
-        latents = [name for name, record in self.records.items() if record.get("latent")]
-        marks: Marks = {
+        model = Model.of(self.cpds[name] for name in self.states)
+        model.latents = {name for name, record in self.records.items() if record.get("latent")}
+        model.graph[MARKS] = {
             name: {key: record[key] for key in ("role", "layer", "causes") if key in record}
             for name, record in self.records.items()
         }
-        model = Model.of((self.cpds[name] for name in self.states), latents, marks)
         if not nx.is_directed_acyclic_graph(model):
             cycle = [parent for parent, _ in nx.find_cycle(model)]
             raise ValueError(f"expected no cycle of parents, got {listing(cycle)}.")

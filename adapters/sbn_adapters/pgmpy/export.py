@@ -8,7 +8,7 @@ import torch
 from pgmpy.models import DiscreteBayesianNetwork
 
 from sbn_adapters.pgmpy.model import Model
-from sbn_adapters.pgmpy.nodes import ROWS, Marks
+from sbn_adapters.pgmpy.nodes import MARKS, ROWS, Marks
 from sbn_adapters.pgmpy.tables import MAX_ENTRIES, Draft
 from sbn_adapters.pgmpy.units import unit_drafts
 from sbn_adapters.pgmpy.visible import visible_drafts
@@ -71,10 +71,9 @@ def to_pgmpy(
         _check_nodes(net.wiring.units)
     drafts, confounded = (unit_drafts(net, max_parents), ()) if hidden else visible_drafts(net)
     _check_sizes(drafts)
-    marks = _marks(net, hidden, confounded)
-    model = Model.of((build(states) for states, build in drafts), marks=marks)
+    model = Model.of(build(states) for states, build in drafts)
     model.latents = set(model) - {variable.name for variable in net.inputs + net.outputs}
-    model.graph[ROWS] = net.compact_prior.rows
+    model.graph |= {MARKS: _marks(net, hidden, confounded), ROWS: net.compact_prior.rows}
     return model
 
 

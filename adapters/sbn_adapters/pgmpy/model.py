@@ -13,18 +13,9 @@ from pgmpy.models import DiscreteBayesianNetwork
 
 from sbn_adapters.pgmpy import predicting
 from sbn_adapters.pgmpy.callers import is_for_gibbs, mend_engine
-from sbn_adapters.pgmpy.nodes import ADDED, MARKS, Marks, Nodes
+from sbn_adapters.pgmpy.nodes import ADDED, MARKS, Nodes
 from sbn_adapters.pgmpy.ordering import ancestors, plan_query
-from sbn_adapters.pgmpy.tables import (
-    Node,
-    States,
-    double_precision,
-    family_of,
-    one_hot,
-    plain_cpd,
-    table_of,
-    values_of,
-)
+from sbn_adapters.pgmpy.tables import Node, States, double_precision, family_of, plain_cpd, table_of
 from sbn_pgm.errors import TooLargeError, listing, unknown
 from sbn_pgm.model.arrays import Floats
 
@@ -46,9 +37,7 @@ class Model(DiscreteBayesianNetwork):
     predict_probability = predicting.predict_probability
 
     @classmethod
-    def of(
-        cls, cpds: Iterable[TabularCPD], latents: Iterable[Node] = (), marks: Marks | None = None
-    ) -> "Model":
+    def of(cls, cpds: Iterable[TabularCPD]) -> "Model":
         """The model of these tables, in linear time. The caller rules out cycles."""
         model = cls()
         model.cpds = list(cpds)
@@ -56,7 +45,6 @@ class Model(DiscreteBayesianNetwork):
         edges = ((parent, cpd.variable) for cpd in model.cpds for parent in cpd.variables[1:])
         # pgmpy's own method searches the graph for a cycle at every edge.
         nx.DiGraph.add_edges_from(model, edges, weight=None)
-        model.latents, model.graph[MARKS] = set(latents), marks or {}
         return model
 
     @property
@@ -130,11 +118,12 @@ class Model(DiscreteBayesianNetwork):
         """
         coin, sides, tables = object(), ["tails", "heads"], []
         certain = {node: self._certainty(node, state) for node, state in states.items()}
-        for cpd in map(Nodes(self).cpds.__getitem__, ancestors(self.pred, states)):
-            family, table = family_of(cpd), table_of(cpd)
-            if cpd.variable in states:
+        cpds = Nodes(self).cpds
+        for node in ancestors(self.pred, states):
+            family, table = family_of(cpds[node]), table_of(cpds[node])
+            if node in states:
                 family[coin] = sides
-                table = np.dstack(np.broadcast_arrays(certain[cpd.variable], table))
+                table = np.dstack(np.broadcast_arrays(certain[node], table))
             tables.append((family, table))
         tables.append(({coin: sides}, np.full(2, 0.5)))
         tails, heads = posterior(tables, [coin], states, seconds, max_memory)
@@ -164,7 +153,7 @@ class Model(DiscreteBayesianNetwork):
     def intervened(self, do: Mapping[Any, Any], soft: Iterable[TabularCPD] = ()) -> "Model":
         """A copy whose nodes in `do` are sure of their states, and in `soft` have those tables."""
         tables = {node: self._certainty(node, state) for node, state in do.items()}
-        tables |= {cpd.variables[0]: values_of(cpd) / values_of(cpd).sum() for cpd in soft}
+        tables |= {cpd.variables[0]: table_of(cpd) / table_of(cpd).sum() for cpd in soft}
         model = self.do(tables)
         for node, table in tables.items():
             cpd = model.get_cpds(node)
@@ -191,7 +180,7 @@ class Model(DiscreteBayesianNetwork):
         """A column that is 1 for the state of the node, and 0 for its others."""
         if state not in (states := self.get_cpds(node).state_names[node]):
             raise unknown(f"state of {node!r}", state, states)
-        return one_hot(np.array([list(states).index(state)]), len(states))
+        return np.eye(len(states), 1, -list(states).index(state))
 
     def _split(self, node: Node, followers: list[Node]) -> None:
         """Let a latent twin keep the part of an input in the prior, for the `followers`."""
@@ -202,7 +191,7 @@ class Model(DiscreteBayesianNetwork):
             if name != node:
                 self.remove_edge(node, name)
                 del self.cpds[self._places[name]]
-            self.cpds.append(cpd := plain_cpd(family, values_of(cpd)))
+            self.cpds.append(cpd := plain_cpd(family, table_of(cpd)))
             self.add_node(cpd.variable)
             self.add_edges_from((parent, cpd.variable) for parent in cpd.variables[1:])
         self.latents |= {twin}
@@ -245,6 +234,6 @@ def _for_gibbs(cpds: list[TabularCPD]) -> list[TabularCPD]:
         )
     scopes = (zip(cpd.variables, cpd.cardinality, strict=True) for cpd in cpds)
     return [
-        plain_cpd({name: range(size) for name, size in scope}, values_of(cpd))
+        plain_cpd({name: range(size) for name, size in scope}, table_of(cpd))
         for cpd, scope in zip(cpds, scopes, strict=True)
     ]

@@ -5,7 +5,7 @@ parents the earlier outputs of its district, and the earlier variables that the 
 an output that shares none keeps its true parents. Hidden layers make one district of all outputs.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 
@@ -20,9 +20,9 @@ from sbn_pgm.inference import infer, log_prob, plan
 from sbn_pgm.inference.exact.choice import eliminating
 from sbn_pgm.inference.exact.elimination import Findings, Goal
 from sbn_pgm.inference.exact.pieces import source_table
-from sbn_pgm.model import Network, Variable
+from sbn_pgm.model import Graph, Network
 from sbn_pgm.model.arrays import Floats
-from sbn_pgm.model.coding import all_positions, combinations
+from sbn_pgm.model.coding import all_positions
 from sbn_pgm.model.schema import decode
 from sbn_pgm.model.variable import discrete
 
@@ -37,22 +37,37 @@ def visible_drafts(net: Network) -> tuple[list[Draft], set[int]]:
 
     Nothing is computed before the first table is built.
     """
-    graph, prior, inputs = net.graph, factorised(net.compact_prior), discrete(net.inputs)
+    prior, inputs = factorised(net.compact_prior), list(range(len(net.inputs)))
     if prior.share or len(prior.tree.tables) > len(inputs):
-        drafts = [_draft(v, (), inputs[:k], cache(prior.dense)) for k, v in enumerate(inputs)]
+        drafts = list(_chain_rule(net.graph, [], inputs, prior.dense))
     else:
         drafts = prior_drafts(prior, str)
-    ranks, outputs = np.argsort(graph.order), {}
+    outputs: dict[int, Draft] = {}
     confounded: set[int] = set()
     for given, members, compute in _districts(net):
-        probs = cache(compute)
+        outputs.update(zip(members, _chain_rule(net.graph, given, members, compute), strict=True))
         confounded.update(members if len(members) > 1 else ())
-        for place, node in enumerate(members):
-            reads = [other for other in given if ranks[other] < ranks[node] or node == members[-1]]
-            earlier = _variables(net, reads)
-            variable, *before = _variables(net, [node, *members[:place]])
-            outputs[node] = _draft(variable, earlier, before, probs, _variables(net, given))
     return drafts + [outputs[node] for node in sorted(outputs)], confounded
+
+
+def _chain_rule(
+    graph: Graph, given: list[int], members: list[int], compute: Callable[[], Floats]
+) -> Iterator[Draft]:
+    """A table for each member, given the nodes before it, from p(members | given)."""
+    probs, sizes, depths = cache(compute), graph.sizes, graph.depths
+
+    def table(node: int, reads: list[int], before: list[int]) -> Floats:
+        # The node does not depend on those of `given` that follow it.
+        rows = probs().reshape(sizes[reads].prod(), sizes[given[len(reads) :]].prod(), -1)[:, 0]
+        joint = rows.reshape(sizes[reads + before].prod(), sizes[node], -1).sum(axis=2)
+        # pgmpy needs a distribution even for parents that never occur together: the pooled one.
+        joint[~joint.any(axis=1)] = joint.sum(axis=0)
+        return joint.T / joint.sum(axis=1)
+
+    for place, node in enumerate(members):
+        reads = [n for n in given if (depths[n], n) < (depths[node], node) or node == members[-1]]
+        family = discrete([*map(graph.variable, [node, *reads, *members[:place]])])
+        yield table_draft({v.name: v.states for v in family}, table, node, reads, members[:place])
 
 
 def _districts(net: Network) -> Iterator[tuple[list[int], list[int], Callable[[], Floats]]]:
@@ -77,11 +92,8 @@ def _districts(net: Network) -> Iterator[tuple[list[int], list[int], Callable[[]
         read = np.setdiff1d(ends[1, districts[ends[0]] == district], nodes)
         given = graph.order[np.isin(graph.order, read)].tolist()
         members = nodes[nodes >= graph.first_output].tolist()
-        yield (
-            given,
-            members,
-            partial(_district_probs if len(nodes) > 1 else _node_probs, net, given, members),
-        )
+        compute = _district_probs if len(nodes) > 1 else _node_probs
+        yield given, members, partial(compute, net, given, members)
 
 
 def _layered_probs(net: Network) -> Floats:
@@ -103,7 +115,7 @@ def _layered_probs(net: Network) -> Floats:
 def _district_probs(net: Network, given: list[int], members: list[int]) -> Floats:
     """Combinations of the given nodes × those of the members, with hidden nodes eliminated."""
     cut = net.with_prior(None).without_parents([n for n in given if n >= len(net.inputs)])
-    x = all_positions(_variables(net, given)).astype(np.float64)
+    x = all_positions(discrete([*map(net.graph.variable, given)])).astype(np.float64)
     way = eliminating(cut, Findings(np.array(given, dtype=np.int64), x), members, Goal.JOINT)
     way.plan.check()
     return way.run(cut.parameters).values
@@ -112,29 +124,3 @@ def _district_probs(net: Network, given: list[int], members: list[int]) -> Float
 def _node_probs(net: Network, given: list[int], members: list[int]) -> Floats:
     """The same for one output that has no hidden units, or those of its own construction."""
     return np.exp(source_table(net, members[0], np.array(given, dtype=np.int64)))
-
-
-def _draft(
-    variable: Variable,
-    earlier: Sequence[Variable],
-    before: Sequence[Variable],
-    probs: Callable[[], Floats],
-    given: Sequence[Variable] = (),
-) -> Draft:
-    """The table of a variable, from p(before, variable, … | given) in table order.
-
-    It does not depend on those of `given` that follow the `earlier` ones.
-    """
-
-    def table() -> Floats:
-        rows = probs().reshape(combinations(earlier), combinations(given[len(earlier) :]), -1)[:, 0]
-        joint = rows.reshape(combinations([*earlier, *before]), variable.size, -1).sum(axis=2)
-        # pgmpy needs a distribution even for parents that never occur together: the pooled one.
-        joint[~joint.any(axis=1)] = joint.sum(axis=0)
-        return joint.T / joint.sum(axis=1)
-
-    return table_draft({v.name: v.states for v in (variable, *earlier, *before)}, table)
-
-
-def _variables(net: Network, nodes: Sequence[int]) -> tuple[Variable, ...]:
-    return discrete([net.graph.variable(node) for node in nodes])
