@@ -144,6 +144,11 @@ def test_small_lookup_networks_are_checked_exactly(d, s):
     assert [(row.status, row.method) for row in report.rows[1:]] == [("agrees", "exact")] * 2
 
 
+def test_pyro_enumerates_sparse_layers_in_a_good_order():
+    report = cross_check(random_network([4, 16, 16, 4], density=0.25))
+    assert [(row.status, row.method) for row in report.rows[1:]] == [("agrees", "exact")] * 2
+
+
 def test_a_large_lookup_network_is_checked_by_pyros_samples():
     report = cross_check(sbn.construct(random_kernel(6, 6), "lookup"), seconds=3)
     assert statuses(report) == ["reference", "not run", "agrees"]

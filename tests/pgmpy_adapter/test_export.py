@@ -106,6 +106,13 @@ def test_chains_replace_tables_that_are_small_but_cannot_be_eliminated():
     assert sizes[0].largest > 2**20 > 2**16 > sizes[1].largest
 
 
+def test_a_trained_deep_network_keeps_its_queries_small():
+    net = sbn.construct(random_kernel(4, 5), j=3)
+    moved = net.parameters * np.random.default_rng(0).uniform(0.9, 1.1, len(net.parameters))
+    model = to_pgmpy(sbn.Network.from_parameters(net.graph, moved))
+    assert plan_of(model, names(net.outputs), names(net.inputs)).largest < 2**15
+
+
 def test_memory_estimate_covers_what_pgmpy_takes():
     net = random_network([1, 9, 9, 2])
     model = to_pgmpy(net)

@@ -114,8 +114,8 @@ def _plan(graph: Graph, observed: bool, seconds: float) -> tuple[list[Any], int]
             f"Pyro's enumeration would take about {least:.2g} s for one input; "
             f"the limit is {seconds:g} s."
         )
-    needed = is_enumerated & graph.ancestors(outputs)
-    return [node for node in plan.order if needed[node]], _MAX_ENTRIES // held
+    needed = set(np.flatnonzero(is_enumerated & graph.ancestors(outputs)).tolist())
+    return [node for node in plan.order if node in needed], _MAX_ENTRIES // held
 
 
 def _enumerate(module: NetworkModule, hidden: list[int], x: Any, y: Any) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,7 @@
 """The class of the models that we hand out: pgmpy's own, less its traps for large networks."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -210,7 +210,7 @@ class Model(DiscreteBayesianNetwork):
 
 
 def posterior(
-    tables: list[tuple[States, Floats]], variables: list[Node], evidence: Any, *limits: Any
+    tables: Sequence[tuple[States, Floats]], variables: list[Node], evidence: Any, *limits: Any
 ) -> Floats:
     """p(variables | evidence) under valid tables, in float64, within the `limits` of a plan."""
     plan = plan_query((family for family, _ in tables), variables, evidence).check(*limits)

@@ -5,6 +5,8 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from sbn_adapters.pgmpy.cpd import SigmoidCPD, SoftmaxCPD
 from sbn_adapters.pgmpy.nodes import NONE_ON
@@ -210,12 +212,21 @@ class _UnitNodes:
     def _ranks(self) -> list[int]:
         """One order of the units for all chains, so that a query can follow them in step.
 
-        Large weights come first, because totals then settle early.
+        Large weights come first, because totals then settle early. Sections stay together, or a
+        query on a trained deep network would have to hold them all at once.
         """
         wiring, layers = self.wiring, self.net.graph.depths[self.net.graph.node_of]
         largest = np.zeros(wiring.units)
         np.maximum.at(largest, wiring.parents, np.abs(self.net.parameters[: wiring.connections]))
-        return (np.lexsort((-largest, layers)).argsort() + 1).tolist()
+        ends = np.array([wiring.children, wiring.parents])
+        inner = ((ends >= self.net.d) & (ends < wiring.starts[-2])).all(axis=0)
+        graph = sparse.coo_array((np.ones(inner.sum()), ends[:, inner]), shape=(wiring.units,) * 2)
+        sections = connected_components(graph, directed=False)[1]
+        groups = np.unique(layers * wiring.units + sections, return_inverse=True)[1]
+        heaviest = np.zeros(wiring.units)
+        np.maximum.at(heaviest, groups, largest)
+        order = np.lexsort((-largest, groups, -heaviest[groups], layers))
+        return (np.argsort(order) + 1).tolist()
 
     def _scope(self, names: Iterable[Node]) -> dict[Node, Sequence[Any]]:
         return {name: self.states[name] for name in names}
