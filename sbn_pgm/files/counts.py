@@ -16,16 +16,8 @@ from sbn_pgm.model import Name
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.cells import fold
 from sbn_pgm.model.column import Column
-from sbn_pgm.model.schema import find_columns
 
-__all__ = [
-    "Weight",
-    "numbers_rows",
-    "read_counts",
-    "read_weights",
-    "refuse_unnamed_counts",
-    "row_counts",
-]
+__all__ = ["Weight", "numbers_rows", "read_counts", "read_weights", "refuse_unnamed_counts"]
 
 Weight = Name | Literal[False] | None
 """The column of counts; False if the user says that there is none."""
@@ -39,14 +31,6 @@ _MOST_FACTORS = 24
 _SMALL_COUNT = 5
 _SURVEY_ROWS = 32
 """No survey has as few rows as this."""
-
-
-def row_counts(frame: pd.DataFrame, weight: Weight) -> Floats:
-    """What each row of `frame` counts for: the column `weight`, with NaN if missing, or else 1."""
-    if weight is None or weight is False:
-        return np.ones(len(frame))
-    values = frame.iloc[:, find_columns(list(frame.columns), [weight])[0]]
-    return read_counts(Column(weight, values, frame.attrs.get("decimal", ".")))
 
 
 def read_counts(column: Column) -> Floats:

@@ -27,7 +27,6 @@ from sbn_pgm.model.column import Column
 __all__ = ["Header", "Table", "loaded", "read_chunks", "read_columns"]
 
 _SAMPLE_CELLS, _CHUNK_CELLS, _CHUNK_ROWS = 2**14, 2**20, 2**15
-_NO_ROWS = "Expected rows of data below the header, got none."
 
 
 @dataclass(frozen=True)
@@ -45,13 +44,15 @@ class Table:
     """Each row's line number, or its label in a DataFrame."""
 
 
-def loaded(source: FilePath | pd.DataFrame) -> FilePath | pd.DataFrame:
-    """A file whose columns have types of their own as a DataFrame; any other source as it is."""
+def loaded(source: FilePath | pd.DataFrame) -> Path | pd.DataFrame:
+    """A file whose columns have types of their own as a DataFrame, and any other as its path."""
+    if isinstance(source, pd.DataFrame):
+        return source
     if not isinstance(source, str | os.PathLike):
-        return source
-    path = Path(source).expanduser()
+        raise ValueError(f"Expected a path or a DataFrame, got a {type(source).__name__}.")
+    refuse_other_formats(path := Path(source).expanduser())
     if (reader := FRAME_READERS.get(suffix(path))) is None:
-        return source
+        return path
     try:
         frame = reader(path)
     except (ValueError, struct.error) as error:
@@ -60,13 +61,7 @@ def loaded(source: FilePath | pd.DataFrame) -> FilePath | pd.DataFrame:
 
 
 def read_chunks(
-    source: FilePath | pd.DataFrame,
-    names: Sequence[Name],
-    *,
-    header: Header = True,
-    sheet: str | None = None,
-    encoding: str = "utf-8",
-    rows: int | None = None,
+    source: FilePath | pd.DataFrame, names: Sequence[Name], rows: int | None = None, **reading: Any
 ) -> Iterator[pd.DataFrame]:
     """All the columns of a table, a chunk of rows at a time, with their cells as written.
 
@@ -77,19 +72,17 @@ def read_chunks(
     Args:
         source: A CSV, TSV or xlsx file, or a DataFrame.
         names: Columns by which to find the header and the sheet. At least one must be there.
-        header: As in `read_table`.
-        sheet: As in `read_table`.
-        encoding: As in `read_table`.
         rows: The most rows in a chunk. By default, about a million cells.
+        reading: The `header`, `sheet` and `encoding` of `read_table`.
     """
     if isinstance(source := loaded(source), pd.DataFrame):
-        rows = rows or _chunk_rows(source.shape[1])
+        rows = rows or _chunk_rows(_with_rows(source).shape[1])
         yield from (source.iloc[start : start + rows] for start in range(0, len(source), rows))
         return
-    with _open(source, names, header, sheet, encoding) as reader:
+    with _open(source, names, **reading) as reader:
         places = range(len(reader.names))
         rows = rows or _chunk_rows(len(places))
-        chunk = _first_chunk(reader, rows)
+        chunk = _with_rows(reader.read(rows, places))
         while len(chunk):
             chunk.columns = pd.Index(reader.names, dtype=object)
             chunk.attrs["decimal"] = reader.decimal
@@ -101,23 +94,21 @@ def read_columns(
     source: FilePath | pd.DataFrame,
     wanted: Sequence[Name],
     maybe_real: Collection[Name] = (),
-    header: Header = True,
-    sheet: str | None = None,
-    encoding: str = "utf-8",
+    **reading: Any,
 ) -> Table:
     """The columns called `wanted`. Those in `maybe_real` are kept as numbers if they look real."""
     if isinstance(source := loaded(source), pd.DataFrame):
-        return _from_frame(source, wanted)
-    with _open(source, wanted, header, sheet, encoding) as reader:
+        return _from_frame(_with_rows(source), wanted)
+    with _open(source, wanted, **reading) as reader:
         names = reader.names
-        places = wanted_places(names, wanted, headed=header is True)
+        places = wanted_places(names, wanted, headed=reading.get("header", True) is True)
         leading = {0, next((i for i, name in enumerate(names) if name), 0)} - set(places)
         titles = dict(zip(places, wanted, strict=True)) | {i: names[i] for i in sorted(leading)}
         stores = {
             i: _Store(title, reader.decimal, maybe_real=title in maybe_real)
             for i, title in titles.items()
         }
-        chunk = _first_chunk(reader, _sample_rows(len(names)))
+        chunk = _with_rows(reader.read(_sample_rows(len(names)), range(len(names))))
         unused = _unused(chunk, names, places, reader.decimal)
         indexes = []
         while len(chunk):
@@ -168,14 +159,14 @@ class _Store:
 
 
 def _open(
-    source: FilePath, wanted: Sequence[Name], header: Header, sheet: str | None, encoding: str
+    path: Path,
+    wanted: Sequence[Name],
+    header: Header = True,
+    sheet: str | None = None,
+    encoding: str = "utf-8",
 ) -> AbstractContextManager[TextReader | SheetReader]:
-    if not isinstance(source, str | os.PathLike):
-        raise ValueError(f"Expected a path or a DataFrame, got a {type(source).__name__}.")
-    path = Path(source).expanduser()
     if path.suffix.lower() in WORKBOOKS:
         return open_sheet(path, wanted, header, sheet)
-    refuse_other_formats(path)
     return open_text(path, wanted, header, encoding)
 
 
@@ -197,18 +188,15 @@ def _only_labels(values: pd.Series, names: list[str]) -> pd.Series:
     return pd.Series([cell if cell in labels else "" for cell in cells], dtype=object)
 
 
-def _first_chunk(reader: TextReader | SheetReader, rows: int) -> pd.DataFrame:
-    chunk = reader.read(rows, range(len(reader.names)))
-    if not len(chunk):
-        raise ValueError(_NO_ROWS)
-    return chunk
+def _with_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    if not len(frame):
+        raise ValueError("Expected rows of data below the header, got none.")
+    return frame
 
 
 def _from_frame(frame: pd.DataFrame, wanted: Sequence[Name]) -> Table:
     names = [str(label) for label in frame.columns]
     places = wanted_places(list(frame.columns), wanted, headed=False)
-    if not len(frame):
-        raise ValueError(_NO_ROWS)
     decimal = frame.attrs.get("decimal", ".")
     columns = [Column(n, frame.iloc[:, i], decimal) for n, i in zip(wanted, places, strict=True)]
     leading = {"": frame.index} | ({} if 0 in places else {names[0]: frame.iloc[:, 0]})

@@ -12,10 +12,9 @@ from sbn_pgm.errors import TooLargeError, listing
 from sbn_pgm.files.atomic import FilePath
 from sbn_pgm.files.counts import Weight, read_counts, read_weights, refuse_unnamed_counts
 from sbn_pgm.files.ranks import tally_rows
-from sbn_pgm.files.rows import refuse_repeated_header, refuse_strays
+from sbn_pgm.files.rows import refuse_repeated_header, refuse_strays, refuse_totals
 from sbn_pgm.files.sources import Header, loaded, read_columns
 from sbn_pgm.files.states import find_states, looks_real
-from sbn_pgm.files.totals import refuse_totals
 from sbn_pgm.model import Input, Kernel, Name, Observations, Real, Variable
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.cells import is_missing
@@ -64,16 +63,8 @@ def read_table(
         >>> read_table(frame, outputs=["cured"]).probs.tolist()
         [[0.25, 0.75]]
     """
-    data = read_observations(
-        source,
-        inputs,
-        outputs,
-        weight=weight,
-        header=header,
-        sheet=sheet,
-        encoding=encoding,
-        complete=True,
-    )
+    reading: dict[str, Any] = {"header": header, "sheet": sheet, "encoding": encoding}
+    data = read_observations(source, inputs, outputs, weight=weight, complete=True, **reading)
     given = discrete(data.inputs)
     shape = combinations(given), combinations(data.outputs)
     advice = "Use fewer columns, or fit, which needs no full table."
@@ -96,11 +87,9 @@ def read_observations(
     outputs: Columns,
     *,
     weight: Weight = None,
-    header: Header = True,
-    sheet: str | None = None,
-    encoding: str = "utf-8",
     sampling_weight: Name | None = None,
     complete: bool = False,
+    **reading: Any,
 ) -> Observations:
     """The rows of a table, with the arguments of `read_table`.
 
@@ -126,21 +115,17 @@ def read_observations(
             )
     names = [item.name if isinstance(item, Input) else item for item in asked]
     counted = [] if weight is None or weight is False else [weight]
-    maybe_real = {
-        name
-        for name, item in zip(names, () if complete else inputs, strict=False)
-        if not isinstance(item, Variable)
-    }
-    source = loaded(source)
+    # Only the inputs of fit may be real, unless they bring their states.
+    open_inputs = (
+        [] if complete else [i for i, v in enumerate(inputs) if not isinstance(v, Variable)]
+    )
     numbers = counted + ([] if sampling_weight is None else [sampling_weight])
-    table = read_columns(source, names + numbers, {*maybe_real, *numbers}, header, sheet, encoding)
+    maybe_real = {*numbers, *(names[i] for i in open_inputs)}
+    table = read_columns(source := loaded(source), names + numbers, maybe_real, **reading)
     columns = table.columns[: len(asked)]
-    ordered = [
-        isinstance(source, pd.DataFrame) and isinstance(c.values.dtype, pd.CategoricalDtype)
-        for c in columns
-    ]
-    for i in range(0 if complete else len(inputs)):
-        if not isinstance(asked[i], Input) and not ordered[i] and looks_real(columns[i]):
+    ordered = [isinstance(source, pd.DataFrame) and c.values.dtype == "category" for c in columns]
+    for i in open_inputs:
+        if not isinstance(asked[i], Real) and not ordered[i] and looks_real(columns[i]):
             asked[i] = Real(names[i])
     free = [c for c, item in zip(columns, asked, strict=True) if not isinstance(item, Input)]
     refuse_repeated_header(table, free)

@@ -19,8 +19,8 @@ import numpy as np
 import pandas as pd
 
 from sbn_pgm.errors import listing
-from sbn_pgm.files.formulas import unguard
 from sbn_pgm.files.headers import HEAD, Header, Row, decimal_mark, find_header, header_merit
+from sbn_pgm.files.writing import unguard
 from sbn_pgm.model import Name
 from sbn_pgm.model.cells import MISSING_TEXT, fold
 

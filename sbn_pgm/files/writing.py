@@ -16,15 +16,15 @@ import pandas as pd
 
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.files.atomic import FilePath, replacing
-from sbn_pgm.files.formulas import guard
 from sbn_pgm.model.cells import as_state, as_text, version_twins
 from sbn_pgm.model.column import Column
 
-__all__ = ["check_table_file", "spelt_out", "write_chunks", "write_table", "write_text"]
+__all__ = ["check_table_file", "spelt_out", "unguard", "write_chunks", "write_table", "write_text"]
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _MAX_ROWS, _MAX_COLUMNS, _MAX_TEXT = 2**20 - 1, 2**14, 2**15 - 1
 _CHUNK_CELLS = 2**20
+_FORMULA = re.compile(r"['\s]*[=+\-@]")
 _SIGNED = r"[-+][0-9.,]*(?:[eE][-+]?[0-9]+)?%?"
 _SIGNED_NUMBER = re.compile(_SIGNED)
 _MAY_BE_FORMULA = re.compile(rf"\0(?!{_SIGNED}\0)['\s=+\-@]")
@@ -101,6 +101,16 @@ def spelt_out(states: pd.DataFrame) -> pd.DataFrame:
     for place in np.flatnonzero(states.dtypes == np.dtype(object)):
         states.isetitem(place, states.iloc[:, place].fillna("None"))
     return states
+
+
+def guard(text: str) -> str:
+    """With an apostrophe in front, if a spreadsheet would run it as a formula."""
+    return "'" + text if _FORMULA.match(text) else text
+
+
+def unguard(cell: str) -> str:
+    """The inverse of `guard`."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def _text_cells(column: Column) -> list[Any]:

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sbn_pgm as sbn
-from sbn_pgm.files.counts import row_counts
-from sbn_pgm.files.sources import read_chunks
+from sbn_pgm.files.counts import read_counts
+from sbn_pgm.files.sources import read_chunks, read_columns
 from sbn_pgm.model.schema import encode_rows
 
 PLAIN = pd.DataFrame({"x": ["a", "b", "a"], "y": ["no", "yes", "yes"]})
@@ -135,6 +135,6 @@ def test_chunks_are_encoded_by_the_decimal_mark_of_their_file(save):
     variables = [sbn.Real("x")], [sbn.Variable("y", ["no", "yes"])]
     _, second, third = read_chunks(path, ["x", "y", "n"], rows=1)
     assert [side.tolist() for side in encode_rows(*variables, second)] == [[[1.25]], [[1]]]
-    assert row_counts(second, "n").tolist() == [1.5]
+    assert read_counts(*read_columns(second, ["n"]).columns).tolist() == [1.5]
     with pytest.raises(ValueError, match="'much' in column 'x', line 5"):
         encode_rows(*variables, third)
