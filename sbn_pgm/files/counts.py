@@ -24,7 +24,7 @@ Weight = Name | Literal[False] | None
 
 _COUNT_NAMES = {"freq", "frequency", "count", "counts"}
 _ID_NAME = re.compile(r"(.*[ _.])?(id|index)|rownames|unnamed: 0|")
-_DECORATED_COUNT = re.compile(r"[<>≤≥~(\[n=$€£ ]*[0-9][0-9.,' ]*[%‰*†‡kK)\] ]*([(\[].*[)\]])?")
+_DECORATED_COUNT = re.compile(r"[<>≤≥~(\[n=$€£ ]*[0-9][0-9.,' ]*[%‰*†‡kK)\] ]*([(\[].*[)\]]| \w+)?")
 _TELLING_REPEATS = 7
 """Where this many pairs of equal rows are expected, none occurs one time in a thousand."""
 _MOST_FACTORS = 24
@@ -143,7 +143,7 @@ def _may_be_counts(column: Column) -> bool:
         return False
     numbers = column.loose_numbers()
     if (is_text := np.isinf(numbers)).any():
-        # Published counts come as 30%, <5 or 12*, and some are suppressed by a letter or a word.
+        # Counts come as 30%, 30 cases, <5 or 12*, and some are suppressed by a letter or a word.
         is_count = ~is_text | column.spread(map(_DECORATED_COUNT.fullmatch, column.texts))
         return bool(is_count[~np.isnan(numbers)].mean() >= 0.5)
     numbers = numbers[~np.isnan(numbers)]

@@ -1,22 +1,17 @@
 """What the suffix of a file's name says that it holds."""
 
+import os
+import struct
 from pathlib import Path
 
 import pandas as pd
 
 from sbn_pgm.files.atomic import FilePath
 
-__all__ = [
-    "FRAME_READERS",
-    "MODELS",
-    "WORKBOOKS",
-    "check_network_name",
-    "refuse_other_formats",
-    "suffix",
-]
+__all__ = ["MODELS", "WORKBOOKS", "check_network_name", "loaded", "suffix"]
 
 WORKBOOKS = ".xlsx", ".xlsm"
-FRAME_READERS = {".dta": pd.read_stata, ".parquet": pd.read_parquet, ".feather": pd.read_feather}
+_FRAME_READERS = {".dta": pd.read_stata, ".parquet": pd.read_parquet, ".feather": pd.read_feather}
 MODELS = ".bif", ".bifxml", ".xmlbif", ".xml", ".net", ".xdsl", ".uai"
 """Bayesian network files."""
 
@@ -43,17 +38,29 @@ def suffix(path: FilePath) -> str:
     return Path(Path(path).name.lower().removesuffix(".gz")).suffix
 
 
-def refuse_other_formats(path: Path) -> None:
-    """Refuse a file that would otherwise be read as a text table, and fail for a wrong reason."""
-    if (kind := _OTHER_FORMATS.get(suffix(path))) is not None:
+def loaded(source: FilePath | pd.DataFrame) -> Path | pd.DataFrame:
+    """A file whose columns have types of their own as a DataFrame, and any other as its path."""
+    if isinstance(source, pd.DataFrame):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        raise ValueError(f"Expected a path or a DataFrame, got a {type(source).__name__}.")
+    # Such a file would otherwise be read as a text table, and fail for a wrong reason.
+    if (kind := _OTHER_FORMATS.get(suffix(path := Path(source).expanduser()))) is not None:
         raise ValueError(
             f"Expected a CSV, TSV, xlsx, Stata or Parquet table, but {path.name} is {kind}"
         )
+    if (reader := _FRAME_READERS.get(suffix(path))) is None:
+        return path
+    try:
+        frame = reader(path)
+    except (ValueError, struct.error) as error:
+        raise ValueError(f"Expected a {suffix(path)} table in {path.name}, but: {error}") from None
+    return frame.reset_index(drop=not any(frame.index.names))
 
 
 def check_network_name(path: FilePath) -> None:
     """Refuse to save a network under the name of a table or a model, which it might replace."""
-    others = {*_TEXT, *WORKBOOKS, *FRAME_READERS, *MODELS, *_OTHER_FORMATS} - {".sbn", ".zip"}
+    others = {*_TEXT, *WORKBOOKS, *_FRAME_READERS, *MODELS, *_OTHER_FORMATS} - {".sbn", ".zip"}
     if suffix(path) in others:
         raise ValueError(
             f"Expected a name such as {Path(path).name.split('.')[0]}.sbn for a saved network, "

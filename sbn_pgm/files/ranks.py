@@ -30,8 +30,8 @@ def row_ranks(columns: Sequence[NDArray[Any]]) -> Ints:
             keys, size = _ranks(keys)
             if size == rows:
                 return keys
-            twins = _twins(keys, size)
-        if twins is not None and np.array_equal(column[twins[0]], column[twins[1]], equal_nan=real):
+            twins = _examples(keys)[keys]
+        if twins is not None and np.array_equal(column[twins], column, equal_nan=real):
             continue  # The column splits no group of equal rows.
         digits, base = _ranks(column) if real else (column, int(column.max()) + 2)
         keys *= base
@@ -46,22 +46,16 @@ def tally_rows(columns: Sequence[NDArray[Any]], counts: Floats) -> tuple[Ints, F
     # Adding the smallest first makes even the rounding independent of the order of rows.
     ascending = np.argsort(counts, kind="stable")
     totals = np.bincount(ranks[ascending], counts[ascending]).astype(np.float64)
-    rows = np.empty(len(totals), dtype=np.int64)
-    rows[ranks] = np.arange(len(ranks))
-    return rows[totals > 0], totals[totals > 0]
+    return _examples(ranks)[totals > 0], totals[totals > 0]
 
 
 def _ranks(values: NDArray[Any]) -> tuple[Ints, int]:
-    if len(pd.unique(values[:1024])) < 512:  # Hashing beats sorting when values repeat.
-        ranks, distinct = pd.factorize(values, sort=True, use_na_sentinel=False)
-    else:
-        distinct, ranks = np.unique(values, return_inverse=True)
+    ranks, distinct = pd.factorize(values, sort=True, use_na_sentinel=False)
     return ranks.astype(np.int64, copy=False), len(distinct)
 
 
-def _twins(ranks: Ints, size: int) -> Ints:
-    """Pairs of rows, 2 × pairs, that link each row to one chosen row of the same rank."""
-    chosen, rows = np.empty(size, dtype=np.int64), np.arange(len(ranks))
-    chosen[ranks] = rows
-    pairs = np.stack([rows, chosen[ranks]])
-    return pairs[:, pairs[0] != pairs[1]]
+def _examples(ranks: Ints) -> Ints:
+    """One row of each rank."""
+    rows = np.empty(ranks.max() + 1, dtype=np.int64)
+    rows[ranks] = np.arange(len(ranks))
+    return rows

@@ -1,7 +1,5 @@
 """A text file, a workbook or a DataFrame: as chunks of rows, or as the wanted columns."""
 
-import os
-import struct
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -15,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sbn_pgm.files.atomic import FilePath
-from sbn_pgm.files.formats import FRAME_READERS, WORKBOOKS, refuse_other_formats, suffix
+from sbn_pgm.files.formats import WORKBOOKS, loaded
 from sbn_pgm.files.headers import Header, wanted_places
 from sbn_pgm.files.states import looks_real
 from sbn_pgm.files.text import TextReader, open_text
@@ -24,7 +22,7 @@ from sbn_pgm.model import Name
 from sbn_pgm.model.cells import TOTAL, as_text
 from sbn_pgm.model.column import Column
 
-__all__ = ["Header", "Table", "loaded", "read_chunks", "read_columns"]
+__all__ = ["Header", "Table", "read_chunks", "read_columns"]
 
 _SAMPLE_CELLS, _CHUNK_CELLS, _CHUNK_ROWS = 2**14, 2**20, 2**15
 
@@ -42,22 +40,6 @@ class Table:
     names: list[str]
     lines: pd.Index
     """Each row's line number, or its label in a DataFrame."""
-
-
-def loaded(source: FilePath | pd.DataFrame) -> Path | pd.DataFrame:
-    """A file whose columns have types of their own as a DataFrame, and any other as its path."""
-    if isinstance(source, pd.DataFrame):
-        return source
-    if not isinstance(source, str | os.PathLike):
-        raise ValueError(f"Expected a path or a DataFrame, got a {type(source).__name__}.")
-    refuse_other_formats(path := Path(source).expanduser())
-    if (reader := FRAME_READERS.get(suffix(path))) is None:
-        return path
-    try:
-        frame = reader(path)
-    except (ValueError, struct.error) as error:
-        raise ValueError(f"Expected a {suffix(path)} table in {path.name}, but: {error}") from None
-    return frame.reset_index(drop=not any(frame.index.names))
 
 
 def read_chunks(

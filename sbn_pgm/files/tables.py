@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from sbn_pgm.errors import TooLargeError, listing
 from sbn_pgm.files.atomic import FilePath
 from sbn_pgm.files.counts import Weight, read_counts, read_weights, refuse_unnamed_counts
+from sbn_pgm.files.formats import loaded
 from sbn_pgm.files.ranks import tally_rows
 from sbn_pgm.files.rows import refuse_repeated_header, refuse_strays, refuse_totals
-from sbn_pgm.files.sources import Header, loaded, read_columns
+from sbn_pgm.files.sources import Header, read_columns
 from sbn_pgm.files.states import find_states, looks_real
 from sbn_pgm.model import Input, Kernel, Name, Observations, Real, Variable
 from sbn_pgm.model.arrays import Floats

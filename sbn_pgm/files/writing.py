@@ -30,6 +30,8 @@ _SIGNED_NUMBER = re.compile(_SIGNED)
 _MAY_BE_FORMULA = re.compile(rf"\0(?!{_SIGNED}\0)['\s=+\-@]")
 _LABEL = re.compile(r"\+.*|0[0-9].*|-?[0-9]{16,}")
 """Text that a spreadsheet's number would spoil, such as a postcode or a long identifier."""
+_PLAIN_TIME = re.compile(r"(19(?!00)|[2-9]\d)\d\d-\d\d-\d\d( [\d:]{8})?|[\d:]{8}")
+"""A sheet has no time zones, rounds parts of a second, and starts in 1900."""
 
 
 def write_table(frame: pd.DataFrame, path: FilePath) -> None:
@@ -131,7 +133,7 @@ def _text_cells(column: Column) -> list[Any]:
         )
         return written if is_number else guard(written)
 
-    return _spread(column, map(text, column.cells))
+    return np.fromiter(map(text, column.cells), object).take(column.codes).tolist()
 
 
 def _write_workbook(frames: Iterable[pd.DataFrame], file: IO[bytes], path: FilePath) -> None:
@@ -144,7 +146,7 @@ def _write_workbook(frames: Iterable[pd.DataFrame], file: IO[bytes], path: FileP
         for number, frame in enumerate(frames):
             check_table_file(path, rows := rows + len(frame), frame.shape[1])
             if not number:
-                sheet.append([_sheet_cell(sheet, _sheet_value(name)) for name in frame.columns])
+                sheet.append([_sheet_cell(sheet, name) for name in frame.columns])
             columns = [_sheet_values(Column(name, values)) for name, values in frame.items()]
             for row in zip(*columns, strict=True):
                 sheet.append([_sheet_cell(sheet, value) for value in row])
@@ -156,42 +158,31 @@ def _write_workbook(frames: Iterable[pd.DataFrame], file: IO[bytes], path: FileP
 
 
 def _sheet_values(column: Column) -> list[Any]:
+    """The cells of a text file become numbers, if the whole column can without loss."""
     cells = column.cells
-    if column.values.index.name == "line" and not column.numeric and _spells_numbers(column):
-        numbers = column.parsed[0].tolist()
-        cells = [cell if math.isnan(n) else n for cell, n in zip(cells, numbers, strict=True)]
-    return _spread(column, map(_sheet_value, cells))
-
-
-def _spells_numbers(column: Column) -> bool:
-    """Whether a column of text can become numbers without loss."""
-    numbers, ambiguous = column.parsed
-    if ambiguous.any() or np.isinf(numbers).any() or any(map(_LABEL.fullmatch, column.texts)):
-        return False
-    return not version_twins(column.texts)
-
-
-def _sheet_value(cell: object) -> Any:
-    """The cell in a type that a sheet holds exactly, which is text if there is no other."""
-    if isinstance(cell, datetime.date | datetime.time) and cell is not pd.NaT:
-        # A sheet has no time zones, rounds parts of a second, and starts in 1900.
-        plain = re.fullmatch(r"(19(?!00)|[2-9]\d)\d\d-\d\d-\d\d( [\d:]{8})?|[\d:]{8}", str(cell))
-        return cell if plain else as_text(cell)
-    value = as_state(cell)
-    if isinstance(value, int) and abs(value) >= 10**15:
-        return str(value)
-    return None if value == "" else value
+    if column.values.index.name == "line" and not column.numeric:
+        (numbers, ambiguous), texts = column.parsed, column.texts
+        are_labels = any(map(_LABEL.fullmatch, texts)) or version_twins(texts)
+        if not (are_labels or ambiguous.any() or np.isinf(numbers).any()):
+            cells = [cell if math.isnan(n) else n for cell, n in zip(cells, numbers, strict=True)]
+    return [cells[code] for code in column.codes]
 
 
 def _sheet_cell(sheet: Any, value: Any) -> Any:
+    """The value in a type that a sheet holds exactly, which is text if there is no other."""
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
+    if isinstance(value, datetime.date | datetime.time) and _PLAIN_TIME.fullmatch(str(value)):
+        return value
+    value = as_state(value)
+    if isinstance(value, int) and abs(value) >= 10**15:
+        value = str(value)
     if isinstance(value, float) and float(f"{value:.16g}") != value:
         cell = WriteOnlyCell(sheet, repr(value))
         cell.data_type = "n"  # openpyxl would write 16 digits, where this number needs 17.
         return cell
-    if not isinstance(value, str):
-        return value
+    if not isinstance(value, str) or not value:
+        return None if value == "" else value
     if ILLEGAL_CHARACTERS_RE.search(value):
         raise ValueError(f"A sheet cannot hold the control character in {value!r}. Use .csv.")
     if len(value) > _MAX_TEXT:
@@ -201,8 +192,3 @@ def _sheet_cell(sheet: Any, value: Any) -> Any:
     if guard(value) != value:
         cell.quotePrefix = True  # Keeps it text when somebody edits the cell.
     return cell
-
-
-def _spread(column: Column, distinct: Iterable[object]) -> list[Any]:
-    """A value for each row, from a value for each distinct cell."""
-    return np.fromiter(distinct, object).take(column.codes).tolist()
