@@ -181,6 +181,12 @@ def test_a_users_own_model():
     assert np.abs(enumerate_probs(net) - table(model, net)).max() < 1e-14
 
 
+def test_nodes_between_the_layers_may_be_any_objects():
+    inner = SigmoidCPD(("unit", 1), {"a": 1.0})
+    net = from_pgmpy(model_of(coin("a"), inner, SigmoidCPD("y", {("unit", 1): 2.0})))
+    assert (net.hidden_names, net.parameters.tolist()) == (("h1_1",), [1, 2, 0, 0])
+
+
 def test_tables_rounded_to_eight_decimals():
     rounded = SigmoidCPD("y", {"a": 2.0, "b": 12.0}, -1).get_values().round(8)
     net = from_pgmpy(

@@ -32,8 +32,8 @@ _FEWEST_CASES = 32
 """The fewest samples in one run, below which a sparse product is inefficient."""
 
 # Rough times in seconds, which decide how much is checked and never whether it agrees.
-_SLOWER = 1.5
-"""Enumeration: how many times as long it takes as pgmpy would on the same tables."""
+_TIME_RATIO = 1.5
+"""Enumeration: Pyro's time over pgmpy's, on the same tables."""
 _UNIT_SECONDS, _CONNECTION_SECONDS, _LAYER_SECONDS = 1e-8, 5e-10, 2e-4
 """Sampling: for a unit and a connection in one sample, and for a layer in one run."""
 
@@ -109,7 +109,7 @@ def _plan(graph: Graph, observed: bool, seconds: float) -> tuple[list[Any], int]
             f"Pyro's enumeration would hold about 2^{math.log2(held):.0f} entries for one "
             f"input; the limit is 2^{math.log2(_MAX_ENTRIES):.0f}."
         )
-    if (least := _SLOWER * plan.seconds) > seconds:
+    if (least := _TIME_RATIO * plan.seconds) > seconds:
         raise TooLargeError(
             f"Pyro's enumeration would take about {least:.2g} s for one input; "
             f"the limit is {seconds:g} s."

@@ -62,7 +62,7 @@ def from_pgmpy(
         ends = [node for node in nodes.visible if node not in starts]
     named = {*starts, *ends}
     hidden = [node for node in nodes.having("input", "hidden", "output", None) if node not in named]
-    xs, ys = checked_variables(map(nodes.variable, starts), map(nodes.variable, ends))
+    xs = tuple(map(nodes.variable, starts))
     prior = _prior(nodes, xs, model.graph.get(ROWS))
     first, last = _side(nodes, starts, is_input=True), _side(nodes, ends, is_input=False)
     # Among an export's hidden units a 0 is underflow; anywhere else it is meant.
@@ -74,13 +74,15 @@ def from_pgmpy(
         if strangers := weights.keys() - units:
             raise _refusal(node, f"depends on {listing(strangers)}, which is not a unit")
 
-    drawn = None
+    is_layered = False
     if outputs is None and not any(nodes.roles.values()):
         leaves = [node for node in ends if not nodes.children[node]]
         inner = [node for node in ends if nodes.children[node]]
         drawn, parameters, _ = _wired(nodes, terms, first, inner, leaves)
-    if drawn is not None and drawn.is_layered:
-        graph = Graph(drawn.wiring, xs, map(nodes.variable, leaves))
+        is_layered = drawn.is_layered
+    xs, ys = checked_variables(xs, map(nodes.variable, leaves if is_layered else ends))
+    if is_layered:
+        graph = Graph(drawn.wiring, xs, ys)
     elif recorded := _recorded(nodes, hidden):
         # Passed as outputs, the hidden nodes keep their order.
         hidden, widths = recorded
