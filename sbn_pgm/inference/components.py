@@ -12,8 +12,8 @@ from scipy.special import logsumexp
 from sbn_pgm.inference.completion import Completions, complete, count_completions
 from sbn_pgm.inference.exact.choice import eliminating
 from sbn_pgm.inference.exact.elimination import Findings, Goal
-from sbn_pgm.inference.exact.layers.pricing import LayeredPlan
-from sbn_pgm.inference.exact.layers.tables import log_table, plan_table, prob_table
+from sbn_pgm.inference.exact.layers.job import Route
+from sbn_pgm.inference.exact.layers.tables import plan_table, prob_table
 from sbn_pgm.inference.exact.planning import EXPONENTIAL, Device
 from sbn_pgm.inference.exact.rows import log_prob_of_values
 from sbn_pgm.inference.mixtures import (
@@ -51,7 +51,7 @@ class _Source(NamedTuple):
     """A layered network whose table of outputs gives the weights of the components."""
 
     net: Network
-    plan: LayeredPlan
+    plan: Route
     cost: float
 
 
@@ -123,11 +123,11 @@ class Components:
         if components * self._states > 2 * _MAX_VALUES:
             return None
         batch = max(1, min(rows, _BATCH_VALUES // components))
-        plan = plan_table(source, batch, **self._limits)
+        plan = (route := plan_table(source, batch, **self._limits)).plan
         weighing = EXPONENTIAL * components * (1 + (source is not self._net) * self._states / 4)
         if source is not self._net and self._goal is Goal.MODE:
             weighing += SEARCH_START / rows
-        return _Source(source, plan, plan.cost / batch + weighing) if plan.fits else None
+        return _Source(source, route, plan.cost / batch + weighing) if plan.fits else None
 
     @cached_property
     def _logits(self) -> Floats:
@@ -151,7 +151,7 @@ class Components:
             # With nothing to weigh the table by, taking logs and undoing them would waste time.
             table = prob_table(*arguments)
             return kind(self._net.outputs, table, self._logits, given)
-        logs = filled.average(log_table(*arguments))
+        logs = filled.average(np.log(prob_table(*arguments).clip(min=1e-300)))
         mixture = kind(self._net.outputs, logs, self._logits, given)
         evidence = mixture.log_evidence(given)
         # The table is accurate in absolute terms. That is too little for a row whose evidence

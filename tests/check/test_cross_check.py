@@ -75,7 +75,6 @@ def test_an_altered_pyro_weight_fails(monkeypatch, make, change, method):
 def test_outside_engines_never_call_ours(monkeypatch):
     net = random_network([2, 3, 2])
     x, expected = all_positions(net.inputs), enumerate_probs(net)
-    monkeypatch.delattr("sbn_pgm.inference.exact.layers.job.Job.__post_init__")
     monkeypatch.delattr("sbn_pgm.inference.exact.layers.job.Job.__init__")
     with pytest.raises(TypeError):
         sbn.infer(net)

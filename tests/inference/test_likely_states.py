@@ -1,7 +1,5 @@
 """The likely-states route, against plain enumeration and, where that is too wide, the target."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -10,10 +8,9 @@ from hypothesis import strategies as st
 
 import sbn_pgm as sbn
 from sbn_pgm.constructions.sharing import sharing_parameters
-from sbn_pgm.inference.exact.arithmetic import Linear
-from sbn_pgm.inference.exact.layers.evaluation import Evaluation
+from sbn_pgm.inference.exact.layers.job import Evaluation
 from sbn_pgm.inference.exact.layers.outputs import Grid
-from sbn_pgm.inference.exact.layers.pricing import make_plan
+from sbn_pgm.inference.exact.layers.tables import plan_table
 from sbn_pgm.inference.likelihood import Likelihood
 from tests.constructions.cases import KINDS, hard_kernel
 from tests.inference.cases import all_rows, enumerate_query, shuffled
@@ -89,13 +86,15 @@ def test_a_coarse_pass_does_drop_mass_and_its_bound_is_near_that():
 
 def coarse_pass(net, log_slack, is_clamped):
     """The error of each row after one pass that may leave much out, and the route's bound on it."""
-    job = sbn.plan(net, route=ROUTE).job
-    plan, unit = make_plan(replace(job, log_slack=log_slack)), int(job.sections.units[-1])
-    assert plan.route == ROUTE
+    x = input_features(net)
+    route = plan_table(net, len(x), route=ROUTE, log_slack=log_slack)
+    assert route.name == ROUTE
+    unit = int(route.job.sections.units[-1])
     clamps = {unit: 1} if is_clamped else {}
-    evaluation = Evaluation(plan.job, net.parameters, Linear(), Grid(net.heads), clamps, float)
     with np.errstate(divide="ignore"):
-        table = plan.method.run(evaluation, input_features(net))
+        table = route.run(
+            Evaluation(route.job, net.parameters, Grid(net.heads), observed=clamps), x
+        )
     named = {net.hidden_names[unit - net.d]: value for unit, value in clamps.items()}
     expected = np.exp(enumerate_log_probs(net, named))
     return np.abs(table.values - expected).sum(axis=1), np.exp(table.log_errors)

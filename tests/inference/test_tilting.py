@@ -8,14 +8,12 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 import sbn_pgm as sbn
-from sbn_pgm.inference.exact.layers.job import Tuning
 from sbn_pgm.inference.likelihood import Likelihood
 from sbn_pgm.model.coding import MISSING
 from tests.reference import enumerate_log_probs, random_frame, random_network, seeds
 
 INPUTS = [sbn.Real("price"), sbn.Variable("size", range(3))]
 OUTPUTS = [sbn.Variable("a"), sbn.Variable("vote", range(3)), sbn.Variable("b")]
-IN_BATCHES = Tuning("tilting", batch_size=3)
 
 
 def case(hidden, seed, scale, missing_share):
@@ -38,9 +36,10 @@ def likelihood_of(net, x, y, route, **options):
     st.sampled_from([1.5, 30, 200]),
     st.sampled_from([0, 0.4]),
 )
-def test_rows_match_enumeration_however_unlikely(hidden, seed, scale, missing_share):
+def test_rows_match_enumeration_however_unlikely(limit_batches, hidden, seed, scale, missing_share):
+    limit_batches(3)
     net, x, y = case(hidden, seed, scale, missing_share)
-    likelihood = likelihood_of(net, x, y, IN_BATCHES)
+    likelihood = likelihood_of(net, x, y, "tilting")
     assert likelihood.plan.route == "tilting"
     tables = enumerate_log_probs(net, rows=x).reshape(-1, 2, 3, 2)
     expected = [
@@ -52,7 +51,8 @@ def test_rows_match_enumeration_however_unlikely(hidden, seed, scale, missing_sh
 
 @pytest.mark.parametrize("scale", [1, 200])
 @pytest.mark.parametrize("hidden", [[], [1], [5]])
-def test_gradients_match_those_of_the_product_route(hidden, scale):
+def test_gradients_match_those_of_the_product_route(limit_batches, hidden, scale):
+    limit_batches(3)
     net, x, y = case(hidden, 0, scale, 0.3)
 
     def gradients(route):
@@ -60,7 +60,7 @@ def test_gradients_match_those_of_the_product_route(hidden, scale):
         likelihood_of(net, x, y, route, input_gradients=True)(parameters, x=values).sum().backward()
         return np.append(parameters.grad, values.grad[:, 0])
 
-    np.testing.assert_allclose(gradients(IN_BATCHES), gradients("product"), rtol=1e-9, atol=1e-8)
+    np.testing.assert_allclose(gradients("tilting"), gradients("product"), rtol=1e-9, atol=1e-8)
 
 
 def test_the_planner_tilts_distinct_rows_unless_the_weights_would_cancel():

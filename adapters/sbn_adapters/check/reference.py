@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Generator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,7 @@ import pandas as pd
 
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference import log_prob
-from sbn_pgm.inference.exact.choice import cheaper, eliminating, plan_of
-from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
-from sbn_pgm.inference.exact.layers.tables import log_table, plan_table
+from sbn_pgm.inference.exact.calls import output_table
 from sbn_pgm.inference.sampling.forward import ForwardSampler
 from sbn_pgm.model import Network, Real
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
@@ -114,26 +112,12 @@ def exact_answers(
 
 def _tables(net: Network, x: Floats, max_cost: float, max_memory: float) -> Floats:
     """Our p(y|x), rows × combinations, for as many first rows of `x` as the budget allows."""
-    graph, columns = net.graph, combinations(net.outputs)
+    columns = combinations(net.outputs)
     if columns > _MAX_COLUMNS:
         raise TooLargeError(f"One row of p(y|x) has 2^{math.log2(columns):.0f} entries.")
-    asked, rows = range(graph.first_output, graph.node_count), min(len(x), _MAX_CELLS // columns)
-    while True:
-        limits: Any = {
-            "max_memory": max_memory,
-            "max_cost": max_cost * (_COST_SLACK if rows == 1 else 1),
-        }
-        findings = Findings(np.arange(graph.first_hidden), x[:rows])
-        by_elimination = partial(
-            eliminating, net, findings, asked, Goal.JOINT, zeros=False, **limits
-        )
-        way = cheaper(graph, None, partial(plan_table, net, rows, **limits), by_elimination)
-        if plan_of(way).fits or rows == 1:
-            break
-        rows = max(1, min(_DRAWN_ROWS, rows // 4))
-    plan_of(way).check()
-    if isinstance(way, Elimination):
-        return way.run(net.parameters).values
-    probs = np.exp(log_table(net, way, x[:rows]))
-    # As in `infer`, this cancels the rounding that thousands of layers have in common.
-    return probs / probs.sum(axis=1, keepdims=True)
+    rows = min(len(x), _MAX_CELLS // columns)
+    while rows > 1:
+        with suppress(TooLargeError):
+            return output_table(net, x[:rows], max_memory=max_memory, max_cost=max_cost)
+        rows = min(_DRAWN_ROWS, rows // 4)
+    return output_table(net, x[:1], max_memory=max_memory, max_cost=max_cost * _COST_SLACK)

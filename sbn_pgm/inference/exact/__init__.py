@@ -3,13 +3,10 @@
 | Job | Modules |
 |---|---|
 | The public calls | calls |
-| A call in the engine's terms | tables (`infer`), posteriors (`query`), rows (`log_prob`) |
-| Planning | choice, sections, job, planning |
-| Any graph, by variable elimination | elimination/ |
-| Running a plan to the promised accuracy | engine, evaluation, progress |
-| The routes through layers, each with its cost terms | routes/ |
-| Following every state of a section | all_states, propagation |
-| Following the likely states | particles |
-| Adding up the output logits | logit_sums, outputs |
+| The calls in the engines' terms | posteriors (`query`), rows (`log_prob`) |
+| Limits, plans and progress | planning |
+| Choosing between the two engines | choice |
+| Any graph, by variable elimination | elimination/, with pieces |
+| Wide layers | layers/ |
 | Probabilities, plain or in logs | arithmetic |
 """

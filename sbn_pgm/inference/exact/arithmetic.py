@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sbn_pgm.model import backend
-from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.arrays import Ints
 from sbn_pgm.model.backend import Array, constant, detached, full, log_sigmoid, namespace
 
 __all__ = ["LOG_UNDERFLOW", "Arithmetic", "Linear", "Log", "state_logits"]
@@ -91,14 +91,6 @@ class Linear:
             return full((*logits.shape[:-2], 1, logits.shape[-1]), self.one, logits)
         return self.outer(list(self.off_and_on(logits.swapaxes(0, -2))))
 
-    def transition(self, weights: Array) -> Array:
-        """p(units' state | parents' state) for some steps, from steps × units × (parents + 1)."""
-        in_place = isinstance(weights, np.ndarray) and not self.is_log
-        table = _table_from_odds(weights) if in_place else None
-        if table is None:
-            table = self.joint(state_logits(weights, 0, 1 << (weights.shape[-1] - 1)))
-        return table
-
 
 class Log(Linear):
     """Probabilities as their logarithms."""
@@ -151,30 +143,6 @@ class Log(Linear):
 
 
 Arithmetic = Linear | Log
-
-
-def _table_from_odds(weights: Floats) -> Floats | None:
-    """`Linear.transition` in a third of the time, or None if the weights are too large for that.
-
-    The odds of a unit are a product over two halves of its parents, which saves nearly all of the
-    exponentials. The table is then filled in place: turning a unit on multiplies by its odds.
-    """
-    steps, units, parents = len(weights), weights.shape[1], weights.shape[2] - 1
-    by_unit = weights.swapaxes(0, 1)
-    high = state_logits(by_unit[..., [*range(parents // 2), parents]], 0, 1 << parents // 2)
-    low = state_logits(by_unit[..., parents // 2 :], 0, 1 << (parents - parents // 2))
-    low -= by_unit[..., -1:]
-    if max(np.abs(high).max(initial=0), np.abs(low).max(initial=0)) > -LOG_UNDERFLOW:
-        return None
-    table = np.empty((steps, 1 << units, 1 << parents))
-    with np.errstate(all="ignore"):
-        odds = np.exp(high)[..., :, None] * np.exp(low)[..., None, :]
-        odds = odds.reshape(units, steps, 1, 1 << parents)
-        np.divide(1, (odds + 1).prod(axis=0), out=table[:, :1])
-        for done, unit_odds in enumerate(odds[::-1]):
-            np.multiply(table[:, : 1 << done], unit_odds, out=table[:, 1 << done : 2 << done])
-    # An entry that has underflowed would spoil those that were made from it.
-    return table if table.min() > _TINY else None
 
 
 def _peak(logs: Array, axis: int) -> Array:

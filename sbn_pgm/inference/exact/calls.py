@@ -6,16 +6,16 @@ The answers are computed in NumPy. Only a call that names a `device` loads torch
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sbn_pgm.errors import EstimateWarning
-from sbn_pgm.inference.exact.choice import cheaper, eliminating, plan_of
+from sbn_pgm.inference.exact.choice import cheaper, eliminating
 from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
-from sbn_pgm.inference.exact.layers.job import RouteChoice
-from sbn_pgm.inference.exact.layers.pricing import LayeredPlan
+from sbn_pgm.inference.exact.layers.job import Route
 from sbn_pgm.inference.exact.layers.tables import plan_table, prob_table
 from sbn_pgm.inference.exact.planning import (
     ADVICE,
@@ -23,6 +23,7 @@ from sbn_pgm.inference.exact.planning import (
     MAX_MEMORY,
     Device,
     Plan,
+    capped,
     on_device,
     progress,
 )
@@ -37,7 +38,7 @@ from sbn_pgm.model.coding import all_positions, check_table_size, combinations
 from sbn_pgm.model.column import place
 from sbn_pgm.model.schema import Unknown, state_index
 
-__all__ = ["infer", "log_prob", "plan", "query"]
+__all__ = ["infer", "log_prob", "output_table", "plan", "query"]
 
 _FIX_REALS = "A table has no rows for them: use predict_proba, or net.fix_inputs({name: value})."
 
@@ -48,7 +49,7 @@ def infer(
     max_memory: float = MAX_MEMORY,
     max_cost: float = MAX_COST,
     device: Device = None,
-    route: RouteChoice = None,
+    route: str | None = None,
 ) -> Kernel:
     """The network's exact p(y|x), with its variables and prior.
 
@@ -71,15 +72,7 @@ def infer(
     inputs = net.discrete_inputs(_FIX_REALS)
     entries = combinations(inputs) * combinations(net.outputs)
     check_table_size(entries, "p(y|x)", f"log_prob and query compute parts of it. {ADVICE}")
-    way = _plan_infer(net, max_memory, max_cost, route)
-    checked = plan_of(way).check()
-    if isinstance(way, LayeredPlan):
-        table = prob_table(net, way, all_positions(inputs), device)
-    else:
-        with progress(checked) as tick:
-            table = way.run(on_device(net.parameters, device), tick).values
-    # Normalising cancels the drift that thousands of layers of rounding have in common.
-    table /= table.sum(axis=1, keepdims=True)
+    table = output_table(net, None, device, max_memory=max_memory, max_cost=max_cost, route=route)
     return Kernel(table, inputs, net.outputs, net.compact_prior)
 
 
@@ -93,7 +86,7 @@ def query(
     max_memory: float = MAX_MEMORY,
     max_cost: float = MAX_COST,
     device: Device = None,
-    route: RouteChoice = None,
+    route: str | None = None,
 ) -> pd.Series:
     """The exact joint posterior of `variables` given the states in `given`, under the prior.
 
@@ -137,7 +130,7 @@ def log_prob(
     max_memory: float = MAX_MEMORY,
     max_cost: float = MAX_COST,
     device: Device = None,
-    route: RouteChoice = None,
+    route: str | None = None,
 ) -> Floats:
     """The exact log p(y|x) of each row of `frame`, in nats, however small p is.
 
@@ -189,7 +182,7 @@ def plan(
     do: Given = None,
     max_memory: float = MAX_MEMORY,
     max_cost: float = MAX_COST,
-    route: RouteChoice = None,
+    route: str | None = None,
 ) -> Plan:
     """The route, cost and peak memory of `infer(net)` or, with `variables`, of that `query`.
 
@@ -210,27 +203,44 @@ def plan(
     """
     check_network(net)
     if all(part is None for part in (variables, given, likelihood, do)):
-        return plan_of(_plan_infer(net, max_memory, max_cost, route))
+        return _plan_table(net, None, max_memory=max_memory, max_cost=max_cost, route=route).plan
     question = Question(net, () if variables is None else variables, given, likelihood, do)
-    return plan_of(plan_query(question, max_memory, max_cost, route))
+    return plan_query(question, max_memory, max_cost, route).plan
 
 
-def _plan_infer(
-    net: Network, max_memory: float, max_cost: float, route: RouteChoice
-) -> LayeredPlan | Elimination:
-    inputs, graph = net.discrete_inputs(_FIX_REALS), net.graph
-    rows, limits = combinations(inputs), dict[str, Any](max_memory=max_memory, max_cost=max_cost)
+def output_table(net: Network, x: Floats | None, device: Device = None, **options: Any) -> Floats:
+    """p(outputs | x), rows × combinations, for rows of input values or else for all there are.
 
-    def by_elimination() -> Elimination:
+    Only the table of all has the zeros of a construction's source. The `options` are `infer`'s.
+    """
+    way = _plan_table(net, x, **options)
+    way.plan.check()
+    if isinstance(way, Route):
+        rows = all_positions(net.compact_prior.variables) if x is None else x
+        table = prob_table(net, way, rows, device)
+    else:
+        with progress(way.plan) as tick:
+            table = way.run(on_device(net.parameters, device), tick).values
+    # Normalising cancels the drift that thousands of layers of rounding have in common.
+    table /= table.sum(axis=1, keepdims=True)
+    return table
+
+
+def _plan_table(net: Network, x: Floats | None, **options: Any) -> Route | Elimination:
+    graph, inputs = net.graph, np.arange(len(net.inputs))
+    rows = combinations(net.discrete_inputs(_FIX_REALS)) if x is None else len(x)
+
+    def by_elimination(**limits: Any) -> Elimination:
         # Too many rows to list are priced by one of them, beside the memory that all would take.
-        is_listed = 8 * rows * len(inputs) <= max_memory
-        x = all_positions(inputs) if is_listed else np.zeros((1, len(inputs)))
-        findings = Findings(np.arange(len(inputs)), x.astype(np.float64))
+        values, memory = x, 8 * capped(rows) * len(inputs)
+        if values is None:
+            fits = memory <= limits["max_memory"]
+            values = all_positions(net.compact_prior.variables) if fits else 0 * inputs[None]
+        findings = Findings(inputs, values.astype(np.float64))
         outputs = range(graph.first_output, graph.node_count)
-        way = eliminating(net, findings, outputs, Goal.JOINT, **limits)
-        if not is_listed:
-            count = float(min(rows, 2**200))
-            way.plan = replace(way.plan, cost=way.plan.cost * count, memory=8 * count * len(inputs))
+        way = eliminating(net, findings, outputs, Goal.JOINT, zeros=x is None, **limits)
+        if len(values) < rows:
+            way.plan = replace(way.plan, cost=way.plan.cost * capped(rows), memory=memory)
         return way
 
-    return cheaper(graph, route, lambda: plan_table(net, rows, route, **limits), by_elimination)
+    return cheaper(graph, partial(plan_table, net, rows), by_elimination, **options)

@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
+from sbn_pgm.errors import unknown
 from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
-from sbn_pgm.inference.exact.layers.job import ELIMINATION, RouteChoice, Tuning
-from sbn_pgm.inference.exact.layers.pricing import LayeredPlan
 from sbn_pgm.inference.exact.pieces import node_tables
-from sbn_pgm.inference.exact.planning import Plan
+from sbn_pgm.inference.exact.planning import MAX_COST, MAX_MEMORY, check_limits
 from sbn_pgm.model import Graph, Network
 
-__all__ = ["MAX_LAYERED_NODES", "cheaper", "eliminating", "plan_of"]
+__all__ = ["MAX_LAYERED_NODES", "cheaper", "check_options", "eliminating"]
 
+_ROUTES = ("product", "running sums", "spectrum", "likely states", "tilting", "elimination")
 _WORTH_PLANNING = 4e7
 """Layers that cost fewer operations than this, for each node, are over before an elimination
 could have been planned several times."""
@@ -22,31 +22,38 @@ MAX_LAYERED_NODES = 5000
 
 def cheaper(
     graph: Graph,
-    route: RouteChoice,
-    by_layers: Callable[[], LayeredPlan],
-    by_elimination: Callable[[], Elimination],
-) -> LayeredPlan | Elimination:
-    """The route that was asked for where it applies, and otherwise the cheaper that fits."""
-    wanted = Tuning.of(route).route
-    if not graph.is_layered or wanted == ELIMINATION:
-        return by_elimination()
-    layers = by_layers()
-    is_cheap = layers.fits and layers.cost < _WORTH_PLANNING * graph.node_count
-    if wanted is not None or is_cheap or graph.node_count > MAX_LAYERED_NODES:
+    by_layers: Callable[..., Any] | None,
+    by_elimination: Callable[..., Elimination],
+    max_memory: float = MAX_MEMORY,
+    max_cost: float = MAX_COST,
+    route: str | None = None,
+) -> Any:
+    """The way of the `route` that was asked for where it applies, and else the cheaper that fits.
+
+    Each function takes the limits, `by_layers` also the route, and gives a way with a `plan`.
+    """
+    check_options(max_memory, max_cost, route)
+    limits = {"max_memory": max_memory, "max_cost": max_cost}
+    if by_layers is None or not graph.is_layered or route == "elimination":
+        return by_elimination(**limits)
+    layers = by_layers(**limits, route=route)
+    is_cheap = layers.plan.fits and layers.plan.cost < _WORTH_PLANNING * graph.node_count
+    if route is not None or is_cheap or graph.node_count > MAX_LAYERED_NODES:
         return layers
     # Between dense layers elimination makes the same tables, only more slowly.
     wiring = graph.wiring
     pairs = sum(a * b for a, b in pairwise(wiring.widths[1:]))
-    if layers.fits and 2 * (wiring.parents >= wiring.widths[0]).sum() > pairs:
+    if layers.plan.fits and 2 * (wiring.parents >= wiring.widths[0]).sum() > pairs:
         return layers
-    elimination = by_elimination()
-    is_better = elimination.plan.fits and (not layers.fits or elimination.plan.cost < layers.cost)
-    return elimination if is_better else layers
+    ways = [way for way in (layers, by_elimination(**limits)) if way.plan.fits]
+    return min(ways, key=lambda way: way.plan.cost, default=layers)
 
 
-def plan_of(way: LayeredPlan | Elimination) -> Plan:
-    """The plan of either result of `cheaper`."""
-    return way.plan if isinstance(way, Elimination) else way
+def check_options(max_memory: float, max_cost: float, route: str | None) -> None:
+    """Refuse limits that are not positive numbers, and a route that does not exist."""
+    check_limits(max_memory, max_cost)
+    if route is not None and route not in _ROUTES:
+        raise unknown("route", route, _ROUTES)
 
 
 def eliminating(

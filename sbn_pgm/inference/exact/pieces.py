@@ -8,8 +8,9 @@ not. Pieces are found from the graph alone, so a network needs no record to have
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,10 +21,10 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.exact.elimination.contraction import Term
 from sbn_pgm.inference.exact.elimination.factors import Logits
 from sbn_pgm.inference.exact.layers.engine import log_probs
-from sbn_pgm.inference.exact.layers.job import Job, Tuning
+from sbn_pgm.inference.exact.layers.job import Evaluation
 from sbn_pgm.inference.exact.layers.outputs import Grid
-from sbn_pgm.inference.exact.layers.pricing import make_plan
-from sbn_pgm.inference.exact.layers.tables import example_inputs, needed_sections
+from sbn_pgm.inference.exact.layers.sections import Sections
+from sbn_pgm.inference.exact.layers.tables import plan_table
 from sbn_pgm.inference.exact.planning import MAX_COST
 from sbn_pgm.model import Graph, Network, Wiring
 from sbn_pgm.model.arrays import Floats, Ints
@@ -270,20 +271,15 @@ def _summed(
     piece: Network, wanted: NDArray[np.bool_], clamps: dict[int, int], max_cost: float = MAX_COST
 ) -> Floats:
     """log p(output, clamps | parents) in the `wanted` cells, and −∞ in the others."""
-    rows, states = min(len(wanted), _MAX_ROWS), wanted.shape[1]
-    sections, starts = (
-        needed_sections(piece, [0], list(clamps), Tuning()),
-        range(0, len(wanted), rows),
-    )
-    examples, softmax = example_inputs(piece, rows, {}), piece.heads.softmax
-    job = Job(sections, rows, states, piece.parameters, softmax, examples, len(starts))
-    plan, grid = make_plan(replace(job, max_cost=max_cost)).check(), Grid(piece.heads)
+    starts, sections = range(0, len(wanted), _MAX_ROWS), Sections.of(piece.graph, hidden=clamps)
+    rows = min(len(wanted), _MAX_ROWS)
+    route = plan_table(piece, rows, sections, repeats=len(starts), max_cost=max_cost)
+    route.plan.check()
+    evaluation = Evaluation(route.job, piece.parameters, Grid(piece.heads), observed=clamps)
     x, logs = all_positions(piece.compact_prior.variables), np.full(wanted.shape, -np.inf)
     for span in (slice(start, start + rows) for start in starts):
-        features, (row, state) = piece.encoding.features(x[span]), wanted[span].nonzero()
-        logs[span][row, state] = log_probs(
-            plan, piece.parameters, features, grid, clamps=clamps, cells=(row, state)
-        )
+        cells: Any = wanted[span].nonzero()
+        logs[span][cells] = log_probs(route, evaluation, piece.encoding.features(x[span]), cells)
     return logs
 
 

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
+import numpy as np
+
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.backend import Array
@@ -29,11 +31,13 @@ __all__ = [
     "Device",
     "Plan",
     "Tick",
+    "capped",
     "check_limits",
     "checked_device",
     "on_device",
     "progress",
     "scaled_tick",
+    "state_count",
 ]
 
 MAX_MEMORY = 2**31
@@ -46,6 +50,7 @@ ELEMENTWISE = 30
 """Operations for one value in an element-wise pass over an array."""
 EXPONENTIAL = 200
 """Operations for the exponential or the logarithm of one value."""
+_MOST_BITS = 200
 _MIN_COST_FOR_BAR = 1e10
 """A run of fewer operations is over before a progress bar would appear."""
 
@@ -102,6 +107,16 @@ class Plan:
         )
 
 
+def capped(count: int) -> float:
+    """A number of combinations as a float, capped so that every estimate stays finite."""
+    return float(min(count, 2**_MOST_BITS))
+
+
+def state_count(bits: Any) -> Any:
+    """2^bits, `capped`, for an array or a number."""
+    return np.exp2(np.minimum(bits, _MOST_BITS))
+
+
 def check_limits(max_memory: float, max_cost: float) -> None:
     """Refuse limits that are not positive numbers."""
     if not all(isinstance(limit, Real) and limit > 0 for limit in (max_memory, max_cost)):
@@ -132,12 +147,12 @@ def on_device(parameters: Floats, device: Device) -> Array:
 
 
 @contextmanager
-def progress(checked: Plan) -> Iterator[Tick]:
-    """Shows a progress bar during a long run, and yields its `tick`."""
-    if checked.cost < _MIN_COST_FOR_BAR:
+def progress(plan: Plan) -> Iterator[Tick]:
+    """Refuses a plan that does not fit. Shows a bar during a long run, and yields its `tick`."""
+    if plan.check().cost < _MIN_COST_FOR_BAR:
         yield float
         return
-    with progress_bar(checked.cost, "Exact inference") as bar:
+    with progress_bar(plan.cost, "Exact inference") as bar:
         yield scaled_tick(bar, 1.0)
 
 

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.completion import batches, complete, count_completions, has_real_gaps
-from sbn_pgm.inference.exact.choice import eliminating
+from sbn_pgm.inference.exact.choice import check_options, eliminating
 from sbn_pgm.inference.exact.elimination import Findings
-from sbn_pgm.inference.exact.layers.job import ELIMINATION, RouteChoice, Tuning
 from sbn_pgm.inference.exact.planning import (
     ADVICE,
     MAX_COST,
@@ -67,12 +66,13 @@ def log_prob_of_values(
     max_cost: float = MAX_COST,
     max_memory: float = MAX_MEMORY,
     device: Device = None,
-    route: RouteChoice = None,
+    route: str | None = None,
     exact: bool = False,
 ) -> Scores:
     """`log_prob` for input values and output positions. With `exact` it refuses to estimate."""
+    check_options(max_memory, max_cost, route)
     # Elimination sums out discrete gaps in the inputs along with everything else.
-    eliminates = not net.is_layered or Tuning.of(route).route == ELIMINATION
+    eliminates = not net.is_layered or route == "elimination"
     logs, is_drawn = np.full(len(x), np.nan), has_real_gaps(net.encoding, net.compact_prior, x)
     counts = count_completions(net.encoding, net.compact_prior, x)
     counts[eliminates & ~is_drawn] = 1

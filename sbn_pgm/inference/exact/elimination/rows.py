@@ -9,8 +9,6 @@ import numpy as np
 
 from sbn_pgm.inference.exact.elimination.batch import FACTOR_OVERHEAD, Answer, Batch, Goal, Task
 from sbn_pgm.inference.exact.elimination.findings import Findings, Mask, Patterns
-from sbn_pgm.inference.exact.layers.job import ELIMINATION
-from sbn_pgm.inference.exact.layers.sections import state_count
 from sbn_pgm.inference.exact.planning import (
     ELEMENTWISE,
     MAX_COST,
@@ -18,6 +16,7 @@ from sbn_pgm.inference.exact.planning import (
     Plan,
     Tick,
     check_limits,
+    state_count,
 )
 from sbn_pgm.model import Graph, Prior
 from sbn_pgm.model.arrays import Floats, Ints
@@ -115,7 +114,7 @@ class Elimination:
         memory = (sum if gradients else max)(memories) + result
         cost = sum(batch.cost for batch in batches)
         width = max((batch.width for batch in batches), default=0)
-        self.plan = Plan(cost, memory, 1, width, ELIMINATION, max_memory, max_cost)
+        self.plan = Plan(cost, memory, 1, width, "elimination", max_memory, max_cost)
 
     def run(
         self,

@@ -1,29 +1,28 @@
-"""Runs a plan, and runs it again more finely for the rows whose answers it cannot vouch for.
+"""Chooses a route, runs it, and runs a finer one for the rows whose answers it cannot vouch for.
 
 The engine computes in the library of its parameters: NumPy for an array, and torch, with gradients
 and on any device, for a tensor.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.exact.arithmetic import LOG_UNDERFLOW, Arithmetic, Linear, Log
-from sbn_pgm.inference.exact.layers.evaluation import Evaluation, Table
-from sbn_pgm.inference.exact.layers.job import evenly_spaced
+from sbn_pgm.inference.exact.arithmetic import LOG_UNDERFLOW, Log
+from sbn_pgm.inference.exact.layers.all_states import AllStates, Product
+from sbn_pgm.inference.exact.layers.job import Evaluation, Job, Route, Table, evenly_spaced
 from sbn_pgm.inference.exact.layers.likely_states import LikelyStates
-from sbn_pgm.inference.exact.layers.outputs import Columns, Grid
-from sbn_pgm.inference.exact.layers.pricing import LayeredPlan, make_plan
+from sbn_pgm.inference.exact.layers.running_sums import RunningSums
 from sbn_pgm.inference.exact.layers.spectrum import Spectrum
-from sbn_pgm.inference.exact.layers.tilting import Tilting
-from sbn_pgm.inference.exact.planning import ADVICE, Tick
+from sbn_pgm.inference.exact.planning import ADVICE
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.backend import Array, detached, replaced_at, shared, take, to_numpy
+from sbn_pgm.model.backend import Array, replaced_at, shared, take, to_numpy
 
-__all__ = ["log_probs", "probs"]
+__all__ = ["best", "choose_route", "log_probs", "probs"]
 
 _LOG_ACCURACY = -28.0
 """The log of the error that is allowed in an answer, relative to its evidence: 7e-13."""
@@ -33,74 +32,73 @@ _SLACK_STEP = 4
 """The log of the slack is lowered in multiples of this, so that plans can be used again."""
 
 
-def probs(
-    plan: LayeredPlan, parameters: Array, x: Floats, columns: Grid, tick: Tick = float
-) -> Array:
+def choose_route(job: Job) -> Route:
+    """The best route for a table. One that takes a trial to price is tried only if it may win."""
+    all_states = AllStates(job)
+    routes: list[Route] = [Product(all_states)]
+    for kind in RunningSums, LikelyStates, Spectrum:
+        if job.parameters is not None and routes[-1].name != job.route:
+            costs = [route.plan.cost / job.repeats for route in routes if route.plan.fits]
+            rival_cost = math.inf if kind.name == job.route else min(costs, default=math.inf)
+            routes += filter(None, [kind.planned(all_states, rival_cost)])
+    return best(routes, job.route)
+
+
+def best(ways: Sequence[Any], name: str | None) -> Any:
+    """The route of that name, else the cheapest that fits, else the one of least memory."""
+    named = [way for way in ways if way.plan.route == name]
+    return min(named or ways, key=lambda w: (0, w.plan.cost) if w.plan.fits else (1, w.plan.memory))
+
+
+def probs(route: Route, evaluation: Evaluation, x: Floats) -> Array:
     """p(column | x), inputs × columns, with a small absolute error. `x` is inputs × features."""
     while True:
-        table, plan = _one_pass(
-            plan, parameters, Linear(), shared(x, parameters), columns, {}, tick
-        )
+        table, route = _one_pass(route, evaluation, shared(x, evaluation.parameters))
         if (excess := table.log_errors.max(initial=-np.inf) - _LOG_ACCURACY) <= 0:
             return table.values
-        plan = _finer(plan, x, excess)
+        route = _finer(route, x, excess)
 
 
 def log_probs(
-    plan: LayeredPlan,
-    parameters: Array,
+    route: Route,
+    evaluation: Evaluation,
     x: Array,
-    columns: Columns,
-    *,
-    clamps: Mapping[int, int] | None = None,
     cells: tuple[Ints, Ints] | None = None,
-    log_prior: Floats | None = None,
-    log_evidence: float = -math.inf,
-    tick: Tick = float,
+    references: Callable[[Floats], Floats] | None = None,
 ) -> Array:
-    """log p(column, clamps | x), inputs × columns, with an error that is small against each row.
+    """log p(column, hidden evidence | x), for some `cells` or else as inputs × columns.
 
     A first pass is quick, and good for absolute error only. Rows that it cannot vouch for run
     again, leaving out less, and in logs if they come near underflow, until it can.
 
     Args:
-        plan: A plan that fits.
-        parameters: The network's, as an array or a tensor.
+        route: A route whose plan fits.
+        evaluation: What to compute with.
         x: Inputs × features.
-        columns: The output states.
-        clamps: The observed values of hidden units.
-        cells: Row and column numbers. Only those cells are returned, as a vector, and the error is
-            small against each of them.
-        log_prior: log p(x) of each row. The error need then be small only against the total of
-            all rows under that prior.
-        log_evidence: A larger total than that, which is enough for the error to be judged against.
-        tick: Is told of the progress.
+        cells: Row and column numbers. The error is small against each of these cells.
+        references: Without `cells`, gives for the table so far the log of the probability that
+            each row's error must be small against.
     """
-    x, clamps = shared(x, parameters), clamps or {}
-    # With nothing to sum over, logs are only added, which is quicker than taking them at the end.
-    arithmetic: Arithmetic = Linear() if len(plan.job.sections) else Log()
-    rows, logs = np.arange(len(x)), None
+    x, rows, logs = shared(x, evaluation.parameters), np.arange(len(x)), None
+    if not len(route.job.sections):
+        # With nothing to sum over, logs are only added, which is quicker than taking them later.
+        evaluation = replace(evaluation, arithmetic=Log())
     while True:
-        features = x if logs is None else take(x, rows)
-        table, plan = _one_pass(plan, parameters, arithmetic, features, columns, clamps, tick)
-        places, values = rows, table.values
+        table, route = _one_pass(route, evaluation, x if logs is None else take(x, rows))
+        places, values, arithmetic = rows, table.values, evaluation.arithmetic
         if cells is not None:
             places = np.flatnonzero(np.isin(cells[0], rows))
-            flat = np.searchsorted(rows, cells[0][places]) * columns.count + cells[1][places]
+            flat = np.searchsorted(rows, cells[0][places]) * values.shape[1] + cells[1][places]
             values = take(values.ravel(), flat)
         values = arithmetic.to_log(values)
         logs = values if logs is None else replaced_at(logs, places, values)
 
+        least = np.zeros(len(x)) if references is None else references(to_numpy(logs))
         if cells is not None:
-            references = np.zeros(len(x))
-            np.minimum.at(references, cells[0], to_numpy(logs))
-        elif columns.is_exhaustive and not clamps:
-            references = np.zeros(len(x))
-        else:
-            references = _totals(logs, log_prior, log_evidence)
-        underflows = (references[rows] < LOG_UNDERFLOW) & (not arithmetic.is_log)
-        is_spectrum = plan.route == Spectrum.name
-        allowed = references[rows] + (_LOG_SPECTRUM_ACCURACY if is_spectrum else _LOG_ACCURACY)
+            np.minimum.at(least, cells[0], to_numpy(logs))
+        underflows = (least[rows] < LOG_UNDERFLOW) & (not arithmetic.is_log)
+        is_spectrum = isinstance(route, Spectrum)
+        allowed = least[rows] + (_LOG_SPECTRUM_ACCURACY if is_spectrum else _LOG_ACCURACY)
         is_coarse = table.log_errors > allowed
         if not (is_doubtful := underflows | is_coarse).any():
             return logs
@@ -112,58 +110,38 @@ def log_probs(
         rows = rows[is_doubtful]
         if is_coarse.any():
             excess = (table.log_errors[is_coarse] - allowed[is_coarse]).max()
-            plan = _finer(plan, to_numpy(x)[rows], excess)
+            route = _finer(route, to_numpy(x)[rows], excess)
         # A route that drops states also gives 0 for what is merely below its slack.
-        if (underflows & ~is_coarse).any() or plan.job.log_slack < LOG_UNDERFLOW:
-            arithmetic = Log()
+        if (underflows & ~is_coarse).any() or route.job.log_slack < LOG_UNDERFLOW:
+            evaluation = replace(evaluation, arithmetic=Log())
 
 
-def _one_pass(
-    plan: LayeredPlan,
-    parameters: Array,
-    arithmetic: Arithmetic,
-    x: Array,
-    columns: Columns,
-    clamps: Mapping[int, int],
-    tick: Tick,
-) -> tuple[Table, LayeredPlan]:
-    """The table, and the plan that made it. That is another one if `plan` had to give up."""
-    assert not isinstance(plan.method, Tilting)
-    evaluation = Evaluation(plan.job, parameters, arithmetic, columns, clamps, tick)
+def _one_pass(route: Route, evaluation: Evaluation, x: Array) -> tuple[Table, Route]:
+    """The table, and the route that made it. That is another one if `route` had to give up."""
     try:
         # Underflow to 0, and its logarithm, are expected here. The caller judges their effect.
         with np.errstate(under="ignore", divide="ignore"):
-            return plan.method.run(evaluation, x), plan
+            return route.run(replace(evaluation, job=route.job), x), route
     except TooLargeError:
         # The likely states were counted for a few inputs, and others can have many more.
-        if plan.route != LikelyStates.name:
+        if not isinstance(route, LikelyStates):
             raise
-        fallback = make_plan(replace(plan.job, rows=len(x), examples=None))
-        if not fallback.fits or (fallback.route == Spectrum.name and arithmetic.is_log):
+        fallback = choose_route(replace(route.job, rows=len(x), examples=None))
+        is_too_coarse = isinstance(fallback, Spectrum) and evaluation.arithmetic.is_log
+        if not fallback.plan.fits or is_too_coarse:
             raise
-    return _one_pass(fallback, parameters, arithmetic, x, columns, clamps, tick)
+    return _one_pass(fallback, evaluation, x)
 
 
-def _totals(logs: Array, log_prior: Floats | None, log_evidence: float) -> Floats:
-    """For each row of a table, the log of the probability that its error is judged against."""
-    totals = to_numpy(Log().sum(detached(logs), 1))
-    if log_prior is None:
-        return totals
-    log_evidence = max(log_evidence, np.logaddexp.reduce(totals + log_prior))
-    return np.maximum(totals, log_evidence - np.log(len(totals)) - log_prior)
-
-
-def _finer(plan: LayeredPlan, x: Floats, excess: float) -> LayeredPlan:
-    """A plan for the features `x`, whose errors under `plan` were e^excess times too large."""
-    job = plan.job
+def _finer(route: Route, x: Floats, excess: float) -> Route:
+    """A route for the features `x`, whose errors under `route` were e^excess times too large."""
+    job = route.job
     # An answer below the slack may be far too small itself, so the slack falls by stages.
-    log_slack = _SLACK_STEP * math.floor(
-        max(job.log_slack - excess - 1, 2 * job.log_slack) / _SLACK_STEP
-    )
-    key = (log_slack, len(x))
-    if key not in plan.refinements:
+    log_slack = max(job.log_slack - excess - 1, 2 * job.log_slack) // _SLACK_STEP * _SLACK_STEP
+    if (key := (log_slack, len(x))) not in route.refinements:
         trial_inputs = evenly_spaced(x)
         examples = None if job.examples is None else lambda: trial_inputs
-        finer = replace(job, rows=len(x), examples=examples, log_slack=log_slack)
-        plan.refinements[key] = make_plan(finer).check()
-    return plan.refinements[key]
+        finer = choose_route(replace(job, rows=len(x), examples=examples, log_slack=log_slack))
+        finer.plan.check()
+        route.refinements[key] = finer
+    return route.refinements[key]

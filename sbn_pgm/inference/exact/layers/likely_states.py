@@ -12,38 +12,28 @@ found in NumPy. Their masses are in the library of the parameters, and so can ha
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import numpy as np
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.exact.arithmetic import Linear
-from sbn_pgm.inference.exact.layers.evaluation import (
-    Estimate,
+from sbn_pgm.inference.exact.layers import particles
+from sbn_pgm.inference.exact.layers.all_states import AllStates
+from sbn_pgm.inference.exact.layers.job import (
+    LOG_SLACK,
+    SLOT_OVERHEAD,
     Evaluation,
+    Job,
+    Needs,
+    OutgrownError,
+    Route,
     Table,
-    in_batches,
-    stacked,
 )
-from sbn_pgm.inference.exact.layers.job import CELL, EMITTED_VALUE, LOG_SLACK, SLOT_OVERHEAD, Job
-from sbn_pgm.inference.exact.layers.outputs import Grid
-from sbn_pgm.inference.exact.layers.particles import (
-    BRANCH,
-    Particles,
-    Step,
-    Walk,
-    distinct_states,
-    joined,
-    logit_cost,
-    ranges,
-    too_many_states,
-)
-from sbn_pgm.inference.exact.layers.sections import state_count
-from sbn_pgm.inference.exact.planning import ELEMENTWISE, MAX_COST
+from sbn_pgm.inference.exact.layers.particles import BRANCH, Particles, Step, Walk, distinct_states
+from sbn_pgm.inference.exact.planning import ELEMENTWISE, MAX_COST, state_count
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.backend import Array, concatenate, constant, full, take, to_numpy
-from sbn_pgm.model.heads import OutputHeads
+from sbn_pgm.model.backend import Array, concatenate, constant, full, split, take, to_numpy
 
 __all__ = ["LikelyStates"]
 
@@ -59,12 +49,8 @@ _GROWTH_OVER_TRIAL = 2
 """A batch is taken to reach this many times the distinct output logits of the trial."""
 _PARTICLE_VALUES = 3
 """The values that a final particle takes beside its logits: its owner, mass and place."""
-_AUTOGRAD_BRANCH, _AUTOGRAD_FINAL = 4, 60
-"""The values that autograd keeps for one branch, and for one final particle."""
-_AUTOGRAD_WEIGHTS = 3
-"""The copies of the steps' weights that gradients add."""
-_LIVE_LISTS = 5
-"""The lists of final particles, and the copies of the result, that are alive at a time."""
+_AUTOGRAD_COPIES = 4
+"""The values that autograd keeps for one branch, and for one weight of the steps."""
 _MAX_SPARSE_MASSES = 2**18
 """The most entries of a matrix of masses, logits × inputs, that may be mostly zeros."""
 _LOG_FLOOR = -4.0
@@ -78,123 +64,92 @@ _RIVAL_SHARE = 1 / 8
 """Nor may a trial take more than this share of what another route would."""
 
 
-class LikelyStates:
-    """The route, priced by a `trial` on a few inputs. A run gives up past `budget` operations."""
+class LikelyStates(Route):
+    """The route, priced by a trial on a few inputs. A run gives up past `budget` operations."""
 
     name = "likely states"
 
-    def __init__(self, job: Job, trial: "_Pass", final: Particles, budget: float) -> None:
-        self._budget, sections, (rows, columns) = budget, job.sections, job.shape
-        examples, outputs = len(trial.x), len(sections.outputs)
-        finals = len(final.owners) / examples
-        row_size = (
-            finals * (outputs + _PARTICLE_VALUES) + sections.wiring.widths[0] + _PARTICLE_VALUES
-        )
-        fitting = min(job.max_message_size / row_size, job.tuning.batch_size)
-        batches = math.ceil(rows / max(1, int(fitting)))
-        self._batch = math.ceil(rows / batches)
+    def __init__(self, job: Job, x: Floats, trial_budget: float, budget: float) -> None:
+        self._budget, sections = budget, job.sections
+        slot_costs = (sections.widths + 1) * particles.logit_cost(sections.parent_widths + 1)
+        # For each section, these are the operations to follow one source that never branches.
+        source_costs = np.add.reduceat(slot_costs * (sections.parent_widths > 0), sections.firsts)
+        trial = _Pass(job.trial, trial_budget + len(x) * source_costs.sum())
+        final = trial.final_particles(x)
 
         # Inputs share their sources, of which a section has at most one for each first state.
-        source_costs = _source_costs(job)
         first_states = state_count(sections.widths[sections.firsts])
-        sources = np.minimum(self._batch * trial.sources / examples, first_states)
-        shared = batches * (sources @ source_costs + _overhead(job))
-        branching = rows * (trial.spent - trial.sources @ source_costs) / examples
-        distinct_logits = _GROWTH_OVER_TRIAL * len(distinct_states(final.states)[0])
-        mixing = rows * (finals * outputs * _FINAL_LOGIT + columns * (2 * distinct_logits + CELL))
-        emitting = batches * distinct_logits * columns * EMITTED_VALUE
-        cost = float(shared + branching + mixing + emitting)
-
-        weights = (1 + _AUTOGRAD_WEIGHTS * job.gradients) * sections.step_starts[-1]
-        weights += 2 * sections.entry_starts[-1] * (sections.wiring.widths[0] + 1)
-        lists = _LIVE_LISTS * (self._batch * row_size + rows * columns)
-        branches = float(branching + shared) / BRANCH
-        self.estimate = Estimate(
-            cost,
-            size=float(weights + lists + job.common_size(cost)),
-            autograd_values=_AUTOGRAD_BRANCH * branches + _AUTOGRAD_FINAL * rows * finals,
+        is_shared = first_states < job.rows * trial.sources / len(x)
+        walking = (trial.spent - (is_shared * trial.sources) @ source_costs) / len(x)
+        shared = (is_shared * first_states) @ source_costs
+        finals, outputs, weights = len(final.owners) / len(x), len(sections.outputs), sections.steps
+        needs = Needs(
+            row_cost=walking + finals * outputs * _FINAL_LOGIT,
+            row_size=finals * (outputs + _PARTICLE_VALUES) + x.shape[1],
+            batch_cost=shared + _overhead(job) + ELEMENTWISE * weights.size,
+            fixed_size=weights.size,
+            autograd_size=_AUTOGRAD_COPIES
+            * (weights.size + (job.rows * walking + shared) / BRANCH),
         )
+        distinct_logits = _GROWTH_OVER_TRIAL * len(distinct_states(final.states)[0])
+        super().__init__(job, needs, job.mixing(distinct_logits))
 
     @classmethod
-    def planned(cls, job: Job, rival_cost: float) -> "LikelyStates | None":
+    def planned(cls, all_states: AllStates, rival_cost: float) -> Route | None:
         """The route, unless it does not apply or a short trial shows too many likely states.
 
         `rival_cost` is that of the best other route that fits, or infinite.
         """
-        sections = job.sections
-        if job.parameters is None or job.examples is None or not len(sections) or not job.rows:
+        job, sections = all_states.job, all_states.job.sections
+        # The trial itself needs the weights of the steps.
+        is_too_large = 8 * sections.step_starts[-1] > job.max_memory / 2
+        if job.examples is None or not len(sections) or not job.rows or is_too_large:
             return None
-        if job.tuning.route == cls.name:
-            trial_budget = budget = job.max_cost
-        else:
-            if 2 * _overhead(job) > rival_cost or _is_soft(job, job.parameters):
+        trial_budget = job.max_cost
+        if job.route != cls.name:
+            if 2 * _overhead(job) > rival_cost or _is_soft(job):
                 return None
             share = _FIRST_TRIAL_SHARE if job.log_slack == LOG_SLACK else _LATER_TRIAL_SHARE
             quick = share * max(job.max_cost, MAX_COST)
             trial_budget = min(quick, job.max_cost, _RIVAL_SHARE * rival_cost)
-            budget = min(job.max_cost, 2 * rival_cost)
-        if 8 * sections.step_starts[-1] > job.max_memory / 2:  # The trial itself needs these.
-            return None
-        x, no_columns = job.examples(), Grid(OutputHeads([], softmax=False))
-        evaluation = Evaluation(job, job.parameters, Linear(), no_columns, {}, float)
-        trial = _Pass(evaluation, x, trial_budget + len(x) * _source_costs(job).sum())
         try:
-            return cls(job, trial, trial.final_particles(), budget)
+            return cls(job, job.examples(), trial_budget, min(job.max_cost, 2 * rival_cost))
         except TooLargeError:
             return None
 
-    def run(self, evaluation: Evaluation, x: Array) -> Table:
-        """See `Route.run`."""
-        tables, budget = [], self._budget
-        pending = list(in_batches(to_numpy(x), self._batch))[::-1]
-        while pending:
-            one_pass = _Pass(evaluation, pending.pop(), budget)
-            try:
-                tables.append(one_pass.table())
-            except TooLargeError:
-                # These inputs have more likely states than those of the trial, so halve them.
-                if len(one_pass.x) == 1 or one_pass.spent > budget:
-                    raise
-                pending += np.array_split(one_pass.x, 2)[::-1]
-            budget -= one_pass.spent
-        return stacked(tables)
+    def _tabulator(self, evaluation: Evaluation) -> Callable[[Array], Table]:
+        return _Pass(evaluation, self._budget).table
 
 
 class _Pass:
-    """The likely states of one batch `x`, inputs × features, within `budget` operations."""
+    """The likely states of batches of inputs, within `budget` operations for them all."""
 
-    def __init__(self, evaluation: Evaluation, x: Floats, budget: float) -> None:
-        self.x, self._evaluation, self._budget, job = x, evaluation, budget, evaluation.job
+    def __init__(self, evaluation: Evaluation, budget: float) -> None:
+        self._evaluation, self._budget, job = evaluation, budget, evaluation.job
         self.spent = 0.0
         self.sources = np.zeros(len(job.sections))
-        """The number of sources that each section had."""
+        """The number of sources that each section had in the last batch."""
         self._dropped = 0.0
         """A bound on the mass of the branches that were dropped for one input, in floors."""
-        self._walk = Walk(
-            _certain_logit(job),
-            job.log_slack + _LOG_FLOOR,
-            max(1, job.scratch_size // 4),
-            job.max_message_size,
-            self._spend,
-        )
+        sizes = max(1, job.scratch_size // 4), job.max_message_size
+        self._walk = Walk(_certain_logit(job), job.log_slack + _LOG_FLOOR, *sizes, self._spend)
 
-    def table(self) -> Table:
-        """The table of the batch."""
-        final = self.final_particles().by_owner()
+    def table(self, x: Array) -> Table:
+        """The table for `x`, inputs × features."""
+        final = self.final_particles(to_numpy(x)).by_owner()
         first, numbers = distinct_states(final.states)
-        parts = self._mixed(final, final.states[first], numbers, 0, len(self.x))
-        walk, units = self._walk, len(self._evaluation.sections.units)
+        parts = self._mixed(final, final.states[first], numbers, 0, len(x))
+        walk, units = self._walk, len(self._evaluation.job.sections.units)
         log_error = np.logaddexp(
             math.log(units) - walk.certain_logit, walk.log_floor + np.log(self._dropped)
         )
-        return Table(concatenate(list(parts), axis=0), np.full(len(self.x), log_error))
+        return Table(concatenate(list(parts), axis=0), np.full(len(x), log_error))
 
-    def final_particles(self) -> Particles:
+    def final_particles(self, x: Floats) -> Particles:
         """The likely output logits of each input, as particles whose states are those logits."""
-        inputs, like = len(self.x), self._evaluation.parameters
-        start = Particles(
-            np.arange(inputs), np.hstack([self.x, np.ones((inputs, 1))]), full([inputs], 0.0, like)
-        )
+        inputs, like, self._dropped = len(x), self._evaluation.parameters, 0.0
+        states = np.hstack([x, np.ones((inputs, 1))])
+        start = Particles(np.arange(inputs), states, full([inputs], 0.0, like))
         # Most sections do nothing for most inputs. So the sums are made in rounds, where round k
         # adds to each input the k-th section that does something for it.
         rounds: dict[int, list[Particles]] = defaultdict(list)
@@ -209,36 +164,31 @@ class _Pass:
         biases = to_numpy(self._evaluation.readout)[:, -1]
         sums = start._replace(states=np.tile(biases, (inputs, 1)))
         for rank in range(len(rounds)):
-            terms = joined(rounds.pop(rank)).by_owner()
+            terms = particles.joined(rounds.pop(rank)).by_owner()
             left, right = self._pairs(sums.owners, terms.owners, inputs)
             finished = sums.select(np.flatnonzero(sections_so_far[sums.owners] <= rank))
             sums = self._products(sums, left, terms, right, add_states=True)
             sums = sums.merged() if rank else sums
-            sums = joined([finished, sums]) if len(finished.owners) else sums
+            sums = particles.joined([finished, sums]) if len(finished.owners) else sums
         return sums
 
     def _sections(self) -> Iterator[tuple[Step, list[Step], Step]]:
         """For each section, the step from the inputs, the later ones, and that to the outputs."""
-        evaluation, sections = self._evaluation, self._evaluation.sections
-        entries = evaluation.weights_in_runs(sections.entry, sections.entry_starts)
-        matrices = iter(
-            evaluation.weights_in_runs(sections.child_order_steps, sections.step_starts)
-        )
-        readout, widths = to_numpy(evaluation.readout), sections.widths.tolist()
-        exits = dict(zip(sections.feeding.tolist(), pairwise(sections.exit_starts), strict=True))
-        for section, (entry, first, stop) in enumerate(
-            zip(entries, sections.firsts.tolist(), sections.starts[1:].tolist(), strict=True)
-        ):
+        evaluation, sections = self._evaluation, self._evaluation.job.sections
+        entries = _weights_in_runs(evaluation, sections.entry, sections.entry_starts)
+        matrices = _weights_in_runs(evaluation, sections.steps, sections.step_starts)
+        exits = np.hsplit(to_numpy(evaluation.readout), sections.exit_starts[1:])
+        widths, clamps = sections.widths.tolist(), evaluation.clamps
+        for section, (first, stop) in enumerate(pairwise(sections.starts.tolist())):
             next(matrices)  # A first slot has no slot before it.
             steps = [
-                Step(next(matrices).reshape(widths[slot], -1), evaluation.clamps.get(slot, ()))
+                Step(next(matrices).reshape(widths[slot], -1), clamps.get(slot, ()))
                 for slot in range(first + 1, stop)
             ]
             # The outputs' biases are left out, because they are added once for all sections.
-            to_outputs = np.zeros((len(readout), widths[stop - 1] + 1))
-            if section in exits:
-                to_outputs[:, :-1] = readout[:, slice(*exits[section])]
-            yield Step(entry, evaluation.clamps.get(first, ())), steps, Step(to_outputs)
+            to_outputs = np.zeros((len(sections.outputs), widths[stop - 1] + 1))
+            to_outputs[:, : sections.exit_widths[section]] = exits[section]
+            yield Step(next(entries), clamps.get(first, ())), steps, Step(to_outputs)
 
     def _terms(
         self, section: int, start: Particles, entry: Step, steps: list[Step], readout: Step
@@ -272,7 +222,7 @@ class _Pass:
         lengths = np.bincount(ascending_keys, minlength=count)
         self._check_size(pairs := int(lengths[keys].sum()))
         self._spend(BRANCH * pairs)
-        return ranges((lengths.cumsum() - lengths)[keys], lengths[keys])
+        return particles.ranges((lengths.cumsum() - lengths)[keys], lengths[keys])
 
     def _products(
         self, a: Particles, left: Ints, b: Particles, right: Ints, add_states: bool = False
@@ -314,16 +264,25 @@ class _Pass:
             emissions = evaluation.emissions(constant(logits[used].T, masses))
             yield evaluation.mix(emissions, masses.reshape(len(used), inputs))
 
-    def _check_size(self, particles: int) -> None:
+    def _check_size(self, count: int) -> None:
         job = self._evaluation.job
-        if particles * (len(job.sections.outputs) + _PARTICLE_VALUES) > 2 * job.max_message_size:
-            raise too_many_states()
+        if count * (len(job.sections.outputs) + _PARTICLE_VALUES) > 2 * job.max_message_size:
+            raise OutgrownError(particles.TOO_MANY_STATES)
 
     def _spend(self, operations: float) -> None:
         self.spent += operations
         if self.spent > self._budget:
-            raise too_many_states()
+            raise TooLargeError(particles.TOO_MANY_STATES)
         self._evaluation.tick(operations)
+
+
+def _weights_in_runs(evaluation: Evaluation, places: Ints, starts: Ints) -> Iterator[Array]:
+    """The weights for the rows of `places` from each of the `starts` up to the next."""
+    lengths = np.diff(starts).tolist()
+    if getattr(evaluation.parameters, "requires_grad", False):
+        # Each `take` would cost the backward pass a whole vector of parameters.
+        return iter(split(evaluation.weights(places), lengths))
+    return map(evaluation.weights, split(places, lengths))
 
 
 def _certain_logit(job: Job) -> float:
@@ -331,9 +290,9 @@ def _certain_logit(job: Job) -> float:
     return math.log(2 * len(job.sections.units)) - job.log_slack
 
 
-def _is_soft(job: Job, parameters: Floats) -> bool:
+def _is_soft(job: Job) -> bool:
     """Whether most hidden units have weights too small to make them certain of anything."""
-    wiring, units, sizes = job.sections.wiring, job.sections.units, np.abs(parameters)
+    wiring, units, sizes = job.sections.wiring, job.sections.units, np.abs(job.trial.parameters)
     weights = np.bincount(wiring.children, sizes[: wiring.connections], wiring.units)
     return bool(np.median(weights[units] + sizes[wiring.bias_index(units)]) < _certain_logit(job))
 
@@ -341,10 +300,3 @@ def _is_soft(job: Job, parameters: Floats) -> bool:
 def _overhead(job: Job) -> float:
     """Operations for the Python calls of one pass."""
     return _STEP_OVERHEAD * len(job.sections.widths) + _SECTION_OVERHEAD * len(job.sections)
-
-
-def _source_costs(job: Job) -> Floats:
-    """For each section, the operations to follow one source that never branches."""
-    sections = job.sections
-    slot_costs = (sections.widths + 1) * logit_cost(sections.parent_widths + 1)
-    return sections.totals(slot_costs * (sections.parent_widths > 0)).astype(np.float64)

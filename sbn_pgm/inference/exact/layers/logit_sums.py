@@ -11,7 +11,6 @@ Example:
     array([2., 3., 4.])
 """
 
-from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -22,11 +21,6 @@ from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.coding import bit_table
 
 __all__ = ["LogitSums", "Sums", "on_lattice"]
-
-_MAX_TRACE_VALUES = 8e6
-"""The values that a trace may handle, which keeps it well under a second."""
-_STEP_VALUES = 4000
-"""The values that the Python calls of one step of a trace are worth."""
 
 Sums = NDArray[np.complex128]
 """States × outputs. Each value is held in two parts, as its real plus its imaginary part."""
@@ -40,9 +34,10 @@ class LogitSums:
     """
 
     def __init__(self, readout: Floats, starts: Ints, log_slack: float = LOG_SLACK) -> None:
+        starts = np.unique(starts)  # A section that feeds no output has no column.
         self.certain_logit = float(np.log(2 * len(readout))) - log_slack
         self.log_step_slack = log_slack - np.log(2 * len(starts))
-        self._readout, self._starts = readout, starts
+        self.readout, self._starts = readout, starts
         largest = np.maximum.reduceat(np.abs(readout[:, :-1]).max(axis=0), starts[:-1])
         self.order: list[int] = np.argsort(-largest, kind="stable").tolist()
         """The sections in the order in which they are added, one a step."""
@@ -88,7 +83,7 @@ class LogitSums:
 
     def bounds(self) -> Floats:
         """An upper bound on the number of states after each step, from the weights alone."""
-        unit = _least_weights(self._readout)
+        unit = _least_weights(self.readout)
         least, most = _value(self._least), _value(self._most)
         top, bottom = (
             self.certain_logit - _value(self._fall),
@@ -97,38 +92,9 @@ class LogitSums:
         with np.errstate(over="ignore"):
             span = np.maximum(np.minimum(most, top) - np.maximum(least, bottom), 0)
             values = np.floor(span / unit + 1e-9) + 1 + (most > top) + (least < bottom)
-            values[:, ~on_lattice(self._readout)] = np.inf
+            values[:, ~on_lattice(self.readout)] = np.inf
             unmerged = np.exp2(np.diff(self._starts)[self.order].cumsum())
             return np.minimum(values.prod(axis=1), unmerged)
-
-    def trace(self, log_masses: Sequence[Floats], most: float) -> Floats | None:
-        """The number of states after each step for one input, or None once it passes `most`.
-
-        `log_masses` holds a column of outcomes for each section. A trace that takes too long is cut
-        short. If all sums lie on a lattice, which limits their growth, the later steps are then
-        taken to be like the largest so far. Otherwise the result is None.
-        """
-        sums, logs, counts, work = self.start, np.zeros(1), [1], 0
-        for step, section in enumerate(self.order):
-            if len(logs) * len(log_masses[section]) > 16 * most:
-                return None
-            pairs = logs[:, None] + log_masses[section].T
-            states, outcomes = self.worth_keeping(pairs)
-            if len(states) > 4 * most:
-                return None
-            sums, numbers = self.add(step, sums[:0], sums.take(states, axis=0), outcomes)
-            if len(sums) > most:
-                return None
-            logs = np.full(len(sums), -np.inf)
-            np.logaddexp.at(logs, numbers, pairs[states, outcomes])
-            counts.append(len(sums))
-            work += pairs.size + len(states) * (2 + sums.shape[1]) + _STEP_VALUES
-            if work > _MAX_TRACE_VALUES:
-                if not on_lattice(self._readout).all():
-                    return None
-                counts += [max(counts)] * (len(self.order) - step - 1)
-                break
-        return np.array(counts[1:], dtype=np.float64)
 
 
 def on_lattice(readout: Floats) -> NDArray[np.bool_]:

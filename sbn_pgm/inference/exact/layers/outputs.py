@@ -19,9 +19,6 @@ _MAX_TABULATED_STATES = 16
 class Listed:
     """A column for each row of `positions`, columns × outputs. A missing output is summed out."""
 
-    is_exhaustive = False
-    """Whether the columns are known to cover every output state once, so that they sum to 1."""
-
     def __init__(self, heads: OutputHeads, positions: Ints) -> None:
         self.count = len(positions)
         coded = [] if heads.softmax else heads.joint_heads
@@ -89,12 +86,12 @@ class Grid:
         with np.errstate(divide="ignore"):
             self._log_weights = {i: np.log(weights) for i, weights in (likelihoods or {}).items()}
         is_free = len(self._free) == len(positions)
-        self.is_exhaustive = is_free and not likelihoods
+        self._is_plain = is_free and not likelihoods
         self._fixed = None if is_free else Listed(heads, np.array([positions]))
 
     def probs(self, logits: Array, arithmetic: Arithmetic) -> Array:
         """As `Listed.probs`."""
-        if self.is_exhaustive and not self._heads.joint_heads:
+        if self._is_plain and not self._heads.joint_heads:
             return arithmetic.joint(logits)
         factors = [] if self._fixed is None else [self._fixed.probs(logits, arithmetic)]
         for place in self._free:

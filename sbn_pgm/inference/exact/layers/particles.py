@@ -17,7 +17,6 @@ Example:
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,8 +24,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.exact.arithmetic import Log
+from sbn_pgm.inference.exact.layers.job import OutgrownError
 from sbn_pgm.inference.exact.planning import ADVICE, ELEMENTWISE
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.backend import (
@@ -42,6 +41,7 @@ from sbn_pgm.model.backend import (
 
 __all__ = [
     "BRANCH",
+    "TOO_MANY_STATES",
     "Particles",
     "Step",
     "Walk",
@@ -49,32 +49,24 @@ __all__ = [
     "joined",
     "logit_cost",
     "ranges",
-    "too_many_states",
 ]
 
+TOO_MANY_STATES = (
+    f"The hidden layers have more likely states than max_memory or max_cost allows. {ADVICE}"
+)
 BRANCH = 8000
 """Operations to make one new particle, and later to merge it."""
 _CANDIDATE = 1000
 """Operations to weigh one possible branch."""
 _MAX_DENSE_PARENTS = 128
 """Behind more parents than this, only those that are on are added up, unless many are."""
-_SPARSE_PARENTS = 16
-"""The parents that are taken to be on in a wide slot, to price its logits."""
 _MERGE_GROWTH = 3
 """Equal particles are merged whenever their number has grown by this factor."""
 
 
 def logit_cost(parents: Any) -> Any:
     """Operations to compute and test one unit's logit for one particle."""
-    product = np.where(parents <= _MAX_DENSE_PARENTS, 3 * parents, 12 * _SPARSE_PARENTS)
-    return product + 3 * ELEMENTWISE
-
-
-def too_many_states() -> TooLargeError:
-    """The refusal for likely states that outgrow the limits during a run."""
-    return TooLargeError(
-        f"The hidden layers have more likely states than max_memory or max_cost allows. {ADVICE}"
-    )
+    return 3 * np.minimum(parents, _MAX_DENSE_PARENTS / 2) + 3 * ELEMENTWISE
 
 
 class Particles(NamedTuple):
@@ -225,7 +217,7 @@ class Walk:
                 finished.append(particles)
                 finished_size += particles.states.nbytes / 8 + 2 * count
                 if finished_size > 2 * self._max_size:
-                    raise too_many_states()
+                    raise OutgrownError(TOO_MANY_STATES)
             elif is_small and (after := self._step(steps[number], particles, dropped)):
                 pending.append((number + 1, after, merged_count))
             elif count > 1:
@@ -233,13 +225,13 @@ class Walk:
                 for side in (slice(half, count), slice(0, half)):
                     pending.append((number, particles.select(side), max(1, merged_count // 2)))
             else:
-                raise too_many_states()
+                raise OutgrownError(TOO_MANY_STATES)
         return joined(finished), float(dropped.max())
 
     def _step(self, step: Step, before: Particles, dropped: Floats) -> Particles | None:
         """The successors of the particles, or None if there would be too many."""
         count, parents = before.states.shape
-        self._spend(count * step.width * _logit_cost(parents))
+        self._spend(count * step.width * logit_cost(parents))
         logits, log_masses = step.logits(before.states), before.log_masses
         for unit, value in step.clamps:
             unit_logits = step.picked(before, logits, np.arange(count), np.full(count, unit))
@@ -290,11 +282,6 @@ class Walk:
             if not candidates:
                 return joined(generations)
             members, entries = ranges(entries + 1, lengths)
-
-
-@cache
-def _logit_cost(parents: int) -> float:
-    return float(logit_cost(parents))
 
 
 def _numbered(keys: NDArray[Any]) -> tuple[Ints, Ints]:

@@ -6,24 +6,18 @@ exp(|z| − 2π/h), and the integrand is below rounding from t = 12. So some 2 m
 in for any number of distinct sums. The result is right to rounding in absolute terms only.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
-from sbn_pgm.inference.exact.arithmetic import Linear, Log
+from sbn_pgm.inference.exact.arithmetic import Log
 from sbn_pgm.inference.exact.layers.all_states import AllStates
-from sbn_pgm.inference.exact.layers.evaluation import Evaluation
-from sbn_pgm.inference.exact.layers.job import LOG_SLACK, Job
+from sbn_pgm.inference.exact.layers.job import LOG_SLACK, Evaluation, OutgrownError, Route
 from sbn_pgm.inference.exact.layers.logit_sums import LogitSums, on_lattice
-from sbn_pgm.inference.exact.layers.running_sums import (
-    RunningSums,
-    SumCounter,
-    convolve,
-    too_many_sums,
-)
-from sbn_pgm.inference.exact.planning import Tick
-from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.inference.exact.layers.running_sums import TOO_MANY_SUMS, RunningSums, count_sums
+from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.backend import Array, concatenate, constant, namespace, to_numpy
 from sbn_pgm.model.coding import bit_table
 
@@ -35,67 +29,59 @@ _LOG_ROUNDING = -34.5
 
 
 class Spectrum(RunningSums):
-    """The route that carries `output` at about so many `frequencies`, beside `counts` sums."""
+    """The route, for a job in which one output's weights are not multiples of one number."""
 
     name = "spectrum"
 
-    def __init__(
-        self, all_states: AllStates, counts: Floats, output: int, frequencies: int
-    ) -> None:
-        super().__init__(all_states, counts, values_per_mass=2 * frequencies)
-        self._output = output
-
     @classmethod
-    def planned(cls, all_states: AllStates, counter: SumCounter) -> "Spectrum | None":
-        """The route, if exactly one output has weights that are not multiples of one number."""
-        irregular = np.flatnonzero(~on_lattice(counter.readout)).tolist()
-        if len(irregular) != 1 or not counter.log_masses:
+    def planned(cls, all_states: AllStates, rival_cost: float) -> Route | None:
+        """The route, if no other fits. It cannot vouch for tiny probabilities."""
+        job = all_states.job
+        if rival_cost < math.inf or job.log_slack < LOG_SLACK or not cls._may_merge(all_states):
             return None
-        starts = all_states.job.sections.exit_starts
-        quadrature = _Quadrature(counter.readout, starts, irregular[0], counter.log_masses)
-        counts = counter.counts(quadrature.other_outputs)
-        return None if counts is None else cls(all_states, counts, irregular[0], quadrature.count)
+        if (~on_lattice(job.trial.readout)).sum() != 1 or not all_states.probe:
+            return None
+        quadrature = _Quadrature(job.trial, all_states.probe)
+        counts = count_sums(all_states, quadrature.other_outputs)
+        return None if counts is None else cls(all_states, counts, 2 * quadrature.count)
 
     def _logit_masses(
-        self, evaluation: Evaluation, masses: Sequence[Array], tick: Tick
-    ) -> Iterator[tuple[Array, Array]]:
+        self, evaluation: Evaluation, masses: Sequence[Array]
+    ) -> tuple[Array, Array, float]:
         """Each sum of the other outputs comes twice, with this output settled off and on."""
-        job, like, inputs = evaluation.job, masses[0], masses[0].shape[1]
-        xp, starts = namespace(like), job.sections.exit_starts
-        log_masses = [np.log(to_numpy(mass)) for mass in masses]
-        quadrature = _Quadrature(to_numpy(evaluation.readout), starts, self._output, log_masses)
-        if quadrature.count * inputs > job.max_message_size:
-            raise too_many_sums()
+        quadrature, like = _Quadrature(evaluation, masses), masses[0]
+        if quadrature.count * like.shape[1] > self.job.max_message_size:
+            raise OutgrownError(TOO_MANY_SUMS)
         frequencies, weights = (constant(part, like) for part in quadrature.nodes_and_weights())
-
-        def waves(section: int, batch: slice) -> Array:
-            angles = constant(quadrature.terms[section], like)[:, None, None] * frequencies
-            return masses[section][:, batch, None] * xp.exp(1j * angles)
-
-        sums = LogitSums(quadrature.other_outputs, starts)
-        for logits, mass in convolve(sums, waves, inputs, Linear(), job, tick):
-            half, excess = mass[:, :, 0].real / 2, mass.imag @ weights
-            logits = concatenate([logits, logits])
-            logits[self._output, : len(mass)] = -sums.certain_logit
-            logits[self._output, len(mass) :] = sums.certain_logit
-            yield logits, concatenate([half - excess, half + excess], axis=0).clip(min=0)
-
-    def _log_error(self, job: Job) -> float:
-        return _LOG_ROUNDING
+        sums = quadrature.other_outputs
+        angles = (constant(quadrature.terms[i], like)[:, None, None] for i in sums.order)
+        waves = (
+            masses[section][:, :, None] * namespace(like).exp(1j * angle * frequencies)
+            for section, angle in zip(sums.order, angles, strict=True)
+        )
+        logits, mass = self._convolved(evaluation, sums, waves)
+        half, excess = mass[:, :, 0].real / 2, mass.imag @ weights
+        logits = concatenate([logits, logits])
+        logits[quadrature.output, : len(mass)] = -sums.certain_logit
+        logits[quadrature.output, len(mass) :] = sums.certain_logit
+        return logits, concatenate([half - excess, half + excess], 0).clip(min=0), _LOG_ROUNDING
 
 
 class _Quadrature:
-    """The frequencies for one output of `readout`, given each section's outcomes × inputs."""
+    """The frequencies for the irregular `output`, given the sections' outcomes × inputs."""
 
-    def __init__(
-        self, readout: Floats, starts: Ints, output: int, log_masses: Sequence[Floats]
-    ) -> None:
-        weights = readout[output]
-        self.terms = [bit_table(b - a) @ weights[a:b] for a, b in pairwise(starts.tolist())]
+    def __init__(self, evaluation: Evaluation, masses: Sequence[Array]) -> None:
+        readout, starts = to_numpy(evaluation.readout), evaluation.job.sections.exit_starts
+        self.output = int(on_lattice(readout).argmin())
+        weights, ends = readout[self.output], pairwise(np.unique(starts).tolist())
+        self.terms = [bit_table(stop - start) @ weights[start:stop] for start, stop in ends]
         """What each outcome of each section adds to the logit. The first includes the bias."""
         self.terms[0] += weights[-1]
-        self.other_outputs = np.where(np.arange(len(readout))[:, None] == output, 0.0, readout)
-        """The readout that is left to the running sums."""
+        is_other = np.arange(len(readout))[:, None] != self.output
+        self.other_outputs = LogitSums(readout * is_other, starts)
+        """What is left to the running sums."""
+        with np.errstate(divide="ignore"):
+            log_masses = [np.log(to_numpy(mass)) for mass in masses]
         self._step = 2 * np.pi / (self._largest_logit(log_masses) - LOG_SLACK)
         self.count = int(_HIGHEST_FREQUENCY / self._step) + 2
 

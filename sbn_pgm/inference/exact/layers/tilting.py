@@ -13,25 +13,15 @@ hold the tilted masses of each half's states. Rows share c if the same outputs a
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
 from sbn_pgm.inference.exact.arithmetic import LOG_UNDERFLOW, Arithmetic, Linear, Log, state_logits
-from sbn_pgm.inference.exact.layers.evaluation import Estimate, in_batches
-from sbn_pgm.inference.exact.layers.job import SLOT_OVERHEAD, Job
-from sbn_pgm.inference.exact.layers.sections import state_count
+from sbn_pgm.inference.exact.layers.job import LIVE_COPIES, SLOT_OVERHEAD, Job, Needs, in_batches
 from sbn_pgm.inference.exact.planning import ELEMENTWISE, EXPONENTIAL, Tick
-from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
-from sbn_pgm.model.backend import (
-    Array,
-    concatenate,
-    constant,
-    detached,
-    full,
-    namespace,
-    shared,
-    take,
-)
+from sbn_pgm.model.arrays import Floats, Ints, as_run, distinct_rows
+from sbn_pgm.model.backend import Array, concatenate, detached, full, namespace, shared, take
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.heads import OutputHeads
 
@@ -45,10 +35,6 @@ _ROW_VALUE = 3 * ELEMENTWISE
 """Operations to write, multiply and add up one value of a row."""
 _TERM = 3 * EXPONENTIAL
 """Operations for one term of the outputs' log-probability, such as log σ of a logit."""
-_VALUES_PER_UNIT, _VALUES_PER_TERM = 10, 5
-"""The values that are alive while the masses of one unit, or one such term, are computed."""
-_WEIGHT_COPIES = 3
-"""The weights are held as parameters, as their places, and as matrices."""
 _MAX_HIDDEN_UNITS = 30
 _MAX_READOUT = 1e4
 """The terms of the formula cancel. Up to this sum of absolute weights, that loses under 1e-11."""
@@ -57,94 +43,69 @@ _MAX_READOUT = 1e4
 class Tilting:
     """The route for the output positions `y`, rows × outputs, of a job that it `applies` to."""
 
-    name = "tilting"
-
     def __init__(self, job: Job, heads: OutputHeads, y: Ints) -> None:
-        sections = job.sections
-        self._sections, self._heads = sections, heads
-        self._is_direct = len(sections.wiring.widths) == 2
-        missing = y == MISSING
-        is_one_group = self._is_direct or not missing.any()
-        groups = np.zeros(len(y), dtype=np.int64) if is_one_group else distinct_rows(missing)[1]
-        self.order: Ints = np.argsort(groups, kind="stable")
-        """The order in which `log_probs` takes the rows, which puts each group's together."""
-        self._group_sizes: list[int] = np.bincount(groups).tolist()
-        self._indicators = heads.indicators(y[self.order])
+        self._sections, self._heads, self._y = job.sections, heads, y
+        hidden, features = len(job.sections.units), job.sections.wiring.widths[0]
+        has_groups = hidden and (y == MISSING).any()
+        self._groups = distinct_rows(y == MISSING)[1] if has_groups else np.zeros(len(y), int)
 
-        rows, hidden, features = len(y), len(sections.units), sections.wiring.widths[0]
-        states, terms = float(state_count(np.array(hidden))), self._indicators.shape[1]
+        groups, states, terms = self._groups.max() + 1, 2.0**hidden, heads.indicators(y[0]).size
         # The states of both halves: at most √(2 · states) and √states, with their partial products.
-        half_states = 3 * math.sqrt(states)
-        units_cost = hidden * (2 * features + 2 * heads.width + _TILTED_UNIT)
-        row_cost = units_cost + 2 * states + _ROW_VALUE * (half_states + terms)
-        row_size = 2 * (half_states + terms) + _VALUES_PER_UNIT * hidden
-        if self._is_direct:
-            row_cost += 2 * features * heads.width + _TERM * terms
-        self._row_cost = row_cost
-        self._batch = min(max(1, int(job.scratch_size / 2 / row_size)), job.tuning.batch_size)
-
-        group_count = len(self._group_sizes)
-        group_cost = _GROUP_OVERHEAD + states * (2 * terms + EXPONENTIAL)
-        weights = _WEIGHT_COPIES * (hidden + heads.width) * (features + hidden + 1)
-        data = rows * (2 * features + terms)
-        self.estimate = Estimate(
-            cost=rows * row_cost + group_count * group_cost + _TERM * states * terms,
-            size=_VALUES_PER_TERM * states * terms + weights + data + self._batch * row_size,
-            autograd_values=rows * row_size + 2 * states * (terms + group_count),
+        values = 3 * math.sqrt(states) + terms
+        self._row_cost = 2 * (features + heads.width) * (hidden or heads.width) + 2 * states
+        self._row_cost += _ROW_VALUE * values + (_TILTED_UNIT * hidden or _TERM * terms)
+        needs = Needs(
+            row_cost=self._row_cost,
+            row_size=values / 2 + 2 * hidden,
+            fixed_cost=groups * (_GROUP_OVERHEAD + states * (2 * terms + EXPONENTIAL))
+            + _TERM * states * terms,
+            fixed_size=LIVE_COPIES * states * terms + len(y) * terms,
+            autograd_size=2 * states * (terms + groups),
         )
-        if not self._is_direct:
-            self._centre(heads)
+        self.plan, self._batch = job.priced("tilting", needs)
 
     @staticmethod
     def applies(job: Job, heads: OutputHeads, parameters: Floats | None) -> bool:
         """Whether the outputs are sigmoids and softmaxes, behind at most one hidden layer."""
+        sections = job.sections
         # A binary code with unused codes adds several of them up, which is not linear in logs.
-        if heads.joint_heads and not heads.softmax:
+        if not heads.width or (heads.joint_heads and not heads.softmax):
             return False
-        if (layers := len(job.sections.wiring.widths)) != 3:
-            return layers == 2
-        if not 0 < len(job.sections.units) <= _MAX_HIDDEN_UNITS:
+        if len(sections.wiring.widths) > 3 or len(sections.units) > _MAX_HIDDEN_UNITS:
             return False
-        return parameters is None or (
-            np.abs(np.append(parameters, 0.0)[job.sections.readout]).sum() <= _MAX_READOUT
-        )
+        if parameters is None or not len(sections):
+            return True
+        return bool(np.abs(np.append(parameters, 0.0)[sections.readout]).sum() <= _MAX_READOUT)
 
     def log_probs(self, parameters: Array, x: Array, tick: Tick) -> Array:
-        """log p(y | x) for each row, from the features `x`, rows × features, both in `order`."""
+        """log p(y | x) for each row, from the features `x`, rows × features."""
         padded = concatenate([parameters, full([1], 0.0, parameters)])
         readout, parts = take(padded, self._sections.readout), []
-        if self._is_direct:
-            batches = in_batches(x, self._batch), in_batches(self._indicators, self._batch)
-            for features, indicators in zip(*batches, strict=True):
-                terms = self._heads.terms(features @ readout[:, :-1].T + readout[:, -1])
-                parts.append((terms * constant(indicators, terms)).sum(1))
+        if not len(self._sections):
+            batches = in_batches(x, self._batch), in_batches(self._y, self._batch)
+            for features, y in zip(*batches, strict=True):
+                parts.append(self._heads.log_prob(features @ readout[:, :-1].T + readout[:, -1], y))
             return concatenate(parts)
         entry, hidden = take(padded, self._sections.entry), readout.shape[1] - 1
         terms = self._heads.terms(state_logits(readout, 0, 1 << hidden).T)
-        deviations, start = shared(self._deviations, x), 0
-        for size, mean_indicators in zip(self._group_sizes, self._mean_indicators, strict=True):
-            common = (terms @ constant(mean_indicators, terms)).reshape(1 << hidden // 2, -1)
-            group, start = slice(start, start + size), start + size
-            batches = in_batches(x[group], self._batch), in_batches(deviations[group], self._batch)
-            for features, batch_deviations in zip(*batches, strict=True):
-                logits, tilts = (
-                    entry[:, :-1] @ features.T + entry[:, -1:],
-                    readout.T @ batch_deviations.T,
-                )
+        for rows, mean_indicators, deviations in self._centred:
+            common = (terms @ shared(mean_indicators, terms)).reshape(1 << hidden // 2, -1)
+            sides = x[as_run(rows)], shared(deviations, x)
+            for features, t in zip(*(in_batches(side, self._batch) for side in sides), strict=True):
+                logits, tilts = entry[:, :-1] @ features.T + entry[:, -1:], readout.T @ t.T
                 parts.append(_log_sums(logits, tilts[:-1], common) + tilts[-1])
                 tick(self._row_cost * len(features))
-        return concatenate(parts)
+        return take(concatenate(parts), self._groups.argsort(kind="stable").argsort())
 
-    def _centre(self, heads: OutputHeads) -> None:
-        """Find each group's mean of the indicators, and each row's t, rows × output units."""
-        sizes = np.array(self._group_sizes)
-        totals = np.add.reduceat(self._indicators, sizes.cumsum() - sizes, dtype=np.float64)
-        self._mean_indicators = totals / sizes[:, None]
-        # After those of "off", the indicators are the values of the sigmoid and the softmax units.
-        softmax_units = np.setdiff1d(np.arange(heads.width), heads.sigmoid_units)
-        columns = len(heads.sigmoid_units) + np.argsort([*heads.sigmoid_units, *softmax_units])
-        means = np.repeat(self._mean_indicators[:, columns], sizes, axis=0)
-        self._deviations = self._indicators[:, columns] - means
+    @cached_property
+    def _centred(self) -> list[tuple[Ints, Floats, Floats]]:
+        """For each group: its rows, their mean indicators, and their t, rows × output units."""
+        indicators, units = self._heads.indicators(self._y), self._heads.features(self._y)
+        order, ends = self._groups.argsort(kind="stable"), np.bincount(self._groups).cumsum()
+        return [
+            (rows, indicators[rows].mean(axis=0), units[rows] - units[rows].mean(axis=0))
+            for rows in np.split(order, ends[:-1])
+        ]
 
 
 def _log_sums(logits: Array, tilts: Array, common: Array) -> Array:
