@@ -35,23 +35,10 @@ def compare_engines(net: Network, record: dict[str, Any], **settings: Any) -> No
     with screen.working("Asking three engines"):
         report = cross_check(net, **settings)
     screen.record(record | {"ok": report.ok, "engines": report.rows})
-    screen.table(
-        ["engine", "result", "method", "largest difference", "seconds"],
-        [
-            [
-                row.engine,
-                row.status,
-                row.method or "",
-                "" if row.difference is None else f"{row.difference:.1e}",
-                "" if row.seconds is None else f"{row.seconds:.3f}",
-            ]
-            for row in report.rows
-        ],
-        left=3,
-    )
-    for row in report.rows:
-        if row.note:
-            screen.say(f"{row.engine}: {row.note}", "dim")
+    header = ["engine", "result", "method", "largest difference", "seconds"]
+    screen.table(header, report.cells().itertuples(), left=3)
+    for note in report.notes():
+        screen.say(note, "dim")
     statuses = [row.status for row in report.rows]
     if report.ok:
         how = "" if report.exact else ", by samples alone"

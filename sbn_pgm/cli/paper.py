@@ -52,16 +52,12 @@ def reproduce(
     how = "exact" if samples is None else f"{samples:,} samples an input"
     screen.say(f"Largest entry-wise error, {kernels} random kernels, d = s = j = 2 ({how})", "bold")
     titles = {"published": "paper", "uniform": "unif.", "budget": "budget", "calibrated": "calibr."}
-    names = [
-        "published_bound",
-        *(f"{kind}_{figure}" for kind in titles for figure in ("mean", "max")),
-    ]
-    names[-1] = "calibrated_median"
+    errors = table.filter(regex="_(bound|mean|max|median)$").drop(columns="calibrated_max")
     screen.table(
-        ["α", *((titles[kind], figure) for kind, figure in (name.split("_") for name in names))],
+        ["α", *((titles[kind], figure) for kind, figure in errors.columns.str.split("_"))],
         (
-            [f"{alpha:.2f}", *map("{:.4f}".format, errors[:-2]), *map("{:.1e}".format, errors[-2:])]
-            for alpha, *errors in table[["alpha", *names]].to_numpy()
+            [f"{alpha:.2f}", *map("{:.4f}".format, row[:-2]), *map("{:.1e}".format, row[-2:])]
+            for alpha, row in zip(table["alpha"], errors.to_numpy(), strict=True)
         ),
     )
     screen.say()

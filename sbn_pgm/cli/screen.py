@@ -74,13 +74,22 @@ def facts(items: Mapping[str, object]) -> None:
 
 def table(header: Sequence[object], rows: Iterable[Iterable[object]], left: int = 1) -> None:
     """Columns at their full width, so that no figure is cut. The first `left` hold labels."""
-    if not wants_json.get():
-        Console(width=_UNLIMITED).print(_grid(header, rows, left))
+    if wants_json.get():
+        return
+    grid = Table(box=None, pad_edge=False, header_style="bold cyan")
+    for place, title in enumerate(header):
+        grid.add_column(Text("\n").join(_lines(title)), justify="left" if place < left else "right")
+    for row in rows:
+        grid.add_row(*map(_text, row))
+    Console(width=_UNLIMITED).print(grid)
 
 
 def fits(header: Sequence[object], rows: Iterable[Iterable[object]]) -> bool:
     """Whether such a table is narrow enough for the screen."""
-    return Console(width=_UNLIMITED).measure(_grid(header, rows, 0)).maximum <= Console().width
+    width = -2
+    for title, *cells in zip(header, *rows, strict=True):
+        width += 2 + max(text.cell_len for text in [*_lines(title), *map(_text, cells)])
+    return width <= Console().width
 
 
 def csv(frames: Iterable[pd.DataFrame]) -> None:
@@ -123,14 +132,8 @@ def _print(text: Text) -> None:
     Console(quiet=wants_json.get()).print(text, soft_wrap=True)
 
 
-def _grid(header: Sequence[object], rows: Iterable[Iterable[object]], left: int) -> Table:
-    grid = Table(box=None, pad_edge=False, header_style="bold cyan")
-    for place, title in enumerate(header):
-        lines = [_text(line) for line in (title if isinstance(title, tuple) else (title,))]
-        grid.add_column(Text("\n").join(lines), justify="left" if place < left else "right")
-    for row in rows:
-        grid.add_row(*map(_text, row))
-    return grid
+def _lines(title: object) -> list[Text]:
+    return [_text(line) for line in (title if isinstance(title, tuple) else (title,))]
 
 
 def _text(value: object) -> Text:

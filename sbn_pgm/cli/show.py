@@ -45,10 +45,8 @@ def show(net: options.Saved) -> None:
 
 def quick_table(net: Network) -> Kernel | None:
     """The exact p(y|x), unless it would take more than seconds."""
-    if (
-        net.encoding.is_real.any()
-        or combinations(discrete(net.inputs) + net.outputs) > _QUICK_CELLS
-    ):
+    cells = combinations(discrete(net.inputs) + net.outputs)
+    if net.encoding.is_real.any() or cells > _QUICK_CELLS:
         return None
     try:
         return inference.infer(net, max_cost=_QUICK_COST)

@@ -127,13 +127,11 @@ def _digest(body: bytes) -> bytes:
 
 
 def _take_apart(net: Network) -> tuple[dict[str, Any], Arrays]:
+    prior, tables = net.compact_prior, net.compact_prior.tree.tables
     arrays: Arrays = {
         "children": net.wiring.children,
         "parents": net.wiring.parents,
         "parameters": net.parameters,
-    }
-    prior, tables = net.compact_prior, net.compact_prior.tree.tables
-    arrays |= {
         "prior/parents": prior.tree.parents,
         "prior/sizes": np.array([table.shape[1] for table in tables], dtype=np.int64),
         "prior/tables": np.concatenate([np.zeros(0), *tables], axis=None),

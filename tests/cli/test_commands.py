@@ -162,7 +162,7 @@ def test_users_text_is_neither_markup_nor_formula_nor_escape(run):
     sbn.save(sbn.construct(sbn.Kernel([0.25] * 4, [], [sbn.Variable("[red]y", states)])), "a.sbn")
     for command in ("show a.sbn", "query a.sbn"):
         text = run(command)
-        assert all(own in text for own in ("[red]y", "[/bold]", r"\x1b[2J", ":smile:"))
+        assert all(cell in text for cell in ("[red]y", "[/bold]", r"\x1b[2J", ":smile:"))
     run("query a.sbn --given [red]y=[/i]", status=1)
     assert "'[/i]'" in run.err
     assert run("sample a.sbn -n 1 --given [red]y==1+1") == "[red]y\n'=1+1\n"

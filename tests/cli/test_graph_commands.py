@@ -8,6 +8,8 @@ import pytest
 import sbn_pgm as sbn
 from sbn_adapters import fit
 from sbn_pgm.files.edges import read_edges
+from sbn_pgm.model import Prior
+from sbn_pgm.model.gaussian import Gaussian
 from tests.graph_reference import diagnosis
 
 MODEL = diagnosis()
@@ -32,6 +34,16 @@ def test_soft_evidence_and_an_intervention(flu):
     flu("query miners.sbn Wheeze --do Breathless=yes", status=1)
     assert "construct_from_pgmpy" in flu.err
     flu("query flu.sbn flu --given age=30 --likelihood test=high", status=2)
+
+
+def test_a_query_over_a_missing_real_input_says_that_it_is_estimated(flu):
+    net = MODEL.network()
+    prior = Prior(
+        net.inputs[:1], net.compact_prior.tree, reals=Gaussian(["age"], [40], [12], [[0]])
+    )
+    sbn.save(net.with_prior(prior), "aged.sbn")
+    assert "Estimated over a missing input" in flu("query aged.sbn flu --given fever=1")
+    assert not flu("query aged.sbn flu --given fever=1 --json")["exact"]
 
 
 def test_a_graph_is_shown_checked_and_drawn(flu):

@@ -70,7 +70,7 @@ def test_a_wide_networks_score_says_that_it_is_estimated(run):
 def test_fit_takes_real_inputs_and_all_other_columns(run):
     FRAME.assign(kids=np.arange(30) % 3).to_csv("t.csv", index=False)
     line = "fit t.csv --outputs sold,vote --all-inputs --hidden 2 --max-steps 3 --json"
-    states = [own["states"] for own in run(line)["inputs"]]
+    states = [entry["states"] for entry in run(line)["inputs"]]
     assert states == [["L", "M", "S"], None, [0, 1, 2]]
     assert run(f"{line} --real KIDS")["inputs"][2] == {"name": "kids", "states": None}
 
@@ -107,7 +107,7 @@ def test_all_inputs_leaves_out_row_numbers(run):
     table = FRAME.rename(columns={"price": "price index"}).sort_values("sold", ignore_index=True)
     table.to_csv("t.csv", index_label="rownames")
     record = run("fit t.csv --outputs sold,vote --all-inputs --hidden 0 --max-steps 3 --json")
-    assert [own["name"] for own in record["inputs"]] == ["size", "price index"]
+    assert [entry["name"] for entry in record["inputs"]] == ["size", "price index"]
     assert (record["widths"], "'rownames'" in run.err) == ([4, 4], True)
 
 

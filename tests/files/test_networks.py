@@ -66,8 +66,8 @@ def test_a_file_of_version_1_loads_in_every_release():
     np.testing.assert_allclose(net.prior, target.prior)
     sharing = sharing_parameters(net)
     assert 0 < net.error_bound <= 1e-9
-    for own in (net, sharing.network(sharing.logits)):
-        np.testing.assert_allclose(sbn.infer(own).probs, target.probs, atol=1e-9)
+    for network in (net, sharing.network(sharing.logits)):
+        np.testing.assert_allclose(sbn.infer(network).probs, target.probs, atol=1e-9)
 
 
 def version_2_network():

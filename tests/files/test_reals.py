@@ -66,11 +66,11 @@ def test_a_long_file_gives_the_frame_bit_for_bit(tmp_path, options):
     frame["late"] = np.where(frame.index < 5000, 0, rng.random(9000))
     frame.loc[::7, "x"] = np.nan
     frame.sample(frac=1, random_state=0).sort_values("late").to_csv(tmp_path / "t.csv", **options)
-    file, own = (read_observations(s, ["x", "late"], ["y"]) for s in (tmp_path / "t.csv", frame))
-    np.testing.assert_array_equal(file.x, own.x)
-    np.testing.assert_array_equal(np.unique(own.x[:, 0]), np.unique(frame.x))
-    assert file.counts.tolist() == own.counts.tolist()
-    assert [(v.mean, v.scale) for v in file.inputs] == [(v.mean, v.scale) for v in own.inputs]
+    file, direct = (read_observations(s, ["x", "late"], ["y"]) for s in (tmp_path / "t.csv", frame))
+    np.testing.assert_array_equal(file.x, direct.x)
+    np.testing.assert_array_equal(np.unique(direct.x[:, 0]), np.unique(frame.x))
+    assert file.counts.tolist() == direct.counts.tolist()
+    assert [(v.mean, v.scale) for v in file.inputs] == [(v.mean, v.scale) for v in direct.inputs]
 
 
 @pytest.mark.parametrize("cell", ["inf", "<5", "1_0", "Nan"])

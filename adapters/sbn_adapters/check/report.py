@@ -75,23 +75,25 @@ class Report:
         differs = any(row.status == "differs" for row in self.rows)
         return f"Cross-check: not ok, {'engines differ' if differs else 'nothing was compared'}"
 
-    def _table(self) -> pd.DataFrame:
+    def cells(self) -> pd.DataFrame:
+        """The main columns of `to_frame`, as text."""
         cells = {
             row.engine: {
                 "status": row.status,
                 "method": row.method or "",
                 "difference": "" if row.difference is None else f"{row.difference:.1e}",
-                "seconds": "" if row.seconds is None else f"{row.seconds:.2f}",
+                "seconds": "" if row.seconds is None else f"{row.seconds:.3f}",
             }
             for row in self.rows
         }
         return pd.DataFrame(cells).T
 
-    def _notes(self) -> list[str]:
+    def notes(self) -> list[str]:
+        """The rows' notes, each after the name of its engine."""
         return [f"{row.engine}: {row.note}" for row in self.rows if row.note]
 
     def __repr__(self) -> str:
-        return "\n".join([self._title(), self._table().to_string(), *self._notes()])
+        return "\n".join([self._title(), self.cells().to_string(), *self.notes()])
 
     def _repr_html_(self) -> str:
-        return display.html(self._title(), self._table(), self._notes())
+        return display.html(self._title(), self.cells(), self.notes())
