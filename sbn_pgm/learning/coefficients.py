@@ -6,14 +6,13 @@ network. The coefficients are the differences among them that do not change.
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse
+from scipy import linalg
 
 from sbn_pgm.constructions.sharing import Sharing
 from sbn_pgm.learning.parameterization import Logits, Parameterization, Weights
 from sbn_pgm.model import Graph, Observations
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.coding import MISSING, combinations
-from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.named_weights import unit_labels
 from sbn_pgm.model.variable import discrete
 
@@ -56,20 +55,15 @@ def count_free(trained: Parameterization, rows: Observations | None) -> int:
 
 def _redundant(weights: Weights, rows: Observations) -> np.ndarray:
     """For each node, how many of its observed parents' units are constant or follow from others."""
-    graph, standard, rng = weights.graph, weights.standard, np.random.default_rng(0)
-    seen = np.flatnonzero(
-        (graph.node_of < graph.first_hidden) | (graph.node_of >= graph.first_output)
-    )
-    is_parent = np.isin(seen, graph.wiring.parents) & ~reference_units(graph)[seen]
-    units, found = seen[is_parent], np.zeros(graph.node_count, dtype=np.int64)
+    graph, rng = weights.graph, np.random.default_rng(0)
+    is_seen = (graph.node_of < graph.first_hidden) | (graph.node_of >= graph.first_output)
+    units = np.intersect1d(np.flatnonzero(is_seen & ~reference_units(graph)), graph.wiring.parents)
+    found = np.zeros(graph.node_count, dtype=np.int64)
     if len(units) > MAX_VALUES:
         return found
     kept, squares = np.flatnonzero((rows.y != MISSING).any(axis=1)), 0
     for chunk in np.array_split(kept, 1 + len(kept) // MAX_VALUES):
-        x, y = rows.x[chunk], np.where(rows.y[chunk] == MISSING, np.nan, rows.y[chunk])
-        inputs = graph.encoding.features(x.toarray() if sparse.issparse(x) else x)
-        design = np.c_[inputs, Encoding(graph.outputs).features(y)][:, is_parent]
-        design = (design - standard.means[units]) / standard.scales[units]
+        design = weights.standard.of_rows(graph, rows.take(chunk))[:, units]
         # A gap may hold anything, so no relation is taken to hold there.
         design[np.isnan(design)] = rng.standard_normal(np.isnan(design).sum())
         design = np.c_[design, np.ones(len(design))]

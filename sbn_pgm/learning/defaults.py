@@ -5,21 +5,34 @@ over the rows. So it means the same for 3 features as for 3,000. The first guess
 of what won on seven multi-label tables; see docs/methods/training.md.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 __all__ = ["DEFAULTS"]
 
 
-@dataclass(frozen=True)
-class Defaults:
+class Grid(NamedTuple):
+    """A search moves a scale from its `first` guess by factors, at most so often down and up."""
+
+    first: float
+    factor: float
+    least: int
+    most: int
+
+    def at(self, moves: int) -> float:
+        """The scale after that many moves."""
+        return self.first * self.factor**moves
+
+
+class Defaults(NamedTuple):
     """Each field is used in one way, by every kind of exact training."""
 
-    # Priors. A search starts at the first number of a pair, and moves by factors of the second.
-    direct_scale: tuple[float, float] = 1.4, 2.0
+    # Priors.
+    direct_scale: Grid = Grid(1.4, 2.0, -4, 6)
     """Normal where many inputs each say a little, and Cauchy's where a few say much."""
-    link_scale: tuple[float, float] = 0.6, 3.2
+    link_scale: Grid = Grid(0.6, 3.2, -1, 2)
+    """Wider links would make impossible whichever pair of labels has not occurred yet."""
     link_degrees: float = 3.0
-    hidden_scale: tuple[float, float] = 2.0, 2.5
+    hidden_scale: Grid = Grid(2.0, 2.5, -1, 3)
     """Weights from the inputs into hidden units."""
     shared_direct: float = 0.6
     """What is left of the direct scale once hidden units share the work."""
@@ -33,11 +46,6 @@ class Defaults:
     # The choice among candidates.
     widths: tuple[int, ...] = 4, 6, 8
     """Hidden units. The second width is tried if the first won, and more while each wins by far."""
-    direct_moves: tuple[int, int] = -4, 6
-    """How far down and up a scale may move from its first guess."""
-    link_moves: tuple[int, int] = -1, 2
-    """Wider links would make impossible whichever pair of labels has not occurred yet."""
-    hidden_moves: tuple[int, int] = -1, 3
     margin: float = 0.5
     """The standard errors by which links, hidden units or heavy tails must win."""
     hidden_gain: float = 5.0

@@ -6,7 +6,7 @@ hidden variables has several peaks, and is climbed from many starts.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,18 +17,19 @@ from sbn_pgm.inference.exact.elimination import Findings
 from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence
 from sbn_pgm.inference.sampling.schedules import Path
 from sbn_pgm.learning.defaults import DEFAULTS
-from sbn_pgm.learning.information import Curvature, Whitening
+from sbn_pgm.learning.information import whitening
 from sbn_pgm.learning.losses import Loss, table_loss
 from sbn_pgm.learning.parameterization import Weights
 from sbn_pgm.learning.polish import polish
 from sbn_pgm.learning.priors import WeightPrior
+from sbn_pgm.learning.standardization import Standardization
 from sbn_pgm.learning.starts import random_start
 from sbn_pgm.model import Graph, Input, Name, Observations, Prior, Variable, Wiring
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.progress import progress_bar
 
-__all__ = ["STARTS", "counted", "fit_graph", "graph_prior", "is_dear", "users_graph"]
+__all__ = ["STARTS", "GraphFit", "graph_prior", "is_dear", "part_of", "users_graph"]
 
 STARTS = 20
 """A peak that a quarter of all starts lead to is then missed once in 300 fits."""
@@ -81,167 +82,158 @@ def graph_prior(weights: Weights, count: float, scale: float | None) -> WeightPr
     return WeightPrior(weights.centre, scales, np.full(wiring.size, np.inf), count)
 
 
-def fit_graph(
-    weights: Weights,
-    rows: Observations,
-    input_prior: Prior | None,
-    scale: float | None,
-    rng: np.random.Generator,
-    progress: bool | None = False,
-) -> WeightPrior:
-    """Move `weights.start` to the most probable values, and return their prior.
-
-    After Ctrl-C it holds the best values so far.
-
-    Args:
-        weights: The weights of the graph.
-        rows: The observations.
-        input_prior: p(x), under which gaps in the inputs are summed out.
-        scale: The prior's standard deviation. By default each node's is chosen from the rows.
-        rng: The source of the starts.
-        progress: Whether to show a bar for the starts.
-    """
-    graph, count = weights.graph, rows.counts.sum()
-    parameters, prior = weights.parameters(weights.start), graph_prior(weights, count, scale)
-    try:
-        for part, of_part in _parts(graph, rows):
-            fitted, places = Weights(part, of_part, causal=True), _places(part, graph)
-            fitted.start = fitted.values(parameters[places])
-            try:
-                of_inputs = input_prior if part is graph else None
-                prior.scales[places] = _fit_part(
-                    fitted, of_part, of_inputs, scale, rng, progress
-                ).scales
-            finally:
-                parameters[places] = fitted.parameters(fitted.start)
-    finally:
-        weights.start = _with_sorted_states(graph, weights.values(parameters))
-    return prior
-
-
 def is_dear(loss: Loss) -> bool:
     """Whether summing out takes so long that a fixed number of rounds of draws takes its place."""
     is_open = bool(loss.parameterization.graph.hidden or loss.rows.has_gaps.any())
     return is_open and loss.seconds > _DEAR_SECONDS * max(1, len(loss.rows.y) / _SEARCH_ROWS)
 
 
-def _fit_part(
-    weights: Weights,
-    rows: Observations,
-    input_prior: Prior | None,
-    scale: float | None,
-    rng: np.random.Generator,
-    progress: bool | None,
-) -> WeightPrior:
-    try:
-        loss = table_loss(weights, rows, input_prior)
-    except TooLargeError:
-        if not (weights.graph.hidden or rows.has_gaps.any()):
-            raise
-        loss = None
-    if loss is None or is_dear(loss):
-        return _fit_by_draws(weights, rows, input_prior, scale, rng)
-    prior = graph_prior(weights, rows.counts.sum(), scale)
-    if weights.graph.hidden:
-        _search_peaks(loss, weights, prior, input_prior, rng, progress)
-    if scale is None:
-        prior = _choose_scales(loss, weights, prior)
-    tolerance = 1e-14 if scale else _NEGLIGIBLE / rows.counts.sum()
-    weights.start = polish(loss, prior, weights.start, tolerance=tolerance)
-    return prior
+@dataclass(frozen=True)
+class GraphFit:
+    """Finds the most probable weights of a graph."""
+
+    scale: float | None
+    """The prior's standard deviation. By default each node's is chosen from the rows."""
+    rng: np.random.Generator
+    progress: bool | None = False
+
+    def fit(self, weights: Weights, rows: Observations, input_prior: Prior | None) -> WeightPrior:
+        """Move `weights.start` to the most probable values, and return their prior.
+
+        After Ctrl-C it holds the best values so far. Gaps in the inputs are summed out under
+        `input_prior`, which ties all nodes into one part.
+        """
+        prior, values = graph_prior(weights, rows.counts.sum(), self.scale), weights.start.copy()
+        parts = [(weights, rows, np.arange(len(values)))]
+        for part, of_part, places in parts if np.isnan(rows.x).any() else _parts(weights, rows):
+            try:
+                found = self._fit_part(part, of_part, input_prior if part is weights else None)
+                prior.scales[places] = found.scales
+            finally:
+                values[places], weights.start = part.start, values
+        weights.start = _with_sorted_states(weights.graph, values)
+        return prior
+
+    def _fit_part(
+        self, weights: Weights, rows: Observations, input_prior: Prior | None
+    ) -> WeightPrior:
+        try:
+            loss = table_loss(weights, rows, input_prior)
+        except TooLargeError:
+            if not (weights.graph.hidden or rows.has_gaps.any()):
+                raise
+            loss = None
+        if loss is None or is_dear(loss):
+            return self._fit_by_draws(weights, rows, input_prior)
+        prior = graph_prior(weights, rows.counts.sum(), self.scale)
+        if weights.graph.hidden:
+            self._search_peaks(loss, weights, prior, input_prior)
+        if self.scale is None:
+            prior = _choose_scales(loss, weights, prior)
+        tolerance = 1e-14 if self.scale else _NEGLIGIBLE / rows.counts.sum()
+        weights.start = polish(loss, prior, weights.start, tolerance=tolerance)
+        return prior
+
+    def _fit_by_draws(
+        self, weights: Weights, rows: Observations, input_prior: Prior | None
+    ) -> WeightPrior:
+        """Where the sums are too dear, Gibbs chains fill the rows and those are fitted, in turn."""
+        graph, copies = (
+            weights.graph,
+            np.ceil(_CHAINS * rows.counts / rows.counts.sum()).astype(int),
+        )
+        picks, outputs = np.arange(len(copies)).repeat(copies), graph.hidden + graph.outputs
+        inputs, wiring = graph.wiring.widths[0], graph.wiring
+        seen = Wiring([inputs, 0, wiring.units - inputs], wiring.children, wiring.parents)
+        filled = Weights(Graph(seen, graph.inputs, outputs), weights.standard, causal=True)
+        findings, states = Findings.of_rows(graph, rows.x, rows.y), None
+        weights.randomize(rows, self.rng)
+        for _ in range(_ROUNDS * (4 if graph.hidden else 1)):
+            evidence = Evidence(weights.network(weights.start, input_prior), findings)
+            if states is None:
+                states = evidence.draw(picks, Path.FORWARD, 1, self.rng, KEEP_STATES).records[:, 0]
+            evidence.advance(picks, states, _SWEEPS, self.rng)
+            y = states["positions"][:, graph.first_hidden :].astype(np.int64)
+            drawn = Observations(
+                graph.inputs, outputs, states["x"], y, (rows.counts / copies)[picks]
+            )
+            prior = self.fit(filled, drawn, None)
+            weights.start = filled.start
+        return prior
+
+    def _search_peaks(
+        self, loss: Loss, weights: Weights, prior: WeightPrior, input_prior: Prior | None
+    ) -> None:
+        """Move `weights.start` to the highest peak that random starts lead to."""
+        rows, search = loss.rows, loss
+        if len(rows.y) > _SEARCH_ROWS:
+            drawn = self.rng.multinomial(_SEARCH_ROWS, rows.counts / rows.counts.sum())
+            rows = rows.with_counts(drawn.astype(np.float64))
+            search = table_loss(weights, rows, input_prior)
+        count, varies = rows.counts.sum(), weights.standard.variances > 0
+        firm, peaks = (
+            WeightPrior.normal(prior.centre, prior.scales.clip(0, _SEARCH_SCALE), count),
+            {},
+        )
+        with progress_bar(STARTS, "Starts", self.progress) as bar:
+            for _ in range(STARTS):
+                start = random_start(rows, weights.graph, varies, self.rng)
+                values = polish(
+                    search, firm, start, tolerance=_NEGLIGIBLE / count, steps=_SEARCH_STEPS
+                )
+                peaks[count * (search.value(values) + firm.penalty(values)[0])] = values
+                weights.start = peaks[min(peaks)]
+                bar.update()
+        nats = np.sort(list(peaks))
+        nats = nats[(np.diff(nats, prepend=-np.inf) > _SAME_PEAK) & (nats < nats[0] + _HOPELESS)]
+        tolerance = _NEGLIGIBLE / loss.rows.counts.sum()
+        finals = [polish(loss, prior, peaks[key], tolerance=tolerance) for key in nats[:_FINALISTS]]
+        weights.start = min(
+            finals, key=lambda values: loss.value(values) + prior.penalty(values)[0]
+        )
 
 
-def _fit_by_draws(
-    weights: Weights,
-    rows: Observations,
-    input_prior: Prior | None,
-    scale: float | None,
-    rng: np.random.Generator,
-) -> WeightPrior:
-    """Where the sums are too dear: Gibbs chains fill the rows, which are then fitted, in turn."""
-    graph, copies = weights.graph, np.ceil(_CHAINS * rows.counts / rows.counts.sum()).astype(int)
-    picks, outputs = np.arange(len(copies)).repeat(copies), graph.hidden + graph.outputs
-    inputs, wiring = graph.wiring.widths[0], graph.wiring
-    seen = Wiring([inputs, 0, wiring.units - inputs], wiring.children, wiring.parents)
-    filled = Weights(Graph(seen, graph.inputs, outputs), weights.standard, causal=True)
-    findings, states = Findings.of_rows(graph, rows.x, rows.y), None
-    weights.randomize(rows, rng)
-    for _ in range(_ROUNDS * (4 if graph.hidden else 1)):
-        evidence = Evidence(weights.network(weights.start, input_prior), findings)
-        if states is None:
-            states = evidence.draw(picks, Path.FORWARD, 1, rng, KEEP_STATES).records[:, 0]
-        evidence.advance(picks, states, _SWEEPS, rng)
-        y = states["positions"][:, graph.first_hidden :].astype(np.int64)
-        drawn = Observations(graph.inputs, outputs, states["x"], y, (rows.counts / copies)[picks])
-        prior = fit_graph(filled, drawn, None, scale, rng)
-        weights.start = filled.start
-    return prior
-
-
-def _parts(graph: Graph, rows: Observations) -> Iterator[tuple[Graph, Observations]]:
-    """Each part as a graph whose inputs are its observed parents, with its distinct rows."""
-    if np.isnan(rows.x).any():
-        yield graph, rows  # The model of the inputs ties all nodes together.
-        return
-    hidden = np.full((len(rows.y), len(graph.hidden)), MISSING)
-    cells, nodes = np.hstack([rows.x, hidden, rows.y]), np.arange(graph.node_count)
-    is_open = (cells == MISSING).any(axis=0) & (nodes >= graph.first_hidden)
+def _parts(weights: Weights, rows: Observations) -> Iterator[tuple[Weights, Observations, Ints]]:
+    """The `part_of` each set of nodes that hidden variables or gaps tie together."""
+    graph = weights.graph
+    is_open = np.r_[
+        [False] * len(graph.inputs), [True] * len(graph.hidden), (rows.y == MISSING).any(axis=0)
+    ]
     labels = csgraph.connected_components((graph.edges * is_open).tocsr() > 0, directed=False)[1]
-    variables: Any = np.fromiter(graph.variables, object)
     for label in np.unique(labels[graph.first_output :][graph.sizes[graph.first_output :] > 1]):
-        members = np.flatnonzero(labels == label)
-        edges = [(p, node) for node in members.tolist() for p in graph.parents(node).tolist()]
-        given = sorted({parent for parent, _ in edges}.difference(members.tolist()))
-        unseen, seen = members[members < graph.first_output], members[members >= graph.first_output]
-        names = [(variables[parent].name, variables[child].name) for parent, child in edges]
-        part = Graph.from_edges(names, *(list(variables[side]) for side in (given, seen, unseen)))
-        yield part, counted(part, cells[:, [*given, *seen]], rows.counts)
+        yield part_of(weights, rows, np.flatnonzero(labels == label))
 
 
-def counted(graph: Graph, cells: np.ndarray, counts: Floats) -> Observations:
-    """The distinct rows of `cells`, which has a column for each input and then for each output."""
-    first, numbers = distinct_rows(cells)
-    x, y = np.hsplit(cells[first], [len(graph.inputs)])
-    totals = np.bincount(numbers, counts).astype(np.float64)
-    return Observations(graph.inputs, graph.outputs, x.astype(float), y.astype(np.int64), totals)
+def part_of(
+    weights: Weights, rows: Observations, nodes: Ints
+) -> tuple[Weights, Observations, Ints]:
+    """Some nodes as a graph whose inputs are their other parents: its weights, its distinct rows,
+    and where its values stand among those of the whole."""
+    graph, variables = weights.graph, np.fromiter(weights.graph.variables, object)
+    edges = [(parent, node) for node in nodes.tolist() for parent in graph.parents(node).tolist()]
+    given = sorted({parent for parent, _ in edges}.difference(nodes.tolist()))
+    unseen, seen = nodes[nodes < graph.first_output], nodes[nodes >= graph.first_output]
+    names = [(variables[parent].name, variables[child].name) for parent, child in edges]
+    part = Graph.from_edges(names, *(list(variables[side]) for side in (given, seen, unseen)))
 
-
-def _places(part: Graph, graph: Graph) -> Ints:
-    """Where each of the part's parameters stands among the graph's."""
     units = graph.units_of([graph.node(variable.name) for variable in part.variables])
     wiring, inputs = part.wiring, part.wiring.widths[0]
-    weights = graph.wiring.places(units[inputs:], units)[wiring.children - inputs, wiring.parents]
-    return np.append(weights, graph.wiring.bias_index(units[inputs:]))
+    places = graph.wiring.places(units[inputs:], units)[wiring.children - inputs, wiring.parents]
+    places = np.append(places, graph.wiring.bias_index(units[inputs:]))
+    of_part = Weights(part, Standardization(*(field[units] for field in weights.standard)))
+    of_part.start = weights.start[places]
 
-
-def _search_peaks(
-    loss: Loss,
-    weights: Weights,
-    prior: WeightPrior,
-    input_prior: Prior | None,
-    rng: np.random.Generator,
-    progress: bool | None,
-) -> None:
-    """Move `weights.start` to the highest peak that random starts lead to."""
-    rows, search = loss.rows, loss
-    if len(rows.y) > _SEARCH_ROWS:
-        drawn = rng.multinomial(_SEARCH_ROWS, rows.counts / rows.counts.sum())
-        rows = rows.with_counts(drawn.astype(np.float64))
-        search = table_loss(weights, rows, input_prior)
-    count, varies = rows.counts.sum(), weights.standard.variances > 0
-    firm, peaks = WeightPrior.normal(prior.centre, prior.scales.clip(0, _SEARCH_SCALE), count), {}
-    with progress_bar(STARTS, "Starts", progress) as bar:
-        for _ in range(STARTS):
-            start = random_start(rows, weights.graph, varies, rng)
-            values = polish(search, firm, start, tolerance=_NEGLIGIBLE / count, steps=_SEARCH_STEPS)
-            peaks[count * (search.value(values) + firm.penalty(values)[0])] = values
-            weights.start = peaks[min(peaks)]
-            bar.update()
-    nats = np.sort(list(peaks))
-    nats = nats[(np.diff(nats, prepend=-np.inf) > _SAME_PEAK) & (nats < nats[0] + _HOPELESS)]
-    tolerance = _NEGLIGIBLE / loss.rows.counts.sum()
-    finals = [polish(loss, prior, peaks[key], tolerance=tolerance) for key in nats[:_FINALISTS]]
-    weights.start = min(finals, key=lambda values: loss.value(values) + prior.penalty(values)[0])
+    columns = [
+        rows.x[:, n] if n < graph.first_hidden else rows.y[:, n - graph.first_output]
+        for n in [*given, *seen]
+    ]
+    first, numbers = distinct_rows(cells := np.column_stack(columns))
+    (x, y), counts = np.hsplit(cells[first], [len(given)]), np.bincount(numbers, rows.counts)
+    return (
+        of_part,
+        Observations(part.inputs, part.outputs, x * 1.0, y.astype(np.int64), counts * 1.0),
+        places,
+    )
 
 
 def _choose_scales(loss: Loss, weights: Weights, prior: WeightPrior) -> WeightPrior:
@@ -251,12 +243,12 @@ def _choose_scales(loss: Loss, weights: Weights, prior: WeightPrior) -> WeightPr
     Its square is the sum of the squared weights over the number of weights that the rows determine.
     A weight counts towards that by the share of its prior's variance that the rows remove.
     """
-    graph, curvature, guesses = weights.graph, Curvature(loss), prior.scales
+    graph, guesses = weights.graph, prior.scales
     places = np.flatnonzero(_is_observed(graph))
     nodes = graph.node_of[graph.wiring.children[places]]
     for _ in range(_UPDATES if len(places) else 0):
         weights.start = values = polish(loss, prior, weights.start, tolerance=1e-5, steps=_STEPS)
-        variances = Whitening(curvature.measure(values), prior.precisions).matrix.power(2).sum(1)
+        variances = whitening(loss, values, prior.precisions).power(2).sum(axis=1)
         determined = np.bincount(nodes, (1 - variances * prior.precisions)[places])
         squares, scales = np.bincount(nodes, (values / guesses)[places] ** 2), guesses.copy()
         scales[places] *= np.sqrt((squares + _GUESS_COUNT) / (determined + _GUESS_COUNT))[nodes]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sbn_pgm.learning.information import Curvature, Whitening
+from sbn_pgm.learning.information import whitening
 from sbn_pgm.learning.losses import Loss
 from sbn_pgm.learning.priors import WeightPrior
 from sbn_pgm.model.arrays import Floats
@@ -35,37 +35,32 @@ def hamiltonian_draws(
     tick: Callable[[], object],
 ) -> tuple[Floats, Floats]:
     """`count` draws × values from a chain that starts at `values`, and its penalised losses."""
-    rows, curvature = loss.rows.counts.sum(), Curvature(loss.parts[0])
+    rows = loss.rows.counts.sum()
     leaps = int(np.clip(_SECONDS_PER_DRAW / loss.seconds, _FEWEST_LEAPS, _MOST_LEAPS))
-
-    def energy(point: Floats) -> tuple[float, Floats]:
-        (value, gradient), (penalty, pull) = loss(point), prior.penalty(point)
-        return rows * (value + penalty), rows * (gradient + pull)
-
-    draws, energies = np.empty((WARM_UP + count, len(values))), np.empty(WARM_UP + count)
-    (potential, gradient), size = energy(values), 0.3
+    draws, losses = np.empty((WARM_UP + count, len(values))), np.empty(WARM_UP + count)
+    (current, gradient), size = prior.penalised(loss, values), 0.3
     for number in range(len(draws)):
         if number in (0, WARM_UP // 2):
-            curvature.measure(values)
-            whitening = Whitening(curvature, prior.curvatures(values))
+            # The whitening is for the loss a row, so a step of the chain is shorter by √rows.
+            root = whitening(loss, values, prior.curvatures(values)) / math.sqrt(rows)
+            push = rows * root.T
         momentum = rng.standard_normal(len(values))
-        before, point, force = potential + momentum @ momentum / 2, values, gradient
-        # The whitening is for the loss a row, so a step of the chain is shorter by √rows.
-        step = size * rng.uniform(0.5, 1.2) / math.sqrt(rows)
+        before, point, force = rows * current + momentum @ momentum / 2, values, gradient
+        step = size * rng.uniform(0.5, 1.2)
         with np.errstate(all="ignore"):
             for leap in range(rng.integers(1, 2 * min(leaps, math.ceil(_LENGTH / size)))):
-                momentum = momentum - step * whitening.gradient(force) / (1 if leap else 2)
-                point = point + step * whitening.step(momentum)
-                proposed, force = energy(point)
-            momentum = momentum - step * whitening.gradient(force) / 2
-            gain = float(before - proposed - momentum @ momentum / 2)
+                momentum = momentum - step * (push @ force) / (1 if leap else 2)
+                point = point + step * (root @ momentum)
+                proposed, force = prior.penalised(loss, point)
+            momentum = momentum - step * (push @ force) / 2
+            gain = float(before - rows * proposed - momentum @ momentum / 2)
         chance = math.exp(min(gain, 0)) if math.isfinite(gain) else 0.0
         if rng.random() < chance:
-            values, potential, gradient = point, proposed, force
+            values, current, gradient = point, proposed, force
         if number < WARM_UP:
             size *= math.exp((chance - _ACCEPTANCE) * 2 / math.sqrt(1 + number % (WARM_UP // 2)))
             size = min(size, _LENGTH / 2)
-        draws[number], energies[number] = values, potential / rows
+        draws[number], losses[number] = values, current
         tick()
     # Neighbours in the chain are alike, and callers take the first few draws as a sample.
-    return rng.permutation(draws[WARM_UP:]), energies[WARM_UP:]
+    return rng.permutation(draws[WARM_UP:]), losses[WARM_UP:]

@@ -6,8 +6,6 @@ probabilities of the node's units. That is Fisher's information. Hidden variable
 here, so with them the blocks only guide the steps, as they do in EM.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
 from scipy import linalg, sparse
 from scipy.special import expit, softmax
@@ -17,7 +15,7 @@ from sbn_pgm.learning.parameterization import Weights
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
 
-__all__ = ["Curvature", "Whitening", "block_matrix"]
+__all__ = ["information", "whitening"]
 
 Block = tuple[Ints, Floats]
 """The places of some values, and a square matrix over them or only its diagonal."""
@@ -34,131 +32,99 @@ _LEAST_CURVATURE = 1e-9
 """Keeps a direction in which the loss is flat from getting endless steps."""
 
 
-class Curvature:
-    """The curvature of a loss on `Weights`, in nats a row, where it was last measured.
+def information(loss: Loss, values: Floats) -> Floats:
+    """The matrix of those blocks, in nats a row, from all rows as they are."""
+    return _block_matrix(_blocks(loss, values, exact=True), len(values)).toarray()
 
-    Args:
-        loss: The loss.
-        exact: Whether to use every row as it is, and to keep every block whole.
-    """
 
-    def __init__(self, loss: Loss, exact: bool = False) -> None:
-        weights, rows = loss.parameterization, loss.rows
-        assert isinstance(weights, Weights), "A construction's logits are no weights."
-        self._loss, self._weights, self._exact, graph = loss, weights, exact, weights.graph
-        most = min(_MOST_CASES, _MOST_CELLS // graph.wiring.units + 1)
-        every = 1 if exact else -(-len(rows.y) // most)
-        picks = np.arange(0, len(rows.y), every)
-        if not exact and (graph.first_output > graph.first_hidden or rows.has_gaps.any()):
-            picks = picks.repeat(-(-min(_FEWEST_CASES, most) // len(picks)))
-        x, self._y = rows.x[picks], rows.y[picks]
-        self._features = graph.encoding.features(x.toarray() if sparse.issparse(x) else x)
-        self._shares = rows.counts[picks] / rows.counts[picks].sum()
-        # A rare state may be in none of the rows that are used, so it counts as half of one.
-        self._damping = (every > 1) / (8 * len(picks))
-        self.blocks: list[Block] = []
+def whitening(loss: Loss, values: Floats, precisions: Floats) -> sparse.csr_array:
+    """A matrix A such that the loss at values + A u, with a penalty of these `precisions`, has a
+    curvature near 1 in u. So A Aᵀ is about the inverse of the Hessian."""
+    weights, blocks = loss.parameterization, _blocks(loss.parts[0], values, exact=False)
+    assert isinstance(weights, Weights)
+    if weights.graph.named_hidden is None:
+        _calibrate(loss.parts[0], values, blocks)
+    if len(trends := np.arange(weights.wiring.size, len(values))):
+        diagonal = _block_matrix(blocks, len(values)).diagonal()[: weights.wiring.connections]
+        blocks.append((trends, diagonal @ weights.trends**2))
+    extra = precisions + _LEAST_CURVATURE
+    return _block_matrix([(p, _inverse_root(block, extra[p])) for p, block in blocks], len(values))
 
-    def measure(self, values: Floats) -> "Curvature":
-        """Set the `blocks` to those at `values`."""
-        graph, standard, rng = self._weights.graph, self._weights.standard, np.random.default_rng(0)
-        wiring, inputs = graph.wiring, slice(graph.wiring.widths[0])
-        folded = np.append(self._weights.project(values)[: wiring.size], 0)
-        # The standardised value of every unit in every case, and a last row of ones for the biases.
-        units = np.ones((wiring.units + 1, len(self._y)))
-        units[inputs] = np.nan_to_num(
-            (self._features - standard.means[inputs]) / standard.scales[inputs]
-        ).T
-        nodes, self.blocks = graph.order[graph.first_hidden :].tolist(), []
-        for node in (node for node in nodes if graph.sizes[node] > 1):
-            children, parents = graph.units_of([node]), graph.units_of(graph.parents(node))
-            places = np.c_[wiring.places(children, parents), wiring.bias_index(children)]
-            design = units[np.append(parents, -1)]
-            is_softmax = len(children) == graph.sizes[node]
-            logits = folded[places] @ design
-            probs = softmax(logits, axis=0) if is_softmax else expit(logits)
-            states = self._states(node, probs, rng)
-            units[children] = states - standard.means[children, None]
-            is_whole = self._exact or places.size**2 * len(nodes) <= _MOST_ENTRIES
-            design = design if self._exact else design.clip(-_WILD, _WILD)
-            block, kept = self._block(design, probs, is_softmax, is_whole), places < wiring.size
-            block = block[kept.ravel()][:, kept.ravel()] if is_whole else block[kept.ravel()]
-            self.blocks.append((places[kept], block))
-        if graph.named_hidden is None and not self._exact:
-            self._calibrate(values)
-        if trends := self._weights.trends.shape[1]:
-            diagonal = block_matrix(self.blocks, wiring.size).diagonal()[: wiring.connections]
-            self.blocks.append(
-                (wiring.size + np.arange(trends), diagonal @ self._weights.trends**2)
+
+def _blocks(loss: Loss, values: Floats, exact: bool) -> list[Block]:
+    """Each node's block. Unless `exact` it is from a sample, and may be only the diagonal."""
+    weights, rows, rng = loss.parameterization, loss.rows, np.random.default_rng(0)
+    assert isinstance(weights, Weights), "A construction's logits are no weights."
+    graph, wiring, standard = weights.graph, weights.wiring, weights.standard
+    most = min(_MOST_CASES, _MOST_CELLS // wiring.units + 1)
+    every = 1 if exact else -(-len(rows.y) // most)
+    picks = np.arange(0, len(rows.y), every)
+    if not exact and (graph.first_output > graph.first_hidden or rows.has_gaps.any()):
+        picks = picks.repeat(-(-min(_FEWEST_CASES, most) // len(picks)))
+    # A rare state may be in none of the rows that are used, so it counts as half of one.
+    rows, damping = rows.take(picks), (every > 1) / (8 * len(picks))
+    # The standardised value of every unit in every case, and a last row of ones for the biases.
+    units = np.r_[np.nan_to_num(standard.of_rows(graph, rows)).T, [np.ones(len(picks))]]
+    folded, shares = (
+        np.append(weights.project(values)[: wiring.size], 0),
+        rows.counts / rows.counts.sum(),
+    )
+    nodes, blocks = graph.order[graph.first_hidden :].tolist(), []
+    for node in (node for node in nodes if graph.sizes[node] > 1):
+        children, parents = graph.units_of([node]), graph.units_of(graph.parents(node))
+        places = np.c_[wiring.places(children, parents), wiring.bias_index(children)]
+        design, is_softmax = units[np.append(parents, -1)], len(children) == graph.sizes[node]
+        logits = folded[places] @ design
+        probs = softmax(logits, axis=0) if is_softmax else expit(logits)
+        output = node - graph.first_output
+        if output < 0 or (rows.y[:, output] == MISSING).any():
+            gaps = np.True_ if output < 0 else rows.y[:, output] == MISSING
+            ends = 1 - probs if len(probs) == 1 else probs[:-1].cumsum(axis=0)
+            drawn = (ends <= rng.random(len(picks))).sum(axis=0) - (len(probs) == 1)
+            states = drawn == np.arange(len(probs))[:, None]
+            units[children] = np.where(
+                gaps, states - standard.means[children, None], units[children]
             )
-        return self
-
-    def _states(self, node: int, probs: Floats, rng: np.random.Generator) -> Floats:
-        """The node's units in each case, as observed or else drawn. Codes are never read."""
-        output = node - self._weights.graph.first_output
-        positions = self._y[:, output] if output >= 0 else np.full(len(self._y), MISSING)
-        if (gaps := positions == MISSING).any():
-            ends = (1 - probs) if len(probs) == 1 else probs[:-1].cumsum(axis=0)
-            positions = np.where(gaps, (ends <= rng.random(len(gaps))).sum(axis=0), positions)
-        return positions == np.arange(len(probs))[:, None] + (len(probs) == 1)
-
-    def _block(self, design: Floats, probs: Floats, is_softmax: bool, is_whole: bool) -> Floats:
-        """One node's block, from its parents × cases and its units × cases."""
-        variances = probs * (1 - probs) * self._shares
-        if not is_whole:
-            return (variances @ np.square(design).T).ravel() + self._damping
-        count, size = len(probs), len(design)
-        block = np.zeros((count, size, count, size))
-        for unit, variance in enumerate(variances):
-            block[unit, :, unit] = (design * variance) @ design.T + self._damping * np.eye(size)
-            for other in range(unit if is_softmax else 0):
-                shared = (design * (probs[unit] * probs[other] * self._shares)) @ design.T
-                block[unit, :, other] = block[other, :, unit] = -shared
-        return block.reshape(count * size, -1)
-
-    def _calibrate(self, values: Floats) -> None:
-        """Scale the block of each unnamed hidden unit to the loss's true curvature in its bias.
-
-        The outputs tell little about such a unit, far less than seeing it would.
-        """
-        wiring = self._weights.wiring
-        last = wiring.size - wiring.widths[-1]
-        hidden = [(places, block) for places, block in self.blocks if places[-1] < last]
-        gradient = self._loss(values)[1] if hidden else values
-        for probe in range(min(_PROBES, len(hidden))):
-            # Units that share a probe move opposite ways in turn, so that their effects on each
-            # other tend to cancel.
-            biases = [places[-1] for places, _ in hidden[probe::_PROBES]]
-            steps, moved = _PROBE_STEP * (-1.0) ** np.arange(len(biases)), values.copy()
-            moved[biases] += steps
-            slopes = (self._loss(moved)[1][biases] - gradient[biases]) / steps
-            for slope, (_, block) in zip(slopes, hidden[probe::_PROBES], strict=True):
-                block *= np.clip(slope / max(block.flat[-1], _LEAST_CURVATURE), 0.01, 1)
+        design, kept = design if exact else design.clip(-_WILD, _WILD), places.ravel() < wiring.size
+        if exact or places.size**2 * len(nodes) <= _MOST_ENTRIES:
+            block = _block(design, probs, shares, is_softmax) + damping * np.eye(places.size)
+            blocks.append((places.ravel()[kept], block[kept][:, kept]))
+        else:
+            diagonal = (probs * (1 - probs) * shares) @ np.square(design).T + damping
+            blocks.append((places.ravel()[kept], diagonal.ravel()[kept]))
+    return blocks
 
 
-class Whitening:
-    """A linear map A such that the penalised loss at values + A u has a curvature near 1 in u.
+def _block(design: Floats, probs: Floats, shares: Floats, is_softmax: bool) -> Floats:
+    """One node's whole block, from its parents × cases and its units × cases."""
+    block = np.zeros((len(probs), len(design)) * 2)
+    for unit, on in enumerate(probs):
+        for other in range(0 if is_softmax else unit, unit + 1):
+            covariances = on * ((unit == other) - probs[other]) * shares
+            block[unit, :, other] = block[other, :, unit] = (design * covariances) @ design.T
+    return block.reshape(len(probs) * len(design), -1)
 
-    `precisions` is the curvature of the penalty. Without a `curvature`, A is the identity.
+
+def _calibrate(loss: Loss, values: Floats, blocks: list[Block]) -> None:
+    """Scale the block of each unnamed hidden unit to the loss's true curvature in its bias.
+
+    The outputs tell little about such a unit, far less than seeing it would.
     """
-
-    def __init__(self, curvature: Curvature | None, precisions: Floats) -> None:
-        roots: list[Block] = [(np.arange(len(precisions)), np.ones(len(precisions)))]
-        if curvature is not None:
-            extra = precisions + _LEAST_CURVATURE
-            roots = [(p, _inverse_root(block, extra[p])) for p, block in curvature.blocks]
-        self.matrix = block_matrix(roots, len(precisions))
-        self._transpose = self.matrix.T
-
-    def step(self, u: Floats) -> Floats:
-        """A u."""
-        return self.matrix @ u
-
-    def gradient(self, gradient: Floats) -> Floats:
-        """The gradient in u, from that in the values."""
-        return self._transpose @ gradient
+    wiring = loss.parameterization.wiring
+    hidden = [(p, block) for p, block in blocks if p[-1] < wiring.size - wiring.widths[-1]]
+    gradient = loss(values)[1] if hidden else values
+    for probe in range(min(_PROBES, len(hidden))):
+        # Units that share a probe move opposite ways in turn, so that their effects on each other
+        # tend to cancel.
+        biases = [places[-1] for places, _ in hidden[probe::_PROBES]]
+        steps, moved = _PROBE_STEP * (-1.0) ** np.arange(len(biases)), values.copy()
+        moved[biases] += steps
+        slopes = (loss(moved)[1][biases] - gradient[biases]) / steps
+        for slope, (_, block) in zip(slopes, hidden[probe::_PROBES], strict=True):
+            block *= np.clip(slope / max(block.flat[-1], _LEAST_CURVATURE), 0.01, 1)
 
 
-def block_matrix(blocks: Iterable[Block], size: int) -> sparse.csr_array:
+def _block_matrix(blocks: list[Block], size: int) -> sparse.csr_array:
     """The square matrix that holds these blocks."""
     parts = []
     for places, block in blocks:

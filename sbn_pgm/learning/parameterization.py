@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +11,6 @@ from torch import Tensor
 
 from sbn_pgm.constructions.sharing import has_logits, sharing_parameters
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.likelihood import Likelihood
 from sbn_pgm.learning.standardization import Standardization, standardization
 from sbn_pgm.learning.starts import random_start, weight_sizes
 from sbn_pgm.model import Graph, Network, Observations, Prior, Wiring
@@ -60,14 +58,6 @@ class Parameterization(ABC):
     @abstractmethod
     def network(self, values: Floats, prior: Prior | None) -> Network:
         """The network for `values`, with that model of its inputs."""
-
-    def likelihood(self, x: Floats, y: Ints, device: torch.device | None = None) -> Likelihood:
-        """The engine's log p(y|x), planned for the parameters that the values can change."""
-        options: dict[str, Any] = {
-            "start": self.parameters(self.start),
-            "trainable": self.trainable,
-        }
-        return Likelihood(self.graph, self.inputs, self.outputs, x, y, device=device, **options)
 
 
 class Weights(Parameterization):
@@ -132,12 +122,19 @@ class Weights(Parameterization):
     @cached_property
     def matrix(self) -> sparse.csr_array:
         """It gives weight = value / scale, and bias = value − Σ weight × mean."""
-        wiring, standard, every = self.wiring, self.standard, np.arange(self.wiring.size)
-        scales, biases = standard.scales[wiring.parents], np.ones(wiring.size - wiring.connections)
-        entries = np.concatenate([1 / scales, biases, -standard.means[wiring.parents] / scales])
+        return self.folded(1 / self.standard.scales, self.standard.means / self.standard.scales)
+
+    def folded(self, factors: Floats, offsets: Floats) -> sparse.csr_array:
+        """Parameters × values, for parents whose standardised value is parent × factor − offset."""
+        wiring, every = self.wiring, np.arange(self.wiring.size)
+        biases = np.ones(wiring.size - wiring.connections)
+        entries = np.concatenate([factors[wiring.parents], biases, -offsets[wiring.parents]])
         rows = np.concatenate([every, wiring.bias_index(wiring.children)])
         columns = np.concatenate([every, every[: wiring.connections]])
         square = sparse.csr_array((entries, (rows, columns)), (wiring.size, wiring.size))
+        square.eliminate_zeros()
+        if not self.trends.shape[1]:
+            return square
         return sparse.hstack([square, square[:, : wiring.connections] @ self.trends], format="csr")
 
     def parameters(self, values: Floats) -> Floats:

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import OptimizeResult, minimize
 
-from sbn_pgm.learning.information import Curvature, Whitening
+from sbn_pgm.learning.information import whitening
 from sbn_pgm.learning.losses import Loss
 from sbn_pgm.learning.priors import WeightPrior
 from sbn_pgm.model.arrays import Floats
@@ -31,30 +32,31 @@ def polish(
     Args:
         loss: The loss.
         prior: The prior.
-        values: Where to start.
+        values: Where to start; members × values for a loss with several members.
         tolerance: It ends once a step gains less than this, in nats a row or as a share of them.
         steps: The most steps.
         whiten: Whether to scale the steps by the curvature at the start.
         watch: Is given the values and their loss after each step, and returns whether to stop.
     """
-    curvature = Curvature(loss.parts[0]).measure(values) if whiten else None
-    whitening = Whitening(curvature, prior.curvatures(values))
+    root = sparse.eye_array(values.shape[-1], format="csr")
+    if whiten:
+        first, precisions = np.atleast_2d(values, prior.curvatures(values))
+        root = whitening(loss, first[0], precisions[0])
+    transpose = root.T
+
+    def point(offsets: Floats) -> Floats:
+        return values + (root @ offsets.reshape(values.shape).T).T
 
     def objective(offsets: Floats) -> tuple[float, Floats]:
-        point = values + whitening.step(offsets)
-        (value, gradient), (penalty, pull) = loss(point), prior.penalty(point)
-        return value + penalty, whitening.gradient(gradient + pull)
+        value, gradient = prior.penalised(loss, point(offsets))
+        return value, (transpose @ gradient.T).T.ravel()
 
     def callback(intermediate_result: OptimizeResult) -> None:
-        if watch is not None:
-            point = values + whitening.step(intermediate_result.x)
-            if watch(point, intermediate_result.fun - prior.penalty(point)[0]):
-                raise StopIteration
+        reached = point(intermediate_result.x)
+        if watch and watch(reached, intermediate_result.fun - prior.penalty(reached)[0]):
+            raise StopIteration
 
-    pairs = int(np.clip(_PAIR_VALUES // len(values), _FEWEST_PAIRS, _MOST_PAIRS))
+    pairs = int(np.clip(_PAIR_VALUES // values.size, _FEWEST_PAIRS, _MOST_PAIRS))
     options = {"maxiter": steps, "ftol": tolerance, "gtol": 0, "maxcor": pairs}
-    start = np.zeros(len(values))
-    found = minimize(
-        objective, start, jac=True, method="L-BFGS-B", callback=callback, options=options
-    )
-    return values + whitening.step(found.x)
+    method = {"method": "L-BFGS-B", "jac": True, "callback": watch and callback, "options": options}
+    return point(minimize(objective, np.zeros(values.size), **method).x)

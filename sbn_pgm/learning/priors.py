@@ -1,7 +1,7 @@
 """The prior on the trained values: independent normal or Student's t distributions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -26,7 +26,7 @@ class WeightPrior:
     """The number of observations. The penalty is in nats a row, like the loss."""
 
     @classmethod
-    def normal(cls, centre: Floats, scales: Floats | float, count: float) -> "WeightPrior":
+    def normal(cls, centre: Floats, scales: Floats | float, count: float | Floats) -> "WeightPrior":
         """Normal distributions with these standard deviations."""
         return cls(
             centre, np.broadcast_to(scales, centre.shape), np.full_like(centre, np.inf), count
@@ -39,7 +39,7 @@ class WeightPrior:
         arrays: list[Any] = [np.stack(field, dtype=np.float32) for field in fields]
         return cls(*(array.reshape(len(priors), -1) for array in arrays))
 
-    def with_count(self, count: float) -> "WeightPrior":
+    def with_count(self, count: float | Floats) -> "WeightPrior":
         """The same prior, for another number of observations."""
         return replace(self, count=count)
 
@@ -61,17 +61,20 @@ class WeightPrior:
         """−log density / count, up to a constant and summed over a batch, and its gradient."""
         offsets = values - self.centre
         gradient = self.precisions * offsets
-        if not self._has_tails:
+        if not self._tails.any():
             return float(np.vdot(gradient, offsets)) / 2, gradient
         # With r = offset² / (degrees × scale²), the penalty is the normal one × log(1 + r) / r.
         ratios = self._tails * np.square(offsets) + 1e-20
         value = np.vdot(gradient, offsets * np.log1p(ratios) / ratios)
         return float(value) / 2, gradient / (1 + ratios)
 
+    def penalised(
+        self, loss: Callable[[Floats], tuple[float, Floats]], values: Floats
+    ) -> tuple[float, Floats]:
+        """The `loss` plus the penalty, and the gradient of that."""
+        (value, gradient), (penalty, pull) = loss(values), self.penalty(values)
+        return value + penalty, gradient + pull
+
     @cached_property
     def _tails(self) -> Floats:
         return 1 / (self.degrees * self.scales**2)
-
-    @cached_property
-    def _has_tails(self) -> bool:
-        return bool(self._tails.any())

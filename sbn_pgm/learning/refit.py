@@ -16,11 +16,11 @@ from scipy import sparse
 from scipy.special import ndtri
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.completion import Completions, complete
+from sbn_pgm.inference.completion import complete
 from sbn_pgm.learning.coefficients import COLLINEAR, MAX_VALUES, contrasts, has_codes
 from sbn_pgm.learning.effects import Margins
-from sbn_pgm.learning.information import Curvature, block_matrix
-from sbn_pgm.learning.losses import Loss, completions, exact_loss
+from sbn_pgm.learning.information import information
+from sbn_pgm.learning.losses import Loss, exact_loss
 from sbn_pgm.learning.parameterization import Parameterization, Weights
 from sbn_pgm.learning.polish import polish
 from sbn_pgm.learning.priors import WeightPrior
@@ -55,7 +55,7 @@ class _Peak(NamedTuple):
     """The best values under one prior, with the rows' information and the values' covariance."""
 
     values: Floats
-    information: Floats
+    hessian: Floats
     covariance: Floats
 
 
@@ -147,10 +147,10 @@ class Refit:
             peak, least = self._weak, max(least, 2 / _WEIGHT_SCALE**2)
         else:
             peak = self._plain
-        reasons = np.where(self._is_flat(peak.information, least), "hidden", "").astype(object)
+        reasons = np.where(self._is_flat(peak.hessian, least), "hidden", "").astype(object)
         for reason, values in ("separation", peak.values), ("collinearity", 0 * peak.values):
             if (reasons != "").any():
-                observed = self._complete_information(self._loss(), values)
+                observed = self._count * information(self._first_loss, values)
                 reasons[(reasons != "") & self._is_flat(observed, _FLAT)] = reason
         return reasons
 
@@ -168,11 +168,15 @@ class Refit:
         """
         if self.has_prior or self.graph.hidden:
             return np.eye(len(self._weights.start))
-        design = self._complete_information(self._loss(), 0 * self._weights.start)
+        design = self._count * information(self._first_loss, 0 * self._weights.start)
         curvatures, axes = np.linalg.eigh(design)
         return (
             axes / np.where(curvatures > COLLINEAR * self._count, curvatures.clip(0, 1), 1) ** 0.5
         )
+
+    @cached_property
+    def _first_loss(self) -> Loss:
+        return self._loss(self.rows, self._input_prior)
 
     @cached_property
     def _weak(self) -> _Peak:
@@ -182,10 +186,10 @@ class Refit:
     def _plain(self) -> _Peak:
         return self._peak(WeightPrior.normal(self._weights.centre, np.inf, self._count))
 
-    def _loss(self, rows: Observations | None = None, input_prior: Prior | None = None) -> Loss:
-        rows = rows or self.rows
+    def _loss(self, rows: Observations, input_prior: Prior) -> Loss:
+        extra = _FILLINGS * max(256, int(np.isnan(rows.x).any(axis=1).sum()))
         with suppress(TooLargeError):
-            loss = exact_loss(self._weights, rows, self._filled(rows, input_prior))
+            loss = exact_loss(self._weights, rows, input_prior, extra)
             seconds = loss.seconds * (_STEPS + self.graph.wiring.size)
             if self._is_regression or seconds <= _MAX_SECONDS:
                 return loss
@@ -194,18 +198,11 @@ class Refit:
             f"standard errors. Use fewer hidden units or rows: {_OTHERWISE}"
         )
 
-    def _filled(self, rows: Observations, input_prior: Prior | None) -> Completions:
-        extra = _FILLINGS * max(256, int(np.isnan(rows.x).any(axis=1).sum()))
-        return completions(self._weights, rows, input_prior or self._input_prior, extra)
-
-    def _relearnt(self, input_prior: Prior, values: Floats) -> Prior:
+    def _relearnt(self, loss: Loss, values: Floats) -> Prior:
         """p(x) after a step of EM. The cells that are there mislead, if outputs decide the gaps."""
-        filled = self._filled(self.rows, input_prior)
-        cases = replace(self.rows.take(filled.rows), x=filled.x)
-        logs = self._loss(cases).log_probs(values)
-        shares = np.exp(logs + filled.log_weights - filled.average(logs)[filled.rows])
+        shares, cases = loss.posterior(values), self.rows.take(loss.filled.rows)
         counts, individuals = cases.counts * shares, cases.individuals * shares
-        return estimate_prior(cases.inputs, cases.x, counts, None, individuals)
+        return estimate_prior(cases.inputs, loss.filled.x, counts, None, individuals)
 
     def _input_scatter(self, values: Floats) -> Floats:
         """The covariance of the gradient that comes from estimating p(x), by Bayesian bootstrap."""
@@ -219,24 +216,24 @@ class Refit:
 
     def _peak(self, prior: WeightPrior) -> _Peak:
         """The covariance is the inverse curvature or, with sampling weights, Huber's sandwich."""
-        rows, values, input_prior = self.rows, self._weights.start, self._input_prior
-        loss, lacks_inputs = self._loss(), bool(np.isnan(rows.x).any())
+        rows, values, loss = self.rows, self._weights.start, self._first_loss
+        lacks_inputs = bool(np.isnan(rows.x).any())
         values = polish(loss, prior, values, tolerance=1e-3 / self._count, steps=_STEPS)
         for _ in range(_RELEARNINGS * lacks_inputs):
-            loss = self._loss(rows, input_prior := self._relearnt(input_prior, values))
+            loss = self._loss(rows, self._relearnt(loss, values))
             values = polish(loss, prior, values, tolerance=0.01 / self._count, steps=_STEPS)
         # This round is scaled by the curvature near the peak, and so gets the last digits.
         values = polish(loss, prior, values, tolerance=1e-14, steps=_STEPS)
         basis, steps = self._basis, _DIFFERENCE * self._basis.T
         if self._is_regression:
-            information = self._complete_information(loss, values)
+            hessian = self._count * information(loss, values)
         else:
             gradient = loss(values)[1]
             changes = np.array([loss(values + step)[1] - gradient for step in steps])
             changes = np.linalg.solve(steps, changes)
-            information = (changes + changes.T) * self._count / 2
+            hessian = (changes + changes.T) * self._count / 2
         precisions = np.diag(self._count * prior.curvatures(values))
-        curvatures, axes = np.linalg.eigh(basis.T @ (information + precisions) @ basis)
+        curvatures, axes = np.linalg.eigh(basis.T @ (hessian + precisions) @ basis)
         axes = basis @ axes
         covariance = inverse = (axes / np.maximum(np.abs(curvatures), _FLAT)) @ axes.T
         if rows.sampling_weights is not None:
@@ -247,16 +244,12 @@ class Refit:
             covariance = inverse @ (scatter + precisions) @ inverse
         if lacks_inputs:
             covariance = covariance + inverse @ self._input_scatter(values) @ inverse
-        return _Peak(values, information, covariance)
+        return _Peak(values, hessian, covariance)
 
-    def _complete_information(self, loss: Loss, values: Floats) -> Floats:
-        blocks = Curvature(loss, exact=True).measure(values).blocks
-        return self._count * block_matrix(blocks, len(values)).toarray()
-
-    def _is_flat(self, information: Floats, least: float) -> np.ndarray:
+    def _is_flat(self, hessian: Floats, least: float) -> np.ndarray:
         """For each coefficient, whether it leans on a direction with less information."""
         slopes, basis = self._contrasts[1], self._basis
-        curvatures, axes = np.linalg.eigh(basis.T @ information @ basis)
+        curvatures, axes = np.linalg.eigh(basis.T @ hessian @ basis)
         flat = np.linalg.qr(basis @ axes[:, curvatures < least])[0]
         return np.linalg.norm(slopes @ flat, axis=1) > _LOADING * np.linalg.norm(slopes, axis=1)
 

@@ -5,22 +5,22 @@ hidden units. Candidates of one structure train together with all their folds, a
 """
 
 import math
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Set
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.learning.candidates import Candidate, Family, Structure
 from sbn_pgm.learning.data import deal_folds
 from sbn_pgm.learning.defaults import DEFAULTS
-from sbn_pgm.learning.descent import Descend, adam_rates, schedule
-from sbn_pgm.learning.losses import Loss, batch_rows, completions, exact_loss
+from sbn_pgm.learning.descent import adam_rates, schedule
+from sbn_pgm.learning.family import Candidate, Family
+from sbn_pgm.learning.losses import Loss, batch_rows, exact_loss
 from sbn_pgm.learning.priors import WeightPrior
-from sbn_pgm.model import Prior
+from sbn_pgm.learning.problem import Descend, Problem
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.progress import progress_bar
 
@@ -39,120 +39,74 @@ _CLOSE = 2
 _USUAL_CANDIDATES = 20
 _BATCH_ENTRIES = 2**19
 """A batch's arrays have about this many entries, which keeps them in the processor's cache."""
-_MOVES = "direct_moves", "link_moves", "hidden_moves"
-
-
-class _Trial(NamedTuple):
-    losses: Floats
-    """For each row, the sum of its held-out losses over the folds."""
-    values: Floats
-    """Those of the first fold."""
 
 
 class Search:
-    """One choice within a family.
+    """One choice within a family, whose steps of Adam are taken by `descend`."""
 
-    Args:
-        family: The candidates.
-        input_prior: p(x), under which gaps are summed out.
-        descend: Takes the steps of Adam.
-        max_steps: The user's limit on the steps of any one run.
-    """
-
-    def __init__(
-        self,
-        family: Family,
-        input_prior: Prior,
-        descend: Descend,
-        max_steps: int | None,
-    ) -> None:
-        self._family, self._input_prior, self._descend = family, input_prior, descend
-        self._steps = min(DEFAULTS.candidate_steps, max_steps or math.inf)
+    def __init__(self, family: Family, problem: Problem, descend: Descend) -> None:
+        self._family, self._problem, self._descend = family, problem, descend
         self._rows = family.rows.cautious
         """The rows that are compared on: all, or a sample of a large table."""
-        self._loss: tuple[Structure, Loss] | None = None
         self._held = np.zeros((0, len(self._rows.y)))
         """Folds × rows: the count that each fold holds out."""
-        self._trials: dict[Candidate, _Trial] = {}
+        self._losses: dict[Candidate, Floats] = {}
+        """For each row, the sum of its held-out losses over the folds."""
+        self._values: dict[Candidate, Floats] = {}
+        """Those of the first fold."""
+        self._loss = lru_cache(1)(self._exact_loss)
 
-    def choose(self, first: Structure, free: Sequence[str], progress: bool | None) -> Candidate:
-        """The best candidate, from the structure `first`, whose `free` fields may change."""
-        has_choice = free or self._family.weight_scale is None
-        if not (has_choice and self._deal(first, _MOST_STEP * (_PATIENCE if free else 1))):
-            return Candidate(first)
-        with progress_bar(_USUAL_CANDIDATES, "Comparing candidates", progress) as self._bar:
-            return self._choose(first, free)
+    def choose(self, first: Candidate, free: Set[str]) -> Candidate:
+        """The best candidate, from the structure `first`, whose `free` fields may change.
 
-    def _choose(self, first: Structure, free: Sequence[str]) -> Candidate:
-        family, rivals = self._family, [Candidate(first)]
-        if first.direct and family.weight_scale is None and family.rows.inputs:
-            rivals = [self._climb(Candidate(first, kind), "direct_moves") for kind in (False, True)]
-        best = self._climb(self._climb(self._simplest(rivals), "hidden_moves"), "link_moves")
-        if "squashed" in free:
-            best = self._best([_with(best, squashed=False), best])
-        if "links" in free:
-            best = self._simplest([replace(_with(best, links=False), link_moves=0), best])
-        for width in DEFAULTS.widths if "hidden" in free else ():
-            wider = _with(best, hidden=(width,))
-            if self._seconds(wider.structure) * len(self._held) > _MOST_STEP:
-                break
-            if not best.structure.hidden:
-                # Hidden units take over the strong effects, so a close rival's prior may now win.
-                close = [r for r in rivals if self._gain(self._best(rivals), r) < _CLOSE]
-                options = [
-                    replace(wider, cauchy=r.cauchy, direct_moves=r.direct_moves) for r in close
-                ]
-                wider = self._climb(self._simplest(options), "hidden_moves")
-            narrower = best
-            if narrower.structure.hidden:
-                # A tie goes to the wider layer: all rows feed more units than a fold's do, and
-                # more units are caught at a poor minimum less often.
-                best = self._simplest([wider, narrower])
-            else:
-                best = self._simplest([narrower, wider], DEFAULTS.hidden_gain)
-            needed = _CLOSE if narrower.structure.hidden else DEFAULTS.margin
-            if best == narrower or self._gain(best, narrower) <= needed:
-                break
-        return best
-
-    def best_so_far(self, first: Structure) -> tuple[Candidate, Floats]:
-        """The best candidate yet and one fold's values for it, if the search is interrupted."""
-        if not self._trials:
-            return Candidate(first), self._family.weights(first).start
-        best = self._best(list(self._trials))
-        return best, self._trials[best].values.astype(np.float64)
+        Ctrl-C stops the problem at the best candidate so far, with one fold's values for it.
+        """
+        try:
+            has_choice = free or self._family.weight_scale is None
+            if not (has_choice and self._deal(first, _MOST_STEP * (_PATIENCE if free else 1))):
+                return first
+            bar = progress_bar(_USUAL_CANDIDATES, "Comparing candidates", self._problem.progress)
+            with bar as self._bar:
+                return self._choose(first, free)
+        except KeyboardInterrupt:
+            self._problem.stopped, best = (
+                "interrupted",
+                min(self._losses, key=self._score, default=first),
+            )
+            weights = self._family.weights(best.structure, True)
+            weights.start = self._values.get(best, weights.start)
+            return best
 
     def table(self, chosen: Candidate) -> pd.DataFrame:
         """A row for each candidate, the best first; the chosen one alone if none was tried."""
         family, records, held = self._family, [], self._held.sum()
-        for candidate in self._trials or [chosen]:
-            structure, (direct, link, hidden) = candidate.structure, family.scales(candidate)
+        for candidate in self._losses or [chosen]:
+            direct, link, hidden = family.scales(candidate)
             if family.weight_scale is not None:
                 direct, link, hidden = math.nan, family.link_scale or math.nan, math.nan
-            record: dict[str, Any] = {
-                "hidden": structure.hidden,
-                "direct": structure.direct,
-                "links": structure.links,
-                "features": "squashed" if structure.squashed else "linear",
-                "direct_prior": ("Cauchy" if candidate.cauchy else "normal")
-                if structure.direct
-                else None,
-                "direct_scale": direct if structure.direct else math.nan,
-                "link_scale": link if structure.links else math.nan,
-                "hidden_scale": hidden if structure.hidden else math.nan,
-                "loss": math.nan,
-                "standard_error": math.nan,
-                "chosen": candidate == chosen,
+            loss = error = math.nan
+            if self._losses:
+                loss = self._losses[candidate].sum() / held
+                error = self._standard_error(candidate, chosen) / held
+            prior = "Cauchy" if candidate.cauchy else "normal"
+            record = {
+                "hidden": candidate.hidden,
+                "direct": candidate.direct,
+                "links": candidate.links,
+                "features": "squashed" if candidate.squashed else "linear",
+                "direct_prior": prior if candidate.direct else None,
+                "direct_scale": direct if candidate.direct else math.nan,
+                "link_scale": link if candidate.links else math.nan,
+                "hidden_scale": hidden if candidate.hidden else math.nan,
             }
-            if self._trials:
-                record["loss"] = self._trials[candidate].losses.sum() / held
-                record["standard_error"] = self._standard_error(candidate, chosen) / held
-            records.append(record)
+            records.append(
+                record | {"loss": loss, "standard_error": error, "chosen": candidate == chosen}
+            )
         return pd.DataFrame(records).sort_values("loss", kind="stable", ignore_index=True)
 
-    def _deal(self, first: Structure, most_seconds: float) -> bool:
+    def _deal(self, first: Candidate, most_seconds: float) -> bool:
         """Deal the rows into as many folds as are cheap. False if there can be no comparison."""
-        weights, (fewest, most) = self._family.weights(first), DEFAULTS.folds
+        weights, (fewest, most) = self._family.weights(first, True), DEFAULTS.folds
         every = -(-len(self._rows.y) // (2 * batch_rows(weights, self._rows)))
         self._rows = rows = self._rows.take(slice(None, None, every))
         if weights.is_bounded or (seconds := self._seconds(first)) > most_seconds:
@@ -164,26 +118,61 @@ class Search:
         self._held = held
         return bool(len(held))
 
-    def _climb(self, candidate: Candidate, field: str) -> Candidate:
-        """The best scale in one `field`: its neighbours, and on while the best is at the edge."""
-        family, structure = self._family, candidate.structure
-        (least, most), is_open = {
-            "direct_moves": (DEFAULTS.direct_moves, structure.direct),
-            "link_moves": (DEFAULTS.link_moves, structure.links and family.link_scale is None),
-            "hidden_moves": (DEFAULTS.hidden_moves, structure.hidden),
-        }[field]
-        if family.weight_scale is not None or not is_open:
-            return candidate
-        low, high = -1, 1
-        while True:
-            changes: list[dict[str, Any]] = [{field: m} for m in range(low, high + 1)]
+    def _choose(self, best: Candidate, free: Set[str]) -> Candidate:
+        family, rivals = self._family, [best]
+        if best.direct and family.weight_scale is None and family.rows.inputs:
+            rivals = [self._climb(replace(best, cauchy=c), "direct_scale") for c in (False, True)]
+        best = self._simplest(rivals)
+        if best.hidden:
+            best = self._climb(best, "hidden_scale")
+        if best.links and family.link_scale is None:
+            best = self._climb(best, "link_scale")
+        if "squashed" in free:
+            best = self._best([replace(best, squashed=False), best])
+        if "links" in free:
+            best = self._simplest([replace(best, links=False, link_scale=0), best])
+        for width in DEFAULTS.widths if "hidden" in free else ():
+            narrower, wider = best, replace(best, hidden=(width,))
+            if self._seconds(wider) * len(self._held) > _MOST_STEP:
+                break
+            if narrower.hidden:
+                # A tie goes to the wider layer: all rows feed more units than a fold's do, and
+                # more units are caught at a poor minimum less often.
+                best, needed = self._simplest([wider, narrower]), float(_CLOSE)
+            else:
+                # Hidden units take over the strong effects, so a close rival's prior may now win.
+                close = [r for r in rivals if self._gain(self._best(rivals), r) < _CLOSE]
+                options = [
+                    replace(wider, cauchy=r.cauchy, direct_scale=r.direct_scale) for r in close
+                ]
+                wider = self._climb(self._simplest(options), "hidden_scale")
+                best, needed = (
+                    self._simplest([narrower, wider], DEFAULTS.hidden_gain),
+                    DEFAULTS.margin,
+                )
+            if best == narrower or self._gain(best, narrower) <= needed:
+                break
+        return best
+
+    def _climb(self, candidate: Candidate, scale: str) -> Candidate:
+        """The best value of one `scale`: its neighbours, and on while the best is at the edge."""
+        grid, low, high = getattr(DEFAULTS, scale), -1, 1
+        while self._family.weight_scale is None:
+            changes: list[dict[str, Any]] = [{scale: moves} for moves in range(low, high + 1)]
             best = self._best([replace(candidate, **change) for change in changes])
-            if low < (moves := getattr(best, field)) < high or moves in (least, most):
+            if low < (moves := getattr(best, scale)) < high or moves in (grid.least, grid.most):
                 return best
             low, high = min(low, moves - 1), max(high, moves + 1)
+        return candidate
 
     def _best(self, candidates: list[Candidate]) -> Candidate:
-        self._try(candidates)
+        """The one of the lowest score. New ones are cross-validated in batches of one structure."""
+        while new := [c for c in candidates if c not in self._losses]:
+            loss = self._loss(structure := new[0].structure)
+            wiring = loss.parameterization.wiring
+            entries = max(wiring.size, len(loss.filled.rows) * sum(wiring.widths[1:]))
+            size = max(1, _BATCH_ENTRIES // (entries * len(self._held)))
+            self._train(loss, [c for c in new if c.structure == structure][:size])
         return min(candidates, key=self._score)
 
     def _simplest(self, candidates: list[Candidate], nats: float = 0) -> Candidate:
@@ -204,63 +193,46 @@ class Search:
 
         Without that, a handful of rows that all go one way would send a scale to its limit.
         """
-        doubt = sum(math.log1p(abs(getattr(candidate, field))) for field in _MOVES)
-        nats = float(self._trials[candidate].losses.sum()) + DEFAULTS.doubt * doubt
+        moves = np.abs([candidate.direct_scale, candidate.link_scale, candidate.hidden_scale])
+        nats = float(self._losses[candidate].sum() + DEFAULTS.doubt * np.log1p(moves).sum())
         return nats if math.isfinite(nats) else math.inf
 
     def _standard_error(self, one: Candidate, other: Candidate) -> float:
         """That of the difference between their held-out nats."""
         counts, weights = self._held.sum(axis=0), self._rows.sampling_weights
-        gaps = self._trials[one].losses - self._trials[other].losses
+        gaps = self._losses[one] - self._losses[other]
         gaps = gaps / counts.clip(1e-300) - gaps.sum() / counts.sum()
         return math.sqrt(np.square(gaps) @ (counts if weights is None else counts * weights))
 
-    def _seconds(self, structure: Structure) -> float:
-        with suppress(TooLargeError):
-            return self._loss_of(structure).seconds
-        return math.inf
+    def _seconds(self, candidate: Candidate) -> float:
+        try:
+            return self._loss(candidate.structure).seconds
+        except TooLargeError:
+            return math.inf
 
-    def _loss_of(self, structure: Structure) -> Loss:
-        if self._loss is None or self._loss[0] != structure:
-            weights = self._family.weights(structure)
-            filled = completions(weights, self._rows, self._input_prior)
-            self._loss = structure, exact_loss(weights, self._rows, filled)
-        return self._loss[1]
-
-    def _try(self, candidates: list[Candidate]) -> None:
-        """Cross-validate those that are new, in batches of one structure."""
-        while new := [c for c in candidates if c not in self._trials]:
-            loss = self._loss_of(new[0].structure)
-            wiring = loss.parameterization.wiring
-            entries = max(wiring.size, len(loss.filled.rows) * sum(wiring.widths[1:]))
-            size = max(1, _BATCH_ENTRIES // (entries * len(self._held)))
-            self._train(loss, [c for c in new if c.structure == new[0].structure][:size])
+    def _exact_loss(self, structure: Candidate) -> Loss:
+        weights = self._family.weights(structure, True)
+        return exact_loss(weights, self._rows, self._problem.input_prior)
 
     def _train(self, loss: Loss, candidates: list[Candidate]) -> None:
-        weights, folds = self._family.weights(candidates[0].structure), len(self._held)
+        """Each candidate on each fold is a member of one batch, in float32."""
+        weights = self._family.weights(candidates[0].structure, True)
         kept = (self._rows.counts - self._held).clip(0)
-        totals, priors = kept.sum(axis=1), [self._family.prior(c, weights) for c in candidates]
-        prior = WeightPrior.stack([p.with_count(total) for p in priors for total in totals])
-        shares: Any = np.tile(kept / totals[:, None], (len(priors), 1)).astype(np.float32)
-        rates = np.repeat([adam_rates(weights, p) for p in priors], folds, axis=0).astype(
-            np.float32
-        )
+        priors = [self._family.prior(candidate, weights) for candidate in candidates]
+        prior = WeightPrior.stack([p.with_count(total) for p in priors for total in kept.sum(1)])
+        batch = loss.with_counts(np.tile(kept, (len(priors), 1)))
+        rates = np.array([adam_rates(weights, p) for p in priors], np.float32).repeat(len(kept), 0)
+        steps = min(DEFAULTS.candidate_steps, self._problem.max_steps or DEFAULTS.candidate_steps)
 
         def objective(point: Floats) -> tuple[float, Floats]:
-            self._bar.update(len(priors) / self._steps)
-            values = point * rates
-            (value, gradient), (penalty, pull) = loss.batch(values, shares), prior.penalty(values)
-            gradient += pull
-            gradient *= rates
-            return value + penalty, gradient
+            self._bar.update(len(priors) / steps)
+            value, gradient = prior.penalised(batch, point * rates)
+            return value, gradient * rates
 
-        self._bar.total = max(self._bar.total, len(self._trials) + len(priors) + 1)
+        self._bar.total = max(self._bar.total, len(self._losses) + len(priors) + 1)
         point: Any = weights.start.astype(np.float32) / rates
-        self._descend(objective, point, schedule(int(self._steps)), None)
+        self._descend(objective, point, schedule(steps), None)
         for candidate, values in zip(candidates, np.split(point * rates, len(priors)), strict=True):
             logs = np.array([loss.log_probs(member) for member in values], dtype=np.float64)
-            self._trials[candidate] = _Trial(-(logs * self._held).sum(axis=0), values[0].copy())
-
-
-def _with(candidate: Candidate, **structure: Any) -> Candidate:
-    return replace(candidate, structure=replace(candidate.structure, **structure))
+            self._values[candidate] = values[0].astype(np.float64)
+            self._losses[candidate] = -(logs * self._held).sum(axis=0)

@@ -6,12 +6,13 @@ import numpy as np
 from scipy.special import gammaln, softmax
 
 from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
-from sbn_pgm.learning.family import family_graph
-from sbn_pgm.learning.graphs import counted, fit_graph
+from sbn_pgm.learning.data import deal_folds
+from sbn_pgm.learning.graphs import part_of
 from sbn_pgm.learning.losses import table_loss
 from sbn_pgm.learning.parameterization import Weights
 from sbn_pgm.learning.polish import polish
-from sbn_pgm.model import Graph, Observations, Variable
+from sbn_pgm.learning.priors import WeightPrior
+from sbn_pgm.model import Observations
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.prior import ConditionalTable
@@ -33,27 +34,36 @@ _DEAR_ROUND = 1e10
 
 
 def smoothed_tables(
-    graph: Graph, parameters: Floats, rows: Observations, compete: bool, rng: np.random.Generator
+    weights: Weights,
+    prior: WeightPrior,
+    rows: Observations,
+    compete: bool,
+    rng: np.random.Generator,
 ) -> dict[int, Floats]:
     """For each node that gets one, a table with an axis for each parent and a last for the node.
 
     Args:
-        graph: A graph without inputs.
-        parameters: Its fitted weights and biases, under which hidden nodes and gaps are drawn.
+        weights: Those of a graph without inputs, whose `start` has been fitted. Hidden nodes and
+            gaps are drawn under them.
+        prior: What they were fitted under.
         rows: The observations.
         compete: Whether a node with parents gets a table too, if that wins in cross-validation.
-        rng: The source of folds and draws.
+        rng: The source of the draws.
     """
+    graph, parameters = weights.graph, weights.parameters(weights.start)
     cells = np.hstack([np.full((len(rows.y), len(graph.hidden)), MISSING), rows.y])
-    families = {}
+    families, tables = {}, {}
     for node in range(graph.node_count):
         family = np.append(graph.parents(node), node)
-        sizes = graph.sizes[family]
-        if len(family) == 1 or (compete and _wins(sizes, cells[:, family], rows.counts, rng)):
-            families[node] = family
-    tables = {}
-    for node, family in families.items():
-        tables[node] = _table(graph.sizes[family], cells[:, family], rows.counts)
+        whole = np.flatnonzero((cells[:, family] != MISSING).all(axis=1))
+        if len(family) > 1 and not (
+            compete and len(whole) and _wins(weights, prior, rows.take(whole), node)
+        ):
+            continue
+        families[node], tables[node] = (
+            family,
+            _table(graph.sizes[family], cells[:, family], rows.counts),
+        )
         if len(family) == 1 and (cells[:, node] == MISSING).any():
             # Counting the cells that are there is biased if others decide which are missing.
             biases = parameters[graph.wiring.bias_index(graph.units_of([node]))]
@@ -74,27 +84,20 @@ def smoothed_tables(
     return tables
 
 
-def _wins(sizes: Ints, cells: Ints, counts: Floats, rng: np.random.Generator) -> bool:
-    """Whether a table for the last of these columns predicts its complete rows better."""
-    if not (whole := (cells != MISSING).all(axis=1)).any():
-        return False
-    *inputs, output = (Variable(place, range(size)) for place, size in enumerate(sizes.tolist()))
-    graph = family_graph(inputs, [output], [], direct=True)
-    rows = counted(graph, cells[whole], counts[whole])
-    cells, counts = np.hstack([rows.x, rows.y]).astype(np.int64), rows.counts
-    weights = Weights(graph, rows)
-    prior = fit_graph(weights, rows, None, None, rng)
-    loss, table = table_loss(weights, rows, None), _count(sizes, cells, counts)
-    lead = _MARGIN_NATS * (table.sum(axis=1).min() < _FEW_ROWS)
-    # Single observations are assigned at random, however they were counted. Equal shares of every
-    # row would leave each fold a copy of the rest, which flatters tables.
-    pieces = np.ceil(counts).astype(np.int64)
-    for held in rng.multinomial(pieces, np.full(_FOLDS, 1 / _FOLDS)).T * (counts / pieces):
-        if held.any() and (rest := (counts - held).clip(0)).any():
-            stronger = prior.with_count(rest.sum())
-            fitted = polish(loss.with_counts(rest), stronger, weights.start, tolerance=1e-5)
-            logs = np.log(_table(sizes, cells, rest))
-            lead += held @ (logs[tuple(cells.T)] - loss.log_probs(fitted))
+def _wins(weights: Weights, prior: WeightPrior, rows: Observations, node: int) -> bool:
+    """Whether a table predicts a node better than weights, on `rows` with its whole family."""
+    weights, rows, places = part_of(weights, rows, np.array([node]))
+    sizes, cells = weights.graph.sizes, np.hstack([rows.x, rows.y]).astype(np.int64)
+    lead = _MARGIN_NATS * (_count(sizes, cells, rows.counts).sum(axis=1).min() < _FEW_ROWS)
+    held = deal_folds(rows, _FOLDS)
+    held = held[(rows.counts - held > 1e-9).any(axis=1)]
+    kept, loss = (rows.counts - held).clip(0), table_loss(weights, rows, None)
+    prior = WeightPrior.normal(weights.centre, prior.scales[places], kept.sum(1, keepdims=True))
+    starts = np.tile(weights.start, (len(held), 1))
+    fitted = polish(loss.with_counts(kept), prior, starts, tolerance=1e-6)
+    for values, others, counts in zip(fitted, kept, held, strict=True):
+        logs = np.log(_table(sizes, cells, others))[tuple(cells.T)]
+        lead += counts @ (logs - loss.log_probs(values))
     return bool(lead > 0)
 
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from sbn_pgm.model import Graph, Observations, Variable
+from sbn_pgm.model import Graph, Observations, Real, Variable
 from sbn_pgm.model.arrays import Floats
-from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.coding import MISSING, bit_table
 from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.observations import moments, sparse_moments
 
@@ -30,62 +30,68 @@ class Standardization(NamedTuple):
     """Half the usual change in a standardised parent: ½ if binary, and 1 if real, or more if it is
     linear and mostly 0. Priors go by this, or a rare word would get a huge weight."""
 
-    def with_hidden(self, inputs: int, count: int) -> "Standardization":
-        """With that many binary hidden units after the units of the inputs."""
+    def of_rows(self, graph: Graph, rows: Observations) -> Floats:
+        """Rows × the graph's standardised units; NaN for a hidden unit or a missing state."""
+        x = rows.x.toarray() if sparse.issparse(rows.x) else rows.x
+        hidden = np.full((len(x), sum(graph.wiring.widths[1:-1])), np.nan)
+        outputs = graph.heads.features(np.where(rows.y == MISSING, np.nan, rows.y))
+        return (np.hstack([graph.encoding.features(x), hidden, outputs]) - self.means) / self.scales
+
+    def with_hidden(self, graph: Graph) -> "Standardization":
+        """With the graph's binary hidden units put in after the units of the inputs."""
+        places = np.full(sum(graph.wiring.widths[1:-1]), graph.wiring.widths[0])
         fields = zip(self, (0.5, 1.0, 0.25, 0.5), strict=True)
-        return Standardization(
-            *(np.insert(a, inputs, np.full(count, value)) for a, value in fields)
-        )
+        return Standardization(*(np.insert(array, places, value) for array, value in fields))
 
 
 def standardization(graph: Graph, rows: Observations) -> Standardization:
     """That of the graph's units. Hidden variables are taken to be uniform."""
     units, counts = graph.wiring.units, rows.counts
-    means, scales, spreads = np.full(units, 0.5), np.ones(units), np.full(units, 0.5)
-    if graph.named_hidden is not None:
-        means = 1 / graph.sizes[graph.node_of].clip(2)
-    starts, one_hot = graph.unit_starts, graph.encoding.one_hot
-    for node, (output, y) in enumerate(
-        zip(rows.outputs, rows.y.T, strict=True), graph.first_output
-    ):
-        seen = y != MISSING
-        means[graph.units(node)] = _shares(output, graph.heads.softmax, y[seen], counts[seen])
-    variances = means * (1 - means)
+    means, scales, spreads = (
+        1 / graph.sizes[graph.node_of].clip(2),
+        np.ones(units),
+        np.full(units, 0.5),
+    )
+    variances, columns = means * (1 - means), dict(enumerate(rows.y.T, graph.first_output))
     if sparse.issparse(rows.x):
-        inputs = slice(len(rows.inputs))
-        means[inputs], scales[inputs], variances[inputs], spreads[inputs] = _sparse_reals(rows)
-        return Standardization(means, scales, variances, spreads)
-    for node, (variable, column) in enumerate(zip(graph.inputs, rows.x.T, strict=True)):
-        span, seen = slice(starts[node], starts[node + 1]), ~np.isnan(column)
+        span, (mean, deviation) = slice(len(rows.inputs)), sparse_moments(rows.x, counts)
+        means[span], variances[span] = mean, np.sign(deviation)
+        scales[span] = np.where(deviation > 0, deviation, np.maximum(np.abs(mean), 1) * _MUTING)
+        spreads[span] = _spread(counts @ (rows.x != 0) / counts.sum())
+    else:
+        columns |= enumerate(rows.x.T)
+    for node, column in columns.items():
+        variable, span = graph.variable(node), graph.units(node)
+        seen = column >= 0 if isinstance(variable, Variable) else ~np.isnan(column)
         values, weights = (column, counts) if seen.all() else (column[seen], counts[seen])
-        if isinstance(variable, Variable):
-            means[span] = _shares(variable, one_hot, values.astype(np.int64), weights)
-            variances[span] = means[span] * (1 - means[span])
-            continue
-        mean, deviation = moments(values, weights)
-        # Dividing a constant by its own size keeps its rounding errors small in the gradient.
-        scale = deviation or max(abs(mean), variable.scale) * _MUTING
-        spread: Any = _spread(weights @ (values != 0) / (weights.sum() or 1))
-        if variable.squash and len(values):
-            # It keeps its scale, or squashing would only blow up what is left of a long tail.
-            features = Encoding([variable], one_hot).features(values[:, None])[:, 0]
-            mean, spread = np.average(features, weights=weights), 1.0
-            deviation = (
-                np.sqrt(np.average(((features - mean) / scale) ** 2, weights=weights)) * scale
+        if isinstance(variable, Real):
+            means[span], scales[span], variances[span], spreads[span] = _of_real(
+                variable, values, weights
             )
-        means[span], scales[span], spreads[span] = mean, scale, spread
-        variances[span] = round((deviation / scale) ** 2, 12)
+            continue
+        shares = np.bincount(values.astype(np.int64), weights, variable.size) / (weights.sum() or 1)
+        if (width := span.stop - span.start) < variable.size:
+            shares = shares @ bit_table(width)[: variable.size]
+        means[span], variances[span] = shares, shares * (1 - shares)
     return Standardization(means, scales, variances, spreads)
 
 
-def _shares(variable: Variable, one_hot: bool, positions: np.ndarray, counts: Floats) -> Floats:
-    """How often each unit of a variable is on."""
-    tally = np.bincount(positions, counts, variable.size) / (counts.sum() or 1)
-    if variable.size <= 2:
-        return tally[1:]
-    if one_hot:
-        return tally
-    return tally @ Encoding([variable], False).features(np.arange(variable.size)[:, None])
+def _of_real(variable: Real, values: Floats, counts: Floats) -> tuple[Any, ...]:
+    """The four fields for one real input, from its values that are not missing."""
+    mean, deviation = moments(values, counts)
+    # Dividing a constant by its own size keeps its rounding errors small in the gradient.
+    scale = deviation or max(abs(mean), variable.scale) * _MUTING
+    if not (variable.squash and len(values)):
+        return (
+            mean,
+            scale,
+            np.sign(deviation),
+            _spread(counts @ (values != 0) / (counts.sum() or 1)),
+        )
+    # It keeps its scale, or squashing would only blow up what is left of a long tail.
+    features = Encoding([variable]).features(values[:, None])[:, 0]
+    mean = np.average(features, weights=counts)
+    return mean, scale, round(np.average(((features - mean) / scale) ** 2, weights=counts), 12), 1
 
 
 def _spread(nonzero: Floats) -> Floats:
@@ -95,14 +101,3 @@ def _spread(nonzero: Floats) -> Floats:
     """
     rare = np.clip(nonzero, 1e-12, 0.5)
     return 0.5 / np.sqrt(rare * (1 - rare))
-
-
-def _sparse_reals(rows: Observations) -> tuple[Floats, Floats, Floats, Floats]:
-    means, deviations = sparse_moments(rows.x, rows.counts)
-    scales = np.where(deviations > 0, deviations, np.maximum(np.abs(means), 1) * _MUTING)
-    return (
-        means,
-        scales,
-        np.sign(deviations),
-        _spread(rows.counts @ (rows.x != 0) / rows.counts.sum()),
-    )

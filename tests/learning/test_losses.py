@@ -7,17 +7,12 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import sbn_pgm as sbn
-from sbn_pgm.learning.candidates import Family, Structure
-from sbn_pgm.learning.losses import (
-    DenseLoss,
-    EngineLoss,
-    ShallowLoss,
-    completions,
-    exact_loss,
-    final_loss,
-    table_loss,
-)
+from sbn_pgm.learning.family import Candidate, Family
+from sbn_pgm.learning.losses import completions, exact_loss, final_loss, table_loss
+from sbn_pgm.learning.losses.base import EngineLoss
+from sbn_pgm.learning.losses.dense import DenseLoss
 from sbn_pgm.learning.losses.output_gaps import count_output_completions, listable_outputs
+from sbn_pgm.learning.losses.shallow import ShallowLoss
 from sbn_pgm.learning.parameterization import Weights
 from sbn_pgm.model.coding import MISSING
 from tests.learning.helpers import observations, random_weights
@@ -46,7 +41,7 @@ def test_losses_equal_enumeration_and_have_its_gradient(net, seed):
     weights = Weights.of(net, rows)
     logs = enumerate_log_probs(net, rows=x)[np.arange(12), columns]
     filled = completions(weights, rows, None)
-    for loss in exact_loss(weights, rows, filled), EngineLoss(weights, rows, filled):
+    for loss in exact_loss(weights, rows, None), EngineLoss(weights, rows, filled):
         assert loss(weights.start)[0] == pytest.approx(-np.average(logs, weights=rows.counts))
         assert_gradient(loss, weights.start, rng)
 
@@ -88,15 +83,15 @@ def test_the_shallow_loss_equals_the_engines_alone_and_in_a_batch(
     seed, hidden, direct, links, squashed
 ):
     rows, rng = mixed_rows(seed), np.random.default_rng(seed)
-    weights = Family(rows, seed).weights(Structure(hidden, direct, links, squashed))
+    weights = Family(rows, seed).weights(Candidate(hidden, direct, links, squashed), True)
     filled = completions(weights, rows, None)
     shallow, engine = ShallowLoss(weights, rows, filled), EngineLoss(weights, rows, filled)
     values, shares = rng.normal(0, 1.5, (3, len(weights.start))), rng.dirichlet(np.ones(14), 3)
     np.testing.assert_allclose(shallow.log_probs(values[0]), engine.log_probs(values[0]), atol=1e-9)
     np.testing.assert_allclose(shallow(values[0])[1], engine(values[0])[1], atol=1e-9)
-    batch = shallow.batch(values.astype(np.float32), shares.astype(np.float32))
+    batch = shallow.with_counts(shares)(values.astype(np.float32))
     assert batch[1].dtype == np.float32
-    for found, expected in zip(batch, engine.batch(values, shares), strict=True):
+    for found, expected in zip(batch, engine.with_counts(shares)(values), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
@@ -105,8 +100,8 @@ def test_sparse_and_split_tables_have_the_loss_of_the_whole_dense_one(hidden):
     rng, inputs = np.random.default_rng(0), [sbn.Real(name) for name in "abc"]
     x, y = rng.poisson(0.2, (17_000, 3)), rng.integers(2, size=(17_000, 2))
     rows = observations(inputs, [sbn.Variable("u"), sbn.Variable("v")], x, y, rng.random(17_000))
-    thin, structure = replace(rows, x=sparse.csr_array(rows.x)), Structure(hidden, True, True)
-    weights, same = (Family(table, 0).weights(structure) for table in (rows, thin))
+    thin, structure = replace(rows, x=sparse.csr_array(rows.x)), Candidate(hidden, True, True)
+    weights, same = (Family(table, 0).weights(structure, True) for table in (rows, thin))
     np.testing.assert_allclose(same.sizes, weights.sizes)
     values, split = rng.normal(size=len(weights.start)), table_loss(same, thin, None)
     assert len(split.parts) == 2
@@ -118,7 +113,7 @@ def test_sparse_and_split_tables_have_the_loss_of_the_whole_dense_one(hidden):
 def test_outputs_are_cut_only_as_far_as_listing_them_needs():
     rows = mixed_rows(0, 200, gaps=0.4)
     family = Family(rows, 0)
-    graph = family.weights(Structure(links=True)).graph
+    graph = family.weights(Candidate(links=True), True).graph
     ways = count_output_completions(graph, rows.y).sum()
     np.testing.assert_array_equal(listable_outputs(rows, family.order, ways + 1), rows.y)
     y = listable_outputs(rows, family.order, ways / 2)
@@ -151,4 +146,23 @@ def test_layers_too_wide_for_either_loss_are_refused():
     rows = observations(net.inputs, net.outputs, [[0, 1]], [[1, 1]])
     weights = random_weights(rows, [40, 40], np.random.default_rng(0))
     with pytest.raises(sbn.TooLargeError):
-        exact_loss(weights, rows, completions(weights, rows, None))
+        exact_loss(weights, rows, None)
+
+
+def test_large_logits_that_cancel_keep_the_loss_exact():
+    # Where the hidden unit is on, a weight of 160 cancels the direct weight.
+    weights = {"h": {"x": 1.0}, "y": {"x": -160.0, "h": 160.0}}
+    net = sbn.Network.from_graph(weights, {}, ["x"], ["y"])
+    rows = observations(net.inputs, net.outputs, [[1], [1]], [[0], [1]])
+    trained, on = Weights.of(net, rows), 0.5 / (1 + np.exp(-1))
+    loss = ShallowLoss(trained, rows, completions(trained, rows, None))
+    np.testing.assert_allclose(loss.log_probs(trained.start), np.log([1 - on, on]))
+
+
+@pytest.mark.parametrize("size", [1e3, 1e9, 1e30])
+def test_absurd_weights_never_beat_the_entropy(size):
+    rows = observations([sbn.Variable("x")], [sbn.Variable("y")], [[1], [1]], [[0], [1]])
+    weights, rng = Family(rows, 0).weights(Candidate((3,)), True), np.random.default_rng(0)
+    loss = ShallowLoss(weights, rows, completions(weights, rows, None))
+    for values in rng.normal(0, size, (20, len(weights.start))):
+        assert loss.value(values) >= np.log(2) - 1e-9

@@ -288,10 +288,11 @@ def test_ctrl_c_returns_the_best_network_so_far(estimator):
 
 
 @pytest.mark.parametrize("estimator", ["exact", "sampled"])
-@pytest.mark.parametrize("rate", [1e6, np.inf])
-def test_divergence_is_an_error(estimator, rate):
+@pytest.mark.parametrize("rate", [1e6, 1e30, np.inf])
+@pytest.mark.parametrize("scale", [None, np.inf])
+def test_divergence_is_an_error(estimator, rate, scale):
     with pytest.raises(DivergenceError, match="lower learning rate"):
-        fit_miners(optimizer=SGD({"lr": rate}), estimator=estimator)
+        fit_miners(optimizer=SGD({"lr": rate}), estimator=estimator, weight_scale=scale)
 
 
 def test_global_state_survives_success_errors_and_ctrl_c():

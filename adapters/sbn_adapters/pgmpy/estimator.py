@@ -13,7 +13,7 @@ from sbn_adapters.pgmpy.cpd import SigmoidCPD, SoftmaxCPD, check_entries
 from sbn_adapters.pgmpy.tables import States, plain_cpd
 from sbn_pgm.files.states import GIVE_STATES, find_states
 from sbn_pgm.learning.data import tally
-from sbn_pgm.learning.graphs import fit_graph
+from sbn_pgm.learning.graphs import GraphFit
 from sbn_pgm.learning.parameterization import Weights
 from sbn_pgm.learning.smoothed_tables import smoothed_tables
 from sbn_pgm.model import Graph, Observations, Variable
@@ -92,9 +92,9 @@ class LogisticEstimator(DiscreteParameterEstimator):
         graph = Graph.from_edges(edges, (), outputs, hidden)
         rows = tally(Observations((), outputs, np.empty((len(y), 0)), y, counts))
         weights, rng = Weights(graph, rows, causal=True), np.random.default_rng(0)
-        fit_graph(weights, rows, None, None, rng)
+        prior = GraphFit(None, rng).fit(weights, rows, None)
         parameters = weights.parameters(weights.start)
-        tables = smoothed_tables(graph, parameters, rows, self.keep_tables, rng)
+        tables = smoothed_tables(weights, prior, rows, self.keep_tables, rng)
         self.parameters_ = [
             _cpd(family, [graph.node(variables[n].name) for n in family], graph, parameters, tables)
             for family in families

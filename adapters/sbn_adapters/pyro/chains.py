@@ -9,11 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 import pyro
 import torch
-from pyro.optim import PyroOptim
 from torch import Tensor
 
 from sbn_adapters.pyro.driver import svi_steps, with_gradient
-from sbn_pgm.learning.candidates import layer_scales
 from sbn_pgm.learning.chains.batches import Table
 from sbn_pgm.learning.chains.layers import Layers
 from sbn_pgm.learning.chains.persistent import Chains
@@ -22,13 +20,12 @@ from sbn_pgm.learning.chains.scoring import annealed_loss
 from sbn_pgm.learning.chains.warmup import Estimate, Recognition, from_inputs, from_shared_draws
 from sbn_pgm.learning.problem import Problem, Run
 from sbn_pgm.learning.starts import aligned_start
-from sbn_pgm.learning.stopping import BAD_STEPS, divergence
 from sbn_pgm.model import Observations
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.backend import to_numpy
 from sbn_pgm.progress import progress_bar
 
-__all__ = ["predicted_seconds", "train_sampled"]
+__all__ = ["train_sampled"]
 
 _CHECKS = 20
 """Held-out rows are scored this often in a full run, and also after 16, 32, 64, … early steps."""
@@ -36,60 +33,47 @@ _PATIENCE = 5
 """This many scores in a row that are worse than the best begin the end of the run."""
 
 
-def predicted_seconds(problem: Problem) -> float:
-    """About how long `train_sampled` takes on one core, from the sizes alone."""
-    return Schedule(problem).seconds
-
-
-def train_sampled(problem: Problem, optimizer: PyroOptim | None, rng: np.random.Generator) -> Run:
+def train_sampled(problem: Problem, rng: np.random.Generator) -> Run:
     """Ascend the likelihood with persistent chains. Ctrl-C returns the run so far."""
-    return _ChainTrainer(problem, optimizer, rng).run()
+    return _ChainTrainer(problem, rng).run()
 
 
 class _ChainTrainer:
     """One run. The Pyro parameter "values" holds all the values of the parameterization."""
 
-    def __init__(
-        self, problem: Problem, optimizer: PyroOptim | None, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
         trained, schedule = problem.parameterization, Schedule(problem)
-        self._problem, self._schedule, self._optimizer = problem, schedule, optimizer
+        self._problem, self._schedule = problem, schedule
         self._table = table = Table(problem, schedule, rng)
         self._seed, dense, self._recognition = int(rng.integers(2**63)), schedule.dense, None
         if schedule.recognises:
             means = torch.tensor(dense.means[-dense.widths[-1] :], device=dense.device)
             self._recognition = Recognition(dense.widths[1:-1], means.to(dense.dtype))
         self._chains = Chains(table, schedule, self._warm_up if trained.is_random else None, rng)
-        self._prior, start = chain_prior(problem, schedule), trained.start
+        prior, start = chain_prior(problem, schedule), trained.start
         if schedule.aligns:
             start = aligned_start(problem.rows, trained.wiring, start)
         self._values = torch.tensor(start, dtype=dense.dtype, device=dense.device).requires_grad_()
-        self._losses: list[float] = []
-        self._held_out_losses: dict[int, float] = {}
-        self._best, self._best_step, self._end = start, 0, schedule.steps
+        units = sum(trained.wiring.widths[1:])
+        self._run = Run(start, prior, lambda values: self._estimate(values)[1].double(), units)
+        self._losses, self._end = self._run.losses, schedule.steps
 
     def run(self) -> Run:
+        run, trained, values = self._run, self._problem.parameterization, self._values.detach()
         try:
-            for _ in svi_steps(self._model, None, self._rates(), self._optimizer):
-                self._after_step()
-            stopped = "step limit" if self._end == self._schedule.steps else "held-out loss"
+            for _ in svi_steps(self._model, None, self._rates(), self._problem.optimizer):
+                run.check(to_numpy(values), is_last=len(self._losses) == self._end)
+                if trained.is_bounded:
+                    values.copy_(torch.from_numpy(trained.project(to_numpy(values.double()))))
+            run.stopped = "step limit" if self._end == self._schedule.steps else "held-out loss"
         except KeyboardInterrupt:
-            stopped = "interrupted"
+            run.stopped = "interrupted"
             self._keep_if_best()
         try:
-            loss = self._score(self._best, self._problem.rows)
+            run.loss = self._score(run.values, self._problem.rows)
         except KeyboardInterrupt:
-            stopped, loss = "interrupted", float(np.mean(self._losses[-100:] or np.nan))
-        return Run(
-            values=self._best,
-            loss=loss,
-            losses=self._losses,
-            held_out_losses=self._held_out_losses,
-            stopped=stopped,
-            best_step=self._best_step,
-            weight_scales=layer_scales(self._problem.parameterization, self._prior),
-            estimator=lambda values: self._estimate(values)[1].double(),
-        )
+            run.stopped, run.loss = "interrupted", float(np.mean(self._losses[-100:] or np.nan))
+        return run
 
     def _rates(self) -> Iterator[float]:
         """The rate of each step. Between steps, held-out rows may bring the end nearer."""
@@ -105,7 +89,7 @@ class _ChainTrainer:
                 is_early = 16 <= step < interval and step.bit_count() == 1
                 if is_early or step % interval == 0 or step == self._end:
                     self._keep_if_best()
-                    if step - max(self._best_step, schedule.warm_up) >= _PATIENCE * interval:
+                    if step - max(self._run.best_step, schedule.warm_up) >= _PATIENCE * interval:
                         # The noise of a high rate may be all that is in the way, so it falls first.
                         self._end = min(self._end, step + 2 * interval)
 
@@ -116,9 +100,8 @@ class _ChainTrainer:
                 pyro.param(f"recognition{number}", parameter)
         objective, bound = self._estimate(values)
         self._losses.append(-bound.item())
-        penalty, gradient = self._prior.penalty(to_numpy(values))
-        if not math.isfinite(self._losses[-1] + penalty):
-            raise divergence(step + 1, self._losses[0], self._losses[-1], finite=False)
+        self._run.check(array := to_numpy(values))
+        penalty, gradient = self._run.prior.penalty(array)
         pyro.factor("rows", objective - with_gradient(values, penalty, gradient))
 
     def _estimate(self, values: Tensor) -> tuple[Tensor, Tensor]:
@@ -143,27 +126,13 @@ class _ChainTrainer:
             layers, len(self._losses) / max(1, self._schedule.warm_up)
         )
 
-    def _after_step(self) -> None:
-        trained, values = self._problem.parameterization, self._values.detach()
-        first, span = self._losses[0], min(BAD_STEPS, max(1, self._schedule.steps - 1))
-        finite = math.isfinite(values.sum().item())
-        if not finite or min(self._losses[-span:]) > 2 * abs(first) + sum(
-            trained.wiring.widths[1:]
-        ):
-            raise divergence(len(self._losses), first, self._losses[-1], finite)
-        if trained.is_bounded:
-            values.copy_(torch.from_numpy(trained.project(to_numpy(values.double()))))
-
     def _score(self, values: Floats, rows: Observations) -> float:
         net = self._problem.parameterization.network(values, self._problem.input_prior)
         return annealed_loss(net, rows, self._seed)
 
     def _keep_if_best(self) -> None:
         """Without held-out rows the latest values count as the best, since the rate falls to 0."""
-        step, values = len(self._losses), to_numpy(self._values).astype(np.float64)
+        step, values, score = len(self._losses), to_numpy(self._values).astype(np.float64), 0.0
         if self._problem.held_out is not None:
-            self._held_out_losses[step] = self._score(values, self._problem.held_out)
-            if self._held_out_losses[step] > self._held_out_losses.get(self._best_step, math.inf):
-                return
-        if step:
-            self._best, self._best_step = values, step
+            score = self._run.held_out_losses[step] = self._score(values, self._problem.held_out)
+        self._run.offer(values, step, score)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sbn_pgm.inference.questions import observed_rows
-from sbn_pgm.learning.losses import completions, exact_loss
+from sbn_pgm.learning.losses import exact_loss
 from sbn_pgm.learning.parameterization import Parameterization
 from sbn_pgm.model import Network, Observations, Prior, Variable
 from sbn_pgm.model.arrays import Floats
@@ -101,7 +101,7 @@ class Posterior:
         probs = np.empty((len(self.draws), len(x)))
         if len(x):
             rows = Observations(net.inputs, net.outputs, x, y, np.ones(len(x)))
-            loss = exact_loss(trained, rows, completions(trained, rows, self._prior, _COMPLETIONS))
+            loss = exact_loss(trained, rows, self._prior, _COMPLETIONS)
             with progress_bar(len(probs), "Intervals") as bar:
                 for row, values in zip(probs, self.draws, strict=True):
                     row[:] = np.exp(loss.log_probs(values))

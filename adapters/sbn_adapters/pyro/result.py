@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,22 +20,10 @@ from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.column import Column
 from sbn_pgm.model.schema import encode_inputs, find_name
 
-__all__ = ["FitResult", "Training"]
+__all__ = ["FitResult"]
 
 _MOST_PRINTED = 500
 """A summary with more coefficients would take long, and nobody could read it."""
-
-
-class Training(NamedTuple):
-    """What a result's statistics are computed from."""
-
-    parameterization: Parameterization
-    values: Floats
-    rows: Observations | None
-    """None for a kernel."""
-    has_prior: bool
-    weight: Any
-    """The column of counts or of sampling weights, if one was named."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,7 +68,13 @@ class FitResult:
     candidates: pd.DataFrame | None
     """What cross-validation compared, the best first; None for a construction or a sampled run."""
     posterior: Posterior | None
-    _training: Training
+    _trained: Parameterization
+    _values: Floats
+    _table: Observations | None
+    """The training rows; None for a kernel."""
+    _has_prior: bool
+    _weight: Any
+    """The column of counts or of sampling weights, if one was named."""
 
     @property
     def weight_scale(self) -> float:
@@ -100,7 +94,7 @@ class FitResult:
     @cached_property
     def free_parameters(self) -> int:
         """The weights and biases, less those of first states and of collinear parents."""
-        return count_free(self._training.parameterization, self._training.rows)
+        return count_free(self._trained, self._table)
 
     @property
     def aic(self) -> float:
@@ -141,7 +135,7 @@ class FitResult:
             return self._refit.effects(rows.x, rows.counts, checked_number("level", level, 1))
         if not isinstance(frame, pd.DataFrame):
             raise ValueError(f"Expected a DataFrame to average over, got a {type(frame).__name__}.")
-        weight, counts = self._training.weight, np.ones(len(frame))
+        weight, counts = self._weight, np.ones(len(frame))
         if weight is not None and weight is not False:
             for place in find_name(list(frame.columns), weight)[:1]:
                 counts = np.nan_to_num(Column(weight, frame.iloc[:, place]).numbers())
@@ -157,7 +151,7 @@ class FitResult:
             level: That of the intervals.
         """
         level = checked_number("level", level, 1)
-        facts, table, rows = self.facts(), None, self._training.rows
+        facts, table, rows = self.facts(), None, self._table
         if rows is not None:
             mark = "" if self.loss_is_exact else " (estimated)"
             facts["observations"] = f"{rows.individuals[self._answered].sum():,.10g}"
@@ -191,9 +185,9 @@ class FitResult:
 
     @property
     def _rows(self) -> Observations:
-        if self._training.rows is None:
+        if self._table is None:
             raise ValueError("Expected a fit to a table, got one to a Kernel, which has no counts.")
-        return self._training.rows
+        return self._table
 
     @property
     def _answered(self) -> np.ndarray:
@@ -202,8 +196,8 @@ class FitResult:
 
     @cached_property
     def _refit(self) -> Refit:
-        trained, values, _, has_prior, _ = self._training
-        return Refit(trained, values, self._rows, self.network.compact_prior, has_prior)
+        input_prior = self.network.compact_prior
+        return Refit(self._trained, self._values, self._rows, input_prior, self._has_prior)
 
     @property
     def _title(self) -> str:

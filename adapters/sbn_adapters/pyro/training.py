@@ -10,27 +10,26 @@ import torch
 from numpy.typing import ArrayLike
 from pyro.optim import PyroOptim
 
-from sbn_adapters.pyro.chains import predicted_seconds, train_sampled
+from sbn_adapters.pyro.chains import train_sampled
 from sbn_adapters.pyro.driver import descend
 from sbn_adapters.pyro.posterior import Posterior
-from sbn_adapters.pyro.result import FitResult, Training
+from sbn_adapters.pyro.result import FitResult
 from sbn_adapters.pyro.state import isolated
 from sbn_adapters.pyro.variational import approximate, check_posterior
-from sbn_pgm.constructions.sharing import has_logits, is_joined
+from sbn_pgm.constructions.sharing import is_joined
 from sbn_pgm.errors import unknown
 from sbn_pgm.files.atomic import FilePath
 from sbn_pgm.files.sources import Header
 from sbn_pgm.files.tables import Columns, Weight
 from sbn_pgm.inference.exact.planning import checked_device
-from sbn_pgm.inference.sampling.estimates import estimate_rows
-from sbn_pgm.learning.candidates import layer_scales
 from sbn_pgm.learning.data import hold_out, training_rows
 from sbn_pgm.learning.descent import Descent
 from sbn_pgm.learning.graphs import users_graph
-from sbn_pgm.learning.planning import Planner, Settings
-from sbn_pgm.learning.problem import Problem, Run
+from sbn_pgm.learning.parameterization import Parameterization, Weights
+from sbn_pgm.learning.planning import plan
+from sbn_pgm.learning.priors import WeightPrior
+from sbn_pgm.learning.problem import Problem
 from sbn_pgm.model import Kernel, Name, Network, Observations, Variable
-from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.checks import checked_integer
 from sbn_pgm.model.smoothing import estimate_prior
 
@@ -114,13 +113,6 @@ def fit(
                [0.4, 0.6]])
     """
     _check_options(estimator, optimizer, posterior, start)
-    for name, size in (
-        ("batch_size", batch_size),
-        ("particles", particles),
-        ("max_steps", max_steps),
-    ):
-        if size is not None:
-            checked_integer(name, size, 1)
     if isinstance(data, Kernel) and (posterior or isinstance(held_out, numbers.Real)):
         raise ValueError(
             "Expected a table of observations for a posterior or a held-out share, "
@@ -147,78 +139,77 @@ def fit(
     elif held_out is not None:
         held = training_rows(held_out, rows.inputs, rows.outputs, None, **reading)
 
-    widths = None if hidden is None or graph is not None else _widths(hidden)
-    settings = Settings(
-        widths,
+    problem = Problem(
+        rows,
+        not isinstance(data, Kernel),
+        held,
+        input_prior,
+        None if hidden is None or graph is not None else _widths(hidden),
         direct,
         links,
+        None if graph is None else users_graph(graph, hidden, rows),
         start,
         free_weights,
         weight_scale,
         link_scale,
         estimator,
+        optimizer,
         max_steps,
         batch_size,
         particles,
         device,
         progress,
-        None if graph is None else users_graph(graph, hidden, rows),
     )
-    _check_settings(settings)
-    planner = Planner(rows, held, input_prior, settings, descend, predicted_seconds)
+    _check_problem(problem)
 
     with isolated(int(rng.integers(2**63)), device):
-        problem, loss, candidates, values, stopped = planner.plan(not isinstance(data, Kernel), rng)
-        parameterization = problem.parameterization
-        check_posterior(parameterization, bool(posterior), weight_scale, concentration)
-        if loss is None and values is not None and predicted_seconds(problem) == np.inf:
-            run = _estimated_run(problem, values, stopped, rng)
-        elif loss is None:
-            run = train_sampled(problem, optimizer, rng)
+        plan(problem, descend, rng)
+        trained, fitted = problem.parameterization, None
+        check_posterior(trained, bool(posterior), weight_scale, concentration)
+        if problem.loss is None:
+            run = train_sampled(problem, rng)
         else:
-            descent = Descent(problem, loss, descend, optimizer, rng)
-            goes_on = optimizer is not None and stopped != "interrupted"
-            run = (
-                descent.run() if values is None or goes_on else descent.result(values, [], stopped)
-            )
-        stopped, fitted = run.stopped, None
-        if posterior and stopped != "interrupted":
+            run = Descent(problem, problem.loss, descend).run(rng)
+        if posterior and run.stopped != "interrupted":
             family = posterior if callable(posterior) else None
             try:
                 draws = approximate(problem, run, family, concentration, rng)
-                fitted = Posterior(*draws, parameterization, input_prior)
+                fitted = Posterior(*draws, trained, input_prior)
             except KeyboardInterrupt:
-                stopped = "interrupted"
+                run.stopped = "interrupted"
     return FitResult(
-        network=parameterization.network(run.values, input_prior),
+        network=trained.network(run.values, input_prior),
         loss=run.loss,
         loss_is_exact=run.loss_is_exact,
         losses=np.array(run.losses),
         held_out_losses=pd.Series(run.held_out_losses, dtype=float).rename_axis("step"),
-        estimator="exact" if loss else "sampled",
-        stopped=stopped,
+        estimator="exact" if problem.loss else "sampled",
+        stopped=run.stopped,
         best_step=run.best_step,
-        trained_parameters=len(parameterization.start),
-        weight_scales=run.weight_scales,
+        trained_parameters=len(trained.start),
+        weight_scales=_layer_scales(trained, run.prior),
         dropped_rows=rows.dropped_rows,
-        candidates=candidates,
+        candidates=problem.candidates,
         posterior=fitted,
-        _training=Training(
-            parameterization,
-            run.values,
-            None if isinstance(data, Kernel) else rows,
-            has_prior=problem.weight_scale != np.inf,
-            weight=weight if sampling_weight is None else sampling_weight,
-        ),
+        _trained=trained,
+        _values=run.values,
+        _table=rows if problem.has_counts else None,
+        _has_prior=problem.weight_scale != np.inf,
+        _weight=weight if sampling_weight is None else sampling_weight,
     )
 
 
-def _estimated_run(problem: Problem, values: Floats, stopped: str, rng: np.random.Generator) -> Run:
-    """The run of a user's graph that was fitted by draws, and cannot be scored exactly."""
-    rows, weights = problem.rows, problem.parameterization
-    logs = estimate_rows(weights.network(values, problem.input_prior), rows.x, rows.y, rng=rng)
-    loss = -float(np.average(logs["estimate"], weights=rows.counts))
-    return Run(values, loss, [loss], {}, stopped, 0, layer_scales(weights, problem.prior), None)
+def _layer_scales(trained: Parameterization, prior: WeightPrior) -> tuple[float, ...]:
+    """The median scale of the weights from each layer; infinite where there are none."""
+    wiring = trained.wiring
+    if prior.is_flat or not isinstance(trained, Weights):
+        return (float(np.median(prior.scales)),) * (len(wiring.widths) - 1)
+    layers, scales = wiring.layer_of(wiring.parents), prior.scales[: wiring.connections]
+    count = max(len(wiring.widths) - 1, layers.max(initial=0) + 1)
+    groups = (
+        scales[layers == layer] for layer in range(count) if not layer or wiring.widths[layer]
+    )
+    return tuple(float(np.median(group)) if len(group) else np.inf for group in groups)
 
 
 def _widths(hidden: Any) -> tuple[int, ...]:
@@ -230,23 +221,30 @@ def _widths(hidden: Any) -> tuple[int, ...]:
     return tuple(checked_integer("each of the hidden widths", width, 1) for width in widths)
 
 
-def _check_settings(settings: Settings) -> None:
-    start = settings.start
+def _check_problem(problem: Problem) -> None:
+    start = problem.start
+    for name in "batch_size", "particles", "max_steps":
+        if (size := getattr(problem, name)) is not None:
+            checked_integer(name, size, 1)
     for name in "direct", "links":
-        if not isinstance(value := getattr(settings, name), bool | np.bool_ | None):
+        if not isinstance(value := getattr(problem, name), bool | np.bool_ | None):
             raise ValueError(f"Expected True, False or None as {name}, got {value!r}.")
     for name in "weight_scale", "link_scale":
-        scale = getattr(settings, name)
+        scale = getattr(problem, name)
         if scale is not None and not (isinstance(scale, numbers.Real) and float(scale) > 0):
             raise ValueError(f"Expected a positive {name}, got {scale!r}.")
-        by_logits = start is not None and has_logits(start) and not settings.free_weights
-        if scale and start and by_logits and (name == "link_scale" or not is_joined(start)):
+        if (
+            scale
+            and start
+            and problem.trains_logits
+            and (name == "link_scale" or not is_joined(start))
+        ):
             raise ValueError(f"A {name} needs free_weights=True when start is a construction.")
     for name in "direct", "links", "link_scale", "start":
-        if settings.graph is not None and getattr(settings, name) is not None:
+        if problem.graph is not None and getattr(problem, name) is not None:
             raise ValueError(f"Expected {name} or graph, got both. The graph has all the edges.")
     for name in "hidden", "direct", "links":
-        if start is not None and getattr(settings, name) is not None:
+        if start is not None and getattr(problem, name) is not None:
             raise ValueError(
                 f"Expected {name} or start, got both. A start network keeps its connections."
             )

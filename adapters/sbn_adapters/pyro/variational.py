@@ -195,8 +195,6 @@ def _variational(
 ) -> Outcome:
     """Fit a guide from the estimate `point`, over a site that gives the trained `values`."""
     count, estimator = float(problem.rows.counts.sum()), run.estimator
-    if estimator is None:
-        raise TooLargeError("Expected a graph with fewer hidden variables or gaps for a posterior.")
 
     @torch.enable_grad()  # AutoGaussian first runs the model without the gradients of a loss.
     def log_likelihood(latent: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The exact loss, −log p(y|x) in nats a row, and its gradient, by the quickest of three routes."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,34 +12,22 @@ from sbn_pgm.constructions.sharing import JoinedSharing
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.completion import Completions, complete, count_completions
 from sbn_pgm.learning.defaults import DEFAULTS
-from sbn_pgm.learning.losses.base import (
-    SECONDS_PER_ENGINE_CALL,
-    EngineLoss,
-    Loss,
-    SplitLoss,
-    as_they_are,
-)
+from sbn_pgm.learning.losses.base import EngineLoss, Loss, SplitLoss, as_they_are
 from sbn_pgm.learning.losses.dense import DenseLoss
 from sbn_pgm.learning.losses.joined import JoinedLoss
 from sbn_pgm.learning.losses.shallow import ShallowLoss
 from sbn_pgm.learning.parameterization import Logits, Parameterization, Weights
 from sbn_pgm.model import IndependentPrior, Observations, Prior
-from sbn_pgm.model.arrays import Floats, distinct_rows
+from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.coding import check_table_size
 from sbn_pgm.model.variable import discrete
 
-__all__ = [
-    "DenseLoss",
-    "EngineLoss",
-    "Loss",
-    "ShallowLoss",
-    "batch_rows",
-    "completions",
-    "exact_loss",
-    "final_loss",
-    "table_loss",
-]
+__all__ = ["Loss", "batch_rows", "completions", "exact_loss", "final_loss", "table_loss"]
 
+_BY_LISTING = ShallowLoss, DenseLoss
+"""These serve binary hidden units, and outputs whose units have no pattern to spare."""
+_WORTH_PLANNING = 0.015
+"""The engine takes time to plan, so it is asked only if those would take more seconds than this."""
 _MAX_START = 30.0
 """A start with a larger value can have probabilities that only the engine keeps from underflow."""
 _BATCH_PRODUCTS, _CASE_PRODUCTS = 2**28, 2**24
@@ -77,41 +66,40 @@ def completions(
 def exact_loss(
     parameterization: Parameterization,
     rows: Observations,
-    filled: Completions,
+    prior: Prior | None,
+    extra: int | None = None,
     device: torch.device | None = None,
 ) -> Loss:
-    """The quickest loss for any graph. Raises `TooLargeError` if none can be computed."""
+    """The quickest loss on the rows' `completions`. Raises `TooLargeError` if there is none."""
+    filled = completions(parameterization, rows, prior, extra)
     if isinstance(logits := parameterization, Logits) and isinstance(logits.sharing, JoinedSharing):
         return JoinedLoss(logits, rows, filled)
-    shallow = dense = np.inf
-    graph, is_sparse = parameterization.graph, sparse.issparse(rows.x)
-    has_hidden, is_on_cpu = (
-        graph.first_output > graph.first_hidden,
-        not device or device.type == "cpu",
-    )
-    is_extreme = has_hidden and np.abs(parameterization.start).max() > _MAX_START
-    if isinstance(parameterization, Weights) and is_on_cpu and not is_extreme:
-        shallow = ShallowLoss.predict_seconds(parameterization, rows, filled)
-        if shallow < np.inf and (is_sparse or not (has_hidden or rows.has_gaps.any())):
-            return ShallowLoss(parameterization, rows, filled)
-        has_spare_codes = graph.heads.joint_heads and not graph.heads.softmax
-        if has_hidden and graph.is_layered and not has_spare_codes:
-            sizes = len(filled.rows), len(distinct_rows(rows.y)[0])
-            dense = DenseLoss.predict_seconds(graph.wiring.widths, *sizes)
-    if is_sparse:
-        advice = "Sparse inputs train on the CPU, with at most one layer of about 10 hidden units."
-        check_table_size(rows.x.shape[0] * rows.x.shape[1], "The inputs as a dense table", advice)
-        rows, filled = replace(rows, x=(x := rows.x.toarray())), filled._replace(x=x)
-    # Planning takes time, so the engine is asked only where it may well be quicker.
-    if (seconds := min(shallow, dense)) > 10 * SECONDS_PER_ENGINE_CALL:
+    graph, is_sparse, seconds = parameterization.graph, sparse.issparse(rows.x), np.inf
+    hidden = graph.first_output - graph.first_hidden
+    if (
+        isinstance(weights := parameterization, Weights)
+        and (not device or device.type == "cpu")
+        and hidden == sum(graph.wiring.widths[1:-1])
+        and (graph.heads.softmax or not graph.heads.joint_heads)
+        and not (hidden and np.abs(weights.start).max() > _MAX_START)
+    ):
+        times = {kind: kind.predict_seconds(weights, rows, filled) for kind in _BY_LISTING}
+        seconds = times[listing := min(times, key=times.__getitem__)]
+    has_sums = hidden or rows.has_gaps.any()
+    if seconds == np.inf or (seconds > _WORTH_PLANNING and has_sums and not is_sparse):
+        if is_sparse:
+            advice = (
+                "Sparse inputs train on the CPU, with at most one layer of about 10 hidden units."
+            )
+            check_table_size(math.prod(rows.x.shape), "The inputs as a dense table", advice)
+            rows, filled = replace(rows, x=(x := rows.x.toarray())), filled._replace(x=x)
         try:
             if (engine := EngineLoss(parameterization, rows, filled, device)).seconds < seconds:
                 return engine
         except TooLargeError:
             if seconds == np.inf:
                 raise
-    assert isinstance(parameterization, Weights)
-    return (DenseLoss if dense < shallow else ShallowLoss)(parameterization, rows, filled)
+    return listing(weights, rows, filled)
 
 
 def batch_rows(parameterization: Parameterization, rows: Observations) -> int:
@@ -129,11 +117,10 @@ def table_loss(
 ) -> Loss:
     """`exact_loss` for rows with or without gaps. A large table is split into minibatches."""
     size = batch_rows(parameterization, rows)
-    count, losses = max(1, len(rows.y) // size), []
+    count = max(1, len(rows.y) // size)
     extra = max(size, min(_MOST_CASES, _CASE_PRODUCTS // parameterization.wiring.size) // count)
-    for part in (rows.take(slice(number, None, count)) for number in range(count)):
-        filled = completions(parameterization, part, prior, extra)
-        losses.append(exact_loss(parameterization, part, filled, device))
+    parts = (rows.take(slice(number, None, count)) for number in range(count))
+    losses = [exact_loss(parameterization, part, prior, extra, device) for part in parts]
     return SplitLoss(rows, losses) if count > 1 else losses[0]
 
 
@@ -147,6 +134,5 @@ def final_loss(
         extra = cases * min(_FINAL_SECONDS / loss.seconds, 2**10)
         extra = min(extra, _FINAL_ENTRIES / max(parameterization.wiring.widths))
         with suppress(TooLargeError):
-            filled = completions(parameterization, rows, prior, max(int(extra), cases))
-            loss = exact_loss(parameterization, rows, filled, device)
+            loss = exact_loss(parameterization, rows, prior, max(int(extra), cases), device)
     return loss.value(values), loss.is_exact

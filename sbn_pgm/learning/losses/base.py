@@ -8,27 +8,37 @@ import numpy as np
 import torch
 
 from sbn_pgm.inference.completion import Completions
+from sbn_pgm.inference.likelihood import Likelihood
 from sbn_pgm.learning.parameterization import Parameterization
-from sbn_pgm.model import Observations
+from sbn_pgm.model import Graph, Observations
 from sbn_pgm.model.arrays import Floats
+from sbn_pgm.model.coding import check_table_size
 
 __all__ = [
-    "SECONDS_PER_ENGINE_CALL",
-    "SECONDS_PER_ENGINE_OPERATION",
+    "SECONDS_PER_OPERATION",
     "EngineLoss",
     "Loss",
     "SplitLoss",
     "as_they_are",
+    "checked_features",
 ]
 
-SECONDS_PER_ENGINE_CALL = 1.5e-3
-SECONDS_PER_ENGINE_OPERATION = 1.5e-10
+SECONDS_PER_OPERATION = 1.5e-10
+"""Of the engine, which also takes `_SECONDS_PER_CALL`."""
+_SECONDS_PER_CALL = 1.5e-3
 
 
 def as_they_are(rows: Observations) -> Completions:
     """Each row as its own only completion."""
     count = len(rows.y)
     return Completions(rows.x, np.arange(count), np.zeros(count), np.zeros(count, dtype=bool))
+
+
+def checked_features(graph: Graph, x: Floats) -> Floats:
+    """Rows × the features of their inputs, unless that table would be too large."""
+    advice = "Use fewer rows, or merge rare states of the inputs."
+    check_table_size(len(x) * graph.wiring.widths[0] // 4, "The rows' features", advice)
+    return graph.encoding.features(x)
 
 
 class Loss(ABC):
@@ -39,6 +49,8 @@ class Loss(ABC):
 
     seconds: float
     """The predicted time of a call on one core. It comes from the sizes, and never from a clock."""
+    takes_members = False
+    """Whether `_evaluate` takes several sets of values at once; see `with_counts`."""
 
     def __init__(
         self, parameterization: Parameterization, rows: Observations, filled: Completions
@@ -49,21 +61,14 @@ class Loss(ABC):
         self._shares = rows.counts / rows.counts.sum()
 
     def __call__(self, values: Floats) -> tuple[float, Floats]:
+        if values.ndim > 1 and not self.takes_members:
+            members = zip(values.astype(np.float64), self._shares, strict=True)
+            losses, gradients = zip(*(self.with_counts(s)(v) for v, s in members), strict=True)
+            return sum(losses), np.array(gradients, values.dtype)
         # A run that diverges is reported by its loss, so NumPy need not warn about it as well.
         with np.errstate(all="ignore"):
             logs, gradient = self._evaluate(values)
-            return -float(self.filled.average(logs) @ self._shares), gradient
-
-    def batch(self, values: Floats, shares: Floats) -> tuple[float, Floats]:
-        """The sum of the losses of several members, and the gradient of each.
-
-        Args:
-            values: Members × values.
-            shares: Members × rows: what each row counts for in each member's loss, in all 1.
-        """
-        members = zip(values.astype(np.float64), shares.astype(np.float64), strict=True)
-        losses, gradients = zip(*(self.with_counts(s)(v) for v, s in members), strict=True)
-        return sum(losses), np.array(gradients, dtype=values.dtype)
+            return -float(np.vdot(self.filled.average(logs.T).T, self._shares)), gradient
 
     def value(self, values: Floats) -> float:
         """The loss alone."""
@@ -74,10 +79,17 @@ class Loss(ABC):
         with np.errstate(all="ignore"):
             return self.filled.average(self._forward(values))
 
+    def posterior(self, values: Floats) -> Floats:
+        """The probability of each completion given its whole row."""
+        return self._weights(self._forward(values), np.ones(len(self._shares)))
+
     def with_counts(self, counts: Floats) -> "Loss":
-        """The loss on the same rows with other counts, which may be 0."""
+        """The loss on the same rows with other counts, which may be 0.
+
+        With members × rows of counts, it takes members × values, and sums the members' losses.
+        """
         other = copy.copy(self)
-        other._shares = counts / counts.sum()
+        other._shares = counts / counts.sum(axis=-1, keepdims=True)
         return other
 
     @property
@@ -100,7 +112,7 @@ class Loss(ABC):
         if logs.shape == shares.shape:
             return shares
         posterior = np.exp(logs + filled.log_weights - filled.average(logs.T).T[..., filled.rows])
-        return (shares[..., filled.rows] * posterior).astype(shares.dtype)
+        return shares[..., filled.rows] * posterior
 
 
 class EngineLoss(Loss):
@@ -114,9 +126,13 @@ class EngineLoss(Loss):
         device: torch.device | None = None,
     ) -> None:
         super().__init__(parameterization, rows, filled)
-        self._likelihood = parameterization.likelihood(filled.x, rows.y[filled.rows], device)
+        graph, start = parameterization.graph, parameterization.parameters(parameterization.start)
+        cases = graph.inputs, graph.outputs, filled.x, rows.y[filled.rows]
+        self._likelihood = Likelihood(
+            graph, *cases, start=start, trainable=parameterization.trainable, device=device
+        )
         operations = self._likelihood.plan.cost
-        self.seconds = SECONDS_PER_ENGINE_CALL + SECONDS_PER_ENGINE_OPERATION * operations
+        self.seconds = _SECONDS_PER_CALL + SECONDS_PER_OPERATION * operations
 
     def _evaluate(self, values: Floats) -> tuple[Floats, Floats]:
         weights, parameterization = self._shares, self.parameterization

@@ -1,19 +1,18 @@
 """The loss of hidden layers, by listing the states of each, with the gradient in closed form."""
 
-from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
-from scipy.special import expit
+from scipy import sparse
+from scipy.special import expit, log_softmax
 
 from sbn_pgm.inference.completion import Completions
-from sbn_pgm.learning.layers import DenseLayers
-from sbn_pgm.learning.losses.base import Loss
-from sbn_pgm.learning.parameterization import Parameterization
+from sbn_pgm.learning.losses.base import Loss, checked_features
+from sbn_pgm.learning.parameterization import Weights
 from sbn_pgm.model import Observations
 from sbn_pgm.model.arrays import Floats, distinct_rows
 from sbn_pgm.model.backend import log_sigmoid
-from sbn_pgm.model.coding import bit_table, check_table_size
+from sbn_pgm.model.coding import MISSING, bit_table
 
 __all__ = ["DenseLoss"]
 
@@ -41,57 +40,66 @@ class DenseLoss(Loss):
     this is many times quicker than the engine.
     """
 
-    def __init__(
-        self, parameterization: Parameterization, rows: Observations, filled: Completions
-    ) -> None:
-        super().__init__(parameterization, rows, filled)
-        wiring, self._heads = parameterization.wiring, parameterization.heads
-        advice = "Use fewer rows, or merge rare states of the inputs."
-        check_table_size(len(filled.x) * max(wiring.widths) // 4, "The rows' features", advice)
-        self._features = parameterization.encoding.features(filled.x)
+    def __init__(self, weights: Weights, rows: Observations, filled: Completions) -> None:
+        super().__init__(weights, rows, filled)
+        self.seconds = self.predict_seconds(weights, rows, filled)
+        wiring, heads = weights.wiring, weights.graph.heads
         self._states = [bit_table(width).astype(np.float64) for width in wiring.widths[1:-1]]
+        parents = checked_features(weights.graph, filled.x), *self._states
+        self._parents = [np.c_[table, np.ones(len(table))] for table in parents]
+        layers = [np.arange(*ends) for ends in pairwise(wiring.starts)]
+        self._places = [
+            np.c_[wiring.places(b, a), wiring.bias_index(b)] for a, b in pairwise(layers)
+        ]
+        """For each layer, where its units' weights and last their biases stand."""
         first, self._patterns = distinct_rows(y := rows.y[filled.rows])
-        self._indicators = self._heads.indicators(y := y[first]).astype(np.float64)
+        seen, on = y[first][:, heads.owners] != MISSING, heads.features(y[first]) > 0
+        self._indicators = np.c_[seen & on, seen & ~on].astype(np.float64)
+        self._softmaxes = [heads.slices[place] for place in heads.joint_heads]
         # These tables can take megabytes, which cost as much to get anew as to fill.
-        self._last_message = np.empty((len(y), len(self._states[-1])))
-        self._reached = np.empty((len(y), len(self._states[0])))
-        self._transpose = parameterization.matrix.T.tocsr()
-        self._dense = DenseLayers(parameterization.graph)
-        self.seconds = self.predict_seconds(wiring.widths, len(filled.x), len(y))
+        self._last_message = np.empty((len(first), len(self._states[-1])))
+        self._reached = np.empty((len(first), len(self._states[0])))
+        self._transpose = weights.matrix.T
 
     @staticmethod
-    def predict_seconds(widths: Sequence[int], rows: int, patterns: int) -> float:
-        """The time of a call, with that many distinct y; infinite if the tables are too large."""
-        features, first, outputs = widths[0], widths[1], widths[-1]
-        seconds = _SECONDS_PER_DENSE_CALL * (len(widths) - 1)
-        seconds += rows * first * (2 * features * _SECONDS_PER_PRODUCT + _SECONDS_PER_UNIT)
-        states = [2 ** min(width, 64) for width in widths[1:-1]]
-        pairs = [before * after for before, after in pairwise(states)]
-        tables = [*pairs, *(patterns * count for count in states)]
-        if max(*tables, max(states) * max(widths[1:])) > _MAX_STATES:
+    def predict_seconds(weights: Weights, rows: Observations, filled: Completions) -> float:
+        """The time of a call; infinite if this loss does not serve the graph, or is too large."""
+        widths, cases = weights.wiring.widths, len(filled.rows)
+        if not weights.graph.is_layered or not sum(widths[1:-1]) or sparse.issparse(rows.x):
             return np.inf
-        products = patterns * (3 * sum(pairs) + 4 * outputs * states[-1])
-        units = sum(count * width for count, width in zip(states, widths[2:], strict=True))
-        seconds += products * _SECONDS_PER_PRODUCT + units * _SECONDS_PER_UNIT
-        return seconds + rows * states[0] * _SECONDS_PER_STATE + sum(tables) * _SECONDS_PER_MESSAGE
+        patterns, states = len(distinct_rows(rows.y)[0]), np.exp2(np.minimum(widths[1:-1], 64))
+        pairs = states[:-1] * states[1:]
+        tables = np.r_[pairs, patterns * states]
+        if max(*tables, states.max() * max(widths[1:])) > _MAX_STATES:
+            return np.inf
+        products = patterns * (3 * pairs.sum() + 4 * widths[-1] * states[-1])
+        products += 2 * cases * widths[0] * widths[1]
+        return float(
+            _SECONDS_PER_DENSE_CALL * (len(widths) - 1)
+            + _SECONDS_PER_PRODUCT * products
+            + _SECONDS_PER_UNIT * (cases * widths[1] + states @ widths[2:])
+            + _SECONDS_PER_STATE * cases * states[0]
+            + _SECONDS_PER_MESSAGE * tables.sum()
+        )
 
     def _evaluate(self, values: Floats) -> tuple[Floats, Floats]:
-        layers = self._dense(self.parameterization.parameters(values)).layers
-        parents = [self._features, *self._states]
-        logits = [z @ weight.T + bias for z, (weight, bias) in zip(parents, layers, strict=True)]
-        logs, residuals = self._residuals(logits)
-        weights = [(r.T @ z).ravel() for r, z in zip(residuals, parents, strict=True)]
-        biases = [np.ones(len(layer)) @ layer for layer in residuals]
-        gradient = np.concatenate([np.concatenate(weights)[self._dense.places], *biases])
-        return logs, self._transpose @ gradient
+        parameters = np.append(self.parameterization.parameters(values), 0)
+        layers = list(zip(self._parents, self._places, strict=True))
+        logs, residuals = self._residuals([z @ parameters[places].T for z, places in layers])
+        gradient = np.empty_like(parameters)
+        for (z, places), residual in zip(layers, residuals, strict=True):
+            gradient[places] = residual.T @ z
+        return logs, self._transpose @ gradient[:-1]
 
     def _residuals(self, logits: list[Floats]) -> tuple[Floats, list[Floats]]:
         # numba is slow to load, and networks without hidden layers do not need it.
         from sbn_pgm.learning.losses.kernels import sum_states
 
         # Upwards: p(y | a layer's state), patterns × states, over its peak at the last layer.
-        terms = self._heads.terms(logits[-1])
-        last = np.matmul(self._indicators, terms.T, out=self._last_message)
+        log_on, log_off = log_sigmoid(logits[-1]), log_sigmoid(-logits[-1])
+        for span in self._softmaxes:
+            log_on[:, span], log_off[:, span] = log_softmax(logits[-1][:, span], axis=1), 0
+        last = np.matmul(self._indicators, np.vstack([log_on.T, log_off.T]), out=self._last_message)
         peaks = last.max(axis=1, keepdims=True)
         messages = [np.exp(np.subtract(last, peaks, out=last), out=last)]
         transitions: list[Floats] = []
@@ -117,18 +125,5 @@ class DenseLoss(Loss):
             residuals.append(expected - masses @ self._states[layer])
             reached = reached @ transition
         reached *= messages[-1]
-        return logs, [*residuals, self._output_residuals(terms, reached.T @ self._indicators)]
-
-    def _output_residuals(self, terms: Floats, masses: Floats) -> Floats:
-        """The gradient of −Σ masses × terms in the logits; both arguments are cases × terms."""
-        heads, count = self._heads, len(self._heads.sigmoid_units)
-        residuals, probs = np.empty((len(terms), heads.width)), np.exp(terms)
-        off, on, start = slice(count), slice(count, 2 * count), 2 * count
-        residuals[:, heads.sigmoid_units] = (
-            masses[:, off] * probs[:, on] - masses[:, on] * probs[:, off]
-        )
-        for place in heads.joint_heads:
-            span = slice(start, start := start + heads.variables[place].size)
-            seen = masses[:, span].sum(axis=1, keepdims=True)
-            residuals[:, heads.slices[place]] = seen * probs[:, span] - masses[:, span]
-        return residuals
+        on, off = np.hsplit(reached.T @ self._indicators, 2)
+        return logs, [*residuals, (on + off) * np.exp(log_on) - on]

@@ -9,7 +9,7 @@ from scipy.special import expit, log_expit
 from sbn_pgm.constructions.sharing import JoinedSharing
 from sbn_pgm.inference.completion import Completions
 from sbn_pgm.inference.exact.elimination import Elimination, Findings
-from sbn_pgm.learning.losses.base import SECONDS_PER_ENGINE_OPERATION, Loss
+from sbn_pgm.learning.losses.base import SECONDS_PER_OPERATION, Loss
 from sbn_pgm.learning.parameterization import Logits
 from sbn_pgm.model import Observations
 from sbn_pgm.model.arrays import Floats
@@ -32,7 +32,7 @@ class JoinedLoss(Loss):
             tables[node] = ConditionalTable(tuple(parents.tolist()), places)
         findings = Findings.of_rows(graph, rows.x, rows.y)
         self._way = Elimination(graph, findings, tables=tables, gradients=True)
-        self.seconds = SECONDS_PER_ENGINE_OPERATION * self._way.plan.check().cost
+        self.seconds = SECONDS_PER_OPERATION * self._way.plan.check().cost
 
     def _evaluate(self, values: Floats) -> tuple[Floats, Floats]:
         sharing = self._sharing

@@ -8,21 +8,31 @@ import numpy as np
 from sbn_pgm.inference.sampling.kernels.common import compiled
 from sbn_pgm.model.arrays import Floats, Ints
 
-__all__ = ["sigmoid_normalisers", "sigmoid_sums", "sum_states"]
+__all__ = ["sigmoid_sums", "subtract_normalisers", "sum_states"]
 
 _TINY = 1e-300
 """Keeps a sum that has underflowed from dividing by zero."""
-
-
+_MAX_EXPONENT = 700.0
+"""e to this power is within float64."""
 _vectorised = partial(compiled, fastmath=True)
 
 
-@_vectorised
-def sigmoid_normalisers(odds: Floats, factors: Floats, start: int, count: int) -> Floats:
-    """Π (1 + odds × factor) over `count` units from `start`: members × states × cases, in float64.
+def subtract_normalisers(logs: Floats, odds: Floats, factors: Floats) -> None:
+    """Take Σ log(1 + odds × factor) over the units off `logs`, members × states × cases.
 
     `odds` is members × units × cases, and `factors` is members × units × states.
     """
+    # One logarithm serves as many units as keep their product within float64.
+    largest = np.log(2 + float(odds.max(initial=0)) * float(factors.max(initial=0)))
+    count = int(_MAX_EXPONENT // np.fmin(largest, _MAX_EXPONENT))
+    for start in range(0, odds.shape[1], count):
+        products = _normalisers(odds, factors, start, count)
+        logs -= np.log(products, out=products)
+
+
+@_vectorised
+def _normalisers(odds: Floats, factors: Floats, start: int, count: int) -> Floats:
+    """Π (1 + odds × factor) over `count` units from `start`, in float64."""
     members, units, cases = odds.shape
     products = np.ones((members, factors.shape[2], cases))
     for member in range(members):

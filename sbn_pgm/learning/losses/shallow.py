@@ -13,30 +13,26 @@ Arrays are members × units or states × cases, where a case is a completion of 
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from sbn_pgm.inference.completion import Completions
-from sbn_pgm.learning.losses.base import Loss
+from sbn_pgm.learning.losses.base import Loss, checked_features
 from sbn_pgm.learning.losses.output_gaps import complete_outputs, count_output_completions
-from sbn_pgm.learning.parameterization import Parameterization, Weights
+from sbn_pgm.learning.parameterization import Weights
 from sbn_pgm.model import Observations
-from sbn_pgm.model.arrays import Floats
-from sbn_pgm.model.coding import MISSING, bit_table, check_table_size
+from sbn_pgm.model.arrays import Floats, as_run
+from sbn_pgm.model.coding import MISSING, bit_table
 
 __all__ = ["ShallowLoss"]
 
 _MAX_ENTRIES = 2**25
 """The most entries in the weights as a matrix, or in a table of states × cases."""
-_MAX_LOGIT, _MAX_SHIFT = 30.0, 50.0
-"""Limits on a and on V h within exponentials, which keep their product within float32."""
-_OUTPUTS_PER_LOG = 8
-"""The product of this many normalisers stays within float64."""
-_MAX_FEATURE = {np.dtype(np.float32): 100.0, np.dtype(np.float64): 1e100}
+_MAX_LOGITS = {"float32": (30.0, 50.0), "float64": (400.0, 300.0)}
+"""Limits on a logit and on V h within exponentials, which keep their product within range."""
+_MAX_FEATURE = {"float32": 100.0, "float64": 1e100}
 """Only Adam works in float32, and one wild value would stall it for hundreds of steps."""
 
 # What `seconds` is predicted from: a call, a multiply-add, and then an entry of each kind of array.
@@ -48,24 +44,21 @@ class ShallowLoss(Loss):
     """By listing the states of the hidden units, in the precision of the given values."""
 
     parameterization: Weights
+    takes_members = True
 
     def __init__(self, weights: Weights, rows: Observations, filled: Completions) -> None:
         self.seconds = self.predict_seconds(weights, rows, filled)
         filled, y = complete_outputs(weights.graph, filled, rows.y)
         super().__init__(weights, rows, filled)
-        wiring, heads, inputs = weights.wiring, weights.heads, weights.wiring.widths[0]
-        self._hidden = hidden = sum(wiring.widths[1:-1])
-        self._states = bit_table(hidden)
-        on_states = np.where(heads.widths[heads.owners] == 1, 1, heads.ranks)
-        self._on = (y[:, heads.owners] == on_states).T
-        self._seen = (y[:, heads.owners] != MISSING).T if (y == MISSING).any() else None
-        self._softmaxes = [span for span in heads.slices if span.stop - span.start > 1]
-        singles = np.flatnonzero(heads.widths[heads.owners] == 1)
-        self._singles: Any = singles if self._softmaxes else slice(None)
-
+        wiring, heads = weights.wiring, weights.graph.heads
+        self._states = bit_table(sum(wiring.widths[1:-1]))
+        self._on, self._seen = heads.features(y).T > 0, y[:, heads.owners].T != MISSING
+        self._on &= self._seen
+        self._sigmoids = as_run(heads.sigmoid_units)
+        self._softmaxes = [heads.slices[place] for place in heads.joint_heads]
         # The weights as a matrix have a row for each unit that is no input. Their columns are the
         # inputs, the outputs that have children, a column of ones, and last the hidden units.
-        first_output = inputs + hidden
+        inputs, first_output = wiring.widths[0], wiring.starts[-2]
         self._linked = np.unique(wiring.parents[wiring.parents >= first_output]) - first_output
         self._shown = np.r_[:inputs, first_output + self._linked]
         columns = np.zeros(wiring.units + 1, dtype=np.int64)
@@ -75,28 +68,17 @@ class ShallowLoss(Loss):
         children = np.r_[wiring.children - inputs, : self._shape[0]]
         parents = np.r_[wiring.parents, np.full(self._shape[0], wiring.units)]
         self._places = children * len(order) + columns[parents]
-        self._trended = np.flatnonzero(np.diff(weights.trends.indptr))
-        self._trends = weights.trends[self._trended]
-        self._features: dict[np.dtype, Any] = {}
+        self._arrays: dict[str, tuple[Any, ...]] = {}
 
     @staticmethod
-    def predict_seconds(
-        weights: Parameterization, rows: Observations, filled: Completions
-    ) -> float:
+    def predict_seconds(weights: Weights, rows: Observations, filled: Completions) -> float:
         """The time of a call; infinite if this loss does not serve the graph, or is too large."""
-        graph, wiring = weights.graph, weights.wiring
+        wiring = weights.wiring
         (inputs, *_, outputs), hidden = wiring.widths, sum(wiring.widths[1:-1])
-        is_hidden = np.zeros(wiring.units, dtype=bool)
-        is_hidden[inputs : inputs + hidden] = True
-        if (
-            not isinstance(weights, Weights)
-            or weights.max_weight is not None
-            or hidden != graph.first_output - graph.first_hidden
-            or (is_hidden[wiring.parents] & is_hidden[wiring.children]).any()
-            or not (graph.heads.softmax or (graph.heads.widths <= 1).all())
-        ):
+        is_hidden = np.repeat([False, True, False], [inputs, hidden, outputs])
+        if weights.max_weight or (is_hidden[wiring.parents] & is_hidden[wiring.children]).any():
             return np.inf
-        cases = count_output_completions(graph, rows.y)[filled.rows].sum()
+        cases = count_output_completions(weights.graph, rows.y)[filled.rows].sum()
         units, states = hidden + outputs, 2.0 ** min(hidden, 64)
         if max(units * wiring.units, cases * max(states, units)) > _MAX_ENTRIES:
             return np.inf
@@ -107,167 +89,108 @@ class ShallowLoss(Loss):
         per_case = units * (per_unit + _SECONDS_PER_LOGIT) + states * per_state
         return _SECONDS_PER_CALL + cases * per_case + wiring.size * _SECONDS_PER_LOGIT
 
-    def batch(self, values: Floats, shares: Floats) -> tuple[float, Floats]:
-        with np.errstate(all="ignore"):
-            logs, backward = self._run(values)
-            loss = -np.vdot(self.filled.average(logs.T).T, shares)
-            return float(loss), backward(self._weights(logs, shares))
-
     def _evaluate(self, values: Floats) -> tuple[Floats, Floats]:
-        logs, backward = self._run(values[None])
-        return logs[0], backward(self._weights(logs, self._shares[None].astype(values.dtype)))[0]
+        features, _, transpose = self._arrays_in(values.dtype.name)
+        logs, backward = self._sum_states(*self._logits(members := np.atleast_2d(values)))
+        weights = self._weights(logs, np.atleast_2d(self._shares)).astype(values.dtype)
+        residuals, of_couplings = backward(weights[:, None])
+        slopes = residuals.reshape(-1, features.shape[0]) @ features
+        slopes = np.concatenate([slopes.reshape(*residuals.shape[:2], -1), of_couplings], axis=2)
+        gradient = (transpose @ slopes.reshape(len(members), -1).T).T
+        return logs.reshape(*values.shape[:-1], -1), gradient.reshape(values.shape)
 
     def _forward(self, values: Floats) -> Floats:
-        return self._run(values[None])[0][0]
+        return self._sum_states(*self._logits(values[None]))[0][0]
 
-    def _run(self, values: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
-        """log p(y|x), members × cases, and a function from the cases' weights to the gradient."""
-        hidden, dtype, shown = self._hidden, values.dtype, len(self._shown) + 1
-        matrices, on = self._matrices(values), self._on.astype(dtype)
-        logits = self._logits(matrices[..., :shown])
-        # The values are those for hidden units less ½.
-        states, couplings = self._states.astype(dtype) - 0.5, matrices[:, hidden:, shown:]
-        logs = np.einsum("mur,ur->mr", logits[:, hidden:], on)
-        shifts = (couplings @ states.T).clip(-_MAX_SHIFT, _MAX_SHIFT)
-        normalisers, expectations = self._outputs(logits[:, hidden:], np.exp(shifts))
+    def _logits(self, values: Floats) -> tuple[Floats, Floats]:
+        """The units' b and then a in each case, and all units' weights from the hidden ones."""
+        features, placement, _ = self._arrays_in(values.dtype.name)
+        matrices, shown = (placement @ values.T).T.reshape(-1, *self._shape), features.shape[1]
+        logits = np.ascontiguousarray(matrices[..., :shown].reshape(-1, shown) @ features.T)
+        return logits.reshape(*matrices.shape[:2], -1), matrices[..., shown:].copy()
+
+    def _sum_states(
+        self, logits: Floats, couplings: Floats
+    ) -> tuple[Floats, Callable[[Floats], tuple[Floats, Floats]]]:
+        """log p(y|x), and a function from the cases' weights to the gradient in both arguments."""
+        states, on = self._states.astype(logits.dtype), self._on.astype(logits.dtype)
+        hidden, (limit, shift_limit) = states.shape[1], _MAX_LOGITS[logits.dtype.name]
+        seen, sigmoids, outputs = self._seen, self._sigmoids, logits[:, hidden:]
+        for span in self._softmaxes:
+            outputs[:, span] -= outputs[:, span].max(axis=1, keepdims=True)
+        logs = 0
+        if not -limit < logits.min() <= logits.max() < limit:
+            # Past the limit a unit is certain, and the state that it rules out loses the excess.
+            excess = outputs - outputs.clip(-limit, limit)
+            logs = (excess * on - excess.clip(0) * seen).sum(axis=1, keepdims=True)
+            logits.clip(-limit, limit, out=logits)
+        logs, odds = logs + np.einsum("muc,uc->mc", outputs, on)[:, None], np.exp(logits)
+        hidden_odds, odds = odds[:, :hidden], odds[:, hidden:]
+        shifts = (couplings[:, hidden:] @ states.T).clip(-shift_limit, shift_limit)
+        factors, seen_odds = (
+            np.exp(shifts),
+            np.multiply(odds[:, sigmoids], seen[sigmoids], order="C"),
+        )
         if hidden:
-            odds, excess = _odds(logits[:, :hidden])
+            # numba is slow to load, and networks without hidden units do not need it.
+            from sbn_pgm.learning.losses.kernels import sigmoid_sums, subtract_normalisers
+
             # These tables are the largest, so they are changed in place.
             joint = states @ logits[:, :hidden]
             joint += shifts.mT @ on
-            joint -= normalisers
-            peaks = joint.max(axis=1, keepdims=True)
-            joint -= peaks
-            np.exp(np.maximum(joint, -_MAX_SHIFT, out=joint), out=joint)
-            totals = joint.sum(axis=1, keepdims=True)
-            logs += (logits[:, :hidden] / 2 - np.log(1 + odds) - excess).sum(axis=1)
-            logs += (np.log(totals) + peaks)[:, 0]
+            subtract_normalisers(joint, seen_odds, factors[:, sigmoids].copy())
         else:
-            logs -= normalisers[:, 0]
+            joint = -np.log(sums := 1 + seen_odds).sum(axis=1, keepdims=True)
+        normalisers = [factors[:, span].mT @ odds[:, span] for span in self._softmaxes]
+        for span, total in zip(self._softmaxes, normalisers, strict=True):
+            joint -= np.log(total) * seen[span.start]
+        joint -= (peaks := joint.max(axis=1, keepdims=True))
+        np.exp(np.maximum(joint, -shift_limit, out=joint), out=joint)
+        totals = joint.sum(axis=1, keepdims=True)
+        logs += np.log(totals) + peaks - np.log(1 + hidden_odds).sum(axis=1, keepdims=True)
 
-        def backward(weights: Floats) -> Floats:
+        def backward(weights: Floats) -> tuple[Floats, Floats]:
             # The gradient in a logit is the unit's probability less its value, under the posterior.
-            weights, slopes, residuals = weights[:, None], np.zeros_like(matrices), logits
-            masses = np.multiply(joint, weights / totals, out=joint) if hidden else weights
-            by_state = expectations(masses, residuals[:, hidden:])
-            residuals[:, hidden:] -= on * weights
+            # It takes the place of the logit.
+            by_state, slopes = np.zeros_like(factors), np.zeros_like(couplings)
+            masses = np.multiply(joint, weights / totals, out=joint)
             if hidden:
-                means = states.T @ masses
-                residuals[:, :hidden] = (odds / (1 + odds) - 0.5) * weights - means
-                slopes[:, hidden:, shown:] = by_state @ states - on @ means.mT
-            slopes[..., :shown] = self._slopes(residuals)
-            return self._gradient(slopes)
-
-        return logs, backward
-
-    def _outputs(
-        self, logits: Floats, factors: Floats
-    ) -> tuple[Floats, Callable[[Floats, Floats], Floats]]:
-        """Σ log Z, members × states × cases, from a and from exp(V h) for each state.
-
-        The function takes the mass of each state in each case. It sums mass × each unit's
-        probability over the states into its second argument, and returns the sum over the cases.
-        """
-        singles, seen = self._singles, self._seen
-        odds, excess = _odds(logits[:, singles], None if seen is None else seen[singles])
-        if self._hidden:
-            # numba is slow to load, and networks without hidden units do not need it.
-            from sbn_pgm.learning.losses.kernels import sigmoid_normalisers, sigmoid_sums
-
-            shifted = np.ascontiguousarray(factors[:, singles])
-            total = np.zeros((len(odds), len(self._states), odds.shape[2]), odds.dtype)
-            for start in range(0, odds.shape[1], _OUTPUTS_PER_LOG):
-                products = sigmoid_normalisers(odds, shifted, start, _OUTPUTS_PER_LOG)
-                total += np.log(products, out=products)
-        else:
-            total = np.log(sums := 1 + odds).sum(axis=1, keepdims=True)
-        total += excess.sum(axis=1, keepdims=True)
-        softmaxes = []
-        for span in self._softmaxes:
-            peaks = logits[:, span].max(axis=1, keepdims=True)
-            terms = np.exp((logits[:, span] - peaks).clip(-_MAX_LOGIT))
-            normalisers, counted = factors[:, span].mT @ terms, seen is None or seen[span.start]
-            total += (np.log(normalisers) + peaks) * counted
-            softmaxes.append((span, terms, counted / normalisers))
-
-        def expectations(masses: Floats, by_case: Floats) -> Floats:
-            by_state = np.zeros_like(factors)
-            if self._hidden:
-                by_case[:, singles], by_state[:, singles] = sigmoid_sums(odds, shifted, masses)
+                outputs[:, sigmoids], by_state[:, sigmoids] = sigmoid_sums(
+                    seen_odds, factors[:, sigmoids].copy(), masses
+                )
             else:
-                by_case[:, singles] = odds / sums * masses
-            for span, terms, inverses in softmaxes:
-                by_case[:, span] = terms * (factors[:, span] @ (scaled := masses * inverses))
-                by_state[:, span] = factors[:, span] * (terms @ scaled.mT)
-            return by_state
+                outputs[:, sigmoids] = seen_odds / sums * masses
+            for span, total in zip(self._softmaxes, normalisers, strict=True):
+                scaled = masses * seen[span.start] / total
+                outputs[:, span] = odds[:, span] * (factors[:, span] @ scaled)
+                by_state[:, span] = factors[:, span] * (odds[:, span] @ scaled.mT)
+            means = states.T @ masses
+            logits[:, hidden:] -= on * weights
+            logits[:, :hidden] = hidden_odds / (1 + hidden_odds) * weights - means
+            slopes[:, hidden:] = by_state @ states - on @ means.mT
+            return logits, slopes
 
-        return total, expectations
+        return logs[:, 0], backward
 
-    def _matrices(self, values: Floats) -> Floats:
-        matrices, size = np.zeros((len(values), *self._shape), values.dtype), len(self._places)
-        flat = matrices.reshape(len(values), -1)
-        for matrix, member in zip(flat, values, strict=True):
-            matrix[self._places] = member[:size]
-        if len(self._trended):
-            flat[:, self._places[self._trended]] += (self._trends @ values[:, size:].T).T
-        return matrices
-
-    def _gradient(self, slopes: Floats) -> Floats:
-        """The gradient in the values, from that in `_matrices`."""
-        gradient = slopes.reshape(len(slopes), -1).take(self._places, axis=1)
-        if not len(self._trended):
-            return gradient
-        trends = self._trends.T @ gradient[:, self._trended].T
-        return np.hstack([gradient, trends.T], dtype=gradient.dtype)
-
-    def _logits(self, matrices: Floats) -> Floats:
-        features, flat = self._design(matrices.dtype), matrices.reshape(-1, matrices.shape[2])
-        if sparse.issparse(features):
-            logits = np.ascontiguousarray((features @ flat.T).T)
-            logits -= (flat @ self._offsets.astype(flat.dtype))[:, None]
-        else:
-            logits = flat @ features.T
-        return logits.reshape(*matrices.shape[:2], -1)
-
-    def _slopes(self, residuals: Floats) -> Floats:
-        """The gradient in the argument of `_logits`, from that in its result."""
-        features, flat = self._design(residuals.dtype), residuals.reshape(-1, residuals.shape[2])
-        slopes = flat @ features
-        if sparse.issparse(features):
-            slopes -= np.outer(flat.sum(axis=1), self._offsets.astype(flat.dtype))
-        return slopes.reshape(*residuals.shape[:2], -1)
-
-    @cached_property
-    def _offsets(self) -> Floats:
-        """What centring takes off each feature. Sparse ones keep it, or they would be dense."""
-        standard = self.parameterization.standard
-        return np.append((standard.means / standard.scales)[self._shown], 0)
-
-    def _design(self, dtype: np.dtype) -> Any:
-        """Cases × the standardised units that they show, and a last column of ones."""
-        if dtype not in self._features:
+    def _arrays_in(self, dtype: str) -> tuple[Any, ...]:
+        """Cases × the standardised units that they show, with a last column of ones; the sparse
+        map from the values to the entries of the weights as a matrix; and its transpose."""
+        if dtype not in self._arrays:
             weights, x, limit = self.parameterization, self.filled.x, _MAX_FEATURE[dtype]
             means, scales = (array[self._shown] for array in weights.standard[:2])
             others = np.c_[self._on[self._linked].T, np.ones(x.shape[0])]
+            # The biases make up for units that are not centred: hidden ones, and sparse features.
+            offsets = weights.standard.means / weights.standard.scales
             if sparse.issparse(x):
                 features = sparse.hstack([x, others], format="csr")
                 features.data /= np.append(scales, 1)[features.indices]
             else:
-                advice = "Use fewer rows, or merge rare states of the inputs."
-                check_table_size(len(x) * len(means) // 4, "The rows' features", advice)
-                features = np.hstack([weights.encoding.features(x), others])
+                features = np.hstack([checked_features(weights.graph, x), others])
                 features[:, :-1] = ((features[:, :-1] - means) / scales).clip(-limit, limit)
-            self._features[dtype] = features.astype(dtype, copy=False)
-        return self._features[dtype]
-
-
-def _odds(logits: Floats, seen: NDArray[np.bool_] | None = None) -> tuple[Floats, Floats]:
-    """exp(logit) within the limit, and by how much the logit is over it; both 0 if not `seen`."""
-    odds = np.ascontiguousarray(logits.clip(-_MAX_LOGIT, _MAX_LOGIT))
-    excess = np.zeros((len(logits), 1, logits.shape[2]), logits.dtype)
-    if logits.max(initial=0) > _MAX_LOGIT:
-        excess = (logits - odds).clip(0) * (seen is None or seen)
-    np.exp(odds, out=odds)
-    if seen is not None:
-        odds *= seen
-    return odds, excess
+                offsets[self._shown] = 0
+            folded = weights.folded(np.ones_like(offsets), offsets).tocoo()
+            shape = self._shape[0] * self._shape[1], folded.shape[1]
+            entries = folded.data, (self._places[folded.row], folded.col)
+            placement = sparse.csr_array(entries, shape, dtype)
+            self._arrays[dtype] = features.astype(dtype, copy=False), placement, placement.T
+        return self._arrays[dtype]
