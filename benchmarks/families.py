@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 from scipy.special import expit
 
 import sbn_pgm as sbn
-from sbn_pgm.inference.sampling.gibbs import LayerChains
+from sbn_pgm.inference.sampling.gibbs import sweep_layers
 
 ROWS = 4
 
@@ -78,7 +78,8 @@ def trained(rng: np.random.Generator, hidden: Sequence[int] | None = None) -> Ca
     layers, seen = random_layers([0, *hidden, 64], 0.3, rng), y[ROWS:]
     heads, states = sbn.Network(layers).heads, np.zeros((len(seen), sum(hidden)), np.uint8)
     for _ in range(150):
-        LayerChains(layers, heads, seen[:, :0], seen).sweep(states, rng)
+        weights, biases = zip(*layers, strict=True)
+        sweep_layers(weights[1:], biases, heads, seen, states, rng)
         values = [seen[:, :0], *np.hsplit(states, np.cumsum(hidden[:-1], dtype=int)), seen]
         for (weight, bias), (parents, children) in zip(layers, pairwise(values), strict=True):
             errors = children - expit(parents @ weight.T + bias)

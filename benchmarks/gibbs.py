@@ -10,7 +10,7 @@ from scipy.special import expit
 from torch.nn.functional import logsigmoid, softplus
 
 import sbn_pgm as sbn
-from sbn_pgm.inference.sampling.gibbs import LayerChains
+from sbn_pgm.inference.sampling.gibbs import sweep_layers
 
 UNITS, OUTPUTS, ROWS = 200, 784, 100
 SWEEPS = 1, 3, 100
@@ -33,11 +33,11 @@ def problem() -> tuple[list, np.ndarray, np.ndarray]:
 def ours(sweeps: int) -> tuple[float, float]:
     """The seconds for a sweep, and the share of units that it flips."""
     (layers, y, states), rng = problem(), np.random.default_rng(1)
-    heads = sbn.Network(layers).heads
+    heads, (weights, biases) = sbn.Network(layers).heads, zip(*layers, strict=True)
 
     def advance(count: int) -> float:
         before = states.copy()
-        LayerChains(layers, heads, y[:, :0], y).sweep(states, rng, count)
+        sweep_layers(weights[1:], biases, heads, y, states, rng, count)
         return (states != before).mean()
 
     flips = np.mean([advance(1) for _ in range(DRAWS)])

@@ -1,302 +1,196 @@
-"""Where the components of a `Mixture` come from: a list of all of them, or draws."""
+"""Exact posteriors of outputs, from a list of all the states of the hidden units that feed them."""
 
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
+from numpy.typing import NDArray
+from scipy.special import softmax
 
-from sbn_pgm.inference.completion import Completions, complete, count_completions
+from sbn_pgm.inference.completion import complete, count_completions
 from sbn_pgm.inference.exact.choice import eliminating
 from sbn_pgm.inference.exact.elimination import Findings, Goal
-from sbn_pgm.inference.exact.layers.job import Route
 from sbn_pgm.inference.exact.layers.tables import plan_table, prob_table
-from sbn_pgm.inference.exact.planning import EXPONENTIAL, Device
+from sbn_pgm.inference.exact.planning import EXPONENTIAL
 from sbn_pgm.inference.exact.rows import log_prob_of_values
-from sbn_pgm.inference.mixtures import (
-    LOG_ZERO,
-    MAX_LOGIT,
-    Links,
-    Mixture,
-    TableMixture,
-    normalised,
-    state_indicators,
-)
+from sbn_pgm.inference.job import BATCH_VALUES, MAX_VALUES, Job, split
+from sbn_pgm.inference.mixtures import LOG_ZERO, Conditionals, Mixture, Table, can_link
 from sbn_pgm.inference.sampling.forward import fastest_form
-from sbn_pgm.inference.sampling.posterior import Draws
-from sbn_pgm.model import Graph, Network, Variable
+from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints, as_run
 from sbn_pgm.model.backend import off_and_on
 from sbn_pgm.model.coding import MISSING, all_positions, combinations
-from sbn_pgm.model.heads import OutputHeads
 
-__all__ = ["SEARCH_START", "Components", "drawn_mixture", "split"]
+__all__ = ["SEARCH_START", "Components"]
 
-_BATCH_VALUES = 2**21
-"""The values in the largest array of one batch of rows, unless a single row needs more."""
-_MAX_VALUES = 2**25
-"""The most values in the largest array of a single row."""
 _MAX_COMPLETIONS, _FEW_COMPLETIONS = 2**22, 1000
 """Where the gaps of all rows have more completions than the first, only few are listed in a row."""
 SEARCH_START = 1e9
 """The operations that it is worth not to load the compiled search for the mode."""
-_LOG_MAGNIFICATION = 8.0
-"""Evidence may magnify the engine's absolute error by e to this before a row is computed again."""
+_MAGNIFIED, _UNDERFLOW = 3e-4, 1e-250
+"""Evidence that leaves less than the first of a row's weights magnifies the layered engine's
+absolute error too much. Below the second it could point to a weight that has underflowed."""
 
 
 class _Source(NamedTuple):
-    """A layered network whose table of outputs gives the weights of the components."""
+    """The nodes whose combinations are the components, and what a row's weights for them cost."""
 
-    net: Network
-    plan: Route
     cost: float
+    causes: Ints
+    layers: tuple[Network, Any] | None = None
+    """For the layered engine: a network with these as its outputs, and the route to its table."""
 
 
 class Components:
-    """Exact mixtures over the outputs, in a network whose outputs feed no hidden unit between them.
+    """The route for questions about outputs that feed no hidden unit between them.
 
     The components are the states of the hidden variables that feed the outputs or, where layers
     make that cheaper, the combinations of the outputs. Where inputs feed the outputs directly,
     there are components for each way to fill a row's missing inputs.
-
-    Args:
-        net: Any network.
-        rows: How many rows there will be.
-        goal: What the mixtures are for.
-        device: A torch device for the layered engine.
-        limits: Its `max_memory` and `max_cost`.
     """
 
-    def __init__(self, net: Network, rows: int, goal: Goal, device: Device, **limits: Any) -> None:
-        self._net, self._goal, self._device, self._limits = net, goal, device, limits
-        graph = net.graph
-        self._outputs = np.arange(graph.first_output, graph.node_count)
-        self._states, self._source = sum(variable.size for variable in net.outputs), None
-        self.count = self._size = self.cost = np.inf
-        """The components of a row without gaps, its values, and the operations that it takes."""
-        self.links = 0
-        """The number of links between the outputs."""
-        if net.is_layered and len(net.widths) > 2:
-            nets = [net]
-            if goal is not Goal.JOINT and 0 < net.widths[-2] <= 24:
-                nets.append(_without_outputs(net))
-            if sources := [source for part in nets if (source := self._planned(part, rows))]:
-                self._source = source = min(sources, key=lambda source: source.cost)
-                self.count = self._size = combinations(source.net.outputs)
-                self._causes = np.arange(graph.first_output - net.widths[-2], graph.first_output)
-                self.cost = source.cost
+    def __init__(self, job: Job) -> None:
+        self._job, net, graph = job, job.net, job.net.graph
+        outputs = np.arange(graph.first_output, graph.node_count)
+        links, seen = graph.edges[outputs][:, outputs], job.findings.nodes[len(net.inputs) :]
+        self.links, self.cost = links.nnz, math.inf
+        """The number of links between the outputs, and the operations for a row without gaps."""
+        if np.append(job.asked, seen).min() < graph.first_output:
             return
-        parents = graph.edges[self._outputs].indices
-        self.links = int((parents >= graph.first_output).sum())
-        self._causes = np.intersect1d(parents, np.arange(graph.first_hidden, graph.first_output))
-        is_upstream = not graph.ancestors(self._causes)[self._outputs].any()
-        if net.is_layered or (is_upstream and _can_link(net)):
-            self.count = min(math.prod(graph.sizes[self._causes].tolist()), 2**200)
-            columns = min(combinations(net.outputs), 2**200) if goal is Goal.JOINT else 0
-            self._size = float(self.count * (self._states + columns))
-            self.cost = EXPONENTIAL * self._size
+        # The evidence of an output with links into it is left to the search.
+        self._seen = np.setdiff1d(seen, outputs[np.diff(links.indptr) > 0])
+        nodes = np.append(job.asked, np.setdiff1d(outputs if self.links else seen, job.asked))
+        self._nodes, self._states = nodes if self.links else job.asked, graph.sizes[nodes].sum()
+        parents = np.unique(graph.edges[nodes].indices)
+        causes = parents[(graph.first_hidden <= parents) & (parents < graph.first_output)]
+        self._is_direct = bool((parents < graph.first_hidden).any())
+        self._columns = float(self._states if self._is_direct else 1)
+        """The values that a row needs for each component."""
+        if job.goal is Goal.JOINT:
+            self._columns = self._states + float(min(combinations(job.variables), 2**200))
+        if not net.is_layered and (graph.ancestors(causes)[outputs].any() or not can_link(net)):
+            return
+        self._source = self._priced(causes, max(self._columns, self._states / 4))
+        if net.is_layered and len(net.widths) > 2:
+            loading = SEARCH_START / len(job.findings) if job.goal is Goal.MODE else 0
+            if (table := self._priced(nodes, 1)).cost < self._source.cost + loading:
+                self._source, self._columns = table, 1
+        self.cost, self.count = self._source.cost, self._count(self._source.causes)
+        self._is_table = self._source.causes is nodes
 
-    def mixtures(self, x: Floats, given: Ints) -> Iterator[tuple[Ints, Mixture]]:
-        """Batches of row numbers with their mixtures. Rows with too many gaps are left out."""
-        net = self._net
-        counts = count_completions(net.encoding, net.compact_prior, x)
-        counts[counts * (self._size + net.d) > _MAX_VALUES] = np.inf
-        if counts[counts < np.inf].sum() > len(x) + _MAX_COMPLETIONS:
+    def posteriors(self, chosen: NDArray[np.bool_]) -> Iterator[tuple[Ints, Any]]:
+        """Batches of the `chosen` rows, each with its `Mixture` or `Table`; those out of reach are
+        left out. With links it is over all outputs, and the asked ones come first."""
+        job, net, size = self._job, self._job.net, self.count * self._columns
+        counts = np.where(chosen, count_completions(net.encoding, net.compact_prior, job.x), np.inf)
+        counts[counts * (size + net.d) > MAX_VALUES] = np.inf
+        if counts[counts < np.inf].sum() > len(counts) + _MAX_COMPLETIONS:
             counts[counts > _FEW_COMPLETIONS] = np.inf
         # The search and the draws along links read shared components, and add each row's offsets.
-        is_shared = (self.links or self._goal is Goal.MODE) and (given == MISSING).all()
+        is_shared = (self.links or job.goal is Goal.MODE) and not job.has_evidence[chosen].any()
         # Rows with equally many completions go together, so that their arrays are rectangular.
         for count in np.unique(counts[counts < np.inf]).tolist():
-            size = self.count + self._states if is_shared and count == 1 else self._size
-            for rows in split(np.flatnonzero(counts == count), count * (size + net.d)):
-                filled = complete(net.encoding, net.compact_prior, x[as_run(rows)])
-                if self._source is not None:
-                    yield rows, self._through_layers(self._source, filled, given[rows])
-                elif mixture := self._with_direct_weights(filled, given[rows]):
-                    yield rows, mixture
+            values = (self.count if is_shared and count == 1 else size) + self._states + net.d
+            for rows in split(np.flatnonzero(counts == count), count * values):
+                if posterior := self._posterior(rows):
+                    yield rows, posterior
 
-    def _planned(self, source: Network, rows: int) -> _Source | None:
-        components = combinations(source.outputs)
-        if components * self._states > 2 * _MAX_VALUES:
+    def _count(self, causes: Ints) -> int:
+        """Their combinations. Those of 200 causes are already out of reach."""
+        return math.prod(sorted(self._job.net.graph.sizes[causes].tolist())[-200:])
+
+    def _priced(self, causes: Ints, exponentials: float) -> _Source:
+        """These causes, if a row takes so many `exponentials` for each of their combinations."""
+        job, count = self._job, self._count(causes)
+        if count * float(self._states) > min(2 * MAX_VALUES, job.limits["max_memory"] / 8):
+            return _Source(math.inf, causes)
+        cost = EXPONENTIAL * count * exponentials
+        if not job.net.is_layered or (job.net.graph.depths[causes] == 1).all():
+            return _Source(cost, causes)
+        net, batch = _ending_in(job.net, causes), min(len(job.findings), -(-BATCH_VALUES // count))
+        route = plan_table(net, batch, **job.limits)
+        cost += route.plan.cost / batch if route.plan.fits else math.inf
+        return _Source(cost, causes, (net, route))
+
+    def _posterior(self, rows: Ints) -> Mixture | Table | None:
+        job, x = self._job, self._job.x[as_run(rows)]
+        filled = complete(job.net.encoding, job.net.compact_prior, x)
+        if (weights := self._weights(filled.x)) is None:
             return None
-        batch = max(1, min(rows, _BATCH_VALUES // components))
-        plan = (route := plan_table(source, batch, **self._limits)).plan
-        weighing = EXPONENTIAL * components * (1 + (source is not self._net) * self._states / 4)
-        if source is not self._net and self._goal is Goal.MODE:
-            weighing += SEARCH_START / rows
-        return _Source(source, route, plan.cost / batch + weighing) if plan.fits else None
+        completions = filled.x[:, None]
+        if len(filled.x) > len(x):
+            # Completions that the prior rules out are absent, and a row's first fills their places.
+            counts = np.bincount(filled.rows)[:, None]
+            is_present = np.arange(counts.max()) < counts
+            picks = filled.starts[:, None] + np.arange(counts.max()) * is_present
+            weights = weights[picks] * (np.exp(filled.log_weights[picks]) * is_present)[..., None]
+            weights = weights.reshape(len(x), -1) if self._is_direct else weights.sum(axis=1)
+            completions = filled.x[picks if self._is_direct else picks[:, :1]]
+        if ((y := job.positions(rows, self._seen)) != MISSING).any():
+            evidence = self._of_seen.mixture(weights, completions, y).log_evidence()
+            if (weights := self._weighed(weights, evidence, x)) is None:
+                return None
+        if not self._is_table:
+            return self._of_asked.mixture(weights, completions, job.positions(rows, self._nodes))
+        if self.count > (columns := combinations(job.variables)):
+            weights = weights.reshape(len(x), columns, -1).sum(axis=2)
+        return Table(job.variables, weights)
 
-    @cached_property
-    def _logits(self) -> Floats:
-        """`Mixture.logits` for the components that all rows share."""
-        if self._source is not None and self._source.net is self._net:
-            return TableMixture.components(self._net.outputs)
-        biases = 0 if self._source is None else self._net.biases[-self._net.s :]
-        return self._net.heads.state_log_probs(self._unit_logits + biases)[None]
-
-    @cached_property
-    def _unit_logits(self) -> Floats:
-        """Combinations of the causes × output units, without their offsets and links."""
-        causes: list[Any] = [*map(self._net.graph.variable, self._causes.tolist())]
-        return _logits_given(self._net, self._outputs, self._causes, all_positions(causes))
-
-    def _through_layers(self, source: _Source, filled: Completions, given: Ints) -> Mixture:
-        """The mixture whose weights the layered engine computes."""
-        net, kind = source.net, TableMixture if source.net is self._net else Mixture
-        arguments = net, source.plan, filled.x, self._device
-        if len(filled.x) == len(given) and (given == MISSING).all():
-            # With nothing to weigh the table by, taking logs and undoing them would waste time.
-            table = prob_table(*arguments)
-            return kind(self._net.outputs, table, self._logits, given)
-        logs = filled.average(np.log(prob_table(*arguments).clip(min=1e-300)))
-        mixture = kind(self._net.outputs, logs, self._logits, given)
-        evidence = mixture.log_evidence(given)
-        # The table is accurate in absolute terms. That is too little for a row whose evidence
-        # points to unlikely components, so those weights are computed again, each in its own right.
-        magnification = evidence.max(axis=1) - logsumexp(logs + evidence, axis=1)
-        if (doubtful := magnification > _LOG_MAGNIFICATION).any():
-            wanted = (doubtful[:, None] & (evidence > LOG_ZERO))[filled.rows]
-            cases, columns = np.nonzero(wanted)
-            y, table = all_positions(net.outputs)[columns], np.full(wanted.shape, -np.inf)
-            table[wanted] = log_prob_of_values(
-                net, filled.x[cases], y, device=self._device, **self._limits
-            ).log_probs
-            logs[doubtful] = filled.average(table)[doubtful]
-        return mixture.weighed(logs)
-
-    def _with_direct_weights(self, filled: Completions, given: Ints) -> Mixture | None:
-        """The mixture over the states of the causes, if their weights can be had well enough."""
-        net, causes, weights = self._net, self._causes, np.ones((1, len(filled.x)))
+    def _weights(self, x: Floats) -> Floats | None:
+        """p(component | x), if it can be had within the limits."""
+        net, (_, causes, layers) = self._job.net, self._source
+        if layers is not None:
+            return prob_table(*layers, x, self._job.device)
         if ((net.graph.sizes[causes] == 2) & (net.graph.depths[causes] == 1)).all():
             # Such units are independent, and their product is a few times quicker than a plan.
-            for probs in off_and_on(_offsets(net, causes, filled.x).T) if len(causes) else ():
-                weights = (weights[:, None] * probs).reshape(-1, len(filled.x))
-            weights = weights.T
-        else:
-            findings = Findings(np.arange(len(net.inputs)), filled.x)
-            way = eliminating(net, findings, causes.tolist(), Goal.JOINT, **self._limits)
-            if not way.plan.fits:
-                return None
-            weights = way.run(net.parameters).values
-        has_evidence = (given != MISSING).any()
-        if has_evidence and not weights.all():
-            return None  # The evidence could point to a component whose weight has underflowed.
-        offsets = _offsets(net, self._outputs, filled.x)
-        links = _links(net, self._outputs, self._outputs) if self.links else None
-        if len(filled.x) == len(given) and not net.is_layered:
-            shifts = np.zeros((len(given), self._states))
-            shifts[:, _states_of_units(net.graph, self._outputs, self._outputs)] = offsets
-            mixture = Mixture(net.outputs, weights, self._logits, given, shifts, links)
-            return mixture.weighed(np.log(weights)) if has_evidence else mixture
-        ranks = np.arange(len(filled.rows)) - filled.starts[filled.rows]
-        logs = np.full((len(given), ranks.max() + 1, weights.shape[1]), -np.inf)
-        logits = np.zeros((*logs.shape, net.s))
-        with np.errstate(divide="ignore"):
-            logs[filled.rows, ranks] = filled.log_weights[:, None] + np.log(weights)
-        logits[filled.rows, ranks] = offsets[:, None] + self._unit_logits
-        logs = logs.reshape(len(given), -1)
-        logits = net.heads.state_log_probs(logits.reshape(*logs.shape, net.s))
-        return Mixture(net.outputs, logs, logits, given, links=links).weighed(logs)
+            units, weights = net.graph.units_of(causes), np.ones((1, len(x)))
+            logits = fastest_form(net.weights[units][:, : net.d]) @ net.encoding.features(x).T
+            for probs in off_and_on(logits + net.biases[units - net.d, None]):
+                weights = (weights[:, None] * probs).reshape(-1, len(x))
+            return weights.T
+        findings = Findings(np.arange(len(net.inputs)), x)
+        way = eliminating(net, findings, causes.tolist(), Goal.JOINT, **self._job.limits)
+        return way.run(net.parameters).values if way.plan.fits else None
+
+    def _weighed(self, weights: Floats, evidence: Floats, x: Floats) -> Floats | None:
+        """The posterior weights, from log p(evidence | component), if they can be trusted."""
+        weights = weights * np.exp(evidence - evidence.max(axis=1, keepdims=True))
+        totals = weights.sum(axis=1)
+        if self._source.layers is None and totals.min() < _UNDERFLOW:
+            return None
+        if self._source.layers is not None and (doubtful := totals < _MAGNIFIED).any():
+            # The table is accurate in absolute terms. That is too little for a row whose evidence
+            # points to unlikely components, so those are computed again, each in its own right.
+            source, device, logs = self._source.layers[0], self._job.device, evidence[doubtful]
+            rows, columns = np.nonzero(logs > LOG_ZERO)
+            cases = x[doubtful][rows], all_positions(source.outputs)[columns]
+            exact = log_prob_of_values(source, *cases, device=device, **self._job.limits)
+            logs[rows, columns] += exact.log_probs
+            weights[doubtful], totals[doubtful] = softmax(logs, axis=1), 1
+        return weights / totals[:, None]
+
+    @cached_property
+    def _of_asked(self) -> Conditionals:
+        return self._conditionals(self._nodes)
+
+    @cached_property
+    def _of_seen(self) -> Conditionals:
+        return self._conditionals(self._seen)
+
+    def _conditionals(self, nodes: Ints) -> Conditionals:
+        net, causes = self._job.net, self._source.causes
+        variables: list[Any] = [*map(net.graph.variable, causes)]
+        return Conditionals(net, nodes, causes, all_positions(variables), pinned=causes)
 
 
-def drawn_mixture(
-    net: Network, draws: Draws, asked: Ints, given: Ints, seen: Ints, goal: Goal
-) -> Mixture:
-    """The mixture of the `asked` nodes whose components are posterior draws of all nodes.
-
-    Wherever it can, a component gives a node its probabilities given the drawn parents, which vary
-    much less than its state. A node that other evidence or answers depend on is *pinned* to that.
-
-    Args:
-        net: The network.
-        draws: The draws.
-        asked: The nodes of the mixture.
-        given: Their positions in each row, where these were observed.
-        seen: The nodes that any of the rows observes.
-        goal: What the mixture is for. Only the search for the mode follows links.
-    """
-    graph, (rows, count) = net.graph, draws.log_weights.shape
-    x, positions = draws.x.reshape(rows * count, -1), draws.positions.reshape(rows * count, -1)
-    is_fixed = np.isin(np.arange(graph.node_count), seen)
-    if goal is not Goal.MARGINALS:
-        is_fixed |= graph.ancestors(asked)
-        is_fixed[asked] = np.isin(asked, seen) | (goal is Goal.JOINT or not _can_link(net))
-    is_pinned = graph.ancestors(np.unique(graph.edges[is_fixed].indices))
-    # Hidden variables have no binary code, so they could not share the heads of such outputs.
-    is_pinned[: graph.first_output if _is_coded(graph) else graph.first_hidden] = True
-    variables: Any = tuple(map(graph.variable, asked))
-    logs, links = np.empty((len(x), graph.sizes[asked].sum())), None
-    if is_pinned[asked].any():
-        states = positions[:, asked].astype(np.int64)
-        states[:, asked < graph.first_hidden] = x[:, asked[asked < graph.first_hidden]]
-        logs = np.where(state_indicators(variables, states), 0, -np.inf)
-    if len(free := asked[~is_pinned[asked]]):
-        parents = np.unique(graph.edges[free].indices)
-        parents, is_free = parents[parents >= graph.first_hidden], np.isin(asked, free)
-        if goal is Goal.MODE and np.isin(parents, free).any():
-            parents, links = np.setdiff1d(parents, free), _links(net, asked, free)
-        logits = _offsets(net, free, x) + _logits_given(net, free, parents, positions[:, parents])
-        heads = OutputHeads([*compress(variables, is_free)], not _is_coded(graph))
-        columns = as_run(np.flatnonzero(is_free.repeat(graph.sizes[asked])))
-        logs[:, columns] = heads.state_log_probs(logits)
-    weights, logs = normalised(draws.log_weights), logs.reshape(rows, count, -1)
-    return Mixture(variables, weights, logs, given, links=links, drawn=draws.reads)
-
-
-def split(rows: Ints, values_per_row: float) -> list[Ints]:
-    """The rows in batches of a bounded number of values."""
-    span = max(1, int(_BATCH_VALUES // values_per_row))
-    return [rows[start : start + span] for start in range(0, len(rows), span)]
-
-
-def _offsets(net: Network, nodes: Ints, x: Floats) -> Floats:
-    """Cases × the units of `nodes`: their biases, and what the input values add to them."""
-    units = net.graph.units_of(nodes)
-    weights = fastest_form(net.weights[units][:, : net.d])
-    return net.encoding.features(x) @ weights.T + net.biases[units - net.d]
-
-
-def _logits_given(net: Network, nodes: Ints, parents: Ints, positions: Ints) -> Floats:
-    """Cases × the units of `nodes`: what `parents` at these positions add to their logits."""
-    graph, units = net.graph, net.graph.units_of(parents)
-    owners = np.arange(len(parents)).repeat(np.diff(graph.unit_starts)[parents])
-    states = units - graph.unit_starts[parents][owners] + (graph.sizes[parents][owners] == 2)
-    values = (positions[:, as_run(owners)] == states).astype(np.float64)
-    return values @ fastest_form(net.weights[graph.units_of(nodes)][:, units]).T
-
-
-def _states_of_units(graph: Graph, nodes: Ints, free: Ints) -> Ints:
-    """For each unit of the `free` ones among `nodes`, its state on the state axis of `nodes`."""
-    sizes = graph.sizes[nodes]
-    has_unit = np.isin(nodes, free).repeat(sizes)
-    has_unit[(sizes.cumsum() - sizes)[sizes <= 2]] = False
-    return np.flatnonzero(has_unit)
-
-
-def _links(net: Network, nodes: Ints, free: Ints) -> Links:
-    """The links between the `free` ones among `nodes`."""
-    graph = net.graph
-    units, states = graph.units_of(free), _states_of_units(graph, nodes, free)
-    weights = np.zeros((graph.sizes[nodes].sum(),) * 2)
-    weights[np.ix_(states, states)] = net.weights[units][:, units].toarray().T
-    return Links(weights, np.argsort(graph.depths[nodes], kind="stable"))
-
-
-def _can_link(net: Network) -> bool:
-    """Whether the logits of this network can be taken apart into offsets, links and the rest."""
-    weights = net.weights[:, net.d :]
-    largest = (abs(weights).sum(axis=1) + abs(weights.sum(axis=1))).max() / 2
-    return bool(largest <= MAX_LOGIT) and not _is_coded(net.graph)
-
-
-def _is_coded(graph: Graph) -> bool:
-    """Whether some output spells its state in a binary code, whose logits are not the states'."""
-    return not graph.heads.softmax and bool((graph.heads.widths > 1).any())
-
-
-def _without_outputs(net: Network) -> Network:
-    """The network whose outputs are the units of the last hidden layer."""
-    return Network(net.layers[:-1], net.inputs, map(Variable, net.hidden_names[-net.widths[-2] :]))
+def _ending_in(net: Network, nodes: Ints) -> Network:
+    """The network whose outputs are these nodes of one layer."""
+    graph, depth = net.graph, net.graph.depths[nodes[0]]
+    if np.array_equal(nodes, range(graph.first_output, graph.node_count)):
+        return net
+    (weight, bias), units = net.layers[depth - 1], graph.units_of(nodes) - net.wiring.starts[depth]
+    variables: list[Any] = [*map(graph.variable, nodes)]
+    layers: list[Any] = [*net.layers[: depth - 1], (weight[units], bias[units])]
+    return Network(layers, net.inputs, variables, net.compact_prior)

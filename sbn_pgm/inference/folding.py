@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sbn_pgm.inference.components import split
+from sbn_pgm.inference.job import split
 from sbn_pgm.inference.sampling.forward import fastest_form
 from sbn_pgm.model import Network, Real, Wiring
 from sbn_pgm.model.arrays import Floats, Ints, as_run

@@ -6,53 +6,67 @@ combination then need no table over all combinations. The *state axis* lists the
 variable, then those of the second, and so on.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sbn_pgm.model import Variable
-from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.inference.sampling.forward import fastest_form
+from sbn_pgm.model import Graph, Network, Variable
+from sbn_pgm.model.arrays import Floats, Ints, as_run
 from sbn_pgm.model.coding import MISSING, all_positions
+from sbn_pgm.model.encodings import Encoding
+from sbn_pgm.model.heads import OutputHeads
 from sbn_pgm.model.uniforms import uniforms
 
 __all__ = [
     "LOG_ZERO",
-    "MAX_LOGIT",
-    "Links",
+    "Conditionals",
     "Mixture",
-    "TableMixture",
-    "normalised",
+    "Table",
+    "can_link",
+    "is_coded",
     "state_indicators",
+    "weighted_means",
 ]
 
 _SEARCH_VALUES = 2**25
 """The most values that one round of the search for the mode may compute in a row."""
 _SET_SIZE = 64
 """The quasi-random draws in each of the independent sets whose spread gives a standard error."""
-MAX_LOGIT = 100.0
+_MAX_LOGIT = 100.0
 """Beside offsets or links, a unit's weights from other units may add up to this at most. The
 products of their exponentials then neither overflow nor lose a term that matters."""
 LOG_ZERO = -1e30
 """Stands for log 0 in matrix products, where 0 × −∞ would be NaN."""
 
 
-def normalised(logs: Floats) -> Floats:
-    """Probabilities in proportion to exp(`logs`) along the last axis."""
-    weights = logs - logs.max(axis=-1, keepdims=True)
-    np.exp(weights, out=weights)
-    weights /= weights.sum(axis=-1, keepdims=True)
-    return weights
-
-
 def state_indicators(variables: Sequence[Variable], y: Ints) -> NDArray[np.bool_]:
     """Rows × state axis: the states that the positions `y` name. A missing variable has none."""
     sizes = [variable.size for variable in variables]
     return y.repeat(sizes, axis=-1) == np.concatenate([np.arange(size) for size in sizes])
+
+
+def weighted_means(weights: Floats, values: Floats) -> Floats:
+    """Each row of `weights` times its own matrix, or times the one matrix that all share."""
+    return weights @ values[0] if len(values) == 1 else np.einsum("rc,rcv->rv", weights, values)
+
+
+def can_link(net: Network) -> bool:
+    """Whether the logits of this network can be taken apart into offsets, links and the rest."""
+    weights = net.weights[:, net.d :]
+    largest = (abs(weights).sum(axis=1) + abs(weights.sum(axis=1))).max() / 2
+    return bool(largest <= _MAX_LOGIT) and not is_coded(net.graph)
+
+
+def is_coded(graph: Graph) -> bool:
+    """Whether some output spells its state in a binary code, whose logits are not the states'."""
+    return not graph.heads.softmax and bool((graph.heads.widths > 1).any())
 
 
 class Links(NamedTuple):
@@ -83,52 +97,18 @@ class Mixture:
     offsets: Floats | None = None
     """Rows × state axis."""
     links: Links | None = None
-    drawn: int = 0
-    """If the components are random draws, how many adjacent ones come from each chain."""
 
-    @property
-    def chain_weights(self) -> Floats:
-        """Rows × independent chains, of a mixture that is drawn."""
-        return self.drawn * self.weights[:, :: self.drawn]
-
-    def states(self, places: Sequence[int] | Ints) -> Ints:
-        """The part of the state axis that belongs to the variables at `places`."""
-        return np.concatenate([np.arange(*self._starts[place : place + 2]) for place in places])
-
-    def select(self, places: Sequence[int] | Ints) -> "Mixture":
-        """The mixture of the variables at `places`, among which must be the parents of each."""
-        if np.array_equal(places, range(len(self.variables))):
-            return self
-        states, links = self.states(places), self.links
-        if links is not None:
-            order = np.argsort(np.argsort(links.order)[places])
-            links = Links(links.weights[np.ix_(states, states)], order)
-        variables = tuple(self.variables[place] for place in places)
-        offsets = None if self.offsets is None else self.offsets[:, states]
-        logits, given = self.logits[..., states], self.given[:, places]
-        return Mixture(variables, self.weights, logits, given, offsets, links, self.drawn)
-
-    def log_evidence(self, given: Ints) -> Floats:
+    def log_evidence(self) -> Floats:
         """log p(given | component) without any links, rows × components."""
-        indicators = state_indicators(self.variables, given).astype(np.float64)
-        return _row_products(indicators, np.maximum(self._log_probs, LOG_ZERO).mT)
+        indicators = state_indicators(self.variables, self.given).astype(np.float64)
+        return weighted_means(indicators, np.maximum(self._log_probs, LOG_ZERO).mT)
 
-    def weighed(self, log_weights: Floats) -> Self:
-        """The mixture whose weights are these, times the evidence that they have to include."""
-        given = np.where(self._is_linked, MISSING, self.given)
-        if (given != MISSING).any():
-            log_weights = log_weights + self.log_evidence(given)
-        return replace(self, weights=normalised(log_weights))
-
-    def marginals(self) -> tuple[Floats, Floats]:
-        """Each state's probability and its standard error, rows × state axis. With links, this
-        goes through every combination."""
+    def marginals(self) -> Floats:
+        """Rows × state axis. With links, this goes through every combination."""
         if self.links is not None:
             totals = self._search([(len(self.variables), 2**62)], len(self.given))[2]
-            totals *= len(self.variables) / totals.sum(axis=1, keepdims=True)
-            return totals, np.zeros((len(totals), 1))
-        means, errors = self._average(np.exp(self._log_probs))
-        return self._held(means[:, None])[:, 0], errors * ~self._is_given
+            return totals * (len(self.variables) / totals.sum(axis=1, keepdims=True))
+        return self._held(weighted_means(self.weights, np.exp(self._log_probs))[:, None])[:, 0]
 
     def drawn_marginals(self, samples: int, target: float, seed: int) -> tuple[Floats, Floats]:
         """Estimates of `marginals` with nothing given, and each row's largest standard error.
@@ -140,45 +120,36 @@ class Mixture:
 
         # No probability has a deviation over ½, so 1 / target² draws are always ample.
         least, size = max(8, samples // _SET_SIZE), len(self.variables) + 1
-        shape = max(least, int(target**-2) // _SET_SIZE), size, 1
-        numbers = (
-            uniforms(_SET_SIZE)(np.arange(size)) + np.random.default_rng(seed).random(shape)
-        ) % 1
-        means, errors = np.empty((len(self.given), self._starts[-1])), np.empty(len(self.given))
-        over_rows(
-            draw_marginals, len(means), self._exponentials, numbers, least, target, means, errors
-        )
-        return means[:, self.states(self._order).argsort()], errors
+        sets = max(least, int(target**-2) // _SET_SIZE)
+        shifts = np.random.default_rng(seed).random((sets, size, 1))
+        numbers = (uniforms(_SET_SIZE)(np.arange(size)) + shifts) % 1
+        results = np.empty((len(self.given), self._starts[-1])), np.empty(len(self.given))
+        over_rows(draw_marginals, self._exponentials, numbers, least, target, *results)
+        return results
 
-    def joint(self) -> tuple[Floats, Floats]:
-        """Without links: the probabilities of all combinations, and their standard errors."""
-        probs = np.exp(self._log_probs)
-        probs = self._held(probs) if self._is_given.any() else probs
+    def joint(self) -> Floats:
+        """Without links: the probabilities of all combinations."""
+        probs = self._held(np.exp(self._log_probs))
         table = np.ones((*probs.shape[:2], 1))
         for start, end in pairwise(self._starts):
             table = (table[..., None] * probs[..., None, start:end]).reshape(*probs.shape[:2], -1)
-        return self._average(table)
+        return weighted_means(self.weights, table)
 
-    def mode(self) -> tuple[Ints, Floats, NDArray[np.bool_]]:
-        """The most probable combinations, rows × variables; the standard error of each one's
-        probability; and whether each is proven the best or, among draws, is more than luck."""
-        size, errors = len(self.variables), np.zeros((len(self.given), 1))
+    def mode(self, patience: int = 1024) -> tuple[Ints, NDArray[np.bool_]]:
+        """The most probable combinations, rows × variables, and whether each is proven the best.
+
+        A round of the search takes at most `patience` steps for each variable.
+        """
+        size = len(self.variables)
         if self.links is None and self.weights.shape[1] == 1:
-            logs = np.split(self._held(self._log_probs)[:, 0], self._starts[1:-1], axis=1)
-            return np.transpose([part.argmax(axis=1) for part in logs]), errors, errors[:, 0] == 0
-        # Among draws, a long search is slow and mostly finds combinations that were lucky.
-        steps = size * np.clip(_SEARCH_VALUES // self.logits[0].size, 1, 32 if self.drawn else 1024)
+            logs = np.hsplit(self._held(self._log_probs)[:, 0], self._starts[1:-1])
+            best = np.transpose([part.argmax(axis=1) for part in logs])
+            return best, np.ones(len(best), dtype=bool)
+        steps = size * np.clip(_SEARCH_VALUES // self.logits[0].size, 1, patience)
         # Most rows are proven at once. For the others, changing a variable or two at a time is the
         # quickest way to a good combination, which then prunes the last attempt at a proof.
         rounds = [(size, 16 * size), *((limit, steps) for limit in (1, 1, 2, 1, size))]
-        best, proven, _ = self._search(rounds, 0)
-        if self.drawn:
-            shifts = self.links and state_indicators(self.variables, best) @ self.links.weights
-            predicted = np.where(self.given == MISSING, best, MISSING)
-            probs = np.exp(replace(self, offsets=shifts).log_evidence(predicted))
-            means, errors = self._average(probs[..., None])
-            proven = (2 * errors < means)[:, 0]
-        return best, errors, proven
+        return self._search(rounds, 0)[:2]
 
     def _search(self, rounds: list[Any], summed_rows: int) -> tuple[Ints, Any, Floats]:
         """The results of `search`, with totals for all rows or for none."""
@@ -186,46 +157,26 @@ class Mixture:
         from sbn_pgm.inference.sequential import over_rows, search
 
         best, proven = np.zeros(self.given.shape, np.int64), np.zeros(len(self.given), dtype=bool)
-        order, totals = self._order, np.zeros((summed_rows, self._starts[-1]))
-        evidence, results = (
-            (self.given.take(order, 1), self._is_linked[order]),
-            (best, proven, totals),
-        )
-        over_rows(search, len(best), self._exponentials, evidence, np.array(rounds), results)
-        return best[:, order.argsort()], proven, totals[:, self.states(order).argsort()]
-
-    @property
-    def _order(self) -> Ints:
-        return np.arange(len(self.variables)) if self.links is None else self.links.order
-
-    @property
-    def _is_linked(self) -> NDArray[np.bool_]:
-        """For each variable, whether it has links into it."""
-        if self.links is None:
-            return np.zeros(len(self.variables), dtype=bool)
-        return np.logical_or.reduceat(self.links.weights.any(axis=0), self._starts[:-1])
+        results = best, proven, np.zeros((summed_rows, self._starts[-1]))
+        over_rows(search, self._exponentials, self.given.copy(), np.array(rounds), results)
+        return results
 
     @cached_property
-    def _exponentials(self) -> tuple[Any, ...]:
-        """The mixture as the loops of `sequential` take it."""
-        states, sizes = self.states(self._order), np.diff(self._starts)
-        offsets = np.zeros((len(self.given), len(states))) if self.offsets is None else self.offsets
+    def _exponentials(self) -> Any:
+        from sbn_pgm.inference.sequential import exponentials
+
+        rows, sizes, states = len(self.given), np.diff(self._starts), self._starts[-1]
+        offsets = np.zeros((rows, states)) if self.offsets is None else self.offsets
         if sizes.max() > 2:
             offsets = offsets - np.maximum.reduceat(offsets, self._starts[:-1], 1).repeat(sizes, 1)
-        links = (
-            np.zeros((0, 0)) if self.links is None else self.links.weights[np.ix_(states, states)]
-        )
-        logs = self.logits.mT[:, states], offsets[:, states], links
-        parts = (np.exp(part.clip(-3 * MAX_LOGIT, 3 * MAX_LOGIT), order="C") for part in logs)
-        return np.array(self.weights, order="C"), *parts, np.append(0, sizes[self._order].cumsum())
+        links, order = self.links or (np.zeros((0, states)), np.arange(len(sizes)))
+        most = 3 * _MAX_LOGIT
+        logs = self.logits.clip(-most, most), offsets.clip(-most, most), links.clip(-most, most)
+        return exponentials(self.weights, *logs, self._starts, order)
 
     @cached_property
     def _starts(self) -> Ints:
         return np.cumsum([0, *(variable.size for variable in self.variables)])
-
-    @cached_property
-    def _is_given(self) -> NDArray[np.bool_]:
-        return (self.given != MISSING).repeat(np.diff(self._starts), axis=1)
 
     @cached_property
     def _log_probs(self) -> Floats:
@@ -238,35 +189,106 @@ class Mixture:
 
     def _held(self, probs: Floats) -> Floats:
         """Rows × components × state axis, with all probability on the given states."""
-        indicators = state_indicators(self.variables, self.given)
-        return np.where(self._is_given[:, None], indicators[:, None], probs)
-
-    def _average(self, values: Floats) -> tuple[Floats, Floats]:
-        """The weighted mean of rows × components × columns, and its standard error if drawn."""
-        means = _row_products(self.weights, values)
-        if not self.drawn:
-            return means, np.zeros_like(means)
-        chains = values.reshape(len(values), -1, self.drawn, values.shape[2]).mean(axis=2)
-        return means, np.sqrt(_row_products(self.chain_weights**2, (chains - means[:, None]) ** 2))
+        if not (is_given := self.given[:, None] != MISSING).any():
+            return probs
+        indicators = state_indicators(self.variables, self.given[:, None])
+        return np.where(is_given.repeat(np.diff(self._starts), axis=2), indicators, probs)
 
 
-class TableMixture(Mixture):
-    """A table over all combinations: each is a component that gives it probability 1."""
+class Table(NamedTuple):
+    """A posterior that lists all combinations, rows × those, and answers as a `Mixture` does."""
 
-    @staticmethod
-    def components(variables: Sequence[Variable]) -> Floats:
-        """The `logits` of such a mixture."""
-        return np.where(state_indicators(variables, all_positions(variables)), 0, -np.inf)[None]
+    variables: tuple[Variable, ...]
+    probs: Floats
 
-    def joint(self) -> tuple[Floats, Floats]:
-        return self.weights, np.zeros((len(self.weights), 1))
+    def marginals(self) -> Floats:
+        """Rows × state axis."""
+        return self.probs @ state_indicators(self.variables, all_positions(self.variables))
 
-    def mode(self) -> tuple[Ints, Floats, NDArray[np.bool_]]:
+    def joint(self) -> Floats:
+        """Rows × combinations."""
+        return self.probs
+
+    def mode(self) -> tuple[Ints, bool]:
+        """The most probable combinations, rows × variables, all of which are proven the best."""
         sizes = [variable.size for variable in self.variables]
-        best = np.transpose(np.unravel_index(self.weights.argmax(axis=1), sizes))
-        return best, np.zeros((len(best), 1)), np.ones(len(best), dtype=bool)
+        return np.transpose(np.unravel_index(self.probs.argmax(axis=1), sizes)), True
 
 
-def _row_products(vectors: Floats, matrices: Floats) -> Floats:
-    """Each row of `vectors` times its own matrix, or times the one matrix that all share."""
-    return vectors @ matrices[0] if len(matrices) == 1 else (vectors[:, None] @ matrices)[:, 0]
+class Conditionals:
+    """The distributions of some nodes in each component, which is a combination of `causes`.
+
+    Args:
+        net: The network.
+        nodes: The nodes of the mixtures. A parent of one is an input, a cause, or linked to it.
+        causes: The nodes whose states make the components.
+        positions: Those states: components × causes if all rows share them, and otherwise
+            rows × draws × 1 × causes.
+        pinned: Those of the `nodes` that are certain to have their states as causes.
+    """
+
+    def __init__(
+        self, net: Network, nodes: Ints, causes: Ints, positions: np.ndarray, pinned: Any = ()
+    ) -> None:
+        graph, is_pinned = net.graph, np.isin(nodes, pinned)
+        self._variables: Any = tuple(map(graph.variable, nodes))
+        self._net, sizes, free = net, graph.sizes[nodes], nodes[~is_pinned]
+        self._heads = OutputHeads(
+            [self._variables[i] for i in np.flatnonzero(~is_pinned)], not is_coded(graph)
+        )
+        units, parents = graph.units_of(free), graph.edges[free].indices
+        weights, self._biases = net.weights[units], net.biases[units - net.d]
+        self._direct = fastest_form(weights[:, : net.d])
+        is_parent = np.isin(causes, parents) & (causes >= graph.first_hidden)
+        values = Encoding([*map(graph.variable, causes[is_parent])]).features(
+            positions[..., is_parent]
+        )
+        self._logits = _sums(values, fastest_form(weights[:, graph.units_of(causes[is_parent])]))
+        self._pins = None
+        if is_pinned.any():
+            states = positions[..., (nodes[:, None] == causes).argmax(axis=1)]
+            self._pins = np.where(state_indicators(self._variables, states), 0, -np.inf)
+        self._is_free = ~is_pinned.repeat(sizes)
+        # A two-state variable has a unit for its second state alone.
+        self._has_unit = self._is_free.copy()
+        self._has_unit[(sizes.cumsum() - sizes)[sizes <= 2]] = False
+        self._links = None
+        if np.isin(parents, np.setdiff1d(free, causes)).any():
+            links = np.zeros((sizes.sum(), sizes.sum()))
+            links[np.ix_(self._has_unit, self._has_unit)] = weights[:, units].toarray().T
+            self._links = Links(links, np.argsort(graph.depths[nodes], kind="stable"))
+        self._is_direct = bool((parents < graph.first_hidden).any())
+
+    def mixture(self, weights: Floats, x: Floats, given: Ints) -> Mixture:
+        """The mixture for the input values `x`, rows × completions × inputs. Each completion has
+        components of its own."""
+        is_shared, shifts = self._logits.ndim == 2 and x.shape[1] == 1, None
+        if is_shared and not self._is_direct:
+            return Mixture(self._variables, weights, self._shared, given, None, self._links)
+        offsets = _sums(self._net.encoding.features(x), self._direct) + self._biases
+        if is_shared and not self._net.is_layered:
+            logs, shifts = self._shared, np.zeros((len(x), len(self._has_unit)))
+            shifts[:, self._has_unit] = offsets[:, 0]
+        else:
+            logs = self._log_probs(offsets[:, :, None] + self._logits).reshape(*weights.shape, -1)
+        return Mixture(self._variables, weights, logs, given, shifts, self._links)
+
+    @cached_property
+    def _shared(self) -> Floats:
+        """The logits that all rows share. Where there are offsets, those hold the biases."""
+        return self._log_probs(self._logits + (0 if self._is_direct else self._biases))[None]
+
+    def _log_probs(self, logits: Floats) -> Floats:
+        """[..., state axis], from the logits of the units of the nodes that are not pinned."""
+        if self._pins is None:
+            return self._heads.state_log_probs(logits)
+        logs = self._pins.copy()
+        logs[..., as_run(np.flatnonzero(self._is_free))] = self._heads.state_log_probs(logits)
+        return logs
+
+
+def _sums(values: Floats, weights: Any) -> Floats:
+    """What the `values`, [..., parents], add to the logits of some units, [..., units]."""
+    shape = values.shape[:-1]
+    flat = values.reshape(math.prod(shape), values.shape[-1])
+    return (flat @ weights.T).reshape(*shape, weights.shape[0])

@@ -36,7 +36,8 @@ class Question:
 
     In `net` the real inputs that were given are fixed at their values in `reals`, inputs that were
     set are gone, and other nodes that were set have no parents and count as observed. A value in
-    `given` or `do` that is missing, such as NaN, says nothing.
+    `given` or `do` that is missing, such as NaN, says nothing. With `has_rows`, a table is yet to
+    give the real inputs.
     """
 
     def __init__(
@@ -46,6 +47,8 @@ class Question:
         given: Given,
         likelihood: Likelihoods = None,
         do: Given = None,
+        *,
+        has_rows: bool = False,
     ) -> None:
         check_network(net)
         graph = net.graph
@@ -69,7 +72,7 @@ class Question:
         if cut := [node for node, _ in settings if node >= graph.first_hidden]:
             net = net.without_parents(cut)
         net = net.fix_inputs(self.settings, intervene=True).fix_inputs(self.reals)
-        if net.compact_prior.reals is None:
+        if net.compact_prior.reals is None and not has_rows:
             net.discrete_inputs("Name each in given: they have no prior.")
         gone = sorted(graph.node(name) for name in self.reals | self.settings)
 

@@ -10,21 +10,46 @@ from typing import Any
 import numpy as np
 
 from sbn_pgm.inference.sampling.kernels.common import compiled
+from sbn_pgm.inference.sampling.kernels.lanes import (
+    LANES,
+    double,
+    fill,
+    lane_sum,
+    load,
+    maximum,
+    store,
+)
 from sbn_pgm.inference.sampling.threads import in_threads
+from sbn_pgm.model.arrays import Floats, Ints
 
-__all__ = ["draw_marginals", "over_rows", "search"]
+__all__ = ["draw_marginals", "exponentials", "over_rows", "search"]
 
 _compiled = partial(compiled, fastmath={"reassoc", "contract"})
 _PARTS = 8
 
 
-def over_rows(loop: Any, count: int, *arguments: Any) -> None:
-    """Run one of the loops on so many rows, a part of them at a time on each core."""
-    in_threads(partial(loop, *arguments), np.array_split(np.arange(count), min(count, _PARTS)))
+def exponentials(
+    weights: Floats, logits: Floats, offsets: Floats, links: Floats, starts: Ints, order: Ints
+) -> tuple[Any, ...]:
+    """A mixture as the loops take it. Components of weight 0 fill up the last vector."""
+    count = weights.shape[1]
+    padded = np.zeros((len(weights), count + -count % LANES))
+    factors: Any = np.ones((len(logits), starts[-1], padded.shape[1]))
+    padded[:, :count], factors[..., :count] = weights, np.exp(logits.mT)
+    is_linked = np.logical_or.reduceat(links.any(axis=0), starts[:-1])
+    steps = order, starts[order], starts[order + 1], is_linked[order]
+    factors = factors.reshape(-1, padded.shape[1])
+    return padded, factors, np.exp(offsets, order="C"), np.exp(links), steps
+
+
+def over_rows(loop: Any, mixture: Any, *arguments: Any) -> None:
+    """Run one of the loops on all rows, a part of them at a time on each core."""
+    rows = np.arange(len(mixture[0]))
+    in_threads(partial(loop, mixture, *arguments), np.array_split(rows, min(len(rows), _PARTS)))
 
 
 @_compiled
-def search(mixture: Any, evidence: Any, rounds: Any, results: Any, rows: Any) -> None:
+def search(mixture: Any, given: Any, rounds: Any, results: Any, rows: Any) -> None:
     """Give the `rows` their `best` positions by depth-first branch and bound, and say if `proven`.
 
     A branch's *bound* is the probability that it would reach if each component could choose the
@@ -36,69 +61,66 @@ def search(mixture: Any, evidence: Any, rounds: Any, results: Any, rows: Any) ->
     its probability, up to a factor for the row, to the totals of its states.
     """
     best, proven, totals = results
-    (weights, factors, scales, links, starts), (given, is_linked) = mixture, evidence
-    (states, components), count = factors.shape[1:], len(starts) - 1
+    weights, factors, scales, links, (order, firsts, stops, is_linked) = mixture
+    states, components, count = scales.shape[1], weights.shape[1], len(order)
     # A share is a component's part of a bound. The root's come after those of the states.
-    shares, bounds = np.empty((states + 1, components)), np.empty(states)
-    sums, peaks = np.empty(components), np.empty((count, components))
+    shares, bounds, terms = np.empty((states + 1, components)), np.empty(states), np.empty(states)
     path, departures = np.full(count + 1, states), np.zeros(count + 1, np.int64)
     # Against underflow, each step is boosted by what kept the bound of the first descent at 1.
     # Multiplying the best value by `falls` undoes the boosts that a bound has yet to get.
     boosts, falls = np.ones(count + 1), np.ones(count + 1)
 
-    def weigh_states(row: int, j: int) -> None:
-        """Put the products for variable j into `shares`, and their sum into `sums`."""
-        for state in range(starts[j], starts[j + 1]):
-            term, source = scales[row, state], row if len(factors) > 1 else 0
-            for earlier in range(j if is_linked[j] else 0):
-                term *= links[path[earlier], state]
-            for c in range(components):
-                shares[state, c] = factors[source, state, c] * term
-                sums[c] = shares[state, c] + (sums[c] if state > starts[j] else 0.0)
-
-    def start(row: int) -> None:
+    def start(row: int, source: int) -> None:
         """Give the root the best that each variable without links can do in each component."""
         for c in range(components):
             shares[states, c] = weights[row, c]
         for j in range(count):
-            if not is_linked[j]:
-                weigh_states(row, j)
-                # The weights include the evidence of such a variable already.
-                is_free, first, total = given[row, j] < 0, starts[j] + max(given[row, j], 0), 0.0
-                for state in range(first, starts[j + 1] if is_free else first + 1):
-                    for c in range(components):
-                        peaks[j, c] = max(shares[state, c], peaks[j, c] if state > first else 0.0)
-                for c in range(components):
-                    shares[states, c] *= peaks[j, c] / sums[c] if is_free else 1.0
-                    total += shares[states, c]
-                for c in range(components):
-                    shares[states, c] /= total
+            # The weights include the evidence of such a variable already.
+            if not is_linked[j] and given[row, order[j]] < 0:
+                mass = 0.0
+                for c in range(0, components, LANES):
+                    total = peak = double(fill(0))
+                    for state in range(firsts[j], stops[j]):
+                        product = load(factors, source + state, c) * scales[row, state]
+                        total, peak = total + product, maximum(peak, product)
+                    store(shares, states, c, load(shares, states, c) * boosts[-1] * peak / total)
+                    mass += lane_sum(load(shares, states, c))
+                boosts[-1] = 1 / mass
 
-    def branch(row: int, j: int) -> None:
+    def branch(row: int, source: int, j: int) -> None:
         """Give the states of variable j their shares and bounds, after those on the `path`."""
-        weigh_states(row, j)
-        parent, boost = path[j - 1], boosts[j - 1]
-        for c in range(components):
-            sums[c] = shares[parent, c] * boost / (sums[c] if is_linked[j] else peaks[j, c])
-        for state in range(starts[j], starts[j + 1]):
-            bound = 0.0
-            for c in range(components):
-                shares[state, c] *= sums[c]
-                bound += shares[state, c]
-            bounds[state] = bound if given[row, j] < 0 or given[row, j] == state - starts[j] else 0
+        held = given[row, order[j]]
+        allowed = range(firsts[j] + max(held, 0), stops[j] if held < 0 else firsts[j] + held + 1)
+        for state in range(firsts[j], stops[j]):
+            term = scales[row, state]
+            for earlier in range(j if is_linked[j] else 0):
+                term *= links[path[earlier], state]
+            terms[state], bounds[state] = term, 0
+        for c in range(0, components, LANES):
+            # Without links, the root has counted the largest product in place of their sum.
+            divisor = double(fill(0))
+            for state in range(firsts[j], stops[j]) if is_linked[j] else allowed:
+                product = load(factors, source + state, c) * terms[state]
+                divisor = divisor + product if is_linked[j] else maximum(divisor, product)
+            scale = load(shares, path[j - 1], c) * boosts[j - 1] / divisor
+            for state in allowed:
+                share = load(factors, source + state, c) * terms[state] * scale
+                store(shares, state, c, share)
+                bounds[state] += lane_sum(share)
 
     for row in rows:
-        start(row)
+        source, boosts[-1] = row * states if len(factors) > states else 0, 1
+        start(row, source)
         value, is_first = 0.0, True
         for number in range(len(rounds)):
             j, steps, is_new = 0, rounds[number, 1], True
             while j >= 0 and steps > 0:
                 if is_new:
-                    branch(row, j)
+                    branch(row, source, j)
                     steps -= 1
-                chosen, kept = -1, starts[j] + best[row, j]
+                chosen, kept = -1, firsts[j] + best[row, order[j]]
                 bound = 0.0 if len(totals) else value * falls[j]
-                for state in range(starts[j], starts[j + 1]):
+                for state in range(firsts[j], stops[j]):
                     if bounds[state] > bound and (
                         state == kept or departures[j] < rounds[number, 0]
                     ):
@@ -119,7 +141,8 @@ def search(mixture: Any, evidence: Any, rounds: Any, results: Any, rows: Any) ->
                     if len(totals):
                         totals[row, path[k]] += value
                     else:
-                        best[row, k], falls[k] = path[k] - starts[k], falls[k + 1] / boosts[k]
+                        best[row, order[k]] = path[k] - firsts[k]
+                        falls[k] = falls[k + 1] / boosts[k]
             if j < 0 and rounds[number, 0] >= count:
                 proven[row] = True
                 break
@@ -134,9 +157,9 @@ def draw_marginals(
     The `uniforms` are sets × (variables, and one to pick the component) × draws. A draw counts
     a state's probability given the earlier variables, which varies much less than the drawn state.
     """
-    weights, factors, scales, links, starts = mixture
+    weights, factors, scales, links, (_, firsts, stops, _) = mixture
     states, size = len(links), uniforms.shape[2]
-    is_parent, is_child = (links != 1).sum(axis=1) > 0, (links != 1).sum(axis=0) > 0
+    parents = [np.flatnonzero(links[:, state] != 1) for state in range(states)]
     terms, drawn = np.empty((states, size)), np.empty((states, size))
     totals, levels, picks = np.empty(size), np.empty(size), np.empty(size, np.uint64)
     for row in rows:
@@ -144,21 +167,20 @@ def draw_marginals(
         for sets in range(1, len(uniforms) + 1):
             for d in range(size):
                 picks[d] = np.searchsorted(cumulative, uniforms[sets - 1, -1, d])
-            for j in range(len(starts) - 1):
+            for j in range(len(firsts)):
                 totals[:] = 0
-                for state in range(starts[j], starts[j + 1]):
+                for state in range(firsts[j], stops[j]):
                     for d in range(size):
-                        terms[state, d] = factors[0, state, picks[d]] * scales[row, state]
-                    for parent in range(starts[j] if is_child[state] else 0):
-                        if is_parent[parent]:
-                            link = links[parent, state]
-                            for d in range(size):
-                                terms[state, d] *= drawn[parent, d] * link + (1 - drawn[parent, d])
+                        terms[state, d] = factors[state, picks[d]] * scales[row, state]
+                    for parent in parents[state]:
+                        link = links[parent, state]
+                        for d in range(size):
+                            terms[state, d] *= drawn[parent, d] * link + (1 - drawn[parent, d])
                     for d in range(size):
                         totals[d] += terms[state, d]
                 for d in range(size):
                     totals[d], levels[d] = 1 / totals[d], uniforms[sets - 1, j, d]
-                for state in range(starts[j], starts[j + 1]):
+                for state in range(firsts[j], stops[j]):
                     mean = 0.0
                     for d in range(size):
                         probability = terms[state, d] * totals[d]

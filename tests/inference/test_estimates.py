@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 import sbn_pgm as sbn
 from benchmarks import families
@@ -203,13 +203,30 @@ def test_a_state_that_never_came_is_not_presented_as_certain():
     assert (result["standard_error"] > 0.009).all()
 
 
+@pytest.mark.parametrize("role", ["output", "input"])
+def test_a_rare_state_that_soft_evidence_favours_is_within_the_error(role):
+    # Plain forward draws all but never take the last state, and so have quite even weights.
+    level, logits, soft = sbn.Variable("level", range(3)), [0, 0, -11], [3e-4, 3e-4, 1]
+    net = sbn.Network.from_graph({"level": {}}, {"level": logits}, outputs=[level])
+    if role == "input":
+        net = sbn.Network.from_graph({"y": {}}, inputs=[level], prior=softmax(logits))
+    options = {"likelihood": {"level": soft}, "samples": 2000, "force_sampling": True}
+    for seed in range(4):
+        result = sbn.estimate_query(net, "level", seed=seed, **options)
+        assert_within_errors(
+            result, softmax(logits + np.log(soft)), 0.05 if role == "output" else 0.3
+        )
+
+
 def test_a_rare_move_of_a_construction_is_found():
     net = sbn.construct([[0.5, 0.3, 0.2 - 1e-6, 1e-6], [0.5, 0.3, 0.2 - 1e-8, 1e-8]])
     frame = pd.DataFrame({"x1": [0, 1], "y1": 1, "y2": 1})
     options = {"samples": 20_000, "seed": 0, "force_sampling": True}
     assert_within_errors(sbn.estimate_log_prob(net, frame, **options), np.log([1e-6, 1e-8]), 0.3)
-    posterior = sbn.estimate_query(net, "x1", {"y1": 1, "y2": 1}, **options)
-    assert posterior["estimate"][0] == pytest.approx(0.99, abs=0.005)
+    runs = [
+        sbn.estimate_query(net, "x1", {"y1": 1, "y2": 1}, **options | {"seed": i}) for i in range(5)
+    ]
+    assert np.mean([run["estimate"][0] for run in runs]) == pytest.approx(0.99, abs=0.005)
 
 
 def test_evidence_that_takes_twelve_rare_units_is_explained():

@@ -5,8 +5,10 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import joblib
+import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -14,7 +16,8 @@ from scipy import stats
 from scipy.special import expit, log_expit, logsumexp, softmax
 
 import sbn_pgm as sbn
-from sbn_pgm.inference.sampling.gibbs import LayerChains
+from sbn_pgm.inference.sampling.chains import Chains
+from sbn_pgm.inference.sampling.gibbs import sweep_layers
 from sbn_pgm.inference.sampling.threads import in_threads
 from sbn_pgm.model.coding import MISSING
 from tests.reference import log_outputs, networks, random_network, seeds, states
@@ -31,6 +34,13 @@ def log_joint(net, features, y):
     table = log_outputs(net, parents).reshape(-1, *(v.size for v in net.outputs))
     table = table[:, *(slice(None) if position == MISSING else position for position in y)]
     return hidden, logs + logsumexp(table.reshape(len(hidden), -1), axis=1)
+
+
+def sweep(net, features, y, drawn, rng, sweeps=1, **options):
+    (first, first_bias), *later = net.layers
+    weights = [weight.toarray() for weight, _ in later]
+    biases = [features @ first.T + first_bias, *(bias for _, bias in later)]
+    return sweep_layers(weights, biases, net.heads, y, drawn, rng, sweeps, **options)
 
 
 def random_row(net, rng):
@@ -52,7 +62,7 @@ def test_a_sweep_leaves_the_exact_posterior_invariant(net, seed):
     hidden, logs = log_joint(net, features, y)
     drawn = hidden[rng.choice(len(hidden), count, p=softmax(logs))].astype(np.uint8)
     rows = np.tile(features, (count, 1)), np.tile(y, (count, 1))
-    LayerChains(net.layers, net.heads, *rows).sweep(drawn, rng, 3)
+    sweep(net, *rows, drawn, rng, 3)
     assert_follows(drawn, softmax(logs))
 
 
@@ -62,23 +72,28 @@ def test_chains_reach_the_posterior_and_annealing_its_mass(width):
     net, rng = random_network([1, 3, 2, width], outputs=outputs), np.random.default_rng(0)
     y = np.tile([2, MISSING, 1], (20_000, 1))
     logs, drawn = log_joint(net, [1.0], y[0])[1], np.zeros((len(y), 5), np.int8)
-    chains = LayerChains(net.layers, net.heads, np.ones((len(y), 1)), y)
-    chains.sweep(drawn, rng, 40)
+    sweep(net, np.ones((len(y), 1)), y, drawn, rng, 40)
     assert_follows(drawn, softmax(logs))
-    weights = chains.anneal(rng, 10)[1]
+    with mock.patch.object(Chains, "anneal", keeping(Chains.anneal, results := [])):
+        sweep(net, np.ones((len(y), 1)), y, drawn, rng, 10, anneal=True)
+    weights = np.concatenate([logs for _, logs in results])
     assert logsumexp(weights) - np.log(len(y)) == pytest.approx(logsumexp(logs), abs=0.02)
+
+
+def keeping(method, results):
+    """The method of `Chains`, which also lists the chains and the result of each call."""
+    return lambda chains, *arguments: results.append((chains, method(chains, *arguments)))
 
 
 def test_rounding_does_not_add_up_over_a_long_schedule():
     net, rng = random_network([0, 100, 800], scale=0.2), np.random.default_rng(0)
     y, betas = rng.integers(2, size=(4, 800)), np.array([1, 1, 0.1])
-
-    def check(_, chains):
-        before = chains.log_prob(betas)
-        chains.run(np.tile(betas, (1000, 1)))
-        np.testing.assert_allclose(chains.gains, chains.log_prob(betas) - before, atol=0.01)
-
-    LayerChains(net.layers, net.heads, y[:, :0], y)._run(check, np.zeros((4, 100), "u1"), rng, 1)
+    with mock.patch.object(Chains, "run", keeping(Chains.run, results := [])):
+        sweep(net, y[:, :0], y, np.zeros((4, 100), "u1"), rng, 0)
+    ((chains, _),) = results
+    before = chains.log_prob(betas)
+    chains.run(np.tile(betas, (1000, 1)))
+    np.testing.assert_allclose(chains.gains, chains.log_prob(betas) - before, atol=0.01)
 
 
 @pytest.mark.parametrize("size", [2, 5])
@@ -97,8 +112,7 @@ def test_each_draw_of_a_wide_layer_has_the_exact_conditional(size, scale, densit
     y = rng.integers(-1, 2, (7, len(outputs)))
     y[:, 0] = 0
     before = rng.integers(2, size=(len(y), units), dtype=np.uint8)
-    after, probs = before.copy(), np.empty(before.shape)
-    LayerChains(net.layers, net.heads, np.zeros((len(y), 0)), y).sweep(after, rng, probs=probs)
+    probs = sweep(net, y[:, :0], y, after := before.copy(), rng)
     assert (before != after).mean() > 0.2
     for unit in range(units):
         both = np.stack([np.hstack([after[:, :unit], before[:, unit:]])] * 2)
@@ -107,25 +121,28 @@ def test_each_draw_of_a_wide_layer_has_the_exact_conditional(size, scale, densit
         np.testing.assert_allclose(probs[:, unit], expit(1 + on - off), rtol=2e-3, atol=1e-250)
 
 
-def swept(threads=None):
+def swept():
     outputs = [sbn.Variable(f"y{i}", range(3)) for i in range(20)]
     net, rng = random_network([5, 40, 30, 40], outputs=outputs), np.random.default_rng(0)
     features, y = rng.normal(size=(101, 5)), rng.integers(-1, 3, (101, 20))
     drawn = np.zeros((101, 70), np.uint8)
-    chains = LayerChains(net.layers, net.heads, features, y, threads=threads)
-    chains.sweep(drawn, rng, 5)
+    sweep(net, features, y, drawn, rng, 5)
     return drawn
 
 
-def test_the_result_does_not_depend_on_threads_or_processes():
-    with ThreadPoolExecutor(4) as callers:
-        results = list(callers.map(swept, [1, 2, 3, 7]))
-    results += joblib.Parallel(2, backend="multiprocessing")(map(joblib.delayed(swept), [1, 2]))
+def test_the_result_does_not_depend_on_threads_or_processes(monkeypatch):
+    results = []
+    for threads in 1, 2, 3, 7:
+        monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+        with ThreadPoolExecutor(2) as callers:
+            results += callers.map(lambda _: swept(), range(2))
+    results += joblib.Parallel(2, backend="multiprocessing")([joblib.delayed(swept)()] * 2)
     assert results[0].any()
     assert all(np.array_equal(result, results[0]) for result in results)
 
 
-def test_an_error_in_one_thread_stops_the_other_jobs():
+def test_an_error_in_one_thread_stops_the_other_jobs(monkeypatch):
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 2)
     started = []
 
     def job(number):
@@ -133,9 +150,9 @@ def test_an_error_in_one_thread_stops_the_other_jobs():
         time.sleep(0.001)
         return 1 / (number - 5)
 
-    assert in_threads(job, [6, 7, 9], threads=2) == [1, 0.5, 0.25]
+    assert in_threads(job, [6, 7, 9]) == [1, 0.5, 0.25]
     with pytest.raises(ZeroDivisionError):
-        in_threads(job, range(5000), threads=2)
+        in_threads(job, range(5000))
     assert len(started) < 2500
 
 

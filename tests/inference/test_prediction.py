@@ -9,8 +9,11 @@ from scipy import sparse
 from scipy.special import log_expit, log_softmax, logsumexp, softmax
 
 import sbn_pgm as sbn
-from sbn_pgm.inference import predictor
+from sbn_pgm.inference import estimation, predictor
+from sbn_pgm.inference.exact.elimination import Findings, Goal
+from sbn_pgm.inference.job import Job
 from sbn_pgm.inference.mixtures import Mixture
+from sbn_pgm.inference.sampling.evidence import Evidence
 from sbn_pgm.model.coding import MISSING, all_positions
 from sbn_pgm.model.schema import encode
 from sbn_pgm.model.smoothing import estimate_prior
@@ -87,9 +90,9 @@ def test_the_search_finds_the_mode_of_any_mixture(seed, scale):
     given_ = np.where(rng.random((4, 6)) < 0.2, 1, MISSING)
     offsets = rng.normal(0, 3, (4, 18)) if scale == 1 else None
     mixture = Mixture(outputs, rng.dirichlet(np.ones(9), 4), logits, given_, offsets)
-    best, _, proven = mixture.mode()
+    best, proven = mixture.mode()
     assert proven.all()
-    assert best.tolist() == all_positions(outputs)[mixture.joint()[0].argmax(axis=1)].tolist()
+    assert best.tolist() == all_positions(outputs)[mixture.joint().argmax(axis=1)].tolist()
 
 
 def test_sixty_outputs_need_no_table_of_their_combinations():
@@ -185,7 +188,7 @@ def linked_model(seed, sizes, hidden=2, reals=1, scale=1.5):
 
 
 def without_elimination():
-    return mock.patch.object(predictor._Job, "_eliminate")
+    return mock.patch.object(predictor, "_eliminate")
 
 
 @settings(max_examples=25)
@@ -258,7 +261,7 @@ def test_a_sampled_prediction_goes_on_until_it_is_precise_or_refuses():
     assert drawn.attrs["standard_error"] <= 0.01
     np.testing.assert_allclose(drawn, sbn.predict_proba(net, frame, **options), atol=0.04)
     with (
-        mock.patch.object(predictor, "_MAX_DRAWS", 16),
+        mock.patch.multiple(estimation, _MAX_DRAWS=16, _MAX_FORWARD_DRAWS=16),
         pytest.raises(sbn.TooLargeError, match=r"row [abc] still has a standard error"),
     ):
         sbn.predict_proba(net, frame, max_memory=100, **options)
@@ -305,19 +308,43 @@ def test_chains_that_are_read_several_times_keep_their_error_bars():
     net, scores = random_network([2, 10, 40], scale=1.5), []
     rows = sbn.sample(net, 12, seed=0)
     options = {"given": [v.name for v in net.outputs], "variables": net.hidden_names}
-    with mock.patch.object(predictor, "draw_posterior", wraps=predictor.draw_posterior) as spy:
+    with mock.patch.object(estimation, "_summary", wraps=estimation._summary) as spy:
         for row in (rows[i : i + 1] for i in range(4)):
             drawn = sbn.predict_proba(net, row, max_memory=100, **options)
             error = (drawn - sbn.predict_proba(net, row, **options)).abs().max(axis=None)
             scores.append(error / drawn.attrs["standard_error"])
-    assert max(call.args[-1] for call in spy.call_args_list) > 1
+    assert max(call.args[3].shape[2] for call in spy.call_args_list) > 1
     assert max(scores) < 4
 
 
 def test_reads_of_a_stuck_chain_count_as_one_draw():
-    logits = np.where(np.eye(2), 0, -np.inf).repeat(8, axis=0)[None]
-    parts = (sbn.Variable("a"),), np.full((1, 16), 1 / 16), logits, np.array([[MISSING]])
-    np.testing.assert_allclose(Mixture(*parts, drawn=8).marginals()[1], 0.5 / 2**0.5)
+    net, first = sbn.Network.from_graph({"a": {}, "b": {"a": 1.0}}), np.arange(1)
+    row = Findings(np.array([1]), np.ones((1, 1)))
+    job = Job(net, row, pd.Index(first), first, None, Goal.MARGINALS, 2, 0, None, {}, float)
+    states = np.zeros((1, 2, 8), Evidence(net, row).state_type)
+    states["positions"][0, 1] = 1
+    errors = estimation._summary(job, first, row.nodes, states, np.full((1, 2), 0.5))[1]
+    np.testing.assert_allclose(errors, 0.5 / 2**0.5)
+
+
+@pytest.mark.parametrize("call", [sbn.predict_proba, sbn.predict])
+def test_an_estimated_row_has_the_same_answer_in_any_batch_and_place(call):
+    model = linked_model(0, [2, 3, 2, 4, 2, 4, 4], reals=3, scale=0.7)
+    net, frame = model.network(), model.random_rows(6, gaps=0)[0]
+    x = np.column_stack([np.arange(90) % 3, np.random.default_rng(0).normal(size=(90, 3))])
+    net = net.with_prior(estimate_prior(net.inputs, x, np.ones(len(x))))
+    names = [variable.name for variable in net.outputs]
+    # The rows have no evidence, a little, and too much for forward draws.
+    for row, seen in enumerate([0, 0, 1, 2, 6, 6]):
+        frame.loc[row, [f"real{row % 3}", *names[seen:], *["group"] * (row % 2)]] = None
+    with mock.patch.object(estimation, "weigh", wraps=estimation.weigh) as chains:
+        together = call(net, frame.iloc[[0, 1, 2, 3, 4, 5, 4, 2, 1]], given=names)
+    assert chains.called
+    assert together.attrs["standard_error"] > 0
+    for row in range(6):
+        alone = call(net, frame.loc[[row]], given=names).to_numpy()[0]
+        for found in together.loc[[row]].to_numpy():
+            np.testing.assert_allclose(found, alone, atol=1e-12)
 
 
 @pytest.mark.parametrize("links", [{}, {"y": 1.0}])

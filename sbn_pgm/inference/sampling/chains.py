@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sbn_pgm.inference.sampling.kernels.common import Step
-from sbn_pgm.inference.sampling.kernels.dense import CHAINS_AT_ONCE, Scratch, sweep_dense
-from sbn_pgm.inference.sampling.kernels.lanes import LANES
+from sbn_pgm.inference.sampling.kernels.dense import sweep_dense
 from sbn_pgm.inference.sampling.kernels.sparse import FREE, log_probs, sweep_sparse
 from sbn_pgm.inference.sampling.layout import aligned_zeros
 from sbn_pgm.inference.sampling.moves import DenseMove, Moves
@@ -30,7 +29,7 @@ class Chains:
 
     Args:
         moves: The nodes and the weights out of those that move.
-        offsets: Chains × columns: the rest of the logits, from biases and nodes that never move.
+        offsets: Chains × units: the rest of the logits, from biases and nodes that never move.
         positions: Chains × nodes, `MISSING` for an absent node.
         free: Which nodes may change; one row may stand for all chains.
         streams: From `new_streams`.
@@ -46,13 +45,15 @@ class Chains:
     ) -> None:
         self._moves, self._layout, self._streams = moves, moves.layout, streams
         self.values, self._absent = self._layout.encode(positions)
-        self._offsets, self._logits = offsets, self._logits_of(self.values, offsets)
+        self._offsets = self._layout.spread(offsets, np.float64)
+        self._logits = self._logits_of(self.values, self._offsets)
         self.set_free(free, positions)
-        self.posterior_logits = np.empty(offsets.shape)
+        self.posterior_logits = np.empty(self._offsets.shape)
         """Each two-state node's logit given all other nodes, when it was last drawn."""
         self.gains = np.zeros(len(offsets))
         """For each chain, the total that all moves so far added to its tempered log-probability."""
-        self._dense = {move: _DenseState(move, self.values) for move in moves.dense}
+        self._pulls: dict[DenseMove, Floats] = {}
+        self._masses = aligned_zeros(2, self._layout.width)
 
     @property
     def positions(self) -> np.ndarray:
@@ -114,7 +115,7 @@ class Chains:
         layout, values = self._layout, self.values.copy()
         inputs = slice(layout.starts[layout.tiers.searchsorted(1)])
         values[:, layout.columns[inputs]] = layout.values(positions)[:, inputs]
-        logits = self._logits_of(values, offsets)
+        logits = self._logits_of(values, offsets := layout.spread(offsets, np.float64))
         prior, rest = self._tempered(values, logits, betas, units)
         old_prior, old_rest = self._tempered(self.values, self._logits, betas, units)
         accepted = rest - old_rest > -slack
@@ -131,8 +132,10 @@ class Chains:
         for move in moves.order:
             if isinstance(move, slice):
                 sweep_sparse(step, moves.sparse, move.start, move.stop)
-            else:
-                self._dense[move].sweep(step, move.child_tier in moves.moving_tiers)
+                continue
+            if move not in self._pulls or move.child_tier in moves.moving_tiers:
+                self._pulls[move] = move.pulls(self.values)
+            sweep_dense(step, move.tables, self._pulls[move], self._masses)
 
     def _logits_of(self, values: np.ndarray, offsets: Floats) -> Floats:
         logits = self._moves.logits(values, offsets)
@@ -155,29 +158,3 @@ class Chains:
             positions = self._layout.decode(values)
             rest += betas[-1] * sum(soft[positions[:, node]] for node, soft in likelihoods.items())
         return logs[:, :inputs].sum(axis=1), rest
-
-
-class _DenseState:
-    """What a batch of chains keeps between the sweeps of one dense move."""
-
-    def __init__(self, move: DenseMove, values: np.ndarray) -> None:
-        self._move, self._children = move, values[:, move.children].view(np.int8)
-        self._pulls, self._counted = move.pulls(values), self._children.copy()
-        slots, lists = CHAINS_AT_ONCE, (CHAINS_AT_ONCE, len(move.tables.units))
-        self._scratch = Scratch(
-            masses=aligned_zeros(2 * slots, self._children.shape[1]),
-            thresholds=np.empty(lists),
-            products=aligned_zeros(slots, 2 * LANES),
-            log_products=np.empty(slots),
-            log_normalisers=np.empty(slots),
-            drifts=np.empty(slots),
-            flipped=np.empty(lists, np.int64),
-            signs=np.empty(lists, np.float32),
-            counts=np.empty(slots, np.int64),
-        )
-
-    def sweep(self, step: Step, children_move: bool) -> None:
-        if children_move:
-            self._move.update_pulls(self._pulls, self._children - self._counted)
-            self._counted[:] = self._children
-        sweep_dense(step, self._move.tables, self._pulls, self._scratch)

@@ -12,10 +12,10 @@ from sbn_pgm.inference.completion import batches
 from sbn_pgm.inference.exact.choice import MAX_LAYERED_NODES, eliminating
 from sbn_pgm.inference.exact.elimination import Findings, Goal
 from sbn_pgm.inference.exact.pieces import pieces_of
-from sbn_pgm.inference.exact.planning import MAX_MEMORY
+from sbn_pgm.inference.exact.planning import MAX_MEMORY, scaled_tick
 from sbn_pgm.inference.exact.posteriors import row_posterior
 from sbn_pgm.inference.sampling.estimates import exact_budget
-from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence
+from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence, forward_cost
 from sbn_pgm.inference.sampling.inputs import fill_from_prior
 from sbn_pgm.inference.sampling.schedules import Path
 from sbn_pgm.inference.sampling.weighing import weigh
@@ -119,7 +119,7 @@ class Drawing:
         if not net.is_layered or len(rows) > most_rows or (self._hidden and len(net.widths) > 2):
             return
         visible = np.r_[: graph.first_hidden, graph.first_output : graph.node_count]
-        budget = exact_budget(self._evidence, 1000 * self._counts[rows].sum()) / len(rows)
+        budget = exact_budget(net, 1000 * self._counts[rows].sum()) / len(rows)
         for row in self._without_real_gaps(rows):
             known = np.full(graph.node_count, np.nan)
             known[findings.nodes] = findings.values[row]
@@ -150,7 +150,7 @@ class Drawing:
         asked, draws = np.flatnonzero(is_asked), int(np.gcd.reduce(self._counts[rows]))
         rounds = -(-draws * len(asked) // (4 * _CHUNK_VALUES))
         cases, draws = rows.repeat(self._counts[rows] // draws), -(-draws // rounds)
-        budget = exact_budget(evidence, 100 * self._counts[rows].sum()) / (len(cases) * rounds)
+        budget = exact_budget(net, 100 * self._counts[rows].sum()) / (len(cases) * rounds)
         for span in batches(np.full(len(cases), draws * len(asked)), 4 * _CHUNK_VALUES):
             findings = Findings(
                 self._findings.nodes, self._findings.values[cases[span]], evidence.likelihoods
@@ -177,7 +177,9 @@ class Drawing:
     def by_rejection(self, rows: Ints, seconds: float = 5) -> None:
         """Exact draws: forward ones, each kept with the probability that it gives the evidence."""
         evidence, counts = self._evidence, self._counts
-        affordable = np.maximum(seconds * _SECOND / evidence.forward_cost / len(rows), 20 * counts)
+        affordable = np.maximum(
+            seconds * _SECOND / forward_cost(self._net) / len(rows), 20 * counts
+        )
         # By then a row that is just affordable should have had four draws kept.
         patience = np.minimum(4 * affordable / counts, affordable / 16) + 64
         trials, hits = np.zeros((2, len(counts)))
@@ -207,12 +209,18 @@ class Drawing:
         with progress_bar(sweeps * len(rows), "Annealing") as bar:
             for span in batches(np.full(len(rows), sweeps), particles):
                 weighed = weigh(
-                    evidence, rows[span], sweeps, self._rng, KEEP_STATES, particles, bar
+                    evidence,
+                    rows[span],
+                    sweeps,
+                    self._rng,
+                    KEEP_STATES,
+                    particles,
+                    scaled_tick(bar, 1),
                 )
                 sample, cases = weighed.sample, rows[span].repeat(self._lacking[rows[span]])
                 effective = min(effective, (sample.effective * np.isfinite(weighed.biases)).min())
                 for some in np.array_split(cases, -(-len(cases) // self._chunk)):
-                    states = sample.particles.records[sample.pick(some, self._rng), 0]
+                    states = sample.records[sample.pick(some, self._rng), 0]
                     evidence.advance(some, states, int(np.clip(sweeps / count, 10, 200)), self._rng)
                     self._keep_states("Markov chain", some, states)
         self.attrs |= {"exact": False, "effective_samples": float(effective)}

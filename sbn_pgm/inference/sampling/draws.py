@@ -2,25 +2,22 @@
 
 from contextlib import nullcontext
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from sbn_pgm.errors import TooLargeError, listing, unknown
 from sbn_pgm.inference.exact.elimination import Findings
+from sbn_pgm.inference.exact.planning import Device
 from sbn_pgm.inference.questions import Given, Likelihoods, Question
 from sbn_pgm.inference.sampling.conditional import draw_given
 from sbn_pgm.inference.sampling.forward import Seed
 from sbn_pgm.inference.support import check_question, check_rows, naming_rows
-from sbn_pgm.model import Input, Name, Network
+from sbn_pgm.model import Input, Network
 from sbn_pgm.model.checks import check_network, checked_integer
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.schema import decode, encode_inputs
 from sbn_pgm.model.variable import discrete
-
-if TYPE_CHECKING:
-    from sbn_pgm.inference.exact.planning import Device
 
 __all__ = ["sample"]
 
@@ -37,7 +34,7 @@ def sample(
     do: Given = None,
     seed: Seed = None,
     hidden: bool = False,
-    device: "Device" = None,
+    device: Device = None,
 ) -> pd.DataFrame:
     """`n` draws of the inputs and outputs, given any variables, at any width.
 
@@ -73,13 +70,12 @@ def sample(
     check_network(net)
     n, index = checked_integer("n", n, 0), None
     if isinstance(given, pd.DataFrame):
-        source, findings, fixed = _of_frame(net, given, likelihood, do)
-        index = given.index
+        question = Question(net, (), None, likelihood, do, has_rows=True)
+        findings, index = _findings_of(given, net, question), given.index
     else:
-        question = Question(net, (), given, likelihood, do)
-        check_question(question)
-        source, findings = question.net, question.findings
-        fixed = question.settings | question.reals
+        check_question(question := Question(net, (), given, likelihood, do))
+        findings = question.findings
+    source, fixed = question.net, question.settings | question.reals
     graph, total = source.graph, n * len(findings)
     units = graph.first_output - graph.first_hidden if hidden else 0
     if total > (most := _MAX_BYTES // (24 * len(net.inputs + net.outputs) + units)):
@@ -106,39 +102,28 @@ def sample(
     return frame if index is None else frame.set_axis(index.repeat(n))
 
 
-def _of_frame(
-    net: Network, frame: pd.DataFrame, likelihood: Likelihoods, do: Given
-) -> tuple[Network, Findings, dict[Name, Any]]:
-    """The network under the interventions, the rows as its findings, and the set inputs."""
-    # A question checks the arguments that all rows share. Its real values are not used.
-    is_set = {net.graph.node(name) for name in do or {}}
-    reals = {net.inputs[i].name: 0 for i in {*np.flatnonzero(net.encoding.is_real)} - is_set}
-    question = Question(net, (), reals, likelihood, do)
-    cut, soft = (
-        {question.net.graph.variable(node).name: value for node, value in by_node.items()}
-        for by_node in (question.observed, question.likelihoods)
-    )
-    variables = _variables_in(net, frame)
+def _findings_of(frame: pd.DataFrame, original: Network, question: Question) -> Findings:
+    """The rows as findings, with what the `question` says of them all."""
+    net, graph, variables = question.net, question.net.graph, _variables_in(original, frame)
     columns = dict(zip((v.name for v in variables), encode_inputs(variables, frame).T, strict=True))
     columns = {name: cells for name, cells in columns.items() if not np.isnan(cells).all()}
-    if twice := [name for name in (*question.settings, *cut, *soft) if name in columns]:
+    shared = [graph.variable(node).name for node in (*question.observed, *question.likelihoods)]
+    if twice := [name for name in (*question.settings, *shared) if name in columns]:
         raise ValueError(f"Expected each variable once, given or set, got {listing(twice)} twice.")
-    net = net.without_parents([*map(net.graph.node, cut)]) if cut else net
-    net = net.fix_inputs(question.settings, intervene=True)
-    graph, gaps = net.graph, np.full(len(frame), np.nan)
-    columns = {variable.name: gaps for variable in net.inputs + net.outputs} | columns
-    columns |= {name: np.full(len(frame), position) for name, position in cut.items()}
-    nodes, values = np.array([*map(graph.node, columns)]), np.column_stack([*columns.values()])
-    x, y = np.hsplit(values[:, : len(net.inputs + net.outputs)], [len(net.inputs)])
+    visible, gaps = net.inputs + net.outputs, np.full(len(frame), np.nan)
+    columns = {variable.name: gaps for variable in visible} | columns
+    by_node = {graph.node(name): cells for name, cells in columns.items()}
+    by_node |= {node: np.full(len(frame), state) for node, state in question.observed.items()}
+    values = np.column_stack([*by_node.values()])
+    x, y, hidden = np.hsplit(values, [len(net.inputs), len(visible)])
     is_open = net.encoding.is_real & np.isnan(x).any(axis=0)
     if is_open.any() and net.compact_prior.reals is None:
         names = listing([net.inputs[place].name for place in np.flatnonzero(is_open)])
         raise ValueError(f"Expected a value for the real input(s) {names}: they have no prior.")
-    is_plain = np.isnan(values[:, len(net.inputs + net.outputs) :]).all(axis=1)
+    is_plain = np.isnan(hidden).all(axis=1)
     y = np.nan_to_num(y[is_plain], nan=MISSING).astype(np.int64)
     check_rows(net, x[is_plain], y, frame.index[is_plain])
-    likelihoods = {graph.node(name): weights for name, weights in soft.items()}
-    return net, Findings(nodes, values, likelihoods), question.settings
+    return Findings(np.array([*by_node]), values, question.likelihoods)
 
 
 def _variables_in(net: Network, frame: pd.DataFrame) -> list[Input]:

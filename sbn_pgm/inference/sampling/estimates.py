@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,24 +9,21 @@ from numpy.typing import ArrayLike
 
 from sbn_pgm.errors import TooLargeError
 from sbn_pgm.inference.exact.elimination import Findings
-from sbn_pgm.inference.exact.planning import MAX_MEMORY
+from sbn_pgm.inference.exact.planning import MAX_MEMORY, Device, scaled_tick
 from sbn_pgm.inference.exact.posteriors import plan_query, posterior
 from sbn_pgm.inference.exact.rows import log_prob_of_values
 from sbn_pgm.inference.questions import Given, Likelihoods, Question, observed_rows
-from sbn_pgm.inference.sampling.evidence import Evidence, Recorder
+from sbn_pgm.inference.sampling.evidence import Evidence, Recorder, forward_cost
 from sbn_pgm.inference.sampling.forward import Seed
-from sbn_pgm.inference.sampling.particles import WeightedSample
+from sbn_pgm.inference.sampling.particles import Particles
 from sbn_pgm.inference.sampling.weighing import weigh
 from sbn_pgm.inference.support import check_question, naming_rows
 from sbn_pgm.model import Name, Network
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.checks import checked_integer
-from sbn_pgm.model.coding import combinations, flat_index
+from sbn_pgm.model.coding import flat_index
 from sbn_pgm.model.schema import Unknown, state_index
 from sbn_pgm.progress import progress_bar
-
-if TYPE_CHECKING:
-    from sbn_pgm.inference.exact.planning import Device
 
 __all__ = ["estimate_log_prob", "estimate_query", "estimate_rows", "exact_budget"]
 
@@ -37,7 +33,7 @@ _DEFAULT_WORK = 5e9
 """Within those limits, the rows share this much `forward_cost`, which takes a few seconds."""
 _BATCH_SWEEPS = 2**21
 """Rows are weighed in batches of this many sweeps, which bounds the memory for their particles."""
-_DRAWS_OF_A_CHAIN = 8
+_READS = 8
 """For a query, each annealed chain goes on and is read this many times."""
 
 
@@ -49,7 +45,7 @@ def estimate_log_prob(
     samples: int | None = None,
     seed: Seed = None,
     force_sampling: bool = False,
-    device: "Device" = None,
+    device: Device = None,
 ) -> pd.DataFrame:
     """log p(y|x) for each row of `frame`, at any width, in nats.
 
@@ -76,15 +72,15 @@ def estimate_log_prob(
         0    -0.236             0.0                inf
     """
     x, y = observed_rows(net, frame, unknown)
-    evidence, numbers, samples = _distinct_evidence(net, x, y, samples, device)
     if not (force_sampling and len(x)):
         with suppress(TooLargeError), naming_rows(net, x, frame.index):
-            budget = exact_budget(evidence, samples * len(evidence.x))
+            count = len(distinct_rows(np.hstack([x, y]))[0])
+            budget = exact_budget(net, _sweeps(net, count, samples) * count)
             logs = log_prob_of_values(net, x, y, max_cost=budget, device=device, exact=True)[0]
             table = _table(logs, frame.index)
             table.attrs["standard_error_of_mean"] = 0.0
             return table
-    return _log_probs(evidence, numbers, samples, np.random.default_rng(seed)).set_axis(frame.index)
+    return estimate_rows(net, x, y, samples, seed, device).set_axis(frame.index)
 
 
 def estimate_rows(
@@ -93,10 +89,34 @@ def estimate_rows(
     y: Ints,
     samples: int | None = None,
     rng: Seed = None,
-    device: "Device" = None,
+    device: Device = None,
 ) -> pd.DataFrame:
     """`estimate_log_prob` with `force_sampling`, for input values and output positions."""
-    return _log_probs(*_distinct_evidence(net, x, y, samples, device), np.random.default_rng(rng))
+    (first, numbers), rng = distinct_rows(np.hstack([x, y])), np.random.default_rng(rng)
+    evidence = Evidence(net, Findings.of_rows(net.graph, x[first], y[first]), (), device)
+    samples = _sweeps(net, len(first), samples)
+    estimates, noise, shortfalls, biases, log_biases = np.zeros((5, len(evidence.x)))
+    effective = np.full(len(evidence.x), np.inf)
+    # A row without any observed output has probability 1.
+    rows, span = np.flatnonzero(evidence.has_evidence), max(1, _BATCH_SWEEPS // samples)
+    with progress_bar(len(rows) * samples, "Estimating") as bar:
+        for start in range(0, len(rows), span):
+            batch = rows[start : start + span]
+            weighed = weigh(evidence, batch, samples, rng, tick=scaled_tick(bar, 1))
+            sample, shortfalls[batch], biases[batch] = weighed
+            estimates[batch], noise[batch] = sample.estimates, sample.noise
+            effective[batch] = sample.effective
+            # The log of a noisy mean is low, by half of that mean's relative variance.
+            log_biases[batch] = sample.variance / sample.counts / 2
+    estimates, errors = np.minimum(estimates, 0), np.hypot(noise, biases)
+    table = _table(estimates[numbers], None, errors[numbers], effective[numbers])
+    shares = np.bincount(numbers) / len(numbers)
+    # The shortfalls are a cautious guess, so it is enough that three standard errors reach them.
+    # However doubtful a row is, its truth is at most 0.
+    biases = np.minimum(biases, -estimates)
+    bias = max(shares @ shortfalls / 3, shares @ biases, shares @ log_biases)
+    table.attrs["standard_error_of_mean"] = float(np.hypot(np.linalg.norm(shares * noise), bias))
+    return table
 
 
 def estimate_query(
@@ -109,7 +129,7 @@ def estimate_query(
     samples: int = 100_000,
     seed: Seed = None,
     force_sampling: bool = False,
-    device: "Device" = None,
+    device: Device = None,
 ) -> pd.DataFrame:
     """`query` at any width, with the columns and the `attrs["exact"]` of `estimate_log_prob`.
 
@@ -134,80 +154,41 @@ def estimate_query(
         raise ValueError("Expected at least one variable to ask for, got none.")
     check_question(question)
     samples, rng = checked_integer("samples", samples, 2), np.random.default_rng(seed)
-    evidence = Evidence(question.net, question.findings, question.nodes, device)
     index = state_index(question.variables)
     if not force_sampling and not question.net.encoding.is_real.any():
         with suppress(TooLargeError):
-            way = plan_query(question, MAX_MEMORY, exact_budget(evidence, samples), None)
+            way = plan_query(question, MAX_MEMORY, exact_budget(question.net, samples), None)
             return _table(posterior(question, way, device)[0], index)
+    evidence = Evidence(question.net, question.findings, question.nodes, device)
+    # Of each draw, only its cell in the table is kept.
+    recorder = Recorder(
+        lambda states: flat_index(question.variables, states["positions"][:, question.nodes]),
+        _READS,
+    )
     with progress_bar(samples, "Estimating") as bar:
-        recorder = _cell_recorder(question, evidence)
-        weighed = weigh(evidence, np.arange(1), samples, rng, recorder, bar=bar)
-    probs, noise = _shares(weighed.sample, combinations(question.variables))
+        weighed = weigh(evidence, np.arange(1), samples, rng, recorder, tick=scaled_tick(bar, 1))
+    probs, noise = _shares(weighed.sample, len(index))
     return _table(probs, index, np.hypot(noise, weighed.doubts), weighed.sample.effective[0])
 
 
-def exact_budget(evidence: Evidence, sweeps: float) -> float:
+def exact_budget(net: Network, sweeps: float) -> float:
     """The operations that exact inference may take in place of so many sweeps.
 
     Being exact is worth a few times the wait, and always a second or two.
     """
-    return max(1e11, 50 * sweeps * evidence.forward_cost)
+    return max(1e11, 50 * sweeps * forward_cost(net))
 
 
-def _distinct_evidence(
-    net: Network, x: Floats, y: Ints, samples: int | None, device: "Device"
-) -> tuple[Evidence, Ints, int]:
-    """The distinct rows, the number of each row among them, and the sweeps for each."""
-    first, numbers = distinct_rows(np.hstack([x, y]))
-    evidence = Evidence(net, Findings.of_rows(net.graph, x[first], y[first]), (), device)
+def _sweeps(net: Network, rows: int, samples: int | None) -> int:
+    """The work for each of so many distinct rows."""
     if samples is None:
-        affordable = _DEFAULT_WORK / (evidence.forward_cost * max(1, len(first)))
-        samples = int(np.clip(affordable, *_DEFAULT_SWEEPS))
-    return evidence, numbers, checked_integer("samples", samples, 2)
+        return int(np.clip(_DEFAULT_WORK / (forward_cost(net) * max(1, rows)), *_DEFAULT_SWEEPS))
+    return checked_integer("samples", samples, 2)
 
 
-def _log_probs(
-    evidence: Evidence, numbers: Ints, samples: int, rng: np.random.Generator
-) -> pd.DataFrame:
-    estimates, noise, shortfalls, biases, log_biases = np.zeros((5, len(evidence.x)))
-    effective = np.full(len(evidence.x), np.inf)
-    # A row without any observed output has probability 1.
-    rows, span = np.flatnonzero(evidence.has_evidence), max(1, _BATCH_SWEEPS // samples)
-    with progress_bar(len(rows) * samples, "Estimating") as bar:
-        for start in range(0, len(rows), span):
-            batch = rows[start : start + span]
-            weighed = weigh(evidence, batch, samples, rng, bar=bar)
-            sample, shortfalls[batch], biases[batch], _ = weighed
-            estimates[batch], noise[batch] = sample.estimates, sample.noise
-            effective[batch] = sample.effective
-            # The log of a noisy mean is low, by half of that mean's relative variance.
-            log_biases[batch] = sample.variance / sample.counts / 2
-    estimates, errors = np.minimum(estimates, 0), np.hypot(noise, biases)
-    table = _table(estimates[numbers], None, errors[numbers], effective[numbers])
-    shares = np.bincount(numbers) / len(numbers)
-    # The shortfalls are a cautious guess, so it is enough that three standard errors reach them.
-    # However doubtful a row is, its truth is at most 0.
-    biases = np.minimum(biases, -estimates)
-    bias = max(shares @ shortfalls / 3, shares @ biases, shares @ log_biases)
-    table.attrs["standard_error_of_mean"] = float(np.hypot(np.linalg.norm(shares * noise), bias))
-    return table
-
-
-def _cell_recorder(question: Question, evidence: Evidence) -> Recorder:
-    """Records the cell of each draw in the table that the question asks for."""
-
-    def read(states: np.ndarray) -> np.ndarray:
-        inputs = states["x"].shape[1]
-        cells = [states["x" if node < inputs else "positions"][:, node] for node in question.nodes]
-        return flat_index(question.variables, np.transpose(cells).astype(np.int64))
-
-    return Recorder(read, _DRAWS_OF_A_CHAIN if evidence.has_evidence[0] else 1)
-
-
-def _shares(sample: WeightedSample, cells: int) -> tuple[Floats, Floats]:
+def _shares(sample: Particles, cells: int) -> tuple[Floats, Floats]:
     """Each cell's weighted share of the records, and its standard error over the chains."""
-    records, effective = sample.particles.records, sample.effective[0]  # Chains × draws.
+    records, effective = sample.records, sample.effective[0]  # Chains × draws.
     # An entry for each pair of a chain and a cell that it visited.
     pairs, counts = np.unique(
         np.arange(len(records))[:, None] * cells + records, return_counts=True

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from sbn_pgm.inference.exact.layers.particles import ranges
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.heads import log_probs
+from sbn_pgm.model.uniforms import Uniforms
 from sbn_pgm.progress import progress_bar
 
 __all__ = ["ForwardSampler", "Seed", "Stage", "fastest_form"]
@@ -52,6 +53,16 @@ class Stage(NamedTuple):
             with np.errstate(divide="ignore"):
                 odds[row] = logs - np.log(np.abs(np.expm1(logs)))
         return odds
+
+    def clipped(self, logits: Floats, clip: float) -> Floats:
+        """The logits, changed so that no unit's value is over `clip` nats behind another."""
+        if clip == np.inf:
+            return logits
+        result = logits.clip(-clip, clip)
+        for size, units in self.heads:
+            if len(logits[units]) == size:
+                result[units] = np.maximum(logits[units] - logits[units].max(axis=0), -clip)
+        return result
 
 
 class ForwardSampler:
@@ -114,7 +125,11 @@ class ForwardSampler:
         return drawn.T
 
     def walk(
-        self, x: Floats | Ints, known: np.ndarray | None = None, clip: float = np.inf
+        self,
+        x: Floats | Ints,
+        known: np.ndarray | None = None,
+        clip: float = np.inf,
+        shared: Uniforms | None = None,
     ) -> Iterator[tuple[Stage, Floats, np.ndarray]]:
         """Each stage in turn, with its logits and its positions.
 
@@ -122,7 +137,8 @@ class ForwardSampler:
             x: Input values without gaps, cases × inputs.
             known: Cases × all nodes, or one row for all cases: a position to keep, or `MISSING`
                 for a node to draw. Its columns of inputs are not read.
-            clip: Two-state nodes are drawn as if no logit were larger than this.
+            clip: The nodes are drawn as if their logits were `Stage.clipped` to this.
+            shared: Each node's numbers for a run of cases, which all such runs then share.
         """
         values = np.empty((self._width, len(x)))
         values[: self.net.d] = self.net.encoding.features(x).T
@@ -133,7 +149,7 @@ class ForwardSampler:
             kept = None if known is None else known.T[stage.nodes]
             gaps = np.True_ if kept is None else kept == MISSING
             if gaps.any():
-                self._draw_stage(stage, logits, clip, positions)
+                self._draw_stage(stage, stage.clipped(logits, clip), shared, positions)
             if kept is not None and not gaps.all():
                 np.copyto(positions, kept, where=~gaps, casting="unsafe")
             units = values[stage.writes]
@@ -161,14 +177,20 @@ class ForwardSampler:
         values[open_] = self.rng.random(len(open_)) < expit(flat[open_])
         return values.reshape(logits.shape)
 
-    def _draw_stage(self, stage: Stage, logits: Floats, clip: float, out: np.ndarray) -> None:
-        binary = logits[: stage.binaries]
-        out[: stage.binaries] = self.bernoulli(
-            binary if clip == np.inf else binary.clip(-clip, clip)
-        )
-        for row, (size, units) in enumerate(stage.heads, stage.binaries):
+    def _draw_stage(
+        self, stage: Stage, logits: Floats, shared: Uniforms | None, out: np.ndarray
+    ) -> None:
+        binary, cases = logits[: stage.binaries], out.shape[1]
+        if shared is None:
+            out[: stage.binaries] = self.bernoulli(binary)
+            levels = self.rng.random((len(stage.heads), cases))
+        else:
+            noise, levels = np.vsplit(shared(stage.nodes), [stage.binaries])
+            noise, levels = (np.tile(a, cases // a.shape[1]) for a in (logit(noise), levels))
+            out[: stage.binaries] = noise < binary
+        for row, (size, units) in enumerate(stage.heads):
             totals = np.exp(log_probs(logits[units].T, size))[:, :-1].cumsum(axis=1).T
-            out[row] = (totals <= self.rng.random(out.shape[1])).sum(axis=0)
+            out[stage.binaries + row] = (totals <= levels[row]).sum(axis=0)
 
 
 def fastest_form(weight: Any) -> Any:

@@ -11,7 +11,7 @@ from sbn_pgm.inference.completion import draw_gaps
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.tree import ROOT
-from sbn_pgm.model.uniforms import uniforms
+from sbn_pgm.model.uniforms import Uniforms, uniforms
 
 __all__ = ["InputNodes", "Proposal", "fill_from_prior", "floored_log"]
 
@@ -26,7 +26,9 @@ def floored_log(probs: Floats) -> Floats:
     return np.log(probs, where=probs > 0, out=np.full(probs.shape, _LOG_ZERO))
 
 
-def fill_from_prior(net: Network, x: Floats, rows: Ints, rng: np.random.Generator) -> Floats:
+def fill_from_prior(
+    net: Network, x: Floats, rows: Ints, rng: np.random.Generator | Uniforms
+) -> Floats:
     """`x[rows]` with its gaps drawn afresh for each; `rows` is ascending.
 
     A real gap stays if the prior does not cover the real inputs.
@@ -35,8 +37,8 @@ def fill_from_prior(net: Network, x: Floats, rows: Ints, rng: np.random.Generato
     if len(gappy := np.flatnonzero(np.isnan(filled).any(axis=1))):
         # Draws for the same row share the work on its posterior.
         draws = int(np.gcd.reduce(np.bincount(rows[gappy] - rows[0])))
-        prior = net.compact_prior
-        draw_gaps(net.encoding, prior, filled, gappy[::draws], draws, uniforms(draws, rng))
+        numbers = uniforms(draws, rng) if isinstance(rng, np.random.Generator) else rng
+        draw_gaps(net.encoding, net.compact_prior, filled, gappy[::draws], draws, numbers)
     return filled
 
 

@@ -66,19 +66,14 @@ class DenseMove:
         self._add(pulls, 0, values[:, self.children], self._transposed)
         return pulls
 
-    def update_pulls(self, pulls: Floats, changes: np.ndarray) -> None:
-        """Add the pulls of `changes` in the children's values."""
-        add_products(pulls, 0, changes.astype(np.float32), self._transposed)
-
     def _add(self, out: Floats, start: int, left: np.ndarray, right: np.ndarray) -> None:
-        left = np.array(left, dtype=np.float32, order="C")
         if self._device is None:
-            add_products(out, start, left, right)
+            add_products(out, start, np.ascontiguousarray(left), right)
         else:
             import torch
 
             first, second = (torch.as_tensor(part, device=self._device) for part in (left, right))
-            out[:, start : start + right.shape[1]] += (first @ second).cpu().numpy()
+            out[:, start : start + right.shape[1]] += (first.float() @ second).cpu().numpy()
 
 
 class Moves:
@@ -163,33 +158,24 @@ class Moves:
             entries, units = sparse.coo_array(block.weight), layout.units_of(block.nodes)
             triples.append(np.array([units[entries.col], block.first + entries.row, entries.data]))
         table = np.hstack(triples)
-        (parents, children), weights = table[:2].astype(np.int64), table[2]
+        parents, children = ends = table[:2].astype(np.int64)
+        weights = sparse.csr_array((table[2], tuple(layout.columns[ends])), (layout.width,) * 2)
         places = np.full(len(layout.sizes), -1)
         places[nodes] = np.arange(len(nodes))
-        is_sparse = places[layout.owners[parents]] >= 0
-        ends, shape = layout.columns[[parents, children]], (layout.width, layout.width)
-        every = sparse.csr_array((weights, tuple(ends)), shape)
-        by_parent = sparse.csr_array((weights[is_sparse], ends[:, is_sparse]), shape)
-        self._sparse_weights = by_parent.T
-        owners = layout.owners[children]
-        scored = layout.columns[
-            np.where(layout.is_softmax[owners], layout.starts[owners], children)
-        ]
-        pairs = places[layout.owners[parents[is_sparse]]], scored[is_sparse]
+        is_sparse = layout.spread(places[None, layout.owners] >= 0, np.float64)[0]
+        self._sparse_weights = weights.T @ sparse.diags_array(is_sparse)
+        # A softmax is scored once, at its first unit.
+        rows, owners = places[layout.owners[parents]], layout.owners[children]
+        scored = np.where(layout.is_softmax[owners], layout.starts[owners], children)
+        pairs = rows[rows >= 0], layout.columns[scored[rows >= 0]]
         blankets = sparse.csr_array((np.ones(len(pairs[0])), pairs), (len(nodes), layout.width))
-        soft = [self.likelihoods.get(node, ()) for node in nodes.tolist()]
-        logs = np.concatenate(soft)
+        soft = np.zeros((len(nodes), max(map(len, self.likelihoods.values()), default=0)))
+        for node, logs in self.likelihoods.items():
+            soft[places[node], : len(logs)] = logs
         firsts = layout.columns[layout.starts[nodes]]
-        self.sparse = SparseTables(
-            np.column_stack(
-                [firsts, layout.widths[nodes], layout.options[nodes], layout.sizes[nodes]]
-            ),
-            _compressed(blankets),
-            Compressed(np.cumsum([0, *map(len, soft)]), np.zeros(0, np.int64), logs),
-            _compressed(by_parent),
-            _compressed(every.T.tocsr()),
-            layout.spans,
-        )
+        facts = firsts, layout.widths[nodes], layout.options[nodes], layout.sizes[nodes]
+        matrices = _compressed(blankets), _compressed(weights), _compressed(weights.T.tocsr())
+        self.sparse = SparseTables(np.column_stack(facts), *matrices, soft, layout.spans)
         trials = layout.options[nodes] - 1
         self.cost += int(trials @ (_UNIT_COST + _SPARSE_COST * np.diff(blankets.indptr)))
 

@@ -5,16 +5,12 @@ is installed, they abort when two Python threads use them, or in a forked proces
 """
 
 import os
-from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
+from typing import Any
 
 __all__ = ["in_threads", "thread_count"]
-
-_Job = TypeVar("_Job")
-_Result = TypeVar("_Result")
 
 
 def thread_count() -> int:
@@ -24,40 +20,17 @@ def thread_count() -> int:
     return int(vars(numba.config)["NUMBA_NUM_THREADS"])  # It is set at run time.
 
 
-def in_threads(
-    function: Callable[[_Job], _Result], jobs: Sequence[_Job], threads: int | None = None
-) -> list[_Result]:
+def in_threads(function: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]:
     """The result of each job, in order. After an error or Ctrl-C, no further job starts.
 
-    The calling thread takes jobs too, so a busy machine never leaves it waiting for a start.
+    A job must not call this itself, since it would wait for the threads that it is using.
     """
-    waiting = deque(range(len(jobs)))
-    results: dict[int, _Result] = {}
-
-    def work() -> None:
-        try:
-            while True:
-                try:
-                    number = waiting.popleft()
-                except IndexError:
-                    return
-                results[number] = function(jobs[number])
-        finally:
-            waiting.clear()
-
-    count = min(threads or thread_count(), len(jobs)) - 1
-    futures = [_pool(os.getpid()).submit(work) for _ in range(count)]
-    try:
-        work()
-    finally:
-        started = [future for future in futures if not future.cancel()]
-        wait(started)
-    for future in started:
-        future.result()  # This raises the error of a job in that thread.
-    return [results[number] for number in range(len(jobs))]
+    if len(jobs) < 2 or (threads := thread_count()) < 2:
+        return [*map(function, jobs)]
+    return list(_pool(os.getpid(), threads).map(function, jobs))
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     """Threads that are kept, as starting one takes as long as a sweep. A fork needs its own."""
-    return ThreadPoolExecutor(os.cpu_count(), "sbn_pgm")
+    return ThreadPoolExecutor(threads, "sbn_pgm")

@@ -6,21 +6,22 @@ too high. So the paths check each other:
 
 1. A short run, a *scout*, goes down each path.
 2. The main run takes forward draws if their weights are even enough, and else anneals the outputs.
+   For a posterior, those draws are clipped.
 3. A row gets another long run if a scout's estimate is credibly higher, or if the main run explains
    the evidence only by a leak. The better of the two runs is kept.
 4. Explanations that only the other runs found are added to it.
 5. What the other runs suggest that it still lacks is reported as its bias.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sbn_pgm.inference.sampling.evidence import Evidence, Recorder
-from sbn_pgm.inference.sampling.particles import MARKOV_NATS, Particles, WeightedSample
+from sbn_pgm.inference.exact.planning import Tick
+from sbn_pgm.inference.sampling.evidence import KEEP_NOTHING, Evidence, Recorder
+from sbn_pgm.inference.sampling.particles import MARKOV_NATS, Particles
 from sbn_pgm.inference.sampling.schedules import Path
 from sbn_pgm.model.arrays import Floats, Ints
 
@@ -30,6 +31,8 @@ _SCOUT_STEPS = 100
 """The longest schedule of a scout."""
 _MAIN_SHARE = 0.7
 """The share of the budget that goes to the main run. The scouts have the rest."""
+_LOG_LIKELY = -1.0
+"""Evidence that is more probable than this cannot favour any state by much."""
 _MIN_CHAINS = 4
 """The fewest from which a variance is taken."""
 _RELIABLE = 8.0
@@ -47,15 +50,13 @@ _FROM_UNIFORM = Path.TOGETHER, Path.BACKWARD
 class Weighed(NamedTuple):
     """The result for some rows."""
 
-    sample: WeightedSample
+    sample: Particles
     shortfalls: Floats
     """What longer schedules would still add, judging by a shorter one; 0 without annealing. For one
     row this is mostly noise, but its mean over rows is not."""
     biases: Floats
     """The nats by which the estimate is seen to fall short, or may; infinite if nothing explains
     the evidence and the chains could not search for more."""
-    steps: Ints
-    """The sweeps that each chain of the best run took; 1 for forward draws."""
 
     @property
     def doubts(self) -> Floats:
@@ -69,9 +70,9 @@ def weigh(
     rows: Ints,
     sweeps: int,
     rng: np.random.Generator,
-    recorder: Recorder | None = None,
+    recorder: Recorder = KEEP_NOTHING,
     max_particles: float = np.inf,
-    bar: Any = None,
+    tick: Tick = float,
 ) -> Weighed:
     """Weighted particles for the ascending `rows` of the evidence.
 
@@ -81,82 +82,61 @@ def weigh(
         sweeps: The budget of a row, in which a forward draw counts as a sweep. A row that is run
             again takes up to 2.4 times as many.
         rng: The source of randomness.
-        recorder: What to keep of the particles. With one, many chains are preferred to long ones.
+        recorder: What to keep of the particles. If anything, a posterior is wanted, and many
+            chains are preferred to long ones.
         max_particles: The most particles of a row in one run.
-        bar: A progress bar that counts sweeps.
+        tick: Is told of the sweeps as they are done.
     """
-    end = 0 if bar is None else bar.n + sweeps * len(rows)
-
-    def tick(done: float) -> None:
-        if bar is not None:
-            bar.update(min(done, max(0, end - bar.n)))
-
-    runner = _Runner(evidence, sweeps, rng, recorder, max_particles, tick)
+    search = _Search(evidence, rows, sweeps, rng, recorder, max_particles, tick)
     if not evidence.has_evidence[rows].any():
-        sample = runner.run(rows, Path.FORWARD, 1, sweeps)
-        return Weighed(sample, np.zeros(len(rows)), np.zeros(len(rows)), np.ones_like(rows))
-    search = _Search(runner, rows)
+        sample = search.run(rows, Path.FORWARD, 1, sweeps, recorder)
+        return Weighed(sample, np.zeros(len(rows)), np.zeros(len(rows)))
+    search.start()
     search.follow_higher_scouts()
     search.look_past_leaks()
     return search.result()
 
 
-@dataclass(frozen=True)
-class _Runner:
-    """Decides how many chains a run has, and how long they are."""
-
-    evidence: Evidence
-    sweeps: int
-    rng: np.random.Generator
-    recorder: Recorder | None
-    max_particles: float
-    tick: Callable[[float], object]
-
-    @property
-    def scout_steps(self) -> int:
-        return int(np.clip(self.sweeps // 25, 2, _SCOUT_STEPS))
-
-    def run(self, rows: Ints, path: Path, steps: int, chains: int) -> WeightedSample:
-        chains = int(min(chains, self.max_particles))
-        drawn = self.evidence.draw(
-            rows.repeat(chains), path, steps, self.rng, self.recorder, self.tick
-        )
-        return WeightedSample(drawn._replace(log_weights=drawn.log_weights - np.log(chains)))
-
-    def scout(self, rows: Ints, path: Path) -> WeightedSample:
-        if not path.anneals:
-            return self.run(rows, path, 1, max(1, self.sweeps // 32))
-        fewest, steps = _MIN_CHAINS if path == Path.OUTPUTS else 1, self.scout_steps
-        return self.run(rows, path, steps, max(fewest, self.sweeps // (16 * steps)))
-
-    @property
-    def long_budget(self) -> int:
-        return max(_MIN_CHAINS, int(_MAIN_SHARE * self.sweeps))
-
-    def long_steps(self, scout: WeightedSample, chosen: NDArray[np.bool_]) -> int:
-        """The schedule's length for a long run of the `chosen` rows of an annealed scout."""
-        # The variance of a log weight falls in proportion to the length of the schedule. The aim is
-        # 1/8, or 1/2 for a posterior, which gains more from having many chains.
-        variances = np.where(scout.counts < _MIN_CHAINS, np.inf, scout.variance)[chosen]
-        wanted = self.scout_steps * variances.mean() * (2 if self.recorder else 8)
-        # A larger budget buys both longer and more chains.
-        longest = self.long_budget / max(_MIN_CHAINS, np.sqrt(self.long_budget) / 8)
-        return max(1, int(min(max(wanted, self.scout_steps / 4), longest)))
-
-
+@dataclass
 class _Search:
     """The runs made so far. Every array and every sample here has an entry for each row."""
 
-    def __init__(self, runner: _Runner, rows: Ints) -> None:
-        self._runner, self.scouts = runner, [runner.scout(rows, path) for path in Path]
-        forward, outputs = self.scouts[Path.FORWARD], self.scouts[Path.OUTPUTS]
-        cheaper = forward.variance <= np.maximum(runner.scout_steps * outputs.variance, 20)
-        even = cheaper & (forward.effective >= _RELIABLE)
-        self.paths: Ints = np.where(even, Path.FORWARD, Path.OUTPUTS)
+    evidence: Evidence
+    rows: Ints
+    sweeps: int
+    rng: np.random.Generator
+    recorder: Recorder
+    max_particles: float
+    tick: Tick
+
+    def run(self, rows: Ints, path: Path, steps: int, chains: int, recorder: Recorder) -> Particles:
+        """So many chains for each of some rows, whose weights add up to the estimate."""
+        chains = int(min(chains, self.max_particles))
+        drawn = self.evidence.draw(rows.repeat(chains), path, steps, self.rng, recorder, self.tick)
+        return replace(drawn, log_weights=drawn.log_weights - np.log(chains))
+
+    def start(self) -> None:
+        """Send out the scouts, and make the main run."""
+        self._scout_steps = int(np.clip(self.sweeps // 25, 2, _SCOUT_STEPS))
+        self._wants_posterior = self.recorder is not KEEP_NOTHING
+        self.scouts = [*map(self._scout, Path)]
+        # However even their weights are, plain forward draws may miss a rare state that the
+        # evidence favours. That hardly moves p(evidence), but a posterior would call the state
+        # impossible. So it takes clipped draws or, as inputs cannot be clipped, chains.
+        cheapest = Path.CLIPPED if self._wants_posterior else Path.FORWARD
+        forward, outputs = self.scouts[cheapest], self.scouts[Path.OUTPUTS]
+        self._is_allowed = np.ones((len(Path), len(self.rows)), dtype=bool)
+        if self._wants_posterior:
+            meets_inputs = self.sweeps * self.evidence.rarest_input >= _RELIABLE
+            self._is_allowed[Path.FORWARD] = False
+            self._is_allowed[Path.CLIPPED] = meets_inputs | (forward.estimates > _LOG_LIKELY)
+        cheaper = forward.variance <= np.maximum(self._scout_steps * outputs.variance, 20)
+        even = cheaper & (forward.effective >= _RELIABLE) & self._is_allowed[cheapest]
+        self.paths: Ints = np.where(even, cheapest, Path.OUTPUTS)
         """The path of the best long run."""
-        particles, self.steps = self._follow(self.paths, np.ones(len(rows), bool))
-        self.best = WeightedSample.merge(particles)
-        self.runs = [(np.full(len(rows), path), self.scouts[path]) for path in Path]
+        particles, self.steps = self._follow(self.paths, np.ones(len(self.rows), bool))
+        self.best = Particles.join(particles)
+        self.runs = [(np.full(len(self.rows), path), self.scouts[path]) for path in Path]
         """The paths and samples of the scouts and of all long runs. The path is −1 for a row that
         a long run left out; its particles then stand in from an earlier one."""
         self.runs.append((self.paths, self.best))
@@ -167,6 +147,7 @@ class _Search:
         higher = np.array(
             [(run.lower > self.best.lower) | run.beats(self.best) for run in self.scouts]
         )
+        higher &= self._is_allowed
         higher[self.paths, np.arange(len(self.paths))] = False
         paths = _surest(np.where(higher, estimates, -np.inf), self.scouts)
         self._run_again(paths, np.logical_or.reduce(higher))
@@ -187,9 +168,9 @@ class _Search:
         best, (shortfalls, biases) = self.best, np.zeros((2, len(self.paths)))
         # If the bias falls only as the root of a schedule's length, the best run still lacks this
         # share of what it gained over its scout, if it is the longer of the two.
-        ratios = self.steps / self._runner.scout_steps
+        ratios = self.steps / self._scout_steps
         share = (ratios > 1) / np.maximum(np.sqrt(ratios) - 1, 1)
-        rounding = _ROUNDING_NATS * self.steps * self._runner.evidence.net.wiring.units
+        rounding = _ROUNDING_NATS * self.steps * self.evidence.net.wiring.units
         for path, scout in zip(Path, self.scouts, strict=True):
             if path.anneals:
                 taken, gains = self.paths == path, best.estimates - scout.estimates
@@ -205,37 +186,56 @@ class _Search:
             biases = np.max([biases, hidden, run.lower - sample.estimates], axis=0)
         # A leak that is a small part of the estimate, such as a stray pixel, can hide about its own
         # nats. Where it is most of the estimate, the runs have said nothing of the truth.
-        leaks = sample.surprises[0]
+        leaks = sample.surprise_range[0]
         doubts = np.where(2 * leaks < -sample.estimates, np.maximum(leaks, biases), np.inf)
         biases = np.where(self._unexplained(sample), doubts, biases)
-        return Weighed(sample, shortfalls, biases, self.steps)
+        return Weighed(sample, shortfalls, biases)
+
+    def _scout(self, path: Path) -> Particles:
+        steps, chains = 1, max(1, self.sweeps // 32)
+        if path.anneals:
+            fewest, steps = _MIN_CHAINS if path == Path.OUTPUTS else 1, self._scout_steps
+            chains = max(fewest, self.sweeps // (16 * steps))
+        return self.run(self.rows, path, steps, chains, self.recorder._replace(reads=1))
 
     def _follow(self, paths: Ints, chosen: NDArray[np.bool_]) -> tuple[list[Particles], Ints]:
         """A long run of the `chosen` rows, each on its own path: the particles, and its steps."""
-        runner, particles, lengths = self._runner, [], np.ones(len(paths), np.int64)
+        particles, lengths = [], np.ones(len(paths), np.int64)
+        budget = max(_MIN_CHAINS, int(_MAIN_SHARE * self.sweeps))
         for path, scout in zip(Path, self.scouts, strict=True):
             if (taken := chosen & (paths == path)).any():
-                lengths[taken] = steps = runner.long_steps(scout, taken) if path.anneals else 1
-                run = runner.run(scout.rows[taken], path, steps, runner.long_budget // steps)
-                particles.append(run.particles)
+                lengths[taken] = steps = self._steps(scout, taken, budget) if path.anneals else 1
+                particles.append(
+                    self.run(self.rows[taken], path, steps, budget // steps, self.recorder)
+                )
         return particles, lengths
+
+    def _steps(self, scout: Particles, chosen: NDArray[np.bool_], budget: int) -> int:
+        """The schedule's length for a long run of the `chosen` rows of an annealed scout."""
+        # The variance of a log weight falls in proportion to the length of the schedule. The aim is
+        # 1/8, or 1/2 for a posterior, which gains more from having many chains.
+        variances = np.where(scout.counts < _MIN_CHAINS, np.inf, scout.variance)[chosen]
+        wanted = self._scout_steps * variances.mean() * (2 if self._wants_posterior else 8)
+        # A larger budget buys both longer and more chains.
+        longest = budget / max(_MIN_CHAINS, np.sqrt(budget) / 8)
+        return max(1, int(min(max(wanted, self._scout_steps / 4), longest)))
 
     def _run_again(self, paths: Ints, chosen: NDArray[np.bool_]) -> None:
         if not chosen.any():
             return
         particles, steps = self._follow(paths, chosen)
-        run = WeightedSample.merge([self.best.of_rows(~chosen), *particles])
+        run = Particles.join([self.best.of_rows(~chosen), *particles])
         self.runs.append((np.where(chosen, paths, -1), run))
         better = run.beats(self.best)
         self.paths, self.steps = np.where(better, [paths, steps], [self.paths, self.steps])
-        self.best = WeightedSample.merge([self.best.of_rows(~better), run.of_rows(better)])
+        self.best = Particles.join([self.best.of_rows(~better), run.of_rows(better)])
 
-    def _unlike(self, run: WeightedSample, sign: int) -> NDArray[np.bool_]:
+    def _unlike(self, run: Particles, sign: int) -> NDArray[np.bool_]:
         """The particles with much more (`sign` 1) or less (−1) surprise than any of the best."""
-        edge = self.best.surprises[sign > 0]
-        return sign * (run.particles.surprises - run.spread(edge)) > _UNLIKE_NATS
+        edge = self.best.surprise_range[sign > 0]
+        return sign * (run.surprises - run.spread(edge)) > _UNLIKE_NATS
 
-    def _unexplained(self, sample: WeightedSample) -> NDArray[np.bool_]:
+    def _unexplained(self, sample: Particles) -> NDArray[np.bool_]:
         """Whether a row is all leaks, and chains from uniform units have not confirmed that.
 
         It takes two runs that reach the same estimate, or one whose chains agree among themselves.
@@ -247,26 +247,26 @@ class _Search:
             )
             agreed = run.effective >= np.minimum(_RELIABLE / 2, run.counts / 2 + 0.6)
             votes += reached * (1 + agreed)
-        return (sample.surprises[0] > _LEAK_NATS) & (votes < 2)
+        return (sample.surprise_range[0] > _LEAK_NATS) & (votes < 2)
 
-    def _with_unlike_particles(self) -> WeightedSample:
+    def _with_unlike_particles(self) -> Particles:
         """The best run, and the other runs' particles of kinds that it has none of.
 
         Two explanations of about equal mass, such as a leak and a rare cause, may each be found by
         one path alone. The paths then agree, and both are wrong; their masses have to be added.
         """
         best, runs = self.best, [run for _, run in self.runs]
-        parts = [best.particles]
+        parts = [best]
         for sign in -1, 1:
             masks = [self._unlike(run, sign) for run in runs]
             masses = np.array([run.log_mass(mask) for run, mask in zip(runs, masks, strict=True)])
             matters = masses.max(axis=0) > best.estimates + np.log(np.minimum(best.noise, 1) / 10)
             source = _surest(masses, runs)
             for number, (run, mask) in enumerate(zip(runs, masks, strict=True)):
-                parts.append(run.particles.take(mask & run.spread(matters & (source == number))))
-        return WeightedSample.merge(parts)
+                parts.append(run.take(mask & run.spread(matters & (source == number))))
+        return Particles.join(parts)
 
 
-def _surest(log_masses: Floats, runs: list[WeightedSample]) -> Ints:
+def _surest(log_masses: Floats, runs: list[Particles]) -> Ints:
     """For each row, the run with the most mass, runs × rows, less its `selection_penalty`."""
     return (log_masses - [run.selection_penalty for run in runs]).argmax(axis=0)

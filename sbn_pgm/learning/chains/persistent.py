@@ -5,12 +5,12 @@ weights move slowly, so a few Gibbs sweeps from where a row's chain last stood g
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from sbn_pgm.inference.sampling.gibbs import LayerChains
+from sbn_pgm.inference.sampling.gibbs import sweep_layers
 from sbn_pgm.learning.chains.batches import Batch, Table
 from sbn_pgm.learning.chains.layers import Layers, Matrices, sent
 from sbn_pgm.learning.chains.schedule import Schedule
@@ -60,16 +60,15 @@ class Chains:
         table, last = self._table, len(matrices.biases)
         y = table.y[batch.rows] if self._filled is None else self._filled[batch.chains]
         completions, states = self._before_sweeps(matrices, batch, y)
-        probs = np.ones(states.shape, dtype=np.float32)
         layers = table.layers(matrices, completions, y, drops=True)
         if self._filled is None:
-            _chains_of(layers).sweep(states, self._rng, _SWEEPS, probs)
+            probs = self._sweep(layers, states, _SWEEPS)
         else:
             # The sweeps keep track of the links, which are no longer a fixed offset.
             weights, gaps = dict(matrices.weights), table.y[batch.rows] == MISSING
             links = weights.pop((last, last))
             unlinked = Layers(matrices._replace(weights=weights), table.heads, layers.features, y)
-            _chains_of(unlinked, links, gaps).sweep(states, self._rng, _SWEEPS, probs)
+            probs = self._sweep(unlinked, states, _SWEEPS, links=links, gaps=gaps)
             self._filled[batch.chains], layers = (
                 y,
                 Layers(matrices, table.heads, layers.features, y),
@@ -77,11 +76,15 @@ class Chains:
         self._states[batch.chains] = np.packbits(states, axis=1)
         self._completions[batch.chains] = completions
         # The clip keeps 0 × log 0 at 0.
-        both = np.hstack([probs, 1 - probs])
+        both = np.hstack([probs, 1 - probs], dtype=np.float32)
         entropy = sent(-(both * np.log(both.clip(1e-30))).sum(axis=1), batch.weights)
         hidden = sent(states, entropy)
         log_joint = torch.add(*layers.log_probs(hidden, sent(probs, entropy)))
         return Estimate(log_joint, log_joint + entropy, hidden)
+
+    def _sweep(self, layers: Layers, states: np.ndarray, sweeps: int, **options: Any) -> np.ndarray:
+        network = layers.weights, layers.biases, layers.heads
+        return sweep_layers(*network, layers.y, states, self._rng, sweeps, **options)
 
     @torch.no_grad()
     def _before_sweeps(self, matrices: Matrices, batch: Batch, y: Ints) -> tuple[Ints, np.ndarray]:
@@ -96,7 +99,8 @@ class Chains:
             completions[new] = table.draw_completions(batch.rows[new])
             layers = table.layers(matrices, completions[new], y[new])
             if self._warm_up is None:
-                states[new] = _chains_of(layers).anneal(self._rng, _STARTING_STEPS)[0]
+                self._sweep(layers, started := states[new], _STARTING_STEPS, anneal=True)
+                states[new] = started
             else:
                 states[new] = to_numpy(self._warm_up(layers).hidden)
         for is_jump in [True] * self._jumps + [False] * table.has_gaps:
@@ -110,14 +114,3 @@ class Chains:
             accepted = to_numpy(logs - new_logs) < self._rng.exponential(size=len(y))
             completions[accepted], states[accepted] = proposed[accepted], to_numpy(hidden)[accepted]
         return completions, states
-
-
-def _chains_of(
-    layers: Layers, links: Tensor | None = None, gaps: np.ndarray | None = None
-) -> LayerChains:
-    none = layers.features[:, :0]
-    pairs = [
-        (layers.biases[0].T[:, :0], layers.biases[0]),
-        *zip(layers.weights, layers.biases[1:], strict=True),
-    ]
-    return LayerChains(pairs, layers.heads, none, layers.y, links, gaps)

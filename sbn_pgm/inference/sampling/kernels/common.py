@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
-__all__ = ["LOG_2", "Step", "compiled", "draw_thresholds", "log", "threshold"]
+__all__ = ["LOG_2", "Step", "compiled", "log", "threshold"]
 
 LOG_2 = math.log(2)
 _BITS_OF_ROOT_HALF = int(np.sqrt(0.5).view(np.int64))
@@ -68,27 +68,11 @@ def log(x: float) -> float:
     )
 
 
-@register_jitable(forceinline=True, error_model="numpy")
-def _logistic(state: Any) -> tuple[Any, float]:
-    """The next state of a SplitMix64 stream, and noise that is below z with probability σ(z)."""
-    state += np.uint64(0x9E3779B97F4A7C15)
-    bits = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+@register_jitable(forceinline=True, _nrt=False, error_model="numpy")
+def threshold(streams: Any, chain: int) -> float:
+    """Noise that is below z with probability σ(z), from the chain's SplitMix64 stream."""
+    streams[chain] = bits = streams[chain] + np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     u = (np.int64((bits ^ bits >> np.uint64(31)) >> np.uint64(12)) + 0.5) * 2.0**-52
-    return state, log(u / (1 - u))
-
-
-@register_jitable(forceinline=True, _nrt=False)
-def threshold(streams: Any, chain: int) -> float:
-    """The next logistic noise of one chain."""
-    streams[chain], noise = _logistic(streams[chain])
-    return noise
-
-
-@register_jitable(_nrt=False, error_model="numpy")
-def draw_thresholds(streams: Any, chain: int, out: Any, row: Any) -> None:
-    """Fill `out[row]` with that noise."""
-    state = streams[chain]
-    for column in range(out.shape[1]):
-        state, out[row, column] = _logistic(state)
-    streams[chain] = state
+    return log(u / (1 - u))

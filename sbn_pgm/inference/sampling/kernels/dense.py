@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-from sbn_pgm.inference.sampling.kernels.common import LOG_2, Step, compiled, draw_thresholds, log
+from sbn_pgm.inference.sampling.kernels.common import LOG_2, Step, compiled, log, threshold
 from sbn_pgm.inference.sampling.kernels.lanes import (
     LANES,
     double,
@@ -34,18 +34,8 @@ from sbn_pgm.inference.sampling.kernels.lanes import (
     store,
 )
 
-__all__ = [
-    "CHAINS_AT_ONCE",
-    "MAX_WEIGHT",
-    "DenseTables",
-    "Scratch",
-    "add_products",
-    "sweep_dense",
-    "tabulate",
-]
+__all__ = ["MAX_WEIGHT", "DenseTables", "add_products", "sweep_dense", "tabulate"]
 
-CHAINS_AT_ONCE = 4
-"""So many chains take their turn at a unit while its row of the table is in the fastest cache."""
 _MAX_DRIFT = 42.0
 """The nats that a mass may move between renewals, so that a product of two fits in a float32."""
 MAX_WEIGHT = _MAX_DRIFT / 2
@@ -53,6 +43,7 @@ MAX_WEIGHT = _MAX_DRIFT / 2
 _LOG_FLOOR = -64.0
 """Masses stay above e to this. That is negligible after any drift, and avoids slow denormals."""
 _FLOOR = math.exp(_LOG_FLOOR)
+_OFF, _ON = 0, 1
 
 
 class DenseTables(NamedTuple):
@@ -77,29 +68,6 @@ class DenseTables(NamedTuple):
     that switching a unit on and off again gains nothing; or annealing would add up that error."""
 
 
-class Scratch(NamedTuple):
-    """Working space, with a *slot* for each of `CHAINS_AT_ONCE` chains."""
-
-    masses: np.ndarray
-    """Two rows a slot, off and on, by columns. A softmax uses the first."""
-    thresholds: np.ndarray
-    """Slots × units: a unit flips if its log-odds are above its threshold."""
-    products: np.ndarray
-    """The denominator for the present unit, as a vector of mantissas and one of exponents."""
-    log_products: np.ndarray
-    """The log of that denominator."""
-    log_normalisers: np.ndarray
-    """log N."""
-    drifts: np.ndarray
-    """The most that a mass has moved since the last renewal."""
-    flipped: np.ndarray
-    """Slots × units: a list of the flips that the children's logits do not include yet."""
-    signs: np.ndarray
-    """The directions of those flips."""
-    counts: np.ndarray
-    """The length of each list."""
-
-
 @compiled
 def tabulate(tables: DenseTables) -> None:
     """Fill in what follows from the weights."""
@@ -117,94 +85,70 @@ def tabulate(tables: DenseTables) -> None:
 
 @compiled
 def add_products(out: Any, start: int, left: Any, right: Any) -> None:
-    """Add `left @ right` to the columns of `out` from `start` on, skipping zeros.
+    """Add `left @ right` to the columns of `out` from `start` on, where `left` is of 0 and 1.
 
     Unlike BLAS, this starts no threads that would compete with those of the sweep, and its
     rounding does not depend on how the chains are shared out.
     """
-    shape = 1, left.shape[1]
-    rows, factors = np.empty(shape, np.int64), np.empty(shape, np.float32)
+    rows = np.empty(left.shape[1], np.uint64)
     for chain in range(len(left)):
         count = np.uint64(0)
         for inner in range(left.shape[1]):
-            rows[0, count], factors[0, count] = inner, left[chain, inner]
+            rows[count] = inner
             count += np.uint64(left[chain, inner] != 0)
-        _add_rows(out, chain, start, right, rows, factors, np.int64(0), np.int64(count))
-
-
-@register_jitable(_nrt=False)
-def _add_rows(
-    out: Any, chain: int, start: int, matrix: Any, rows: Any, factors: Any, slot: Any, count: Any
-) -> None:
-    """Add to `out[chain, start:]` the first `count` `rows[slot]` of `matrix`, times `factors`."""
-    for column in range(0, matrix.shape[1] if count else 0, 2 * LANES):
-        a = b = fill(0)
-        for entry in range(count):
-            row, factor = rows[slot, entry], factors[slot, entry]
-            a = a + load(matrix, row, column) * factor
-            b = b + load(matrix, row, column + LANES) * factor
-        at = start + column
-        store(out, chain, at, load(out, chain, at) + double(a))
-        store(out, chain, at + LANES, load(out, chain, at + LANES) + double(b))
+        for column in range(0, right.shape[1], 2 * LANES):
+            a = b = fill(0)
+            for entry in range(count):
+                a, b = (
+                    a + load(right, rows[entry], column),
+                    b + load(right, rows[entry], column + LANES),
+                )
+            at = start + column
+            store(out, chain, at, load(out, chain, at) + double(a))
+            store(out, chain, at + LANES, load(out, chain, at + LANES) + double(b))
 
 
 @compiled
-def sweep_dense(step: Step, tables: DenseTables, pulls: np.ndarray, scratch: Scratch) -> None:
-    """Draw each of the units anew, in every chain. `pulls` is Σ c_k w_k, chains × those units."""
+def sweep_dense(step: Step, tables: DenseTables, pulls: np.ndarray, masses: np.ndarray) -> None:
+    """Draw each of the units anew, in every chain. `pulls` is Σ c_k w_k, chains × those units.
+
+    `masses` is working space: two rows, off and on, by columns. A softmax uses the first.
+    """
     states, logits, free, _, betas, child_betas, _, streams, gains, posterior_logits = step
-    units, start, child, weights, unit_drifts, blocks, growth, sums = tables
-    child_beta = child_betas[child]
-    masses, thresholds, products, log_products, log_normalisers, drifts, flipped, signs, counts = (
-        scratch
-    )
-    for first in range(0, len(states), CHAINS_AT_ONCE):
-        slots = min(CHAINS_AT_ONCE, len(states) - first)
-        for slot in range(slots):
-            drifts[slot], counts[slot] = np.inf, 0
-            draw_thresholds(streams, first + slot, thresholds, slot)
+    units, start, child, weights, drifts, blocks, growth, sums = tables
+    for chain in range(len(states)):
+        # The drift is the most that a mass has moved since the last renewal.
+        drift, log_normaliser = np.inf, 0.0
         for place in range(len(units)):
-            unit, drift = np.uint64(units[place]), unit_drifts[place]
-            # Each stage is done for all the slots before the next, so that the processor can work
-            # on one chain while another waits for a result.
-            for slot in range(slots):
-                if drifts[slot] + drift > _MAX_DRIFT:
-                    row = first + slot
-                    _add_rows(logits, row, start, weights, flipped, signs, slot, counts[slot])
-                    _renew(masses, 2 * slot, logits, row, start, blocks)
-                    log_normalisers[slot], drifts[slot], counts[slot] = 0, 0, 0
-                value = np.int64(states[np.uint64(first + slot), unit])
-                mantissas, exponents = _product(masses, 2 * slot, value, growth, place, blocks)
-                store(products, slot, 0, mantissas)
-                store(products, slot, LANES, exponents)
-            for slot in range(CHAINS_AT_ONCE):
-                mantissas, exponents = load(products, slot, 0), load(products, slot, LANES)
-                log_products[slot] = _log_of_product(mantissas, exponents)
-            for slot in range(slots):
-                chain = np.uint64(first + slot)
-                if not free[chain if len(free) > 1 else np.uint64(0), unit]:
-                    continue
-                value, log_product = np.int64(states[chain, unit]), log_products[slot]
-                sign = 1 - 2 * value
-                linear = sign * pulls[chain, place] + value * sums[place]
-                log_ratio = linear + log_normalisers[slot] - log_product
-                log_odds = betas[unit] * sign * logits[chain, unit] + child_beta * log_ratio
-                posterior_logits[chain, unit] = sign * log_odds
-                if thresholds[slot, place] < log_odds:
-                    states[chain, unit] = 1 - value
-                    gains[chain] += log_odds
-                    _grow(masses, 2 * slot, value, growth, place, blocks)
-                    flipped[slot, counts[slot]], signs[slot, counts[slot]] = place, sign
-                    log_normalisers[slot] = log_product
-                    drifts[slot] += drift
-                    counts[slot] += 1
-        for slot in range(slots):
-            _add_rows(logits, first + slot, start, weights, flipped, signs, slot, counts[slot])
+            unit = np.uint64(units[place])
+            if not free[min(chain, len(free) - 1), unit]:
+                continue
+            if drift + drifts[place] > _MAX_DRIFT:
+                _renew(masses, logits, chain, start, blocks)
+                drift, log_normaliser = 0.0, 0.0
+            value = np.int64(states[chain, unit])
+            log_product = _log_of_product(*_product(masses, value, growth, place, blocks))
+            sign = 1 - 2 * value
+            linear = sign * pulls[chain, place] + value * sums[place]
+            log_ratio = linear + log_normaliser - log_product
+            log_odds = betas[unit] * sign * logits[chain, unit] + child_betas[child] * log_ratio
+            posterior_logits[chain, unit] = sign * log_odds
+            if threshold(streams, chain) < log_odds:
+                states[chain, unit] = 1 - value
+                gains[chain] += log_odds
+                _grow(masses, value, growth, place, blocks)
+                for column in range(0, weights.shape[1], LANES):
+                    change = double(load(weights, place, column)) * sign
+                    store(
+                        logits, chain, start + column, load(logits, chain, start + column) + change
+                    )
+                drift, log_normaliser = drift + drifts[place], log_product
 
 
 @register_jitable(forceinline=True, _nrt=False)
-def _product(masses: Any, off: int, value: Any, growth: Any, unit: int, blocks: Any) -> Any:
+def _product(masses: Any, value: Any, growth: Any, unit: int, blocks: Any) -> Any:
     """The product over the children for a unit with this `value`, as mantissas and exponents."""
-    kept, grown = off + value, off + 1 - value
+    kept, grown = value, 1 - value
     left, right, exponents = fill(1), fill(1), fill(0)
     for a in range(0, blocks[0], 2 * LANES):
         b = a + LANES
@@ -217,7 +161,7 @@ def _product(masses: Any, off: int, value: Any, growth: Any, unit: int, blocks: 
     for block in range(1, len(blocks)):
         factor = fill(0)
         for column in range(blocks[block - 1], blocks[block], LANES):
-            factor = factor + _moved(load(masses, off, column), load(growth, unit, column), value)
+            factor = factor + _moved(load(masses, _OFF, column), load(growth, unit, column), value)
         left, left_exponent = frexp(left * factor)
         exponents = exponents + left_exponent
     return left * right, exponents
@@ -235,37 +179,37 @@ def _moved(mass: Any, growth: Any, value: int) -> Any:
 
 
 @register_jitable(forceinline=True, _nrt=False)
-def _grow(masses: Any, off: int, value: Any, growth: Any, unit: int, blocks: Any) -> None:
+def _grow(masses: Any, value: Any, growth: Any, unit: int, blocks: Any) -> None:
     """Change the masses for the flip of a unit that had this `value`."""
     for column in range(0, blocks[0], LANES):
-        grown = load(masses, off + 1 - value, column) * load(growth, unit, column)
-        store(masses, off + 1 - value, column, maximum(grown, _FLOOR))
+        grown = load(masses, 1 - value, column) * load(growth, unit, column)
+        store(masses, 1 - value, column, maximum(grown, _FLOOR))
     for column in range(blocks[0], blocks[-1], LANES):
-        grown = _moved(load(masses, off, column), load(growth, unit, column), value)
-        store(masses, off, column, maximum(grown, _FLOOR))
+        grown = _moved(load(masses, _OFF, column), load(growth, unit, column), value)
+        store(masses, _OFF, column, maximum(grown, _FLOOR))
 
 
 @register_jitable(_nrt=False)
-def _renew(masses: Any, off: int, logits: Any, chain: int, start: int, blocks: Any) -> None:
+def _renew(masses: Any, logits: Any, chain: int, start: int, blocks: Any) -> None:
     """Set the masses to the children's probabilities."""
     for column in range(0, blocks[-1], LANES):
-        store(masses, off, column, single(load(logits, chain, start + column)))
+        store(masses, _OFF, column, single(load(logits, chain, start + column)))
     # Short loops, one after the other, let the processor overlap more of their steps.
     for column in range(0, blocks[0], LANES):
-        against = maximum(0 - maximum(load(masses, off, column), _LOG_FLOOR), _LOG_FLOOR)
-        store(masses, off, column, exp(against))
+        against = maximum(0 - maximum(load(masses, _OFF, column), _LOG_FLOOR), _LOG_FLOOR)
+        store(masses, _OFF, column, exp(against))
     for column in range(0, blocks[0], LANES):
-        on = 1 / (1 + load(masses, off, column))
-        store(masses, off, column, on * load(masses, off, column))
-        store(masses, off + 1, column, on)
+        on = 1 / (1 + load(masses, _OFF, column))
+        store(masses, _OFF, column, on * load(masses, _OFF, column))
+        store(masses, _ON, column, on)
     for block in range(1, len(blocks)):
         columns = range(blocks[block - 1], blocks[block], LANES)
         peak, total = fill(-np.inf), fill(0)
         for column in columns:
-            peak = maximum(peak, load(masses, off, column))
+            peak = maximum(peak, load(masses, _OFF, column))
         for column in columns:
-            odds = exp(maximum(load(masses, off, column) - peak, _LOG_FLOOR))
-            store(masses, off, column, odds)
+            odds = exp(maximum(load(masses, _OFF, column) - peak, _LOG_FLOOR))
+            store(masses, _OFF, column, odds)
             total = total + odds
         for column in columns:
-            store(masses, off, column, load(masses, off, column) / total)
+            store(masses, _OFF, column, load(masses, _OFF, column) / total)

@@ -12,13 +12,7 @@ from typing import Any
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba import extending, types
 from numba.core import cgutils
-from numba.extending import (
-    lower_builtin,
-    models,
-    register_jitable,
-    register_model,
-    type_callable,
-)
+from numba.extending import lower_builtin, models, register_jitable, register_model, type_callable
 
 __all__ = [
     "LANES",
@@ -101,25 +95,26 @@ def store(_: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
     return types.void(array, row, column, _Lanes(array.dtype)), build
 
 
-@intrinsic
-def fill(_: Any, number: Any) -> Any:
+def _of_one(result: Any) -> Callable[[Any], Any]:
+    """Makes a function of one value with this `result` type, from what builds its instructions."""
+    return lambda build: intrinsic(lambda _, value: (result(value), build))
+
+
+@_of_one(_SINGLES)
+def fill(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """The number in every lane, in float32."""
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _as_lanes(context, builder, values[0], signature.args[0], _SINGLES)
-
-    return _SINGLES(number), build
+    return _as_lanes(context, builder, values[0], signature.args[0], _SINGLES)
 
 
-def _conversion(source: _Lanes, target: _Lanes, instruction: str) -> Any:
+def _conversion(target: _Lanes, instruction: str) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return getattr(builder, instruction)(values[0], context.get_value_type(target))
 
-    return intrinsic(lambda _, lanes: (target(source), build))
+    return _of_one(target)(build)
 
 
-single = _conversion(_DOUBLES, _SINGLES, "fptrunc")
-double = _conversion(_SINGLES, _DOUBLES, "fpext")
+single = _conversion(_SINGLES, "fptrunc")
+double = _conversion(_DOUBLES, "fpext")
 
 
 def maximum(left: Any, right: Any) -> Any:
@@ -165,30 +160,22 @@ lane_sum = _reduction("fadd")
 lane_product = _reduction("fmul")
 
 
-@intrinsic
-def frexp(_: Any, lanes: Any) -> Any:
+@_of_one(types.UniTuple(_SINGLES, 2))
+def frexp(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """Mantissas from 1 to 2 and exponents of 2, for positive normal float32 values."""
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        bits, floats = builder.bitcast(values[0], _INTS), values[0].type
-        fraction = builder.and_(bits, _ints(2**_MANTISSA_BITS - 1))
-        mantissa = builder.or_(fraction, _ints(_EXPONENT_BIAS << _MANTISSA_BITS))
-        exponent = builder.sub(builder.lshr(bits, _ints(_MANTISSA_BITS)), _ints(_EXPONENT_BIAS))
-        parts = builder.bitcast(mantissa, floats), builder.sitofp(exponent, floats)
-        return context.make_tuple(builder, signature.return_type, parts)
-
-    return types.UniTuple(_SINGLES, 2)(_SINGLES), build
+    bits, floats = builder.bitcast(values[0], _INTS), values[0].type
+    fraction = builder.and_(bits, _ints(2**_MANTISSA_BITS - 1))
+    mantissa = builder.or_(fraction, _ints(_EXPONENT_BIAS << _MANTISSA_BITS))
+    exponent = builder.sub(builder.lshr(bits, _ints(_MANTISSA_BITS)), _ints(_EXPONENT_BIAS))
+    parts = builder.bitcast(mantissa, floats), builder.sitofp(exponent, floats)
+    return context.make_tuple(builder, signature.return_type, parts)
 
 
-@intrinsic
-def _shift_into_exponent(_: Any, lanes: Any) -> Any:
+@_of_one(_SINGLES)
+def _shift_into_exponent(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """The floats whose exponent bits are the lowest bits of these."""
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        bits = builder.shl(builder.bitcast(values[0], _INTS), _ints(_MANTISSA_BITS))
-        return builder.bitcast(bits, values[0].type)
-
-    return _SINGLES(_SINGLES), build
+    bits = builder.shl(builder.bitcast(values[0], _INTS), _ints(_MANTISSA_BITS))
+    return builder.bitcast(bits, values[0].type)
 
 
 _ROUNDER = 1.5 * 2**_MANTISSA_BITS + _EXPONENT_BIAS

@@ -35,12 +35,12 @@ class SparseTables(NamedTuple):
     """For each: its first column, its units, its options and its states."""
     blankets: Compressed
     """Nodes × the columns of their children, with one column for a whole softmax."""
-    likelihoods: Compressed
-    """Nodes × states: the logs of the soft evidence, in the rows that have any."""
     children: Compressed
     """The weights, as parents' columns × children's columns."""
     parents: Compressed
     """The same, transposed."""
+    likelihoods: np.ndarray
+    """Nodes × the most states of any with soft evidence: the logs of that, and 0 for the others."""
     spans: np.ndarray
 
 
@@ -48,7 +48,7 @@ class SparseTables(NamedTuple):
 def sweep_sparse(step: Step, tables: SparseTables, first: int, stop: int) -> None:
     """Draw each of the nodes from `first` up to `stop` anew, in every chain."""
     values, logits, free, offsets, betas, child_betas, soft_beta, streams, gains, posterior = step
-    nodes, (starts, blankets, _), (softs, _, log_likelihoods), children, parents, spans = tables
+    nodes, (starts, blankets, _), children, parents, likelihoods, spans = tables
     for chain in range(len(values)):
         for node in range(first, stop):
             column, units = nodes[node, 0], nodes[node, 1]
@@ -60,7 +60,7 @@ def sweep_sparse(step: Step, tables: SparseTables, first: int, stop: int) -> Non
             for rank in range(units):
                 if values[chain, column + rank * (LANES if one_hot else 1)]:
                     was += rank if one_hot else 1 << (units - 1 - rank)
-            blanket, soft = range(starts[node], starts[node + 1]), softs[node]
+            blanket = range(starts[node], starts[node + 1])
             before = _log_prob(blanket, blankets, spans, values, logits, child_betas, chain)
             # The options come one by one, and each replaces the choice so far with the probability
             # of its share in their total. All logs are relative to the value that the node had.
@@ -82,9 +82,9 @@ def sweep_sparse(step: Step, tables: SparseTables, first: int, stop: int) -> Non
                     logit_gain = logits[chain, column + option * LANES]
                     logit_gain -= logits[chain, column + was * LANES]
                 gain = betas[column] * logit_gain + (after - before)
-                if soft < softs[node + 1]:
-                    new, old = soft + min(option, last), soft + min(was, last)
-                    gain += soft_beta * (log_likelihoods[new] - log_likelihoods[old])
+                if last < likelihoods.shape[1]:
+                    new, old = min(option, last), min(was, last)
+                    gain += soft_beta * (likelihoods[node, new] - likelihoods[node, old])
                 posterior[chain, column] = -gain if was else gain
                 if threshold(streams, chain) < gain - log_total:
                     chosen, chosen_gain = option, gain
