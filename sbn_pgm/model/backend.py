@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 __all__ = [
     "Array",
     "add_at",
-    "add_matmul",
     "concatenate",
     "constant",
     "detached",
@@ -167,14 +166,6 @@ def max_at(peaks: Array, rows: NDArray[Any], values: Array) -> Array:
         return _reduce_at(np.maximum, peaks.copy(), rows, values)
     places = _indices(rows, peaks).reshape(-1, *[1] * (values.ndim - 1)).expand_as(values)
     return peaks.scatter_reduce(0, places, values, "amax")
-
-
-def add_matmul(total: Array, a: Array, b: Array) -> Array:
-    """total + a @ b, for matrices or stacks of them. It may overwrite `total`."""
-    if isinstance(total, np.ndarray):
-        total += a @ b
-        return total
-    return total.addmm_(a, b) if a.ndim == 2 else total.baddbmm_(a, b)
 
 
 def _indices(rows: NDArray[Any], like: Array) -> Array:

@@ -95,10 +95,10 @@ def plan_query(
     along = [node for node in _along_chains(parents) if node in free]
     given = [node for node in dict.fromkeys(suggested) if node in free]
     plans = [plan_of(order) for order in (given, along) if len(order) == len(free)]
-    for attempt, worth in enumerate(_WORTH_SEARCHING):
+    for by_fill, worth in zip((False, True), _WORTH_SEARCHING, strict=True):
         # A search is worth its own time only if the tables take a fair share of it all.
         is_slow = min(plan.seconds for plan in plans) > worth * overhead
-        if is_slow and (order := _searched(along, kept, scopes, sizes, attempt)):
+        if is_slow and (order := _searched(along, kept, scopes, sizes, by_fill)):
             plans.append(plan_of(order))
     return min(plans, key=lambda plan: plan.seconds)
 
@@ -136,17 +136,14 @@ def _searched(
     kept: Collection[Node],
     scopes: Sequence[set[Node]],
     sizes: Mapping[Node, int],
-    attempt: int,
+    by_fill: bool,
 ) -> list[Node]:
     """A greedy order of the `free` nodes; empty if its tables would be hopelessly large."""
     nodes = [*free, *kept]
     numbers = {node: number for number, node in enumerate(nodes)}
-    bits = {numbers[node]: math.log2(sizes[node]) for node in nodes}
-    near: dict[int, set[int]] = defaultdict(set)
-    for scope in scopes:
-        for node in scope:
-            near[numbers[node]].update(numbers[other] for other in scope - {node})
-    order = greedy_order(near, bits, range(len(free), len(nodes)), attempt, None) or []
+    numbered = [[numbers[node] for node in scope] for scope in scopes]
+    last = range(len(free), len(nodes))
+    order = greedy_order(numbered, [sizes[node] for node in nodes], last, by_fill) or []
     return [nodes[number] for number in order[: len(free)]]
 
 

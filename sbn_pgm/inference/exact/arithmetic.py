@@ -68,9 +68,10 @@ class Linear:
     def matmul(self, a: Array, b: Array) -> Array:
         return a @ b
 
-    def add_matmul(self, total: Array | None, a: Array, b: Array) -> Array:
-        """total + a @ b, where None stands for zeros. It may overwrite `total`."""
-        return a @ b if total is None else backend.add_matmul(total, a, b)
+    def add(self, total: Array, values: Array) -> Array:
+        """total + values. It may overwrite `total`."""
+        total += values
+        return total
 
     def add_at(self, total: Array, rows: Ints, values: Array) -> Array:
         """`total` with the rows of `values` added at `rows`. It may overwrite `total`."""
@@ -123,23 +124,18 @@ class Log(Linear):
         total = full(scaled.shape, self.zero, scaled)
         for start in range(0, a.shape[-1], span):
             terms = slice(start, start + span)
-            total = self._add(total, self.sum(a[..., terms, None] + b[..., None, terms, :], -2))
+            total = self.add(total, self.sum(a[..., terms, None] + b[..., None, terms, :], -2))
         return total
 
-    def add_matmul(self, total: Array | None, a: Array, b: Array) -> Array:
-        return self.matmul(a, b) if total is None else self._add(total, self.matmul(a, b))
+    def add(self, total: Array, values: Array) -> Array:
+        return self.sum(namespace(total).stack([total, values]), 0)
 
     def add_at(self, total: Array, rows: Ints, values: Array) -> Array:
-        xp, peaks = (
-            namespace(total),
-            _finite(backend.max_at(detached(total), rows, detached(values))),
-        )
+        xp = namespace(total)
+        peaks = _finite(backend.max_at(detached(total), rows, detached(values)))
         scaled = xp.exp(values - backend.take(peaks, rows))
         added = backend.add_at(xp.zeros_like(total), rows, scaled)
         return _log(xp.exp(total - peaks) + added) + peaks
-
-    def _add(self, a: Array, b: Array) -> Array:
-        return self.sum(namespace(a).stack([a, b]), 0)
 
 
 Arithmetic = Linear | Log

@@ -232,10 +232,10 @@ def _plan_table(net: Network, x: Floats | None, **options: Any) -> Route | Elimi
 
     def by_elimination(**limits: Any) -> Elimination:
         # Too many rows to list are priced by one of them, beside the memory that all would take.
-        values, memory = x, 8 * capped(rows) * len(inputs)
-        if values is None:
-            fits = memory <= limits["max_memory"]
-            values = all_positions(net.compact_prior.variables) if fits else 0 * inputs[None]
+        is_listed = (memory := 8 * capped(rows) * len(inputs)) <= limits["max_memory"]
+        values: Any = x
+        if x is None:
+            values = all_positions(net.compact_prior.variables) if is_listed else 0 * inputs[None]
         findings = Findings(inputs, values.astype(np.float64))
         outputs = range(graph.first_output, graph.node_count)
         way = eliminating(net, findings, outputs, Goal.JOINT, zeros=x is None, **limits)

@@ -18,8 +18,9 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from sbn_pgm.errors import TooLargeError
+from sbn_pgm.inference.exact.arithmetic import Log
 from sbn_pgm.inference.exact.elimination.contraction import Term
-from sbn_pgm.inference.exact.elimination.factors import Logits
+from sbn_pgm.inference.exact.elimination.factors import Cases, LogisticFactor
 from sbn_pgm.inference.exact.layers.engine import log_probs
 from sbn_pgm.inference.exact.layers.job import Evaluation
 from sbn_pgm.inference.exact.layers.outputs import Grid
@@ -194,26 +195,19 @@ def _find_pieces(net: Network) -> dict[int, Piece]:
 
 def _piece(net: Network, node: int, hidden: Ints, widths: Ints) -> Piece | None:
     """The piece of these hidden nodes, unless its table would be too large for so few."""
-    graph, wiring = net.graph, net.wiring
-    units = np.append(graph.unit_starts[hidden], graph.units_of([node]))
-    starts, stops = np.searchsorted(wiring.children, [units, units + 1])
-    counts = stops - starts
-    connections = np.arange(counts.sum()) + (stops - counts.cumsum()).repeat(counts)
-    parents = np.setdiff1d(graph.node_of[wiring.parents[connections]], hidden)
-    entries = math.prod(graph.sizes[[*parents, node]].tolist())
-    if entries > _ENTRIES_PER_SQUARED_UNIT * len(hidden) ** 2 * graph.sizes[node]:
+    graph = net.graph
+    units = graph.units_of([*hidden, node])
+    weights = net.weights[units]
+    parents = np.setdiff1d(graph.node_of[weights.indices], hidden)
+    if math.prod(graph.sizes[parents].tolist()) > _ENTRIES_PER_SQUARED_UNIT * len(hidden) ** 2:
         return None
     inputs = graph.units_of(parents)
-    numbered = np.concatenate([inputs, units])
-    ranks = np.argsort(numbered)
-    ends = ranks[np.searchsorted(numbered[ranks], wiring.parents[connections])]
-    children = len(inputs) + np.arange(len(units)).repeat(counts)
-    order = np.lexsort((ends, children))
-    layers = Wiring([len(inputs), *widths, len(units) - len(hidden)], children[order], ends[order])
+    weights = weights[:, np.append(inputs, units)].sorted_indices().tocoo()
+    widths = np.r_[len(inputs), widths, len(units) - len(hidden)]
     sides = ([graph.variable(n) for n in side] for side in (parents, [node], hidden))
-    places = np.concatenate([connections[order], wiring.bias_index(units)])
-    piece = Graph(layers, *sides)  # type: ignore[arg-type]
-    return Piece(parents, hidden, Network.from_parameters(piece, net.parameters[places]))
+    piece = Graph(Wiring(widths, len(inputs) + weights.row, weights.col), *sides)  # type: ignore[arg-type]
+    parameters = np.append(weights.data, net.biases[units - net.d])
+    return Piece(parents, hidden, Network.from_parameters(piece, parameters))
 
 
 def _table(
@@ -247,19 +241,16 @@ def _table(
 
 def _logistic_table(net: Network, node: int) -> ConditionalTable:
     parents = net.graph.parents(node).tolist()
-    logs = Logits(net.graph, [node], parents, []).log_table(np.append(net.parameters, 0))
-    return ConditionalTable(tuple(parents), logs.reshape(net.graph.sizes[[*parents, node]]))
+    factor = LogisticFactor(net.graph, [node], parents, {*parents, node})
+    logs = factor.evaluate(np.append(net.parameters, 0), Cases({}, np.empty((1, 0))), Log())[0]
+    return ConditionalTable(tuple(parents), np.moveaxis(logs[..., 0], 0, -1))
 
 
 def _is_small(net: Network, node: int, parents: Ints) -> bool:
     """Whether rows are quicker looked up in a logistic node's table than computed from weights."""
     graph = net.graph
-    sizes = graph.sizes[[*parents, node]]
-    if (
-        node < graph.first_hidden
-        or sizes[-1] == 1
-        or not 0 < math.prod(sizes.tolist()) <= _MAX_SMALL
-    ):
+    sizes = graph.sizes[[*parents, node]].tolist()
+    if node < graph.first_hidden or sizes[-1] == 1 or not 0 < math.prod(sizes) <= _MAX_SMALL:
         return False
     if "siblings" not in net.cache:
         families = np.split(graph.edges.indices, graph.edges.indptr[1:-1])[graph.first_output :]

@@ -1,11 +1,10 @@
 """Rows that share their factors and their order of elimination."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property, partial
-from itertools import compress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,16 +16,14 @@ from sbn_pgm.inference.exact.elimination.factors import (
     Cases,
     Factor,
     LogisticFactor,
-    Logits,
     RealsFactor,
     TableFactor,
 )
 from sbn_pgm.inference.exact.elimination.findings import Patterns
 from sbn_pgm.inference.exact.elimination.folding import Table, folded
-from sbn_pgm.inference.exact.elimination.ordering import Search
 from sbn_pgm.inference.exact.elimination.tree import Tree
 from sbn_pgm.inference.exact.planning import EXPONENTIAL, Tick
-from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.arrays import Floats, Ints, as_run
 from sbn_pgm.model.backend import Array, add_at, full, max_at, namespace, take, to_numpy
 from sbn_pgm.model.coding import MISSING
 
@@ -79,11 +76,6 @@ class Task:
     gradients: bool
     max_memory: float
 
-    @property
-    def needed(self) -> Sequence[int]:
-        """The nodes that matter to every row, whatever it observes."""
-        return () if self.goal is Goal.DRAWS else self.asked
-
 
 class Batch:
     """Some `rows` of the findings, and how they are computed together.
@@ -97,23 +89,14 @@ class Batch:
         self, task: Task, patterns: Patterns, rows: Ints, listed: Sequence[int] = ()
     ) -> None:
         self.task, self.rows, self._patterns, self._listed = task, rows, patterns, list(listed)
-        dependencies, numbers = patterns.dependencies, patterns.numbers[rows]
-        self._sizes = sizes = dependencies.sizes
-        self._columns = {node: i for i, node in enumerate(patterns.findings.nodes.tolist())}
-        present = np.bincount(numbers, minlength=len(patterns.counts)) > 0
-        free, needed, observed = (
-            list(compress(dependencies.places, (mask @ present).tolist()))
-            for mask in (patterns.open, patterns.needed, patterns.observed)
-        )
+        self._sizes = sizes = patterns.sizes
         asked = [node for node in task.asked if sizes[node] > 1]
         self._kept = asked if task.goal is Goal.JOINT else []
-        self._free = set(free).difference(listed).union(self._kept)
-        self.ways = np.ones(len(rows))
+        self._free = set(patterns.nodes(patterns.open, rows)).difference(listed).union(self._kept)
+        self.ways: Floats = patterns.ways(listed, rows)
         """For each row, the number of ways to fill its gaps in the listed nodes."""
-        for node in listed:
-            self.ways[patterns.open[dependencies.places[node], numbers]] *= sizes[node]
 
-        factors = self._make_factors(needed, observed)
+        factors = self._make_factors()
         self._plain = [factor for factor in factors if not factor.scope]
         """The factors without a free node, which are only added up in logs."""
         self._factors = factors = [factor for factor in factors if factor.scope]
@@ -124,39 +107,40 @@ class Batch:
         probed = open_asked if task.goal is Goal.MARGINALS else set()
         ones = sorted(probed | {n for n in holders if holders[n] == 1}.difference(self._kept))
         self._probes = {node: len(factors) + i for i, node in enumerate(ones) if node in probed}
-        factors += [TableFactor([node], sizes, [0], np.zeros(sizes[node])) for node in ones]
+        factors += [TableFactor([node], np.zeros(sizes[node]), [0]) for node in ones]
         has_rows += [node in probed for node in ones]
         scopes = [factor.scope for factor in factors]
         traced = {Goal.MODE: open_asked, Goal.DRAWS: self._free}.get(task.goal, set())
-        tree = partial(Tree, scopes, has_rows, sizes, float(self.ways.sum()), self._kept, traced)
-        self._search = Search(scopes, sizes, self._kept, traced, tree)
+        self._cases = max(float(self.ways.sum()), 1)
+        self._tree = Tree.greedy(scopes, has_rows, sizes, self._cases, self._kept, traced)
         self._price()
 
     def improve(self, most: float) -> None:
         """Look for a cheaper tree. The batch is of use only within about `most` operations."""
-        if self._search.improve(most):
+        if self._tree and self._tree.improve(most):
             self._price()
 
     def run(
         self, parameters: Array, tick: Tick, x: Array | None, rng: np.random.Generator | None
     ) -> Iterator[tuple[Ints, Answer]]:
         """Chunks of row numbers with their answers. `parameters` has a 0 appended."""
-        contract = self._contractor(parameters, keep=bool(self._probes))
+        shared: dict[bool, Any] = {False: {}, True: {}}
         for rows, origins, cases in self._chunks(x):
             # Underflow to 0, and its logarithm, are expected here, and judged by `Pass`.
             with np.errstate(under="ignore", divide="ignore", invalid="ignore"):
-                answer = self._answer(*contract(cases), cases, origins, rows, rng)
+                done, logs = self._contract(parameters, cases, shared, keep=bool(self._probes))
+                answer = self._answer(done, logs, cases, origins, rows, rng)
             yield rows, answer
             tick(self.cost * len(rows) / len(self.rows))
 
     def add_gradient(self, total: Floats, parameters: Floats, weights: Floats, out: Floats) -> None:
         """Put the rows' log p(evidence) into `out`, and add the gradient of its sum under `weights`
         to `total`. That and `parameters` have a 0 appended."""
-        contract = self._contractor(parameters, keep=True)
+        shared: dict[bool, Any] = {False: {}, True: {}}
         for rows, origins, cases in self._kept_chunks:
             cases.store = cases.store or {}
             with np.errstate(under="ignore", divide="ignore", invalid="ignore"):
-                done, logs = contract(cases)
+                done, logs = self._contract(parameters, cases, shared, keep=True)
                 out[rows] = totals = self._answer(done, logs, cases, origins, rows, None).log_probs
                 shares = weights[rows[origins]] * np.exp(logs - totals[origins])
                 for number, belief in done.beliefs(range(len(self._factors)), shares).items():
@@ -166,78 +150,71 @@ class Batch:
 
     def _chunks(self, x: Array | None) -> Iterator[tuple[Ints, Ints, Cases]]:
         """The row numbers of each chunk, each case's row among those, and the cases."""
-        graph, findings = self._patterns.dependencies.graph, self._patterns.findings
+        patterns = self._patterns
         for span in batches(self.ways, self._span):
             rows = self.rows[span]
-            values = findings.values[span if len(self.rows) == len(findings) else rows]
-            values, origins = self._filled(values, span)
+            values, origins = patterns.findings.values[as_run(rows)], np.arange(len(rows))
+            if self._listed:
+                ways = self.ways[span].astype(np.int64)
+                values, origins = values.repeat(ways, axis=0), origins.repeat(ways)
+                # A filling's number within its row has a digit for each gap, in that node's base.
+                numbers = np.arange(len(origins)) - (np.cumsum(ways) - ways)[origins]
+                listed = zip(self._listed, patterns.gaps(self._listed, rows[origins]), strict=True)
+                for node, gaps in listed:
+                    numbers[gaps], digits = np.divmod(numbers[gaps], self._sizes[node])
+                    values[gaps, patterns.columns[node]] = digits
             inputs = None if x is None else take(x, rows[origins])
-            yield rows, origins, Cases(graph, self._columns, values, inputs)
+            yield rows, origins, Cases(patterns.columns, values, inputs)
 
     @cached_property
     def _kept_chunks(self) -> list[tuple[Ints, Ints, Cases]]:
         return list(self._chunks(None))
 
-    def _make_factors(self, needed: list[int], observed: list[int]) -> list[Factor]:
-        dependencies, free, sizes = self._patterns.dependencies, self._free, self._sizes
-        graph, factors = dependencies.graph, list[Factor]()
-        groups: dict[tuple[object, ...], tuple[list[int], list[int], set[int]]] = {}
-        constants: list[Table] = []
+    def _make_factors(self) -> list[Factor]:
+        patterns, graph, free, sizes = self._patterns, self._patterns.graph, self._free, self._sizes
+        needed, factors = patterns.nodes(patterns.needed, self.rows), list[Factor]()
+        groups: dict[tuple[object, ...], list[int]] = {}
+        tables: list[Table] = []
         first_coded = graph.node_count if graph.heads.softmax else graph.first_output
-
-        def table(nodes: Sequence[int], source: Floats | Logits) -> None:
-            axes = [axis for axis, node in enumerate(nodes) if node in free]
-            factors.append(TableFactor(nodes, sizes, axes, source))
-
-        for node in needed:
-            parents = dependencies.parents[node]
-            if sizes[node] > 1 and node in dependencies.tables:
-                constants.append(([*parents, node], dependencies.tables[node].log_probs))
-                continue
-            if sizes[node] == 1 or node < graph.first_hidden:
-                continue
-            scope, known = [p for p in parents if p in free], [p for p in parents if p not in free]
-            if node not in free:
+        for node in (node for node in needed if sizes[node] > 1):
+            if node in patterns.tables:
+                tables.append(([*patterns.parents[node], node], patterns.tables[node].log_probs))
+            elif node >= graph.first_hidden:
                 is_coded = sizes[node] > 2 and node >= first_coded
-                group = groups.setdefault((is_coded, *scope), ([], scope, set()))
-                group[0].append(node)
-                group[2].update(known)
-            elif known:
-                factors.append(LogisticFactor(Logits(graph, [node], scope, known), sizes, True))
-            else:
-                table([*scope, node], Logits(graph, [node], scope, []))
-        for nodes, scope, known_parents in groups.values():
-            logits = Logits(graph, sorted(nodes), scope, sorted(known_parents))
-            if known_parents or len(nodes) > 1:
-                factors.append(LogisticFactor(logits, sizes, False))
-            else:
-                table([*scope, *nodes], logits)
-        for node in filter(free.__contains__, observed):
-            indicators = np.where(np.eye(sizes[node]), 0, -np.inf)
-            factors.append(TableFactor([node, node], sizes, [0], indicators))
-        for node, weights in self._patterns.findings.likelihoods.items():
+                scope = [member for member in (*patterns.parents[node], node) if member in free]
+                groups.setdefault((is_coded, node in free, *scope), []).append(node)
+        for nodes in groups.values():
+            parents = {parent for node in nodes for parent in patterns.parents[node]}
+            factors.append(LogisticFactor(graph, sorted(nodes), sorted(parents), free))
+        for node in free.intersection(patterns.nodes(patterns.observed, self.rows)):
+            factors.append(
+                TableFactor([node, node], np.where(np.eye(sizes[node]), 0, -np.inf), [0])
+            )
+        for node, weights in patterns.findings.likelihoods.items():
             if callable(weights):
-                factors.append(RealsFactor(node, sizes[node], weights))
+                reals = np.flatnonzero(graph.sizes == 0).tolist()
+                factors.append(RealsFactor(node, sizes[node], reals, weights))
                 continue
             with np.errstate(divide="ignore"):
-                constants.append(([node], np.log(weights)))
+                tables.append(([node], np.log(weights)))
         only_sums = self.task.goal in (Goal.EVIDENCE, Goal.JOINT) and not self.task.gradients
         if only_sums and len(self.rows) == 1 and not self._listed:
-            row = self._patterns.findings.values[self.rows[0]].tolist()
+            row = patterns.findings.values[self.rows[0]].tolist()
             positions = {
-                node: int(row[self._columns[node]]) if sizes[node] > 1 else 0
+                node: int(row[patterns.columns[node]]) if sizes[node] > 1 else 0
                 for node in needed
                 if node not in free
             }
             spared = {node for factor in factors for node in factor.scope}.union(self._kept)
-            constants = folded(constants, positions, sizes, spared)
-        for nodes_of_table, logs in constants:
-            table(nodes_of_table, logs)
+            tables = folded(tables, positions, sizes, spared)
+        for members, logs in tables:
+            axes = [axis for axis, node in enumerate(members) if node in free]
+            factors.append(TableFactor(members, logs, axes))
         return factors
 
     def _price(self) -> None:
         """Set the `cost`, the `memory` and the `width`, and the rows of a chunk."""
-        task, tree, cases = self.task, self._search.tree, max(float(self.ways.sum()), 1)
+        task, tree, cases = self.task, self._tree, self._cases
         factors = self._factors + self._plain
         self.cost = self.row_cost = self.memory = _BEYOND
         """`row_cost` is for one row, or for one way to fill its listed gaps."""
@@ -251,7 +228,7 @@ class Batch:
         largest = max(by_row + [step.scratch for step in tree.steps if step.has_rows])
         goes_back = task.gradients or task.goal in (Goal.MARGINALS, Goal.MODE, Goal.DRAWS)
         # On the way up, only a few terms wait for their partner, unless all are kept.
-        per_row = _LIVE_ARRAYS * largest + 2 * len(self._columns)
+        per_row = _LIVE_ARRAYS * largest + 2 * len(self._patterns.columns)
         per_row += 2 * sum(by_row) if goes_back else sum(sorted(by_row)[-_LIVE_ARRAYS:])
         fixed = _LIVE_ARRAYS * max(shared, default=0) + 2 * sum(shared)
         wanted = min(max(_CHUNK_VALUES // max(by_row), _CHUNK_ROWS[0]), _CHUNK_ROWS[1])
@@ -264,44 +241,27 @@ class Batch:
         self.cost = self.row_cost * cases + FACTOR_OVERHEAD * (len(factors) + 1)
         self.width = max(self.width, tree.width)
 
-    def _filled(self, values: Floats, span: slice) -> tuple[Floats, Ints]:
-        """The rows with their listed gaps filled in every way, and the origin of each."""
-        if not self._listed:
-            return values, np.arange(len(values))
-        ways, patterns = self.ways[span].astype(np.int64), self._patterns
-        origins, places = np.arange(len(values)).repeat(ways), patterns.dependencies.places
-        values, of_cases = values[origins], patterns.numbers[self.rows[span]][origins]
-        # A filling's number within its row has a digit for each gap, in that node's own base.
-        numbers = np.arange(len(origins)) - (np.cumsum(ways) - ways)[origins]
-        for node in self._listed:
-            gaps, column = patterns.open[places[node], of_cases], self._columns[node]
-            numbers[gaps], values[gaps, column] = np.divmod(numbers[gaps], self._sizes[node])
-        return values, origins
+    def _contract(
+        self, parameters: Array, cases: Cases, shared: dict[bool, Any], keep: bool
+    ) -> tuple[Pass, Array]:
+        """The pass for some cases, and the log of the total of each. `shared` has what the passes
+        of all chunks share, by whether they are in logs."""
+        assert self._tree is not None
 
-    def _contractor(self, parameters: Array, keep: bool) -> Callable[[Cases], tuple[Pass, Array]]:
-        """Gives the pass for some cases, and the log of the total of each."""
-        evaluators, plain = ([f.bind(parameters) for f in s] for s in (self._factors, self._plain))
-        shared: dict[bool, Any] = {False: {}, True: {}}
-        tree, maximise = self._search.tree, self.task.goal is Goal.MODE
-        assert tree is not None
+        def factor(number: int) -> Term:
+            values, scales[number] = self._factors[number].evaluate(parameters, cases, arithmetic)
+            return Term(self._factors[number].scope, values)
 
-        def contract(cases: Cases) -> tuple[Pass, Array]:
-            def factor(number: int) -> Term:
-                values, scales[number] = evaluators[number](cases, arithmetic)
-                return Term(self._factors[number].scope, values)
-
-            # Logs are slower, so they come second.
-            for arithmetic in Linear(), Log():
-                scales: dict[int, Any] = {}
-                store = shared[arithmetic.is_log]
-                done = Pass(tree, factor, arithmetic, store, parameters, maximise, keep)
-                if done.is_reliable:
-                    break
-            logs = done.log_totals + full([cases.count], 0.0, parameters)
-            logs = sum((scale for scale in scales.values() if not isinstance(scale, float)), logs)
-            return done, sum((evaluate(cases, Log())[0] for evaluate in plain), logs)
-
-        return contract
+        # Logs are slower, so they come second.
+        for arithmetic in Linear(), Log():
+            scales: dict[int, Any] = {}
+            store, maximise = shared[arithmetic.is_log], self.task.goal is Goal.MODE
+            done = Pass(self._tree, factor, arithmetic, store, parameters, maximise, keep)
+            if done.is_reliable:
+                break
+        terms = [plain.evaluate(parameters, cases, Log())[0] for plain in self._plain]
+        terms += [scale for scale in scales.values() if scale is not None]
+        return done, sum(terms, done.log_totals + full([cases.count], 0.0, parameters))
 
     def _answer(
         self,
@@ -342,7 +302,7 @@ class Batch:
         positions = positions.reshape(len(rows), task.draws, len(task.asked))
         patterns, needed = self._patterns, np.zeros((len(rows), len(task.asked)), dtype=bool)
         for column, node in enumerate(task.asked):
-            if (place := patterns.dependencies.places.get(node)) is not None:
+            if (place := patterns.places.get(node)) is not None:
                 needed[:, column] = patterns.needed[place, patterns.numbers[rows]]
         return Answer(totals, np.where(needed[:, None], np.maximum(positions, 0), MISSING))
 
@@ -364,6 +324,6 @@ class Batch:
         for place, node in enumerate(self.task.asked):
             if node in chosen:
                 positions[:, place] = chosen[node]
-            elif node in self._columns:
-                positions[:, place] = cases.column(node)[picked]
+            elif node in self._patterns.columns:
+                positions[:, place] = cases.positions([node])[picked, 0]
         return positions

@@ -54,7 +54,7 @@ class Pass:
         tree: The products.
         factor: Gives a factor by its number. None of its entries stands for more than 1.
         arithmetic: The form in which the terms hold probabilities.
-        shared: The products without rows, which the first pass puts here for the later ones.
+        shared: The terms without rows, which the first pass puts here for the later ones.
         like: An array of the library and on the device to compute with.
         maximise: Whether the traced nodes are maximised over, rather than summed out.
         keep: Whether to keep the terms, for `beliefs`. Going back takes NumPy only.
@@ -78,7 +78,10 @@ class Pass:
         def operand(number: int) -> Term:
             # A factor is made only when it is needed, so that it is still in the cache.
             if number not in self._terms:
-                self._terms[number] = factor(number)
+                term, _ = made = shared.get(number) or (factor(number), [])
+                self._terms[number] = term
+                if not tree.has_rows(number):
+                    shared[number] = made
             return self._terms[number] if keep else self._terms.pop(number)
 
         self._operand = operand

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sbn_pgm.inference.exact.planning import state_count
 from sbn_pgm.model import Graph
 from sbn_pgm.model.arrays import Floats, Ints, as_run, distinct_rows
 from sbn_pgm.model.coding import MISSING
@@ -46,45 +48,15 @@ class Findings:
         return Findings(self.nodes, self.values[as_run(rows)], self.likelihoods)
 
 
-class Dependencies:
-    """The ancestors of some nodes, where `tables` take the place of some nodes' logistic units.
-
-    The tables of a prior make the inputs depend on each other, and may bring more nodes, which
-    are numbered after the graph's. Without a table an input is only ever conditioned on.
-    """
-
-    def __init__(
-        self, graph: Graph, tables: Mapping[int, ConditionalTable], nodes: Iterable[int]
-    ) -> None:
-        self.graph, self.tables = graph, tables
-        extra = [tables[n].log_probs.shape[-1] for n in sorted(tables) if n >= graph.node_count]
-        self.sizes: list[int] = graph.sizes.tolist() + extra
-        """The number of states of each node; 0 for a real input."""
-        self.parents: dict[int, Sequence[int]] = {}
-        self.places: dict[int, int] = {}
-        """The `nodes` and their ancestors, each after its parents, and the place of each."""
-        waiting = list(nodes)
-        while waiting:
-            if (node := waiting[-1]) in self.parents:
-                self.places.setdefault(waiting.pop(), len(self.places))
-            else:
-                parents = tables[node].parents if node in tables else graph.parents(node).tolist()
-                self.parents[node] = parents
-                waiting += [parent for parent in parents if parent not in self.parents]
-        self.nodes: Ints = np.array(list(self.places), dtype=np.int64)
-        self.bits: Floats = np.log2([self.sizes[node] or 1 for node in self.places])
-        """For each place, the bits that its node's states take."""
-
-    def places_of(self, nodes: Iterable[int]) -> list[int]:
-        """The place of each of `nodes`."""
-        return [self.places[node] for node in nodes]
-
-
 class Patterns:
     """The distinct patterns of gaps among some rows, and the nodes that matter to each.
 
-    A node matters if it is asked for, has evidence, or is an ancestor of such a node. Any other
-    sums out to 1, whatever its parents are. The masks are `dependencies.nodes` × patterns.
+    A node matters if it is `asked` for, has evidence, or is an ancestor of such a node. Any other
+    sums out to 1, whatever its parents are. The masks are `places` × patterns.
+
+    `tables` take the place of some nodes' logistic units. Those of a prior make the inputs depend
+    on each other, and may bring more nodes, which are numbered after the graph's. Without a table
+    an input is only ever conditioned on.
     """
 
     def __init__(
@@ -94,20 +66,63 @@ class Patterns:
         findings: Findings,
         asked: Sequence[int],
     ) -> None:
-        self.findings, columns = findings, findings.nodes.tolist()
+        self.graph, self.tables, self.findings = graph, tables, findings
+        self.columns = {node: column for column, node in enumerate(findings.nodes.tolist())}
+        extra = [tables[n].log_probs.shape[-1] for n in sorted(tables) if n >= graph.node_count]
+        self.sizes: list[int] = graph.sizes.tolist() + extra
+        """The number of states of each node; 0 for a real input."""
+        self.parents: dict[int, Sequence[int]] = {}
+        self.places: dict[int, int] = {}
+        """The nodes that matter to any row, each after its parents, and the place of each."""
         always = [*asked, *findings.likelihoods]
-        self.dependencies = dependencies = Dependencies(graph, tables, columns + always)
+        waiting = [*self.columns, *always]
+        while waiting:
+            if (node := waiting[-1]) in self.parents:
+                self.places.setdefault(waiting.pop(), len(self.places))
+            else:
+                parents = tables[node].parents if node in tables else graph.parents(node).tolist()
+                self.parents[node] = parents
+                waiting += [parent for parent in parents if parent not in self.parents]
+        self.bits: Floats = np.log2([self.sizes[node] or 1 for node in self.places])
+        """For each place, the bits that its node's states take."""
+
         gaps = np.isnan(findings.values)
         first, self.numbers = np.zeros(1, np.int64), np.zeros(len(gaps), np.int64)
         if (has_gaps := gaps.any()) and len(gaps) > 1:
             first, self.numbers = distinct_rows(np.packbits(gaps, axis=1))
         self.counts: Ints = np.bincount(self.numbers, minlength=1)
         """The rows of each pattern. `numbers` has the pattern of each row."""
-        self.observed: Mask = np.zeros((len(dependencies.nodes), len(first)), dtype=bool)
-        self.observed[dependencies.places_of(columns)] = ~gaps[first].T if has_gaps else True
+        self.observed: Mask = np.zeros((len(self.places), len(first)), dtype=bool)
+        self.observed[self._places_of(self.columns)] = ~gaps[first].T if has_gaps else True
         self.needed: Mask = self.observed | (not has_gaps)
-        self.needed[dependencies.places_of(always)] = True
-        for node, place in reversed(dependencies.places.items()) if has_gaps else ():
-            self.needed[dependencies.places_of(dependencies.parents[node])] |= self.needed[place]
-        self.open: Mask = self.needed & ~self.observed & (dependencies.bits > 0)[:, None]
+        self.needed[self._places_of(always)] = True
+        for node, place in reversed(self.places.items()) if has_gaps else ():
+            self.needed[self._places_of(self.parents[node])] |= self.needed[place]
+        self.open: Mask = self.needed & ~self.observed & (self.bits > 0)[:, None]
         """The nodes that must be summed out."""
+
+    def nodes(self, mask: Mask, rows: Ints) -> list[int]:
+        """The nodes that one of the masks marks in any of these rows."""
+        is_present = np.bincount(self.numbers[rows], minlength=len(self.counts)) > 0
+        return list(compress(self.places, (mask @ is_present).tolist()))
+
+    def gaps(self, nodes: Iterable[int], rows: Ints) -> Mask:
+        """Nodes × rows: where a node is open."""
+        return self.open[self._places_of(nodes)][:, self.numbers[rows]]
+
+    def ways(self, nodes: Sequence[int], rows: Ints) -> Floats:
+        """For each row, the number of ways to fill its gaps in some nodes."""
+        places = self._places_of(nodes)
+        return np.rint(state_count(self.bits[places] @ self.open[places]))[self.numbers[rows]]
+
+    def largest_factors(self) -> Floats:
+        """For each pattern, the most combinations that the open parents of one node have."""
+        most = np.zeros(len(self.counts))
+        for node, place in self.places.items():
+            parents = self._places_of(self.parents[node])
+            bits = self.bits[parents] @ self.open[parents]
+            np.maximum(most, bits, out=most, where=self.needed[place])
+        return state_count(most)
+
+    def _places_of(self, nodes: Iterable[int]) -> list[int]:
+        return [self.places[node] for node in nodes]

@@ -15,8 +15,7 @@ from sbn_pgm.inference.exact.planning import (
     MAX_MEMORY,
     Plan,
     Tick,
-    check_limits,
-    state_count,
+    capped,
 )
 from sbn_pgm.model import Graph, Prior
 from sbn_pgm.model.arrays import Floats, Ints
@@ -72,7 +71,6 @@ class Elimination:
         max_cost: float = MAX_COST,
         max_row_cost: float = math.inf,
     ) -> None:
-        check_limits(max_memory, max_cost)
         # The marginal of one node is its joint, which needs no backward pass.
         goal = Goal.JOINT if goal is Goal.MARGINALS and len(asked) == 1 else goal
         self._task = task = Task(list(asked), goal, draws, gradients, max_memory)
@@ -82,7 +80,8 @@ class Elimination:
         self._input_batches: list[Batch] = []
         """They give p(observed inputs), by which the totals of rows with gaps are divided."""
         self.unreached: Mask = np.zeros(len(findings), dtype=bool)
-        tables = dict(tables or {})
+        # A node that is only drawn need not matter to every row.
+        tables, needed = dict(tables or {}), () if goal is Goal.DRAWS else asked
 
         sizes, columns = graph.sizes[: graph.first_hidden], findings.nodes
         of_inputs = (columns < graph.first_hidden) & (graph.sizes[columns] > 1)
@@ -90,7 +89,7 @@ class Elimination:
         has_gaps = np.isnan(self._inputs.values).any(axis=1)
         has_gaps |= len(self._inputs.nodes) < np.count_nonzero(sizes > 1)
         if len(rows := np.flatnonzero(~has_gaps)):
-            self._add(Patterns(graph, tables, findings, task.needed), rows)
+            self._add(Patterns(graph, tables, findings, needed), rows)
         if len(rows := np.flatnonzero(has_gaps)):
             assert prior is not None
             discrete = np.flatnonzero(sizes > 0)
@@ -102,7 +101,7 @@ class Elimination:
                 findings = replace(findings, likelihoods={**findings.likelihoods, **soft})
                 of_inputs |= graph.sizes[columns] == 0
                 self._inputs = Findings(columns[of_inputs], findings.values[:, of_inputs], soft)
-            self._add(Patterns(graph, tables, findings, task.needed), rows)
+            self._add(Patterns(graph, tables, findings, needed), rows)
             if of_inputs.any():
                 plain = replace(task, asked=(), goal=Goal.EVIDENCE, gradients=False)
                 patterns = Patterns(graph, tables, self._inputs, ())
@@ -166,7 +165,7 @@ class Elimination:
         task, sizes = self._task, self._graph.sizes[list(self._task.asked)].tolist()
         return {
             Goal.EVIDENCE: (0,),
-            Goal.JOINT: (min(math.prod(sizes), 2**200),),
+            Goal.JOINT: (int(capped(math.prod(sizes))),),
             Goal.MARGINALS: (sum(sizes),),
             Goal.MODE: (len(sizes),),
             Goal.DRAWS: (task.draws, len(sizes)),
@@ -196,9 +195,17 @@ class Elimination:
             return self._keep([whole])
 
         # A row's gaps are listed if that is cheaper than its share of a batch for its pattern.
-        largest = _largest_factors(patterns)[numbers]
+        largest = patterns.largest_factors()[numbers]
         least_costs = ELEMENTWISE * largest + overhead / patterns.counts[numbers]
-        listed, ways = self._listable(patterns, numbers)
+        # A joint table needs its nodes' axes, and a mode must sum all other nodes out first.
+        varying = {*patterns.nodes(patterns.open, rows)} & {
+            *patterns.nodes(patterns.observed, rows)
+        }
+        asked, goal = set(self._task.asked), self._task.goal
+        listed = sorted(
+            {Goal.JOINT: varying - asked, Goal.MODE: varying & asked}.get(goal, varying)
+        )
+        ways = patterns.ways(listed, rows)
         parts, by_listing = [], ways <= _MAX_WAYS
         if by_listing.any():
             trial = batch(rows[by_listing], listed)
@@ -223,17 +230,6 @@ class Elimination:
         self.unreached[rows[hopeless]] = True
         return self._keep(parts)
 
-    def _listable(self, patterns: Patterns, numbers: Ints) -> tuple[list[int], Floats]:
-        """The nodes that some rows observe and others leave open, and each row's ways to fill
-        its gaps in them."""
-        task, dependencies, present = self._task, patterns.dependencies, np.unique(numbers)
-        listable = patterns.open[:, present].any(axis=1) & patterns.observed[:, present].any(axis=1)
-        # A joint table needs its nodes' axes, and a mode must sum all other nodes out first.
-        is_asked = np.isin(dependencies.nodes, task.asked)
-        listable &= {Goal.JOINT: ~is_asked, Goal.MODE: is_asked}.get(task.goal, listable)
-        ways = state_count((dependencies.bits * listable) @ patterns.open)
-        return dependencies.nodes[listable].tolist(), ways[numbers]
-
     def _is_affordable(self, batch: Batch) -> bool:
         return batch.memory <= self._task.max_memory and batch.row_cost <= self._max_row_cost
 
@@ -244,16 +240,6 @@ class Elimination:
                 self._batches.append(batch)
             else:
                 self.unreached[batch.rows] = True
-
-
-def _largest_factors(patterns: Patterns) -> Floats:
-    """For each pattern, the most combinations that the open parents of one node have."""
-    dependencies, most = patterns.dependencies, np.zeros(len(patterns.counts))
-    for node, place in dependencies.places.items():
-        parents = dependencies.places_of(dependencies.parents[node])
-        bits = dependencies.bits[parents] @ patterns.open[parents]
-        np.maximum(most, bits, out=most, where=patterns.needed[place])
-    return state_count(most)
 
 
 def _on_nodes(

@@ -18,7 +18,8 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from sbn_pgm.inference.exact.planning import ELEMENTWISE
+from sbn_pgm.inference.exact.elimination.ordering import greedy_order
+from sbn_pgm.inference.exact.planning import ELEMENTWISE, capped
 
 __all__ = ["Step", "Tree"]
 
@@ -29,8 +30,16 @@ _TRANSPOSED = 4 * ELEMENTWISE
 """Operations to move one value to where the values of a row are adjacent."""
 _MATRIX_CALL = 4000
 """Operations to start one matrix product of a stack."""
-_TEMPERATURE = 0.3
+_TEMPERATURE = 0.5
 """At first, the log of the factor by which an accepted rotation may typically raise its cost."""
+_ORDERING_COST, _MOVE_COST = 2e6, 2e5
+"""The operations that finding one order is worth, for each factor, and trying one rotation."""
+_SEARCH_SHARE = 0.2
+"""The search goes on while it has taken less than this share of the best tree's cost."""
+_LONGEST_SEARCH = 8e10
+"""But for no more than this many operations, which is about two seconds."""
+_MOST_GAIN = 1e3
+"""No search is expected to make a tree more than this many times cheaper."""
 
 
 class Step(NamedTuple):
@@ -100,6 +109,28 @@ class Tree:
             masks[term] = self._left_open(masks[left] | masks[right], outside[term])
             self._costs[term] = min(self._prices(masks[left], masks[right], masks[term]))
 
+    @classmethod
+    def greedy(
+        cls,
+        scopes: Sequence[Sequence[int]],
+        has_rows: Sequence[bool],
+        sizes: Sequence[int],
+        rows: float,
+        kept: Sequence[int],
+        traced: Collection[int],
+    ) -> "Tree | None":
+        """The tree of the order by weight or, if that is dear and this cheaper, by fill. None if
+        both were given up."""
+        trees = []
+        for by_fill in False, True:
+            order = greedy_order([*scopes, kept], sizes, {*kept, *traced}, by_fill)
+            if order is not None:
+                order = [node for node in order if node not in kept]
+                trees.append(cls(scopes, has_rows, sizes, rows, kept, traced, order))
+                if _SEARCH_SHARE * trees[0].cost < 2 * _ORDERING_COST * len(scopes):
+                    break
+        return min(trees, key=lambda tree: tree.cost, default=None)
+
     @property
     def cost(self) -> float:
         """The operations for all rows."""
@@ -132,11 +163,23 @@ class Tree:
         """The most nodes in one term."""
         return max(((mask >> 1).bit_count() for mask in self._masks), default=0)
 
-    def improve(self, moves: int) -> None:
+    def improve(self, most: float) -> bool:
+        """Search among rotations, for a tree that may cost `most`. True if one was cheaper."""
+        before, spent, moves = self.cost, 0.0, 4 * len(self._pairs)
+        # The runs double in length, so that the search stops soon after the cost has fallen.
+        while moves and before <= _MOST_GAIN * most:
+            spent += moves * _MOVE_COST
+            if spent > min(_SEARCH_SHARE * min(self.cost, most), _LONGEST_SEARCH):
+                break
+            self._anneal(moves)
+            moves *= 2
+        return self.cost < before
+
+    def _anneal(self, moves: int) -> None:
         """Try so many rotations, the same in every run, and keep the cheapest tree that was met."""
         masks, pairs, costs, rng = self._masks, self._pairs, self._costs, random.Random(0)
         best, terms = (self.cost, masks.copy(), pairs.copy(), costs.copy()), list(pairs)
-        for done in range(0, moves if terms else 0, len(terms) or 1):
+        for done in range(0, moves, len(terms)):
             temperature = _TEMPERATURE * max(0, 1 - 1.2 * done / moves)
             # Dear products are tried more often, but the cheap ones below them must move too.
             for top in rng.choices(terms, [math.sqrt(costs[t]) for t in terms], k=len(terms)):
@@ -225,5 +268,5 @@ class _Sizes(dict[int, float]):
         count = 1
         for size, nodes in self._masks.items():
             count *= size ** (mask & nodes).bit_count()
-        self[mask] = found = float(min(count, 2**200))
+        self[mask] = found = capped(count)
         return found

@@ -49,9 +49,8 @@ class AllStates:
 
     def __init__(self, job: Job) -> None:
         self.job, sections, rows = job, job.sections, job.rows
-        states, table_states = map(
-            state_count, (sections.widths, sections.widths - sections.copies)
-        )
+        states = state_count(sections.widths)
+        table_states = state_count(sections.widths - sections.copies)
         parents = state_count(sections.parent_widths) * (sections.parent_widths > 0)
         # A wide step builds two halves of its table, each about √(states × columns) a parent state.
         tables = parents @ np.minimum(table_states, 4 * np.sqrt(table_states * rows))
@@ -74,10 +73,10 @@ class AllStates:
         self.starts_at_outputs = is_sole and self._is_backward
         """Whether the sole feeding section starts backward from the columns of the table."""
 
-        units, slot_states = sections.entry_starts[-1], np.add.reduceat(states, sections.firsts)
-        entering = (
-            units * (2 * sections.wiring.widths[0] + EXPONENTIAL) + ELEMENTWISE * entries.sum()
-        )
+        units, features = sections.entry_starts[-1], sections.wiring.widths[0]
+        entering = units * (2 * features + EXPONENTIAL) + ELEMENTWISE * entries.sum()
+        slot_columns = carried.repeat(np.diff(sections.starts)) if self._is_backward else rows
+        autograd = _AUTOGRAD_MESSAGES * (states * slot_columns).sum() + _AUTOGRAD_TABLES * tables
         if self._is_backward:
             self.needs = Needs(
                 row_cost=entering + 2 * carried @ entries,
@@ -85,16 +84,12 @@ class AllStates:
                 batch_cost=SLOT_OVERHEAD * len(sections),
                 fixed_cost=carried @ column_costs + setup,
                 fixed_size=carried @ entries + LIVE_COPIES * backward_size,
-                autograd_size=_AUTOGRAD_MESSAGES * slot_states @ carried
-                + _AUTOGRAD_TABLES * tables,
+                autograd_size=autograd,
             )
         else:
-            self.needs = Needs(
-                row_cost=entering + column_costs.sum(),
-                row_size=units + widest.max(initial=0) + exits.sum() / LIVE_COPIES,
-                batch_cost=setup,
-                autograd_size=_AUTOGRAD_MESSAGES * rows * states.sum() + _AUTOGRAD_TABLES * tables,
-            )
+            # A message that has reached its last slot is held only once.
+            size = units + widest.max(initial=0) + exits.sum() / LIVE_COPIES
+            self.needs = Needs(entering + column_costs.sum(), size, setup, autograd_size=autograd)
         self.cost = rows * self.needs.row_cost + self.needs.batch_cost + self.needs.fixed_cost
         """Operations for all sections, if the inputs make one batch."""
 

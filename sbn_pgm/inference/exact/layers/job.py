@@ -205,7 +205,8 @@ class Evaluation:
         """
         total = None
         for probs, span_masses in zip(emissions, in_batches(masses, self.span), strict=True):
-            total = self.arithmetic.add_matmul(total, span_masses.T, probs.T)
+            part = self.arithmetic.matmul(span_masses.T, probs.T)
+            total = part if total is None else self.arithmetic.add(total, part)
             self.tick(probs.shape[0] * probs.shape[1] * 2 * (masses.shape[1] + ELEMENTWISE))
         return total
 

@@ -27,7 +27,8 @@ Example:
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -35,13 +36,14 @@ import numpy as np
 
 from sbn_pgm.inference.exact.arithmetic import state_logits
 from sbn_pgm.inference.exact.layers.job import SLOT_OVERHEAD, Evaluation, in_batches
+from sbn_pgm.model.arrays import Ints
 from sbn_pgm.model.backend import Array, concatenate, constant, permuted
 
 __all__ = ["carry", "enter"]
 
 _COPIES_PER_MAP = 5
 """The most copies that one matrix of 2^5 × 2^5 applies together."""
-_GROUPS_PER_SCRATCH = 8
+_GROUPS_PER_SCRATCH = 16
 """Groups of tables are this much smaller than a scratch array, so as to reuse their memory."""
 
 
@@ -57,73 +59,79 @@ def enter(evaluation: Evaluation, x: Array) -> Iterator[Array]:
 
 def carry(evaluation: Evaluation, messages: Iterable[Array], forward: bool) -> Iterator[Array]:
     """One message for each section, carried from its first slot to its last, or back."""
-    sections, matmul = evaluation.job.sections, evaluation.arithmetic.matmul
-    runs = [range(first + 1, stop) for first, stop in pairwise(sections.starts.tolist())]
-    runs = runs if forward else [run[::-1] for run in runs]
+    sections, direction = evaluation.job.sections, 1 if forward else -1
+    runs = [range(a + 1, b)[::direction] for a, b in pairwise(sections.starts.tolist())]
     counts = sections.parent_widths, sections.copies, sections.widths - sections.copies
     shapes, alike = list(zip(*(count.tolist() for count in counts), strict=True)), defaultdict(list)
     for slot in chain(*runs):
         alike[shapes[slot]].append(slot)
-    steps = {shape: _steps(evaluation, slots, *shape, forward) for shape, slots in alike.items()}
-
+    steps = {shape: _steps(evaluation, forward, slots, *shape) for shape, slots in alike.items()}
     for run, message in zip(runs, messages, strict=True):
         columns = message.shape[1]
         for slot in run:
-            parents, copies, others = shape = shapes[slot]
-            axes, table, *copy_maps = next(steps[shape])
-            if not forward:
-                message = _apply_copies(copy_maps, _clamped(evaluation, slot, message), matmul)
-            elif copies:
-                message = permuted(message.reshape((2,) * parents + (columns,)), axes)
-            # The units that are not copies act separately for each state of the copied parents.
-            message = message.reshape(1 << copies, -1, columns)
-            if table.ndim == 2:
-                message = _apply_weights(evaluation, table, message, forward)
-            else:
-                message = matmul(table, message)
-                evaluation.tick((columns << (parents + others + 1)) + SLOT_OVERHEAD)
-            if forward:
-                message = _clamped(evaluation, slot, _apply_copies(copy_maps, message, matmul))
-            elif copies:
-                message = permuted(message.reshape((2,) * parents + (columns,)), axes)
+            for operation in next(steps[shapes[slot]])[::direction]:
+                message = operation(message)
         yield message.reshape(-1, columns)
 
 
 def _steps(
-    evaluation: Evaluation, slots: list[int], parents: int, copies: int, others: int, forward: bool
-) -> Iterator[tuple[Any, ...]]:
-    """The steps into some slots of one shape, laid out for the direction of travel. As many as fit
-    are built together.
+    evaluation: Evaluation, forward: bool, slots: list[int], parents: int, copies: int, others: int
+) -> Iterator[tuple[Callable[[Array], Array], ...]]:
+    """The steps into some slots of one shape. As many as fit are built together.
 
-    A step has the order of axes that brings the copied parents to the front, or back; the matrices
-    of the other units or, if those are too large, their weights; and the maps of the copies.
+    A step is a sequence of operations on a message of any shape: bring the copied parents to the
+    front; apply the other units, separately for each state of those; apply the copies; and clamp.
+    Backward, each is transposed.
     """
 
-    def transition(weights: Array) -> Array:
-        """p(units' state | parents' state) for some steps, from steps × units × (parents + 1)."""
-        return evaluation.arithmetic.joint(state_logits(weights, 0, 1 << (weights.shape[-1] - 1)))
+    def matrices(places: Ints, stack: int, before: int) -> list[Callable[[Array], Array]]:
+        """For each step, p(units | parents) as a `stack` of matrices, from the weights' places."""
+        logits = state_logits(evaluation.weights(places), 0, 1 << (places.shape[2] - 1))
+        tables = evaluation.arithmetic.joint(logits).reshape(
+            len(places), 1 << places.shape[1], stack, -1
+        )
+        tables = permuted(tables, (0, 2, 1, 3) if forward else (0, 2, 3, 1))
+        return [partial(_multiplied, evaluation, table, before) for table in tables]
 
-    job = evaluation.job
-    sections, size, maps = job.sections, 1 << (parents + others), -(-copies // _COPIES_PER_MAP)
+    job, size, maps = evaluation.job, 1 << (parents + others), -(-copies // _COPIES_PER_MAP)
     together = job.scratch_size // _GROUPS_PER_SCRATCH // max(size, 4**_COPIES_PER_MAP)
+    sections = job.sections
     for group in in_batches(np.array(slots)[:, None], max(1, together)):
         # The last axis of a message has its columns, and the last column of weights the biases.
         axes = np.full((len(group), parents + 1), parents)
         axes[:, :-1] = sections.copied_first[sections.slot_starts[group - 1] + np.arange(parents)]
         rows = sections.step_starts[group] + np.arange(copies + others) * (parents + 1)
         places = sections.steps[rows[:, :, None] + axes[:, None]]
-        tables = evaluation.weights(places[:, copies:])
+        orders = (axes if forward else axes.argsort()).tolist()
+        operations: list[Any] = [[partial(_reordered, order) for order in orders]] if copies else []
         if size <= job.scratch_size:
-            tables = transition(tables).reshape(len(group), 1 << others, 1 << copies, -1)
-            tables = permuted(tables, (0, 2, 1, 3) if forward else (0, 2, 3, 1))
-        copy_maps = []
+            operations.append(matrices(places[:, copies:], 1 << copies, 1 << copies))
+        else:
+            weights = evaluation.weights(places[:, copies:])
+            operations.append(
+                [partial(_wide_step, evaluation, w, copies, forward) for w in weights]
+            )
         for start, stop in pairwise(copies * cut // max(1, maps) for cut in range(maps + 1)):
             # Copy i now reads parent i, so a run of copies needs only the same columns.
-            weights = evaluation.weights(places[:, start:stop, [*range(start, stop), parents]])
-            copy_maps.append(transition(weights) if forward else transition(weights).mT)
-        yield from zip(
-            (axes if forward else axes.argsort()).tolist(), tables, *copy_maps, strict=True
-        )
+            run = places[:, start:stop, [*range(start, stop), parents]]
+            operations.append(matrices(run, 1, 1 << start))
+        if evaluation.clamps:
+            operations.append(
+                [partial(_clamped, evaluation, slot) for slot in group[:, 0].tolist()]
+            )
+        yield from zip(*operations, strict=True)
+
+
+def _reordered(axes: list[int], message: Array) -> Array:
+    return permuted(message.reshape((2,) * (len(axes) - 1) + (-1,)), axes)
+
+
+def _multiplied(evaluation: Evaluation, matrices: Array, before: int, message: Array) -> Array:
+    """Apply the matrices to those units of the states that follow the first `before` states."""
+    _, height, width = matrices.shape
+    message = message.reshape(before, width, -1)
+    evaluation.tick(2 * height * width * before * message.shape[2] + SLOT_OVERHEAD / 2)
+    return evaluation.arithmetic.matmul(matrices, message)
 
 
 def _clamped(evaluation: Evaluation, slot: int, message: Array) -> Array:
@@ -136,29 +144,18 @@ def _clamped(evaluation: Evaluation, slot: int, message: Array) -> Array:
     return message
 
 
-def _apply_copies(copy_maps: list[Array], message: Array, matmul: Any) -> Array:
-    """Apply each map to its own axes of the states. The result is in no particular shape."""
-    before = 1
-    for matrix in copy_maps:
-        message = matmul(matrix, message.reshape(before, len(matrix), -1))
-        before *= len(matrix)
-    return message
-
-
-def _apply_weights(evaluation: Evaluation, weights: Array, message: Array, forward: bool) -> Array:
+def _wide_step(
+    evaluation: Evaluation, weights: Array, copies: int, forward: bool, message: Array
+) -> Array:
     """A wide step, a chunk of parent states at a time, without ever building its table.
 
     For one parent state, the table is the Kronecker product of a `high` and a `low` half. The
     low half goes into the message element by element, and the high half is one matrix product.
     Making those two arrays about equally large leaves nearly all of the time to that product.
-
-    Args:
-        evaluation: What to compute with.
-        weights: Other units × (parents + 1).
-        message: Copied parents' states × remaining states × columns.
-        forward: The direction.
+    The `weights` are the other units × (parents + 1).
     """
     arithmetic, others, parents = evaluation.arithmetic, len(weights), weights.shape[1] - 1
+    message = message.reshape(1 << copies, 1 << (parents - copies if forward else others), -1)
     copied_states, columns = len(message), message.shape[2]
     low_units = max(0, (others - columns.bit_length() + 1) // 2)
     high_units = others - low_units
@@ -181,7 +178,8 @@ def _apply_weights(evaluation: Evaluation, weights: Array, message: Array, forwa
                 part = block[:, offset : offset + length]
                 if low_units:
                     part = arithmetic.mul(low, part[:, :, None]).reshape(groups, length, -1)
-                total = arithmetic.add_matmul(total, high, part)
+                part = arithmetic.matmul(high, part)
+                total = part if total is None else arithmetic.add(total, part)
             else:
                 part = arithmetic.matmul(high.mT, block.reshape(groups, 1 << high_units, -1))
                 if low_units:

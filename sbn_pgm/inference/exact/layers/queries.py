@@ -98,7 +98,7 @@ class LayeredQuery:
                 cells = tuple(map(states.__getitem__, hidden))
                 joint[cells] = Log().add_at(joint[cells], rows, logs)
         axes = [*hidden, *inputs, *sorted(node for node in asked if node >= net.graph.first_output)]
-        joint = joint.reshape([net.graph.variable(node).size for node in axes])  # type: ignore[union-attr]
+        joint = joint.reshape(net.graph.sizes[axes])
         probs = np.exp(joint - (peak := joint.max())).transpose([*map(axes.index, asked)])
         return np.log([probs.sum()]) + peak, probs.reshape(1, -1) / probs.sum()
 

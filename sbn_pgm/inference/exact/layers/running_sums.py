@@ -84,9 +84,8 @@ class RunningSums(Route):
     @staticmethod
     def _may_merge(all_states: AllStates) -> bool:
         """Whether there are sums to merge, and the sections before them are within reach."""
-        job = all_states.job
-        is_in_reach = all_states.cost <= job.max_cost
-        return is_in_reach and not job.softmax and np.count_nonzero(job.sections.exit_widths) > 1
+        job, feeding = all_states.job, int(np.count_nonzero(all_states.job.sections.exit_widths))
+        return not job.softmax and feeding > 1 and all_states.cost <= job.max_cost
 
     def _tabulator(self, evaluation: Evaluation) -> Callable[[Array], Table]:
         arithmetic, sections = evaluation.arithmetic, self.job.sections
