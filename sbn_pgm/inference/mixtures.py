@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -230,34 +230,31 @@ class Conditionals:
     def __init__(
         self, net: Network, nodes: Ints, causes: Ints, positions: np.ndarray, pinned: Any = ()
     ) -> None:
-        graph, is_pinned = net.graph, np.isin(nodes, pinned)
+        self._net, graph, is_pinned = net, net.graph, np.isin(nodes, pinned)
         self._variables: Any = tuple(map(graph.variable, nodes))
-        self._net, sizes, free = net, graph.sizes[nodes], nodes[~is_pinned]
-        self._heads = OutputHeads(
-            [self._variables[i] for i in np.flatnonzero(~is_pinned)], not is_coded(graph)
-        )
-        units, parents = graph.units_of(free), graph.edges[free].indices
-        weights, self._biases = net.weights[units], net.biases[units - net.d]
-        self._direct = fastest_form(weights[:, : net.d])
-        is_parent = np.isin(causes, parents) & (causes >= graph.first_hidden)
-        values = Encoding([*map(graph.variable, causes[is_parent])]).features(
-            positions[..., is_parent]
-        )
-        self._logits = _sums(values, fastest_form(weights[:, graph.units_of(causes[is_parent])]))
-        self._pins = None
+        sizes, free = graph.sizes[nodes], nodes[~is_pinned]
+        self._heads = OutputHeads([*compress(self._variables, ~is_pinned)], not is_coded(graph))
+        self._is_free, self._pins = ~is_pinned.repeat(sizes), None
         if is_pinned.any():
             states = positions[..., (nodes[:, None] == causes).argmax(axis=1)]
             self._pins = np.where(state_indicators(self._variables, states), 0, -np.inf)
-        self._is_free = ~is_pinned.repeat(sizes)
         # A two-state variable has a unit for its second state alone.
         self._has_unit = self._is_free.copy()
         self._has_unit[(sizes.cumsum() - sizes)[sizes <= 2]] = False
-        self._links = None
+
+        # The weights into the free nodes come from the inputs, the causes and each other.
+        units, parents = graph.units_of(free), graph.edges[free].indices
+        weights, self._biases = net.weights[units], net.biases[units - net.d]
+        self._is_direct = bool((parents < graph.first_hidden).any())
+        self._direct, self._links = fastest_form(weights[:, : net.d]), None
+        is_parent = np.isin(causes, parents) & (causes >= graph.first_hidden)
+        encoding = Encoding([*map(graph.variable, causes[is_parent])])
+        of_causes = fastest_form(weights[:, graph.units_of(causes[is_parent])])
+        self._logits = _sums(encoding.features(positions[..., is_parent]), of_causes)
         if np.isin(parents, np.setdiff1d(free, causes)).any():
             links = np.zeros((sizes.sum(), sizes.sum()))
             links[np.ix_(self._has_unit, self._has_unit)] = weights[:, units].toarray().T
             self._links = Links(links, np.argsort(graph.depths[nodes], kind="stable"))
-        self._is_direct = bool((parents < graph.first_hidden).any())
 
     def mixture(self, weights: Floats, x: Floats, given: Ints) -> Mixture:
         """The mixture for the input values `x`, rows × completions × inputs. Each completion has

@@ -22,13 +22,7 @@ from sbn_pgm.inference.components import SEARCH_START, Components
 from sbn_pgm.inference.estimation import estimate
 from sbn_pgm.inference.exact.choice import MAX_LAYERED_NODES, eliminating
 from sbn_pgm.inference.exact.elimination import Findings, Goal
-from sbn_pgm.inference.exact.planning import (
-    MAX_COST,
-    MAX_MEMORY,
-    Device,
-    check_limits,
-    scaled_tick,
-)
+from sbn_pgm.inference.exact.planning import MAX_COST, MAX_MEMORY, Device, check_limits, scaled_tick
 from sbn_pgm.inference.exact.posteriors import row_posterior
 from sbn_pgm.inference.folding import folded
 from sbn_pgm.inference.job import STANDARD_ERROR, Job
@@ -125,13 +119,11 @@ def predict_arrays(
                 first, numbers = distinct_rows(cells)
             shift = part.graph.first_hidden - graph.first_hidden
             seen = np.array([*range(len(part.inputs)), *(node + shift for node in given)], np.int64)
-            findings = Findings(seen, cells[as_run(first)])
+            findings, labels = Findings(seen, cells[as_run(first)]), index[as_run(rows[first])]
             limits = {"max_memory": max_memory, "max_cost": max_cost * len(rows) / count}
             found = np.empty((len(first), columns), values.dtype)
             tick = scaled_tick(bar, len(rows) / len(first))
-            job = Job(
-                part, findings, index[rows[first]], nodes + shift, found, *options, limits, tick
-            )
+            job = Job(part, findings, labels, nodes + shift, found, *options, limits, tick)
             _run(job)
             values[as_run(rows)] = found[as_run(numbers)]
             exact &= not (job.errors.any() or job.is_guessed.any())

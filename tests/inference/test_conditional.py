@@ -10,6 +10,7 @@ from scipy.special import expit
 import sbn_pgm as sbn
 from benchmarks import families
 from sbn_pgm.inference.questions import Question
+from sbn_pgm.inference.sampling import conditional
 from sbn_pgm.inference.sampling.conditional import Drawing
 from sbn_pgm.model.prior import IndependentPrior, JointPrior, Prior
 from tests.inference.cases import enumerate_query
@@ -53,6 +54,15 @@ def test_each_way_draws_from_the_posterior(way, kind):
     cells = np.column_stack([drawing.x.astype(int), drawing.positions[:, [2, 6]]])
     shares = np.bincount(np.ravel_multi_index(cells.T, (3, 2, 2, 2)), minlength=24) / 10_000
     np.testing.assert_allclose(shares, sbn.query(net, ["a", "b", "h1_1", "h2_2"], given), atol=0.02)
+
+
+def test_elimination_draws_more_than_fits_in_memory_at_once(monkeypatch):
+    monkeypatch.setattr(conditional, "_CHUNK_VALUES", 1000)
+    net, given = random_network([2, 3, 2]), {"y1": 1}
+    draws = sbn.sample(net, 5003, given, hidden=True, seed=0)
+    assert (len(draws), draws.attrs["method"]) == (5003, "elimination")
+    assert (draws["y1"] == 1).all()
+    assert draws["h1_1"].mean() == pytest.approx(sbn.query(net, "h1_1", given)[1], abs=0.03)
 
 
 def test_forty_open_inputs_and_thirty_two_open_outputs():

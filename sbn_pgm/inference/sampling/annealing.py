@@ -23,8 +23,8 @@ __all__ = ["Annealer"]
 class Annealer:
     """Runs chains over the open inputs and the nodes that have evidence or lead to some.
 
-    A node that no row leaves free is only an offset on its children's logits. A node without
-    children among them is absent from the chains of the rows that do not observe it.
+    A node that no row leaves free is only an offset on its children's logits. A node that leads to
+    no evidence in a given row is absent from that row's chains.
     """
 
     def __init__(self, evidence: "Evidence", device: Any) -> None:
@@ -36,13 +36,7 @@ class Annealer:
             tiers[evidence.witnesses] = tiers[evidence.relevant].max(initial=0) + 1
         nodes = np.flatnonzero(evidence.relevant & (graph.depths > 0) & (graph.sizes > 1))
         self._nodes = nodes = nodes[np.argsort(tiers[nodes], kind="stable")]
-        # With the same gaps in all rows, one row of roles stands for all.
-        is_known = evidence.known != MISSING
-        observed = np.zeros((1 if is_known.all() else len(is_known), len(nodes)), dtype=bool)
-        _, places, columns = np.intersect1d(nodes, evidence.seen, return_indices=True)
-        observed[:, places] = is_known[: len(observed), columns]
-        is_cause = np.isin(nodes, np.append(graph.edges[nodes].indices, [*evidence.likelihoods]))
-        self._present, self._free = observed | is_cause, is_cause & ~observed
+        self._present, self._free = evidence.roles(nodes)
         widths = np.diff(graph.unit_starts)[nodes]
         self._layout = layout = Layout(
             np.append(inputs.sizes, graph.sizes[nodes]),

@@ -20,7 +20,7 @@ from sbn_pgm.inference.sampling.inputs import fill_from_prior
 from sbn_pgm.inference.sampling.schedules import Path
 from sbn_pgm.inference.sampling.weighing import weigh
 from sbn_pgm.model import Network
-from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
+from sbn_pgm.model.arrays import Floats, Ints, as_run, distinct_rows
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.progress import progress_bar
 
@@ -56,17 +56,13 @@ def draw_given(
     first, numbers = distinct_rows(findings.values)
     distinct = findings.take(first)
     drawing = Drawing(net, distinct, count * np.bincount(numbers), rng, hidden, device)
-    is_likely |= net.is_layered and net.graph.node_count > _SLOW_TO_PLAN
-    drawing.run(
-        drawing.by_forward_draws,
-        *[partial(drawing.by_rejection, seconds=max(0.1, net.graph.node_count / _SLOW_TO_PLAN))]
-        * is_likely,
-        partial(drawing.by_tables, cells=_SMALL_TABLE, most_rows=_FEW_ROWS),
-        drawing.by_elimination,
-        drawing.by_rejection,
-        drawing.by_tables,
-        drawing.by_chains,
-    )
+    ways: list[Callable[[Ints], None]] = [drawing.by_forward_draws]
+    if is_likely or (net.is_layered and net.graph.node_count > _SLOW_TO_PLAN):
+        seconds = max(0.1, net.graph.node_count / _SLOW_TO_PLAN)
+        ways.append(partial(drawing.by_rejection, seconds=seconds))
+    ways.append(partial(drawing.by_tables, cells=_SMALL_TABLE, most_rows=_FEW_ROWS))
+    ways += drawing.by_elimination, drawing.by_rejection, drawing.by_tables, drawing.by_chains
+    drawing.run(*ways)
     if (np.diff(numbers) >= 0).all():
         return drawing.x, drawing.positions, drawing.attrs
     order = (count * numbers.argsort(kind="stable").argsort()[:, None] + np.arange(count)).ravel()
@@ -91,11 +87,10 @@ class Drawing:
         self._nodes = np.r_[graph.first_hidden if hidden else graph.first_output : graph.node_count]
         self._chunk = max(16, _CHUNK_VALUES // net.wiring.units)
         self._lacking, self._ends = counts.copy(), counts.cumsum()
-        self._bar: Any = None
-        self._device = device
+        self._device, self._forward = device, self._evidence.forward.with_rng(rng)
         self.x = np.empty((counts.sum(), graph.first_hidden))
         columns = graph.node_count if hidden else len(net.outputs)
-        self.positions = np.zeros((len(self.x), columns), self._evidence.forward.dtype, order="F")
+        self.positions = np.zeros((len(self.x), columns), self._forward.dtype, order="F")
         self.attrs: dict[str, Any] = {"exact": True, "method": "forward"}
         """The method is the last that any row needed."""
 
@@ -111,7 +106,7 @@ class Drawing:
         rows = rows[~self._evidence.has_evidence[rows]]
         rows = rows.repeat(self._lacking[rows])
         x = fill_from_prior(self._net, self._evidence.x, rows, self._rng)
-        self._store("forward", rows, x, None)
+        self._keep("forward", rows, x, self._forward.draw(x, self._nodes))
 
     def by_tables(self, rows: Ints, cells: float = np.inf, most_rows: int = _MANY_ROWS) -> None:
         """Exact draws from `query`, which sums out wider layers than elimination can."""
@@ -147,39 +142,30 @@ class Drawing:
         pieces = {n: p for n, p in pieces_of(net).items() if not is_named[p.hidden].any()}
         for piece in pieces.values():
             is_asked[piece.hidden] = False
-        asked, draws = np.flatnonzero(is_asked), int(np.gcd.reduce(self._counts[rows]))
-        rounds = -(-draws * len(asked) // (4 * _CHUNK_VALUES))
-        cases, draws = rows.repeat(self._counts[rows] // draws), -(-draws // rounds)
-        budget = exact_budget(net, 100 * self._counts[rows].sum()) / (len(cases) * rounds)
-        for span in batches(np.full(len(cases), draws * len(asked)), 4 * _CHUNK_VALUES):
-            findings = Findings(
-                self._findings.nodes, self._findings.values[cases[span]], evidence.likelihoods
-            )
-            way = eliminating(
-                net,
-                findings,
-                asked.tolist(),
-                Goal.DRAWS,
-                draws=draws,
-                max_cost=np.inf,
-                max_row_cost=budget,
-            )
-            for _ in range(rounds if not way.unreached.all() else 0):
-                log_probs, positions = way.run(net.parameters, rng=self._rng)
-                if np.isneginf(log_probs).any():
-                    raise ValueError(
-                        "The evidence is impossible: the network gives it probability 0."
-                    )
-                reached = cases[span][~way.unreached].repeat(draws)
-                positions = positions[~way.unreached].reshape(len(reached), len(asked))
-                self._complete(reached, asked, positions, pieces)
+        # A row that needs more draws than the others, or than fit in memory, is several cases.
+        asked, most = np.flatnonzero(is_asked), 4 * _CHUNK_VALUES
+        draws = int(min(np.gcd.reduce(self._counts[rows]), -(-most // len(asked))))
+        cases = rows.repeat(-(-self._counts[rows] // draws))
+        budget = exact_budget(net, 100 * self._counts[rows].sum()) / len(cases)
+        options: Any = {"draws": draws, "max_cost": np.inf, "max_row_cost": budget}
+        for span in batches(np.full(len(cases), draws * len(asked)), most):
+            values = self._findings.values[cases[span]]
+            findings = Findings(self._findings.nodes, values, evidence.likelihoods)
+            way = eliminating(net, findings, asked.tolist(), Goal.DRAWS, **options)
+            if way.unreached.all():
+                continue
+            log_probs, positions = way.run(net.parameters, rng=self._rng)
+            if np.isneginf(log_probs).any():
+                raise ValueError("The evidence is impossible: the network gives it probability 0.")
+            reached = cases[span][~way.unreached].repeat(draws)
+            positions = positions[~way.unreached].reshape(len(reached), len(asked))
+            for part in batches(np.ones(len(reached)), self._chunk):
+                self._complete(reached[part], asked, positions[part], pieces)
 
     def by_rejection(self, rows: Ints, seconds: float = 5) -> None:
         """Exact draws: forward ones, each kept with the probability that it gives the evidence."""
-        evidence, counts = self._evidence, self._counts
-        affordable = np.maximum(
-            seconds * _SECOND / forward_cost(self._net) / len(rows), 20 * counts
-        )
+        evidence, counts, work = self._evidence, self._counts, seconds * _SECOND / len(rows)
+        affordable = np.maximum(work / forward_cost(self._net), 20 * counts)
         # By then a row that is just affordable should have had four draws kept.
         patience = np.minimum(4 * affordable / counts, affordable / 16) + 64
         trials, hits = np.zeros((2, len(counts)))
@@ -207,18 +193,11 @@ class Drawing:
         sweeps = max(2000, int(np.clip(500 * count, fewest, most)))
         particles, effective = max(4, _KEPT_BYTES // evidence.state_type.itemsize), np.inf
         with progress_bar(sweeps * len(rows), "Annealing") as bar:
+            options = sweeps, self._rng, KEEP_STATES, particles, scaled_tick(bar, 1)
             for span in batches(np.full(len(rows), sweeps), particles):
-                weighed = weigh(
-                    evidence,
-                    rows[span],
-                    sweeps,
-                    self._rng,
-                    KEEP_STATES,
-                    particles,
-                    scaled_tick(bar, 1),
-                )
-                sample, cases = weighed.sample, rows[span].repeat(self._lacking[rows[span]])
-                effective = min(effective, (sample.effective * np.isfinite(weighed.biases)).min())
+                sample, _, biases = weigh(evidence, rows[span], *options)
+                effective = min(effective, (sample.effective * np.isfinite(biases)).min())
+                cases = rows[span].repeat(self._lacking[rows[span]])
                 for some in np.array_split(cases, -(-len(cases) // self._chunk)):
                     states = sample.records[sample.pick(some, self._rng), 0]
                     evidence.advance(some, states, int(np.clip(sweeps / count, 10, 200)), self._rng)
@@ -231,46 +210,33 @@ class Drawing:
     def _complete(self, rows: Ints, nodes: Ints, positions: Ints, pieces: dict[int, Any]) -> None:
         """Keep draws of which some `nodes` are known, unless `MISSING`, and lead to no evidence."""
         net, inputs = self._net, nodes < self._net.graph.first_hidden
-        for start in range(0, len(rows), self._chunk):
-            span = slice(start, start + self._chunk)
-            x, drawn = self._evidence.x[rows[span]], positions[span][:, inputs]
-            x[:, nodes[inputs]] = np.where(drawn == MISSING, x[:, nodes[inputs]], drawn)
-            x = fill_from_prior(net, x, np.arange(len(x)), self._rng)
-            known = np.full(
-                (len(x), net.graph.node_count), MISSING, self.positions.dtype, order="F"
-            )
-            known[:, nodes] = positions[span]
-            slots = self._store("elimination", rows[span], x, known)
-            for node, piece in pieces.items() if self._hidden else ():
-                # Given its parents and its output, a piece is independent of everything else.
-                graph = piece.network.graph
-                cells = self.positions[slots]
-                cells[:, : x.shape[1]] = np.where(net.encoding.is_real, 0, x)
-                findings = Findings.of_rows(graph, cells[:, piece.parents], cells[:, [node]])
-                _, drawn, attrs = draw_given(piece.network, findings, 1, self._rng)
-                self.positions[np.ix_(slots, piece.hidden)] = drawn[:, graph.first_hidden : -1]
-                self.attrs |= {} if attrs["exact"] else attrs
-
-    def _store(self, method: str, rows: Ints, x: Floats, known: np.ndarray | None) -> Ints:
-        forward = self._evidence.forward.with_rng(self._rng)
-        return self._keep(method, rows, x, forward.draw(x, self._nodes, known))
+        x, drawn = self._evidence.x[rows], positions[:, inputs]
+        x[:, nodes[inputs]] = np.where(drawn == MISSING, x[:, nodes[inputs]], drawn)
+        x = fill_from_prior(net, x, np.arange(len(x)), self._rng)
+        cells = np.full((len(x), net.graph.node_count), MISSING, self._forward.dtype, order="F")
+        cells[:, nodes] = positions
+        cells[:, self._nodes] = self._forward.draw(x, self._nodes, cells)
+        cells[:, : x.shape[1]] = np.where(net.encoding.is_real, 0, x)
+        for node, piece in pieces.items() if self._hidden else ():
+            # Given its parents and its output, a piece is independent of everything else.
+            graph = piece.network.graph
+            findings = Findings.of_rows(graph, cells[:, piece.parents], cells[:, [node]])
+            _, drawn, attrs = draw_given(piece.network, findings, 1, self._rng)
+            cells[:, piece.hidden] = drawn[:, graph.first_hidden : -1]
+            self.attrs |= {} if attrs["exact"] else attrs
+        self._keep("elimination", rows, x, cells[:, -len(self._nodes) :])
 
     def _keep_states(self, method: str, rows: Ints, states: np.ndarray) -> None:
         self._keep(method, rows, states["x"], states["positions"][:, self._nodes])
 
-    def _keep(self, method: str, rows: Ints, x: Floats, positions: np.ndarray) -> Ints:
-        """Keep draws for the ascending `rows`, as far as they lack any; tells where they went."""
+    def _keep(self, method: str, rows: Ints, x: Floats, positions: np.ndarray) -> None:
+        """Keep draws for the ascending `rows`, as far as they lack any."""
         counts = np.bincount(rows, minlength=len(self._lacking))
         ranks = np.arange(len(rows)) - (counts.cumsum() - counts).repeat(counts)
-        is_wanted = ranks < self._lacking[rows]
-        slots = ((self._ends - self._lacking)[rows] + ranks)[is_wanted]
-        to: Any = slots
-        wanted: Any = is_wanted
-        if 0 < len(slots) == len(rows) > slots[-1] - slots[0]:  # A run needs no fancy indexing.
-            to, wanted = slice(slots[0], slots[-1] + 1), slice(None)
+        wanted = as_run(np.flatnonzero(ranks < self._lacking[rows]))
+        to = as_run(slots := ((self._ends - self._lacking)[rows] + ranks)[wanted])
         self.x[to], self.positions[to, -len(self._nodes) :] = x[wanted], positions[wanted]
         self._lacking -= np.minimum(counts, self._lacking)
         if len(slots) and self.attrs["exact"]:
             self.attrs["method"] = method
         self._bar.update(len(slots))
-        return slots

@@ -6,10 +6,11 @@ from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import log_expit
 
 from sbn_pgm.inference.exact.elimination import Findings
-from sbn_pgm.inference.exact.planning import checked_device
+from sbn_pgm.inference.exact.planning import Tick, checked_device
 from sbn_pgm.inference.sampling.forward import ForwardSampler
 from sbn_pgm.inference.sampling.inputs import fill_from_prior, floored_log
 from sbn_pgm.inference.sampling.particles import Particles
@@ -28,7 +29,7 @@ __all__ = ["KEEP_NOTHING", "KEEP_STATES", "Evidence", "Recorder", "forward_cost"
 _STEP_WORK = 2e6, 2e7
 """The least and the most work in one step of a job's chains: 0.3 and 3 milliseconds."""
 _JOB_WORK = 2e10
-"""The most work in a job, a few seconds, since Ctrl-C waits for the jobs that have started."""
+"""The most work in a job, a few seconds, since Ctrl-C cannot stop a job that has started."""
 _JOB_VALUES = 2**18
 """The most values in one layer of a job's chains."""
 
@@ -75,8 +76,8 @@ class Evidence:
         self.x[:, nodes[is_input]] = values[:, is_input]
         is_seen = ~is_input & ~np.isnan(values).all(axis=0) & (graph.sizes[nodes] > 1)
         self.likelihoods = {n: w for n, w in findings.likelihoods.items() if len(w) > 1}
-        self.seen, known = nodes[is_seen], np.nan_to_num(values[:, is_seen], nan=MISSING)
-        self.witnesses: Ints = np.append(self.seen, [*self.likelihoods]).astype(np.int64)
+        self._seen, known = nodes[is_seen], np.nan_to_num(values[:, is_seen], nan=MISSING)
+        self.witnesses: Ints = np.append(self._seen, [*self.likelihoods]).astype(np.int64)
         """The nodes that some row observes, other than inputs, and those with soft evidence."""
         self.relevant = graph.ancestors(self.witnesses)
         """For each node, whether it is a witness or leads to one."""
@@ -84,8 +85,7 @@ class Evidence:
         """For each row, whether more than inputs is known. If not, forward draws are exact."""
         self._asked = None if asked is None else np.append(self.witnesses, asked).astype(np.int64)
         self.forward = ForwardSampler(net, None, self._asked)
-        self.known = known.astype(self.forward.dtype)
-        """Rows × the nodes that some row has `seen`: their positions, or `MISSING`."""
+        self._known = known.astype(self.forward.dtype)
         self.state_type = np.dtype(
             [("x", "f8", self.x.shape[1:]), ("positions", self.forward.dtype, (graph.node_count,))]
         )
@@ -103,6 +103,27 @@ class Evidence:
         marginals = compress(self.net.compact_prior.marginals, is_open) if is_open.any() else ()
         return min((probs[probs > 0].min() for probs in marginals), default=1.0)
 
+    def roles(self, nodes: Ints) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Which relevant `nodes` lead to a row's own evidence, and which of those it leaves free.
+
+        Both are rows × nodes, with a single row if all rows have the same gaps.
+        """
+        graph, gaps = self.net.graph, self._known == MISSING
+        places = np.zeros(graph.node_count, np.int64)
+        places[nodes] = np.arange(len(nodes))
+        observed = np.zeros((len(gaps) if gaps.any() else 1, len(nodes)), dtype=bool)
+        observed[:, places[self._seen]] = ~gaps[: len(observed)]
+        # Nodes before the first gap are taken to lead to evidence. A chain draws them rightly even
+        # if they do not, and the layers of a network then need no search.
+        first_gap = graph.depths[self._seen[gaps.any(axis=0)]].min(initial=2**62)
+        is_late = graph.depths[nodes] >= first_gap
+        present = observed | ~is_late | np.isin(nodes, [*self.likelihoods])
+        late, edges = present[:, is_late], graph.edges[nodes[is_late]][:, nodes[is_late]]
+        while (found := late @ edges & ~late).any():
+            late |= found
+        present[:, is_late] = late
+        return present, present & ~observed
+
     def draw(
         self,
         rows: Ints,
@@ -110,12 +131,12 @@ class Evidence:
         steps: int,
         rng: np.random.Generator,
         recorder: Recorder = KEEP_NOTHING,
-        tick: Callable[[float], object] = float,
+        tick: Tick = float,
     ) -> Particles:
         """A particle for each of the ascending `rows`, annealed in `steps` sweeps.
 
-        Their weights have the mean p(the row's evidence | its given inputs).
-        `tick` is told of the sweeps as they are done.
+        Their weights have the mean p(the row's evidence | its given inputs). `tick` is told of the
+        sweeps as they are done.
         """
 
         def work(span: slice, rng: np.random.Generator) -> Particles:
@@ -141,10 +162,8 @@ class Evidence:
 
         def numbers(stream: int, keys: Ints) -> Floats:
             distinct, places = np.unique(keys, return_inverse=True)
-            generators = (
-                np.random.default_rng([entropy, stream, key]) for key in distinct.tolist()
-            )
-            return np.reshape([rng.random(count) for rng in generators], (-1, count))[places]
+            rngs = (np.random.default_rng([entropy, stream, key]) for key in distinct.tolist())
+            return np.reshape([rng.random(count) for rng in rngs], (-1, count))[places]
 
         states = self._start(np.arange(len(self.x)).repeat(count), partial(numbers, 0))
         logs = self._fill(states, self.forward, Path.FORWARD, partial(numbers, 1))[0]
@@ -164,7 +183,7 @@ class Evidence:
         """States with the observed nodes, and with their open inputs drawn from the prior."""
         states = np.empty(len(rows), self.state_type)
         states["x"], states["positions"] = fill_from_prior(self.net, self.x, rows, rng), MISSING
-        states["positions"][:, self.seen] = self.known[rows]
+        states["positions"][:, self._seen] = self._known[rows]
         return states
 
     def _fill(
@@ -181,7 +200,7 @@ class Evidence:
         positions[:, discrete] = x[:, discrete]
         logs, surprises, clip = np.zeros(len(x)), np.zeros(len(x)), np.inf
         if path == Path.CLIPPED:
-            seen_units = len(self.net.graph.units_of(self.seen))
+            seen_units = len(self.net.graph.units_of(self._seen))
             clip = max(4.0, np.log(sum(len(s.bias) for s in forward.stages) - seen_units + 1) + 1)
         for stage, logits, drawn in forward.walk(x, positions, clip, shared):
             is_relevant, observed = self.relevant[stage.nodes], positions.T[stage.nodes] != MISSING

@@ -78,18 +78,15 @@ def sweep_layers(
     def job(rows: slice) -> None:
         positions = np.hstack([states[rows].view(np.int8), y[rows]])
         offsets = np.hstack([np.broadcast_to(b, (count, b.shape[1]))[rows] for b in biases])
-        chains = Chains(
-            moves, offsets, positions, free[rows] if len(free) > 1 else free, streams[rows]
-        )
+        is_free = free[rows] if len(free) > 1 else free
+        chains = Chains(moves, offsets, positions, is_free, streams[rows])
         if anneal:
             ramp = Ramp(weights, [bias[0] for bias in biases[:-1]], len(biases))
             chains.anneal(*ramp.schedule(Path.OUTPUTS, sweeps))
         else:
             chains.run(np.ones((sweeps, len(biases) + 1)))
-        states[rows], probs[rows] = (
-            chains.values[:, :units],
-            expit(chains.posterior_logits[:, :units]),
-        )
+        states[rows] = chains.values[:, :units]
+        probs[rows] = expit(chains.posterior_logits[:, :units])
         if links is not None:
             y[rows] = chains.positions[:, units:]
 

@@ -76,8 +76,6 @@ class Ramp:
 
 def _column_norms(weight: Any) -> Floats:
     """The length of each parent's weights, without the overflow of their squares."""
-    if not sparse.issparse(weight):
-        return np.hypot.reduce(weight, axis=0, dtype=np.float64)
-    entries, norms = weight.tocoo(), np.zeros(weight.shape[1])
+    entries, norms = sparse.coo_array(weight), np.zeros(weight.shape[1])
     np.hypot.at(norms, entries.col, entries.data)
     return norms
