@@ -116,7 +116,7 @@ class Descent:
                 self._optimize(self._start())
                 for _ in range(_RETRIES):
                     if isinstance(trained, Weights) and self._is_stuck():
-                        self._optimize(trained.randomize(problem.rows, rng).start)
+                        self._optimize(trained.randomize(rng).start)
             except _OutOfSteps:
                 return "step limit"
             except KeyboardInterrupt:
@@ -180,12 +180,14 @@ class Descent:
                 pull[weights] += _FADING * 0.5 ** (step / _HALF_LIFE) * values[weights]
             return loss + penalty, (gradient + pull) * units
 
-        stalls = itertools.chain([0], self._stalls(grace=DEFAULTS.steps))
-        stalls = itertools.takewhile(lambda count: count < _STALLS, stalls)
-        rates = (
-            min(rate, 0.5**count) for rate, count in zip(schedule(steps), stalls, strict=False)
-        )
-        self._descend(objective, point := values / units, rates, optimizer)
+        def rates() -> Iterator[float]:
+            stalls, count = self._stalls(grace=DEFAULTS.steps), 0.0
+            for rate in schedule(steps):
+                yield min(rate, 0.5**count)
+                if (count := next(stalls)) >= _STALLS:
+                    return
+
+        self._descend(objective, point := values / units, rates(), optimizer)
         values = trained.project(point * units) if trained.is_bounded else point * units
         if len(parts) > 1 and self._judge is None:
             # The loss on a minibatch says little of which values were best.

@@ -88,18 +88,14 @@ class Margins:
     def _slopes(self, reals: np.ndarray) -> Floats:
         """As `_means`, for the derivative in each of these real features.
 
-        A feature moves the logits along its weights. If there are fewer units than features, each
-        unit's logit is moved instead.
+        A feature moves the logits along its weights, so they are moved along a basis of those.
         """
-        wiring, weights = self._graph.wiring, self._weights[:, reals].T
-        lengths = np.linalg.norm(weights, axis=1, keepdims=True).clip(1e-300)
-        directions, mixing = weights / lengths, np.diagflat(lengths)
-        if len(reals) > len(self._weights):
-            directions, mixing = np.eye(len(self._weights)), weights
-        shifts = _STEP * np.vstack([directions, -directions, np.zeros(len(self._weights))])
+        wiring, weights = self._graph.wiring, self._weights[:, reals]
+        basis, mixing = np.linalg.qr(weights)
+        shifts = _STEP * np.vstack([basis.T, -basis.T, np.zeros(len(self._weights))])
         means = self._means(shifts=shifts)
         up, down = np.split(means[:-1], 2)
-        slopes = np.tensordot(mixing, (up - down) / (2 * _STEP), 1)
+        slopes = np.tensordot(mixing.T, (up - down) / (2 * _STEP), 1)
         # A weight also changes the direction itself, by which its unit's bias would matter.
         for slope, feature in zip(slopes, reals, strict=True):
             places = np.flatnonzero(wiring.parents == feature)

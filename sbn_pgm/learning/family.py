@@ -93,11 +93,10 @@ class Family:
             self._standards[structure.squashed] = standardization(bare, rows)
         standard = self._standards[structure.squashed].with_hidden(graph)
         trends = _trends(graph, standard) if is_exact and self.weight_scale is None else None
-        # A start needs only the outputs' rough frequencies and covariances.
-        sample = rows.take(slice(None, None, 1 + len(rows.y) // max(DEFAULTS.batch_rows)))
-        weights = Weights(graph, standard, trends)
-        weights.randomize(sample, np.random.default_rng(self._seed))
+        weights = Weights(graph, standard, trends).randomize(np.random.default_rng(self._seed))
         if is_exact and structure.hidden and not structure.direct and self.weight_scale != math.inf:
+            # This needs only the outputs' rough covariances.
+            sample = rows.take(slice(None, None, 1 + len(rows.y) // max(DEFAULTS.batch_rows)))
             weights.start = aligned_start(sample, graph.wiring, weights.start)
         return weights
 

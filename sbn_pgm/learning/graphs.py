@@ -5,7 +5,7 @@ Each part is fitted alone, so with complete rows every node is one small regress
 hidden variables has several peaks, and is climbed from many starts.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,12 +24,12 @@ from sbn_pgm.learning.polish import polish
 from sbn_pgm.learning.priors import WeightPrior
 from sbn_pgm.learning.standardization import Standardization
 from sbn_pgm.learning.starts import random_start
-from sbn_pgm.model import Graph, Input, Name, Observations, Prior, Variable, Wiring
+from sbn_pgm.model import Graph, Input, Name, Observations, Prior, Variable
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.progress import progress_bar
 
-__all__ = ["STARTS", "GraphFit", "graph_prior", "is_dear", "part_of", "users_graph"]
+__all__ = ["STARTS", "GraphFit", "graph_prior", "is_dear", "node_cells", "part_of", "users_graph"]
 
 STARTS = 20
 """A peak that a quarter of all starts lead to is then missed once in 300 fits."""
@@ -77,9 +77,9 @@ def graph_prior(weights: Weights, count: float, scale: float | None) -> WeightPr
     observed, spreads = _is_observed(graph), standard.spreads[wiring.parents]
     variances = observed * standard.variances[wiring.parents] / spreads**2
     norms = np.sqrt(np.bincount(wiring.children, variances).clip(1))[wiring.children]
-    guesses = np.where(observed, DEFAULTS.direct_scale[0] / (norms * spreads), DEFAULTS.later_scale)
-    scales[: wiring.connections] = scale or guesses
-    return WeightPrior(weights.centre, scales, np.full(wiring.size, np.inf), count)
+    guesses = DEFAULTS.direct_scale.first / (norms * spreads)
+    scales[: wiring.connections] = scale or np.where(observed, guesses, DEFAULTS.later_scale)
+    return WeightPrior.normal(weights.centre, scales, count)
 
 
 def is_dear(loss: Loss) -> bool:
@@ -103,15 +103,25 @@ class GraphFit:
         After Ctrl-C it holds the best values so far. Gaps in the inputs are summed out under
         `input_prior`, which ties all nodes into one part.
         """
-        prior, values = graph_prior(weights, rows.counts.sum(), self.scale), weights.start.copy()
-        parts = [(weights, rows, np.arange(len(values)))]
-        for part, of_part, places in parts if np.isnan(rows.x).any() else _parts(weights, rows):
+        if np.isnan(rows.x).any():
+            prior = self._fit_part(weights, rows, input_prior)
+        else:
+            prior = self._fit_parts(weights, node_cells(weights.graph, rows), rows.counts)
+        weights.start = _with_sorted_states(weights.graph, weights.start)
+        return prior
+
+    def _fit_parts(self, weights: Weights, cells: np.ndarray, counts: Floats) -> WeightPrior:
+        graph, prior = weights.graph, graph_prior(weights, counts.sum(), self.scale)
+        gaps, is_fitted = cells == MISSING, (graph.depths > 0) & (graph.sizes > 1)
+        is_open = gaps.any(axis=0) & is_fitted
+        _, labels = csgraph.connected_components((graph.edges * is_open).tocsr() > 0, False)
+        weights.start = weights.start.copy()
+        for label in np.unique(labels[is_fitted & ~gaps.all(axis=0)]):
+            part, rows, places = part_of(weights, np.flatnonzero(labels == label), cells, counts)
             try:
-                found = self._fit_part(part, of_part, input_prior if part is weights else None)
-                prior.scales[places] = found.scales
+                prior.scales[places] = self._fit_part(part, rows, None).scales
             finally:
-                values[places], weights.start = part.start, values
-        weights.start = _with_sorted_states(weights.graph, values)
+                weights.start[places] = part.start
         return prior
 
     def _fit_part(
@@ -131,90 +141,65 @@ class GraphFit:
         if self.scale is None:
             prior = _choose_scales(loss, weights, prior)
         tolerance = 1e-14 if self.scale else _NEGLIGIBLE / rows.counts.sum()
-        weights.start = polish(loss, prior, weights.start, tolerance=tolerance)
+        weights.start = polish(loss, prior, weights.start, tolerance)
         return prior
 
     def _fit_by_draws(
         self, weights: Weights, rows: Observations, input_prior: Prior | None
     ) -> WeightPrior:
         """Where the sums are too dear, Gibbs chains fill the rows and those are fitted, in turn."""
-        graph, copies = (
-            weights.graph,
-            np.ceil(_CHAINS * rows.counts / rows.counts.sum()).astype(int),
-        )
-        picks, outputs = np.arange(len(copies)).repeat(copies), graph.hidden + graph.outputs
-        inputs, wiring = graph.wiring.widths[0], graph.wiring
-        seen = Wiring([inputs, 0, wiring.units - inputs], wiring.children, wiring.parents)
-        filled = Weights(Graph(seen, graph.inputs, outputs), weights.standard, causal=True)
+        copies = np.ceil(_CHAINS * rows.counts / rows.counts.sum()).astype(int)
+        graph, picks = weights.graph, np.arange(len(copies)).repeat(copies)
         findings, states = Findings.of_rows(graph, rows.x, rows.y), None
-        weights.randomize(rows, self.rng)
+        weights.randomize(self.rng)
         for _ in range(_ROUNDS * (4 if graph.hidden else 1)):
             evidence = Evidence(weights.network(weights.start, input_prior), findings)
             if states is None:
                 states = evidence.draw(picks, Path.FORWARD, 1, self.rng, KEEP_STATES).records[:, 0]
             evidence.advance(picks, states, _SWEEPS, self.rng)
-            y = states["positions"][:, graph.first_hidden :].astype(np.int64)
-            drawn = Observations(
-                graph.inputs, outputs, states["x"], y, (rows.counts / copies)[picks]
-            )
-            prior = self.fit(filled, drawn, None)
-            weights.start = filled.start
+            cells = np.hstack([states["x"], states["positions"][:, graph.first_hidden :]])
+            prior = self._fit_parts(weights, cells, (rows.counts / copies)[picks])
         return prior
 
     def _search_peaks(
         self, loss: Loss, weights: Weights, prior: WeightPrior, input_prior: Prior | None
     ) -> None:
         """Move `weights.start` to the highest peak that random starts lead to."""
-        rows, search = loss.rows, loss
+        rows, search, peaks = loss.rows, loss, {}
         if len(rows.y) > _SEARCH_ROWS:
             drawn = self.rng.multinomial(_SEARCH_ROWS, rows.counts / rows.counts.sum())
-            rows = rows.with_counts(drawn.astype(np.float64))
-            search = table_loss(weights, rows, input_prior)
-        count, varies = rows.counts.sum(), weights.standard.variances > 0
-        firm, peaks = (
-            WeightPrior.normal(prior.centre, prior.scales.clip(0, _SEARCH_SCALE), count),
-            {},
-        )
+            search = table_loss(weights, rows.with_counts(drawn.astype(np.float64)), input_prior)
+        count = search.rows.counts.sum()
+        firm = WeightPrior.normal(prior.centre, prior.scales.clip(0, _SEARCH_SCALE), count)
         with progress_bar(STARTS, "Starts", self.progress) as bar:
             for _ in range(STARTS):
-                start = random_start(rows, weights.graph, varies, self.rng)
-                values = polish(
-                    search, firm, start, tolerance=_NEGLIGIBLE / count, steps=_SEARCH_STEPS
-                )
-                peaks[count * (search.value(values) + firm.penalty(values)[0])] = values
+                start = random_start(weights.graph, weights.standard, self.rng)
+                values = polish(search, firm, start, _NEGLIGIBLE / count, steps=_SEARCH_STEPS)
+                peaks[count * firm.penalised(search, values)[0]] = values
                 weights.start = peaks[min(peaks)]
                 bar.update()
-        nats = np.sort(list(peaks))
+        nats, tolerance = np.sort(list(peaks)), _NEGLIGIBLE / rows.counts.sum()
         nats = nats[(np.diff(nats, prepend=-np.inf) > _SAME_PEAK) & (nats < nats[0] + _HOPELESS)]
-        tolerance = _NEGLIGIBLE / loss.rows.counts.sum()
-        finals = [polish(loss, prior, peaks[key], tolerance=tolerance) for key in nats[:_FINALISTS]]
-        weights.start = min(
-            finals, key=lambda values: loss.value(values) + prior.penalty(values)[0]
-        )
+        finals = [polish(loss, prior, peaks[key], tolerance) for key in nats[:_FINALISTS]]
+        weights.start = min(finals, key=lambda values: prior.penalised(loss, values)[0])
 
 
-def _parts(weights: Weights, rows: Observations) -> Iterator[tuple[Weights, Observations, Ints]]:
-    """The `part_of` each set of nodes that hidden variables or gaps tie together."""
-    graph = weights.graph
-    is_open = np.r_[
-        [False] * len(graph.inputs), [True] * len(graph.hidden), (rows.y == MISSING).any(axis=0)
-    ]
-    labels = csgraph.connected_components((graph.edges * is_open).tocsr() > 0, directed=False)[1]
-    for label in np.unique(labels[graph.first_output :][graph.sizes[graph.first_output :] > 1]):
-        yield part_of(weights, rows, np.flatnonzero(labels == label))
+def node_cells(graph: Graph, rows: Observations) -> Floats:
+    """Rows × nodes, in which every hidden variable is missing."""
+    return np.hstack([rows.x, np.full((len(rows.y), len(graph.hidden)), MISSING), rows.y])
 
 
 def part_of(
-    weights: Weights, rows: Observations, nodes: Ints
+    weights: Weights, nodes: Ints, cells: np.ndarray, counts: Floats
 ) -> tuple[Weights, Observations, Ints]:
-    """Some nodes as a graph whose inputs are their other parents: its weights, its distinct rows,
-    and where its values stand among those of the whole."""
+    """Some nodes as a graph whose inputs are their other parents: its weights, its distinct rows
+    of the `cells`, and where its values stand among those of the whole."""
     graph, variables = weights.graph, np.fromiter(weights.graph.variables, object)
     edges = [(parent, node) for node in nodes.tolist() for parent in graph.parents(node).tolist()]
     given = sorted({parent for parent, _ in edges}.difference(nodes.tolist()))
-    unseen, seen = nodes[nodes < graph.first_output], nodes[nodes >= graph.first_output]
-    names = [(variables[parent].name, variables[child].name) for parent, child in edges]
-    part = Graph.from_edges(names, *(list(variables[side]) for side in (given, seen, unseen)))
+    is_hidden = (nodes < graph.first_output) & (cells[:, nodes] == MISSING).all(axis=0)
+    sides = (list(variables[side]) for side in (given, nodes[~is_hidden], nodes[is_hidden]))
+    part = Graph.from_edges([(variables[p].name, variables[c].name) for p, c in edges], *sides)
 
     units = graph.units_of([graph.node(variable.name) for variable in part.variables])
     wiring, inputs = part.wiring, part.wiring.widths[0]
@@ -223,17 +208,10 @@ def part_of(
     of_part = Weights(part, Standardization(*(field[units] for field in weights.standard)))
     of_part.start = weights.start[places]
 
-    columns = [
-        rows.x[:, n] if n < graph.first_hidden else rows.y[:, n - graph.first_output]
-        for n in [*given, *seen]
-    ]
-    first, numbers = distinct_rows(cells := np.column_stack(columns))
-    (x, y), counts = np.hsplit(cells[first], [len(given)]), np.bincount(numbers, rows.counts)
-    return (
-        of_part,
-        Observations(part.inputs, part.outputs, x * 1.0, y.astype(np.int64), counts * 1.0),
-        places,
-    )
+    first, numbers = distinct_rows(cells := cells[:, [*given, *nodes[~is_hidden]]])
+    x, y = np.hsplit(cells[first].astype(np.float64), [len(given)])
+    totals = np.bincount(numbers, counts).astype(np.float64)
+    return of_part, Observations(part.inputs, part.outputs, x, y.astype(np.int64), totals), places
 
 
 def _choose_scales(loss: Loss, weights: Weights, prior: WeightPrior) -> WeightPrior:

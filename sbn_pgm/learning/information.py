@@ -65,10 +65,8 @@ def _blocks(loss: Loss, values: Floats, exact: bool) -> list[Block]:
     rows, damping = rows.take(picks), (every > 1) / (8 * len(picks))
     # The standardised value of every unit in every case, and a last row of ones for the biases.
     units = np.r_[np.nan_to_num(standard.of_rows(graph, rows)).T, [np.ones(len(picks))]]
-    folded, shares = (
-        np.append(weights.project(values)[: wiring.size], 0),
-        rows.counts / rows.counts.sum(),
-    )
+    folded = np.append(weights.project(values)[: wiring.size], 0)
+    shares = rows.counts / rows.counts.sum()
     nodes, blocks = graph.order[graph.first_hidden :].tolist(), []
     for node in (node for node in nodes if graph.sizes[node] > 1):
         children, parents = graph.units_of([node]), graph.units_of(graph.parents(node))

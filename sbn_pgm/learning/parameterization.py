@@ -16,17 +16,16 @@ from sbn_pgm.learning.starts import random_start, weight_sizes
 from sbn_pgm.model import Graph, Network, Observations, Prior, Wiring
 from sbn_pgm.model.arrays import Floats, Ints
 
-__all__ = ["Affine", "Logits", "Parameterization", "Weights", "full_shape"]
+__all__ = ["Logits", "Parameterization", "Weights", "full_shape"]
 
 
 class Parameterization(ABC):
-    """The networks with parameters `base + matrix @ values` on `graph`.
+    """The networks on `graph` whose parameters are a constant plus `matrix @ values`.
 
     Under a `max_weight`, `parameters` departs from that formula, and `matrix` is the derivative
     with the correction held still.
     """
 
-    base: Floats
     matrix: sparse.csr_array
     start: Floats
     centre: Floats
@@ -85,7 +84,6 @@ class Weights(Parameterization):
         wiring, self.causal = graph.wiring, causal
         self.standard = rows if isinstance(rows, Standardization) else standardization(graph, rows)
         self.trends = sparse.csr_array((wiring.connections, 0)) if trends is None else trends
-        self.base = np.zeros(wiring.size)
         self.start = self.centre = np.zeros(wiring.size + self.trends.shape[1])
 
     @classmethod
@@ -100,9 +98,9 @@ class Weights(Parameterization):
             weights.max_weight, weights.is_bounded = net.construction.max_weight, True
         return weights
 
-    def randomize(self, rows: Observations, rng: np.random.Generator) -> "Weights":
+    def randomize(self, rng: np.random.Generator) -> "Weights":
         """Set `start` to a new `random_start`, and return these weights."""
-        values = random_start(rows, self.graph, self.standard.variances > 0, rng)
+        values = random_start(self.graph, self.standard, rng)
         self.start, self.is_random = np.pad(values, (0, self.trends.shape[1])), True
         return self
 
@@ -166,9 +164,9 @@ class Logits(Parameterization):
     def __init__(self, net: Network) -> None:
         self.sharing = sharing = sharing_parameters(net)
         super().__init__(net.graph.with_wiring(sharing.wiring))
-        self.base, self.matrix, self.trainable = sharing.base, sharing.matrix, sharing.trainable
+        self.matrix, self.trainable = sharing.matrix, sharing.trainable
         self.start = self.centre = sharing.logits
-        self.max_weight = sharing.max_weight
+        self.max_weight, self._entries = sharing.max_weight, sharing.matrix.tocoo()
 
     def parameters(self, values: Floats) -> Floats:
         return self.sharing.parameters(values)
@@ -179,27 +177,15 @@ class Logits(Parameterization):
     def network(self, values: Floats, prior: Prior | None) -> Network:
         return self.sharing.network(values).with_prior(prior)
 
-
-class Affine:
-    """`Parameterization.parameters` for tensors, with gradients."""
-
-    def __init__(self, parameterization: Parameterization, device: torch.device) -> None:
-        self._parameterization = parameterization
-        base, matrix = parameterization.base, parameterization.matrix.tocoo()
-        self._base, self._slopes, self._rows, self._columns = (
-            torch.tensor(array, device=device)
-            for array in (base, matrix.data, matrix.row.astype(int), matrix.col.astype(int))
-        )
-
-    def __call__(self, values: Tensor) -> Tensor:
-        """[..., parameters] from [..., values], in their dtype and on their device."""
-        rows, columns = self._rows.to(values.device), self._columns.to(values.device)
-        terms = self._slopes.to(values) * values.index_select(-1, columns)
-        linear = self._base.to(values).expand(*values.shape[:-1], -1).index_add(-1, rows, terms)
-        if self._parameterization.max_weight is None:
+    def as_tensor(self, values: Tensor) -> Tensor:
+        """`parameters` with gradients: [..., parameters] from [..., values], on their device."""
+        arrays = self.sharing.base, self._entries.data, *np.array(self._entries.coords, np.int64)
+        base, slopes, rows, columns = (torch.tensor(a, device=values.device) for a in arrays)
+        terms = slopes.to(values) * values.index_select(-1, columns)
+        linear = base.to(values).expand(*values.shape[:-1], -1).index_add(-1, rows, terms)
+        if self.max_weight is None:
             return linear
-        array = values.detach().cpu().double().numpy()
-        budgeted = np.apply_along_axis(self._parameterization.parameters, -1, array)
+        budgeted = np.apply_along_axis(self.parameters, -1, values.detach().cpu().double().numpy())
         return linear + (linear.new_tensor(budgeted) - linear.detach())
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -28,20 +28,15 @@ class WeightPrior:
     @classmethod
     def normal(cls, centre: Floats, scales: Floats | float, count: float | Floats) -> "WeightPrior":
         """Normal distributions with these standard deviations."""
-        return cls(
-            centre, np.broadcast_to(scales, centre.shape), np.full_like(centre, np.inf), count
-        )
+        return cls(centre, np.full_like(centre, scales), np.full_like(centre, np.inf), count)
 
     @classmethod
-    def stack(cls, priors: Sequence["WeightPrior"]) -> "WeightPrior":
-        """The priors as one for a batch, in float32."""
-        fields = zip(*((p.centre, p.scales, p.degrees, p.count) for p in priors), strict=True)
-        arrays: list[Any] = [np.stack(field, dtype=np.float32) for field in fields]
-        return cls(*(array.reshape(len(priors), -1) for array in arrays))
-
-    def with_count(self, count: float | Floats) -> "WeightPrior":
-        """The same prior, for another number of observations."""
-        return replace(self, count=count)
+    def stack(cls, priors: Sequence["WeightPrior"], counts: Floats) -> "WeightPrior":
+        """One for a batch, in float32, whose members are each prior with each of the `counts`."""
+        fields: Any = np.array([(p.centre, p.scales, p.degrees) for p in priors], np.float32)
+        centre, scales, degrees = fields.swapaxes(0, 1).repeat(len(counts), axis=1)
+        column: Any = np.tile(counts, len(priors))[:, None].astype(np.float32)
+        return cls(centre, scales, degrees, column)
 
     @cached_property
     def is_flat(self) -> bool:

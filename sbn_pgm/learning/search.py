@@ -69,10 +69,8 @@ class Search:
             with bar as self._bar:
                 return self._choose(first, free)
         except KeyboardInterrupt:
-            self._problem.stopped, best = (
-                "interrupted",
-                min(self._losses, key=self._score, default=first),
-            )
+            self._problem.stopped = "interrupted"
+            best = min(self._losses, key=self._score, default=first)
             weights = self._family.weights(best.structure, True)
             weights.start = self._values.get(best, weights.start)
             return best
@@ -138,7 +136,7 @@ class Search:
             if narrower.hidden:
                 # A tie goes to the wider layer: all rows feed more units than a fold's do, and
                 # more units are caught at a poor minimum less often.
-                best, needed = self._simplest([wider, narrower]), float(_CLOSE)
+                best = self._simplest([wider, narrower])
             else:
                 # Hidden units take over the strong effects, so a close rival's prior may now win.
                 close = [r for r in rivals if self._gain(self._best(rivals), r) < _CLOSE]
@@ -146,10 +144,8 @@ class Search:
                     replace(wider, cauchy=r.cauchy, direct_scale=r.direct_scale) for r in close
                 ]
                 wider = self._climb(self._simplest(options), "hidden_scale")
-                best, needed = (
-                    self._simplest([narrower, wider], DEFAULTS.hidden_gain),
-                    DEFAULTS.margin,
-                )
+                best = self._simplest([narrower, wider], DEFAULTS.hidden_gain)
+            needed = _CLOSE if narrower.hidden else DEFAULTS.margin
             if best == narrower or self._gain(best, narrower) <= needed:
                 break
         return best
@@ -219,7 +215,7 @@ class Search:
         weights = self._family.weights(candidates[0].structure, True)
         kept = (self._rows.counts - self._held).clip(0)
         priors = [self._family.prior(candidate, weights) for candidate in candidates]
-        prior = WeightPrior.stack([p.with_count(total) for p in priors for total in kept.sum(1)])
+        prior = WeightPrior.stack(priors, kept.sum(axis=1))
         batch = loss.with_counts(np.tile(kept, (len(priors), 1)))
         rates = np.array([adam_rates(weights, p) for p in priors], np.float32).repeat(len(kept), 0)
         steps = min(DEFAULTS.candidate_steps, self._problem.max_steps or DEFAULTS.candidate_steps)

@@ -7,7 +7,7 @@ from scipy.special import gammaln, softmax
 
 from sbn_pgm.inference.exact.elimination import Elimination, Findings, Goal
 from sbn_pgm.learning.data import deal_folds
-from sbn_pgm.learning.graphs import part_of
+from sbn_pgm.learning.graphs import node_cells, part_of
 from sbn_pgm.learning.losses import table_loss
 from sbn_pgm.learning.parameterization import Weights
 from sbn_pgm.learning.polish import polish
@@ -51,19 +51,13 @@ def smoothed_tables(
         rng: The source of the draws.
     """
     graph, parameters = weights.graph, weights.parameters(weights.start)
-    cells = np.hstack([np.full((len(rows.y), len(graph.hidden)), MISSING), rows.y])
-    families, tables = {}, {}
+    cells, families, tables = node_cells(graph, rows).astype(np.int64), {}, {}
     for node in range(graph.node_count):
         family = np.append(graph.parents(node), node)
-        whole = np.flatnonzero((cells[:, family] != MISSING).all(axis=1))
-        if len(family) > 1 and not (
-            compete and len(whole) and _wins(weights, prior, rows.take(whole), node)
-        ):
+        if len(family) > 1 and not (compete and _wins(weights, prior, family, cells, rows.counts)):
             continue
-        families[node], tables[node] = (
-            family,
-            _table(graph.sizes[family], cells[:, family], rows.counts),
-        )
+        families[node] = family
+        tables[node] = _table(graph.sizes[family], cells[:, family], rows.counts)
         if len(family) == 1 and (cells[:, node] == MISSING).any():
             # Counting the cells that are there is biased if others decide which are missing.
             biases = parameters[graph.wiring.bias_index(graph.units_of([node]))]
@@ -84,9 +78,11 @@ def smoothed_tables(
     return tables
 
 
-def _wins(weights: Weights, prior: WeightPrior, rows: Observations, node: int) -> bool:
-    """Whether a table predicts a node better than weights, on `rows` with its whole family."""
-    weights, rows, places = part_of(weights, rows, np.array([node]))
+def _wins(weights: Weights, prior: WeightPrior, family: Ints, cells: Ints, counts: Floats) -> bool:
+    """Whether a table for the last of a `family` of nodes predicts its complete rows better."""
+    if not (whole := (cells[:, family] != MISSING).all(axis=1)).any():
+        return False
+    weights, rows, places = part_of(weights, family[-1:], cells[whole], counts[whole])
     sizes, cells = weights.graph.sizes, np.hstack([rows.x, rows.y]).astype(np.int64)
     lead = _MARGIN_NATS * (_count(sizes, cells, rows.counts).sum(axis=1).min() < _FEW_ROWS)
     held = deal_folds(rows, _FOLDS)
@@ -95,9 +91,9 @@ def _wins(weights: Weights, prior: WeightPrior, rows: Observations, node: int) -
     prior = WeightPrior.normal(weights.centre, prior.scales[places], kept.sum(1, keepdims=True))
     starts = np.tile(weights.start, (len(held), 1))
     fitted = polish(loss.with_counts(kept), prior, starts, tolerance=1e-6)
-    for values, others, counts in zip(fitted, kept, held, strict=True):
+    for values, others, tested in zip(fitted, kept, held, strict=True):
         logs = np.log(_table(sizes, cells, others))[tuple(cells.T)]
-        lead += counts @ (logs - loss.log_probs(values))
+        lead += tested @ (logs - loss.log_probs(values))
     return bool(lead > 0)
 
 

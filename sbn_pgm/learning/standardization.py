@@ -46,12 +46,8 @@ class Standardization(NamedTuple):
 
 def standardization(graph: Graph, rows: Observations) -> Standardization:
     """That of the graph's units. Hidden variables are taken to be uniform."""
-    units, counts = graph.wiring.units, rows.counts
-    means, scales, spreads = (
-        1 / graph.sizes[graph.node_of].clip(2),
-        np.ones(units),
-        np.full(units, 0.5),
-    )
+    counts, means = rows.counts, 1 / graph.sizes[graph.node_of].clip(2)
+    scales, spreads = np.ones_like(means), np.full_like(means, 0.5)
     variances, columns = means * (1 - means), dict(enumerate(rows.y.T, graph.first_output))
     if sparse.issparse(rows.x):
         span, (mean, deviation) = slice(len(rows.inputs)), sparse_moments(rows.x, counts)
@@ -82,12 +78,8 @@ def _of_real(variable: Real, values: Floats, counts: Floats) -> tuple[Any, ...]:
     # Dividing a constant by its own size keeps its rounding errors small in the gradient.
     scale = deviation or max(abs(mean), variable.scale) * _MUTING
     if not (variable.squash and len(values)):
-        return (
-            mean,
-            scale,
-            np.sign(deviation),
-            _spread(counts @ (values != 0) / (counts.sum() or 1)),
-        )
+        nonzero = counts @ (values != 0) / (counts.sum() or 1)
+        return mean, scale, np.sign(deviation), _spread(nonzero)
     # It keeps its scale, or squashing would only blow up what is left of a long tail.
     features = Encoding([variable]).features(values[:, None])[:, 0]
     mean = np.average(features, weights=counts)

@@ -7,16 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sbn_pgm.constructions.margins import log_odds
 from sbn_pgm.constructions.sharing import Sharing
 from sbn_pgm.learning.data import cell_counts, name_ranks
+from sbn_pgm.learning.standardization import Standardization
 from sbn_pgm.model import Graph, Input, Observations, Variable, Wiring
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.encodings import Encoding
-from sbn_pgm.model.heads import OutputHeads
 
 __all__ = ["aligned_start", "counted_start", "random_start", "weight_sizes"]
 
@@ -27,6 +26,8 @@ _ALIGNED_WEIGHT = 3.0
 """The weight from a hidden unit to the output that it is aligned with."""
 _ALIGNED_NOISE = 0.3
 """What is left of the random weights in an aligned start."""
+_EXTRA_SHARE = 0.002
+"""Added to each state's share of the rows, so that its first bias is finite."""
 _NEVER_SEEN = 30.0
 """The size of a sharing logit whose rows all went one way."""
 
@@ -36,25 +37,27 @@ def weight_sizes(parents: Any) -> Any:
     return 2 / np.sqrt(np.maximum(parents, 4))
 
 
-def random_start(
-    rows: Observations, graph: Graph, varies: NDArray[np.bool_], rng: np.random.Generator
-) -> Floats:
+def random_start(graph: Graph, standard: Standardization, rng: np.random.Generator) -> Floats:
     """Normal weights, and the biases that give each output its frequencies.
 
-    Weights start near 0 from a unit that never `varies`, and between observed units, where there is
+    Weights start near 0 from a unit that never varies, and between observed units, where there is
     no symmetry to break.
     """
     wiring, (places, signs) = graph.wiring, _by_name(graph.variables)
     children, parents = wiring.children, wiring.parents
-    is_hidden = np.zeros(wiring.units, dtype=bool)
-    is_hidden[wiring.starts[1] : wiring.starts[-2]] = True
-    is_random = varies[parents] & (is_hidden[parents] | is_hidden[children])
+    is_hidden = ~np.isin(wiring.layer_of(np.arange(wiring.units)), [0, len(wiring.widths) - 1])
+    is_random = (standard.variances[parents] > 0) & (is_hidden[parents] | is_hidden[children])
     weights = np.empty(wiring.connections)
     order = np.argsort(places[children] * wiring.units + places[parents], kind="stable")
     weights[order] = rng.standard_normal(wiring.connections)
     weights *= weight_sizes(np.bincount(children, is_random)[children])
     weights *= signs[children] * signs[parents] * np.where(is_random, 1, _UNUSED)
-    return np.concatenate([weights, np.zeros(is_hidden.sum()), _marginal_logits(rows)])
+    biases = [np.zeros(is_hidden.sum())]
+    for span in graph.heads.slices:
+        shares = standard.means[wiring.starts[-2] :][span]
+        logs, others = np.log([shares + _EXTRA_SHARE, 1 - shares + _EXTRA_SHARE])
+        biases.append(logs - (logs.mean() if len(shares) > 2 else others))
+    return np.concatenate([weights, *biases])
 
 
 def aligned_start(rows: Observations, wiring: Wiring, start: Floats) -> Floats:
@@ -65,10 +68,9 @@ def aligned_start(rows: Observations, wiring: Wiring, start: Floats) -> Floats:
     the output that explains most of the remaining covariance, with those that go with it, as in
     a pivoted Cholesky factorisation.
     """
-    heads, (places, signs) = OutputHeads(rows.outputs, True), _by_name(rows.outputs)
-    positions, shares = rows.y[:, heads.owners], rows.counts / rows.counts.sum()
-    on = positions == np.where(heads.widths[heads.owners] == 1, 1, heads.ranks)
-    seen = positions != MISSING
+    heads, (places, signs) = Encoding(rows.outputs), _by_name(rows.outputs)
+    seen, shares = rows.y[:, heads.owners] != MISSING, rows.counts / rows.counts.sum()
+    on = heads.features(rows.y) * seen
     centred = seen * (on - shares @ on / (shares @ seen).clip(1e-12)) * signs
     centred = centred[:, np.argsort(places)] * np.sqrt(shares)[:, None]
 
@@ -113,12 +115,3 @@ def _by_name(variables: Sequence[Input]) -> tuple[Ints, Floats]:
             else:
                 signs[span] = -1 if ranks[0] else 1
     return places, signs
-
-
-def _marginal_logits(rows: Observations) -> Floats:
-    shares, logits = rows.counts / rows.counts.sum(), []
-    for variable, column in zip(rows.outputs, rows.y.T, strict=True):
-        seen = column != MISSING
-        logs = np.log(np.bincount(column[seen], shares[seen], variable.size) + 0.002)
-        logits.append(logs - logs.mean() if variable.size > 2 else np.diff(logs))
-    return np.concatenate(logits)

@@ -13,4 +13,4 @@ def observations(inputs, outputs, x, y, counts=None):
 
 def random_weights(rows, hidden, rng):
     graph = family_graph(rows.inputs, rows.outputs, hidden, direct=not hidden)
-    return Weights(graph, rows).randomize(rows, rng)
+    return Weights(graph, rows).randomize(rng)

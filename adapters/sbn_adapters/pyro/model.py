@@ -16,7 +16,7 @@ from sbn_adapters.pyro.guide import GuideRun
 from sbn_adapters.pyro.scope import Draws, ScopedModule
 from sbn_adapters.pyro.sites import Run, unused_name
 from sbn_pgm.errors import unknown
-from sbn_pgm.learning.parameterization import Affine, Logits, full_shape
+from sbn_pgm.learning.parameterization import Logits, full_shape
 from sbn_pgm.model import Network
 from sbn_pgm.model.schema import encode_rows
 from sbn_pgm.model.variable import Name
@@ -71,14 +71,13 @@ class NetworkModule(ScopedModule):
             start, meaning = {"weights": weights, "biases": biases}, list[Any]()
         else:
             graph, start = logits.graph, {"logits": logits.start}
-            meaning = [logits.base if logits.max_weight is None else logits.max_weight]
+            meaning = [logits.sharing.base if logits.max_weight is None else logits.max_weight]
         variables = graph.inputs, graph.named_hidden, graph.outputs
         meaning += [variables, [getattr(variable, "squash", None) for variable in graph.inputs]]
         meaning += [graph.wiring.widths, graph.wiring.children, graph.wiring.parents]
         super().__init__(name, meaning, **{k: PyroParam(torch.tensor(v)) for k, v in start.items()})
         self.source, self.graph, self.subsample_size = net, graph, subsample_size
         self._logits = logits
-        self._affine = None if logits is None else Affine(logits, torch.device("cpu"))
         self._sites = GraphSites(graph, net.compact_prior, by_layer=sites == "layers")
         self._x, self._y = Columns(net.inputs, "x", net.compact_prior), Columns(net.outputs, "y")
         self.plate_name = unused_name("rows", self._sites.nodes)
@@ -180,14 +179,14 @@ class NetworkModule(ScopedModule):
         return run.values
 
     def _weights_and_biases(self, prefix: str, draws: Draws | None) -> Sequence[Tensor]:
-        if self._logits is None or self._affine is None:
+        if self._logits is None:
             return self.values(prefix, draws)
         (logits,), margin = self.values(prefix, draws), self._logits.sharing.margin
         # As in `fit`, a step past the margin is taken back, or the logit would lose its gradient.
         if "logits" in self._pyro_params:
             self.logits_unconstrained.data.clamp_(-margin, margin)
         logits = logits.where(logits.abs() <= margin, logits.clamp(-margin, margin))
-        return self._affine(logits).tensor_split([self.graph.wiring.connections], dim=-1)
+        return self._logits.as_tensor(logits).tensor_split([self.graph.wiring.connections], dim=-1)
 
     def _distribution(self, x: Any, values: Sequence[Tensor]) -> NetworkDistribution:
         trainable = True if self._logits is None else self._logits.trainable

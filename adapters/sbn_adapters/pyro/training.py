@@ -233,12 +233,8 @@ def _check_problem(problem: Problem) -> None:
         scale = getattr(problem, name)
         if scale is not None and not (isinstance(scale, numbers.Real) and float(scale) > 0):
             raise ValueError(f"Expected a positive {name}, got {scale!r}.")
-        if (
-            scale
-            and start
-            and problem.trains_logits
-            and (name == "link_scale" or not is_joined(start))
-        ):
+        is_refined = name == "weight_scale" and start is not None and is_joined(start)
+        if scale and problem.trains_logits and not is_refined:
             raise ValueError(f"A {name} needs free_weights=True when start is a construction.")
     for name in "direct", "links", "link_scale", "start":
         if problem.graph is not None and getattr(problem, name) is not None:

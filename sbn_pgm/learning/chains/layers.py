@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, softplus
 
-from sbn_pgm.learning.parameterization import Affine, Parameterization, Weights
+from sbn_pgm.learning.parameterization import Logits, Parameterization, Weights
 from sbn_pgm.model.arrays import Ints
 from sbn_pgm.model.coding import check_table_size
 from sbn_pgm.model.heads import OutputHeads
@@ -59,19 +59,18 @@ class DenseLayers:
         """Where each connection stands among the entries of all the matrices, row by row."""
         self._is_full = graph.is_layered and sum(self._sizes) == wiring.connections
 
-        self._affine, self.means, self.scales = None, np.zeros(wiring.units), np.ones(wiring.units)
+        self._logits = trained if isinstance(trained, Logits) else None
+        self.means, self.scales = np.zeros(wiring.units), np.ones(wiring.units)
         if isinstance(trained, Weights):
             self.means, self.scales = trained.standard[:2]
-        else:
-            self._affine = Affine(trained, device)
-        largest = np.abs(trained.base if self._affine else trained.start).max()
+        largest = np.abs(self._logits.sharing.base if self._logits else trained.start).max()
         self.dtype = torch.float64 if largest > _MAX_FLOAT32_VALUE else torch.float32
         self._centres = torch.tensor(self.means, dtype=self.dtype, device=device).split(widths)
 
     def __call__(self, values: Tensor) -> Matrices:
         widths, entries = self.widths, sum(self._sizes)
         check_table_size(entries, "The weights as dense matrices", "Use narrower layers.")
-        values = self._affine(values.double()) if self._affine else values
+        values = self._logits.as_tensor(values.double()) if self._logits else values
         flat, *biases = values.to(self.dtype).split([len(self._places), *widths[1:]])
         if not self._is_full:
             flat = flat.new_zeros(entries).index_add_(0, self._places, flat)

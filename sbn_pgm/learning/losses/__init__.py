@@ -1,6 +1,7 @@
 """The exact loss, −log p(y|x) in nats a row, and its gradient, by the quickest of three routes."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -24,10 +25,9 @@ from sbn_pgm.model.variable import discrete
 
 __all__ = ["Loss", "batch_rows", "completions", "exact_loss", "final_loss", "table_loss"]
 
-_BY_LISTING = ShallowLoss, DenseLoss
-"""These serve binary hidden units, and outputs whose units have no pattern to spare."""
 _WORTH_PLANNING = 0.015
-"""The engine takes time to plan, so it is asked only if those would take more seconds than this."""
+"""The engine takes time to plan, so it is asked only where listing takes more seconds than this."""
+_SPARSE_ADVICE = "Sparse inputs train on the CPU, with at most one layer of about 10 hidden units."
 _MAX_START = 30.0
 """A start with a larger value can have probabilities that only the engine keeps from underflow."""
 _BATCH_PRODUCTS, _CASE_PRODUCTS = 2**28, 2**24
@@ -74,24 +74,12 @@ def exact_loss(
     filled = completions(parameterization, rows, prior, extra)
     if isinstance(logits := parameterization, Logits) and isinstance(logits.sharing, JoinedSharing):
         return JoinedLoss(logits, rows, filled)
-    graph, is_sparse, seconds = parameterization.graph, sparse.issparse(rows.x), np.inf
-    hidden = graph.first_output - graph.first_hidden
-    if (
-        isinstance(weights := parameterization, Weights)
-        and (not device or device.type == "cpu")
-        and hidden == sum(graph.wiring.widths[1:-1])
-        and (graph.heads.softmax or not graph.heads.joint_heads)
-        and not (hidden and np.abs(weights.start).max() > _MAX_START)
-    ):
-        times = {kind: kind.predict_seconds(weights, rows, filled) for kind in _BY_LISTING}
-        seconds = times[listing := min(times, key=times.__getitem__)]
-    has_sums = hidden or rows.has_gaps.any()
+    graph, is_sparse = parameterization.graph, sparse.issparse(rows.x)
+    seconds, listing = _quickest_listing(parameterization, rows, filled, device)
+    has_sums = graph.first_output > graph.first_hidden or rows.has_gaps.any()
     if seconds == np.inf or (seconds > _WORTH_PLANNING and has_sums and not is_sparse):
         if is_sparse:
-            advice = (
-                "Sparse inputs train on the CPU, with at most one layer of about 10 hidden units."
-            )
-            check_table_size(math.prod(rows.x.shape), "The inputs as a dense table", advice)
+            check_table_size(math.prod(rows.x.shape), "The inputs as a dense table", _SPARSE_ADVICE)
             rows, filled = replace(rows, x=(x := rows.x.toarray())), filled._replace(x=x)
         try:
             if (engine := EngineLoss(parameterization, rows, filled, device)).seconds < seconds:
@@ -99,7 +87,28 @@ def exact_loss(
         except TooLargeError:
             if seconds == np.inf:
                 raise
-    return listing(weights, rows, filled)
+    return listing(parameterization, rows, filled)
+
+
+def _quickest_listing(
+    weights: Parameterization, rows: Observations, filled: Completions, device: torch.device | None
+) -> tuple[float, Callable[..., Loss]]:
+    """The quicker of the losses that list hidden states, after its seconds, which may be infinite.
+
+    Both need the CPU, binary hidden units, and outputs whose units have no code to spare.
+    """
+    graph, hidden = weights.graph, sum(weights.wiring.widths[1:-1])
+    if (
+        not isinstance(weights, Weights)
+        or (device and device.type != "cpu")
+        or hidden != graph.first_output - graph.first_hidden
+        or (graph.heads.joint_heads and not graph.heads.softmax)
+        or (hidden and np.abs(weights.start).max() > _MAX_START)
+    ):
+        return np.inf, ShallowLoss
+    shallow = ShallowLoss.predict_seconds(weights, rows, filled)
+    dense = DenseLoss.predict_seconds(weights, rows, filled)
+    return (dense, DenseLoss) if dense < shallow else (shallow, ShallowLoss)
 
 
 def batch_rows(parameterization: Parameterization, rows: Observations) -> int:

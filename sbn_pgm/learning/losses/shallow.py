@@ -127,10 +127,8 @@ class ShallowLoss(Loss):
         logs, odds = logs + np.einsum("muc,uc->mc", outputs, on)[:, None], np.exp(logits)
         hidden_odds, odds = odds[:, :hidden], odds[:, hidden:]
         shifts = (couplings[:, hidden:] @ states.T).clip(-shift_limit, shift_limit)
-        factors, seen_odds = (
-            np.exp(shifts),
-            np.multiply(odds[:, sigmoids], seen[sigmoids], order="C"),
-        )
+        factors = np.exp(shifts)
+        seen_odds = np.multiply(odds[:, sigmoids], seen[sigmoids], order="C")
         if hidden:
             # numba is slow to load, and networks without hidden units do not need it.
             from sbn_pgm.learning.losses.kernels import sigmoid_sums, subtract_normalisers
