@@ -22,7 +22,7 @@ from sbn_pgm.inference.mixtures import (
 )
 from sbn_pgm.inference.sampling.evidence import Evidence, Recorder
 from sbn_pgm.inference.sampling.threads import in_threads
-from sbn_pgm.inference.sampling.weighing import weigh
+from sbn_pgm.inference.sampling.weighing import Weighing
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.column import place
@@ -73,7 +73,9 @@ def _by_chains(job: Job, row: Ints) -> None:
     evidence = Evidence(job.net, findings, job.asked, job.device)
     rng, recorder = np.random.default_rng(job.entropy), Recorder(np.copy, _READS)
     while True:
-        weighed = weigh(evidence, np.arange(1), _SWEEPS_OF_A_DRAW * count, rng, recorder, count)
+        # A draw without annealing is read once, so as many of those fit as chains have reads.
+        sweeps, most = _SWEEPS_OF_A_DRAW * count, _READS * count
+        weighed = Weighing(evidence, np.arange(1), sweeps, rng, recorder, most).weigh()
         states, weights = weighed.sample.records[None], weighed.sample.weights[None]
         values, spread = _summary(job, row, seen, states, weights)
         # What no chain has come upon may still be as probable as one effective chain. The mode is

@@ -337,7 +337,7 @@ def test_an_estimated_row_has_the_same_answer_in_any_batch_and_place(call):
     # The rows have no evidence, a little, and too much for forward draws.
     for row, seen in enumerate([0, 0, 1, 2, 6, 6]):
         frame.loc[row, [f"real{row % 3}", *names[seen:], *["group"] * (row % 2)]] = None
-    with mock.patch.object(estimation, "weigh", wraps=estimation.weigh) as chains:
+    with mock.patch.object(estimation, "Weighing", wraps=estimation.Weighing) as chains:
         together = call(net, frame.iloc[[0, 1, 2, 3, 4, 5, 4, 2, 1]], given=names)
     assert chains.called
     assert together.attrs["standard_error"] > 0

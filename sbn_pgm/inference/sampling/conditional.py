@@ -18,7 +18,7 @@ from sbn_pgm.inference.sampling.estimates import exact_budget
 from sbn_pgm.inference.sampling.evidence import KEEP_STATES, Evidence, forward_cost
 from sbn_pgm.inference.sampling.inputs import fill_from_prior
 from sbn_pgm.inference.sampling.schedules import Path
-from sbn_pgm.inference.sampling.weighing import weigh
+from sbn_pgm.inference.sampling.weighing import Weighing
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints, as_run, distinct_rows
 from sbn_pgm.model.coding import MISSING
@@ -31,7 +31,7 @@ _SECOND = 7e9
 _CHUNK_VALUES = 2**22
 """The values of all units, in as many draws as are handled at a time."""
 _KEPT_BYTES = 2**28
-"""The most memory for the states that one run of `weigh` keeps."""
+"""The most memory for the states that one `Weighing` keeps."""
 _SMALL_TABLE, _FEW_ROWS, _MANY_ROWS = 2**16, 8, 512
 """Each row's table is a query of its own. Small ones for few rows are the first way to be tried."""
 _SLOW_TO_PLAN = 500
@@ -195,7 +195,7 @@ class Drawing:
         with progress_bar(sweeps * len(rows), "Annealing") as bar:
             options = sweeps, self._rng, KEEP_STATES, particles, scaled_tick(bar, 1)
             for span in batches(np.full(len(rows), sweeps), particles):
-                sample, _, biases = weigh(evidence, rows[span], *options)
+                sample, _, biases = Weighing(evidence, rows[span], *options).weigh()
                 effective = min(effective, (sample.effective * np.isfinite(biases)).min())
                 cases = rows[span].repeat(self._lacking[rows[span]])
                 for some in np.array_split(cases, -(-len(cases) // self._chunk)):

@@ -16,7 +16,7 @@ from sbn_pgm.inference.questions import Given, Likelihoods, Question, observed_r
 from sbn_pgm.inference.sampling.evidence import Evidence, Recorder, forward_cost
 from sbn_pgm.inference.sampling.forward import Seed
 from sbn_pgm.inference.sampling.particles import Particles
-from sbn_pgm.inference.sampling.weighing import weigh
+from sbn_pgm.inference.sampling.weighing import Weighing
 from sbn_pgm.inference.support import check_question, naming_rows
 from sbn_pgm.model import Name, Network
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
@@ -102,7 +102,7 @@ def estimate_rows(
     with progress_bar(len(rows) * samples, "Estimating") as bar:
         for start in range(0, len(rows), span):
             batch = rows[start : start + span]
-            weighed = weigh(evidence, batch, samples, rng, tick=scaled_tick(bar, 1))
+            weighed = Weighing(evidence, batch, samples, rng, tick=scaled_tick(bar, 1)).weigh()
             sample, shortfalls[batch], biases[batch] = weighed
             estimates[batch], noise[batch] = sample.estimates, sample.noise
             effective[batch] = sample.effective
@@ -160,13 +160,13 @@ def estimate_query(
             way = plan_query(question, MAX_MEMORY, exact_budget(question.net, samples), None)
             return _table(posterior(question, way, device)[0], index)
     evidence = Evidence(question.net, question.findings, question.nodes, device)
-    # Of each draw, only its cell in the table is kept.
-    recorder = Recorder(
-        lambda states: flat_index(question.variables, states["positions"][:, question.nodes]),
-        _READS,
-    )
+
+    def cells(states: np.ndarray) -> Ints:
+        return flat_index(question.variables, states["positions"][:, question.nodes])
+
     with progress_bar(samples, "Estimating") as bar:
-        weighed = weigh(evidence, np.arange(1), samples, rng, recorder, tick=scaled_tick(bar, 1))
+        recorder, tick = Recorder(cells, _READS), scaled_tick(bar, 1)
+        weighed = Weighing(evidence, np.arange(1), samples, rng, recorder, tick=tick).weigh()
     probs, noise = _shares(weighed.sample, len(index))
     return _table(probs, index, np.hypot(noise, weighed.doubts), weighed.sample.effective[0])
 

@@ -42,6 +42,7 @@ class Particles:
     @staticmethod
     def join(parts: list["Particles"]) -> "Particles":
         """The draws of all the parts, in any order of rows. A single read stands for any number."""
+        parts = [part for part in parts if len(part.rows)]
         reads = max(part.records.shape[1] for part in parts)
         fields = [
             (p.rows, p.log_weights, p.surprises, p.records.repeat(reads // p.records.shape[1], 1))

@@ -25,7 +25,7 @@ from sbn_pgm.inference.sampling.particles import MARKOV_NATS, Particles
 from sbn_pgm.inference.sampling.schedules import Path
 from sbn_pgm.model.arrays import Floats, Ints
 
-__all__ = ["Weighed", "weigh"]
+__all__ = ["Weighed", "Weighing"]
 
 _SCOUT_STEPS = 100
 """The longest schedule of a scout."""
@@ -65,16 +65,10 @@ class Weighed(NamedTuple):
         return np.where(np.isinf(self.biases), np.inf, -np.expm1(-self.biases) / 2)
 
 
-def weigh(
-    evidence: Evidence,
-    rows: Ints,
-    sweeps: int,
-    rng: np.random.Generator,
-    recorder: Recorder = KEEP_NOTHING,
-    max_particles: float = np.inf,
-    tick: Tick = float,
-) -> Weighed:
-    """Weighted particles for the ascending `rows` of the evidence.
+@dataclass
+class Weighing:
+    """The runs for the ascending `rows` of some evidence. Every array and every sample here has an
+    entry for each row.
 
     Args:
         evidence: What is known.
@@ -87,35 +81,32 @@ def weigh(
         max_particles: The most particles of a row in one run.
         tick: Is told of the sweeps as they are done.
     """
-    search = _Search(evidence, rows, sweeps, rng, recorder, max_particles, tick)
-    if not evidence.has_evidence[rows].any():
-        sample = search.run(rows, Path.FORWARD, 1, sweeps, recorder)
-        return Weighed(sample, np.zeros(len(rows)), np.zeros(len(rows)))
-    search.start()
-    search.follow_higher_scouts()
-    search.look_past_leaks()
-    return search.result()
-
-
-@dataclass
-class _Search:
-    """The runs made so far. Every array and every sample here has an entry for each row."""
 
     evidence: Evidence
     rows: Ints
     sweeps: int
     rng: np.random.Generator
-    recorder: Recorder
-    max_particles: float
-    tick: Tick
+    recorder: Recorder = KEEP_NOTHING
+    max_particles: float = np.inf
+    tick: Tick = float
 
-    def run(self, rows: Ints, path: Path, steps: int, chains: int, recorder: Recorder) -> Particles:
+    def weigh(self) -> Weighed:
+        """Weighted particles for the rows."""
+        if not self.evidence.has_evidence[self.rows].any():
+            sample = self._run(self.rows, Path.FORWARD, 1, self.sweeps, self.recorder)
+            return Weighed(sample, np.zeros(len(self.rows)), np.zeros(len(self.rows)))
+        self._start()
+        self._follow_higher_scouts()
+        self._look_past_leaks()
+        return self._result()
+
+    def _run(self, rows: Ints, path: Path, steps: int, count: int, recorder: Recorder) -> Particles:
         """So many chains for each of some rows, whose weights add up to the estimate."""
-        chains = int(min(chains, self.max_particles))
+        chains = int(min(count, self.max_particles))
         drawn = self.evidence.draw(rows.repeat(chains), path, steps, self.rng, recorder, self.tick)
         return replace(drawn, log_weights=drawn.log_weights - np.log(chains))
 
-    def start(self) -> None:
+    def _start(self) -> None:
         """Send out the scouts, and make the main run."""
         self._scout_steps = int(np.clip(self.sweeps // 25, 2, _SCOUT_STEPS))
         self._wants_posterior = self.recorder is not KEEP_NOTHING
@@ -141,7 +132,7 @@ class _Search:
         a long run left out; its particles then stand in from an earlier one."""
         self.runs.append((self.paths, self.best))
 
-    def follow_higher_scouts(self) -> None:
+    def _follow_higher_scouts(self) -> None:
         """Run a row again on another path whose scout is credibly higher."""
         estimates = np.array([scout.estimates for scout in self.scouts])
         higher = np.array(
@@ -152,7 +143,7 @@ class _Search:
         paths = _surest(np.where(higher, estimates, -np.inf), self.scouts)
         self._run_again(paths, np.logical_or.reduce(higher))
 
-    def look_past_leaks(self) -> None:
+    def _look_past_leaks(self) -> None:
         """Run a row again if a scout explained it with less surprise, or if none searched well.
 
         Such a scout counts even if its estimate is low, as a short schedule in a wide network
@@ -163,7 +154,7 @@ class _Search:
         paths = np.where(found, _surest(masses, self.scouts), Path.TOGETHER)
         self._run_again(paths, found | self._unexplained(self.best))
 
-    def result(self) -> Weighed:
+    def _result(self) -> Weighed:
         """The best run, with what the others add to it and say about it."""
         best, (shortfalls, biases) = self.best, np.zeros((2, len(self.paths)))
         # If the bias falls only as the root of a schedule's length, the best run still lacks this
@@ -196,7 +187,7 @@ class _Search:
         if path.anneals:
             fewest, steps = _MIN_CHAINS if path == Path.OUTPUTS else 1, self._scout_steps
             chains = max(fewest, self.sweeps // (16 * steps))
-        return self.run(self.rows, path, steps, chains, self.recorder._replace(reads=1))
+        return self._run(self.rows, path, steps, chains, self.recorder._replace(reads=1))
 
     def _follow(self, paths: Ints, chosen: NDArray[np.bool_]) -> tuple[list[Particles], Ints]:
         """A long run of the `chosen` rows, each on its own path: the particles, and its steps."""
@@ -206,7 +197,7 @@ class _Search:
             if (taken := chosen & (paths == path)).any():
                 lengths[taken] = steps = self._steps(scout, taken, budget) if path.anneals else 1
                 particles.append(
-                    self.run(self.rows[taken], path, steps, budget // steps, self.recorder)
+                    self._run(self.rows[taken], path, steps, budget // steps, self.recorder)
                 )
         return particles, lengths
 
