@@ -8,14 +8,14 @@ A network without a model of its real inputs keeps those gaps, and reads each as
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sbn_pgm.model import Prior
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.coding import MISSING, count_fillings, fillings
 from sbn_pgm.model.encodings import Encoding
 from sbn_pgm.model.prior import impossible
 from sbn_pgm.model.uniforms import Uniforms, stratified, uniforms
@@ -74,7 +74,7 @@ def has_real_gaps(encoding: Encoding, prior: Prior, x: Floats) -> NDArray[np.boo
 
 def count_completions(encoding: Encoding, prior: Prior, x: Floats) -> Floats:
     """For each row, how many completions it has without a limit; a float, since it can be huge."""
-    ways = _ways(encoding, prior, x)
+    ways = count_fillings(np.isnan(x) & ~encoding.is_real, encoding.sizes)
     with_draws = DRAWS * np.where(ways <= _FEW_WAYS, ways, 1)
     return np.where(has_real_gaps(encoding, prior, x), with_draws, ways)
 
@@ -113,13 +113,14 @@ def complete(
     if not np.isnan(x).any():
         return Completions(x, rows, logs, np.zeros(len(x), dtype=bool))
     estimated = has_real_gaps(encoding, prior, x)
-    ways = np.where(estimated | (not only_reals), _ways(encoding, prior, x), 0)
+    gaps = np.isnan(x) & ~encoding.is_real
+    ways = np.where(estimated | (not only_reals), count_fillings(gaps, encoding.sizes), 0)
     too_many = (ways > 0) & (count_completions(encoding, prior, x) > most)
     is_listed = (ways > 0) & ~too_many & (~estimated | (ways <= _FEW_WAYS))
-    is_listed &= np.isnan(x)[:, ~encoding.is_real].any(axis=1)
+    is_listed &= gaps.any(axis=1)
     estimated = estimated | too_many
     if is_listed.any():
-        x, rows, logs = _listed(encoding, prior, x, is_listed, ways)
+        x, rows, logs = _listed(encoding, prior, x, gaps & is_listed[:, None])
     if not estimated.any():
         return Completions(x, rows, logs, estimated)
     counts = np.where(too_many, most, np.where(estimated, DRAWS, 1))[rows].astype(np.int64)
@@ -145,15 +146,6 @@ def draw_gaps(
             x[runs if side.all() else (runs[..., None], np.flatnonzero(side))] = cells
 
 
-def _ways(encoding: Encoding, prior: Prior, x: Floats) -> Floats:
-    """For each row, the number of ways to fill its discrete gaps."""
-    missing = np.isnan(x)[:, ~encoding.is_real]
-    if not missing.any():
-        return np.ones(len(x))
-    bits = missing @ np.log2([variable.size for variable in prior.variables])
-    return np.rint(np.exp2(np.minimum(bits, 200)))
-
-
 def _sides(encoding: Encoding, x: Floats) -> tuple[Ints, Floats]:
     """The positions of the discrete inputs, and the values of the real ones."""
     positions = np.nan_to_num(x[:, ~encoding.is_real], copy=False, nan=MISSING)
@@ -161,24 +153,17 @@ def _sides(encoding: Encoding, x: Floats) -> tuple[Ints, Floats]:
 
 
 def _listed(
-    encoding: Encoding, prior: Prior, x: Floats, is_listed: Any, ways: Floats
+    encoding: Encoding, prior: Prior, x: Floats, gaps: NDArray[np.bool_]
 ) -> tuple[Floats, Ints, Floats]:
-    """The rows, with the discrete gaps of the listed ones filled in every possible way; the
-    original row of each; and its log weight."""
-    counts, observed = np.where(is_listed, ways, 1).astype(np.int64), _sides(encoding, x)[0]
-    rows, starts = np.arange(len(x)).repeat(counts), counts.cumsum() - counts
-    missing, columns = (observed == MISSING) & is_listed[:, None], np.flatnonzero(~encoding.is_real)
-    # A completion's number within its row has a digit for each gap, in that input's own base.
-    filled, numbers = x[rows], np.arange(len(rows)) - starts[rows]
-    for column in np.flatnonzero(missing.any(axis=0)).tolist():
-        gaps, size = missing[rows, column], prior.variables[column].size
-        numbers[gaps], filled[gaps, columns[column]] = np.divmod(numbers[gaps], size)
-    logs, scored = np.zeros(len(rows)), np.flatnonzero(is_listed[rows])
+    """The rows, with these discrete `gaps` filled in every possible way; the original row of each;
+    and its log weight."""
+    filled, rows = fillings(x, gaps, encoding.sizes)
+    logs, scored = np.zeros(len(rows)), np.flatnonzero(gaps.any(axis=1)[rows])
     for chunk in np.array_split(scored, 1 + len(scored) // (_CHUNK_ROWS + 8 * len(prior.probs))):
         logs[chunk] = prior.log_prob(*_sides(encoding, filled[chunk]))
-    totals = np.logaddexp.reduceat(logs, starts)
+    totals = np.logaddexp.reduceat(logs, rows.searchsorted(np.arange(len(x))))
     if np.isneginf(totals).any():
-        cells = enumerate(observed[totals.argmin()].tolist())
+        cells = enumerate(_sides(encoding, x)[0][totals.argmin()].tolist())
         raise impossible(prior.variables, {i: cell for i, cell in cells if cell != MISSING})
     kept = slice(None) if (possible := logs > -np.inf).all() else possible
     return filled[kept], rows[kept], logs[kept] - totals[rows[kept]]

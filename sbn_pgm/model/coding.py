@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.model.arrays import Ints
+from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.variable import Variable
 
 __all__ = [
@@ -23,6 +23,8 @@ __all__ = [
     "check_table_size",
     "codes",
     "combinations",
+    "count_fillings",
+    "fillings",
     "flat_index",
     "states_of_codes",
     "subset_sums",
@@ -63,6 +65,24 @@ def flat_index(variables: Sequence[Variable], positions: Ints) -> Ints:
     for variable, column in zip(variables, positions.T, strict=True):
         index = index * variable.size + column
     return index
+
+
+def count_fillings(gaps: NDArray[np.bool_], sizes: Ints) -> Floats:
+    """For each row, the number of ways to fill its `gaps`; a float, since it can be huge."""
+    columns = np.flatnonzero(gaps.any(axis=0))
+    return np.rint(np.exp2(np.minimum(gaps[:, columns] @ np.log2(sizes[columns]), 200)))
+
+
+def fillings(table: NDArray[Any], gaps: NDArray[np.bool_], sizes: Ints) -> tuple[Any, Ints]:
+    """The rows with their `gaps` filled in every way, and the original row of each, ascending."""
+    counts = count_fillings(gaps, sizes).astype(np.int64)
+    rows = np.arange(len(table)).repeat(counts)
+    # A filling's number within its row has a digit for each gap, in that column's own base.
+    filled, numbers = table[rows], np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
+    for column in np.flatnonzero(gaps.any(axis=0)).tolist():
+        is_gap = gaps[rows, column]
+        numbers[is_gap], filled[is_gap, column] = np.divmod(numbers[is_gap], sizes[column])
+    return filled, rows
 
 
 def bit_table(width: int, numbers: Ints | None = None) -> Ints:

@@ -9,29 +9,22 @@ from scipy.sparse import csgraph
 from sbn_pgm.inference.completion import Completions
 from sbn_pgm.model import Graph, Observations
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.coding import MISSING, count_fillings, fillings
 
 __all__ = ["complete_outputs", "count_output_completions", "listable_outputs"]
 
 
 def count_output_completions(graph: Graph, y: Ints) -> Floats:
     """For each row, the number of ways to fill those gaps; a float, since it can be huge."""
-    bits = _open_gaps(graph, y) @ np.log2([variable.size for variable in graph.outputs])
-    return np.rint(np.exp2(np.minimum(bits, 200)))
+    return count_fillings(_open_gaps(graph, y), graph.heads.sizes)
 
 
 def complete_outputs(graph: Graph, filled: Completions, y: Ints) -> tuple[Completions, Ints]:
     """Each completion of the inputs with each way to fill those gaps, and the outputs of each."""
     if not (gaps := _open_gaps(graph, y)).any():
         return filled, y[filled.rows]
-    counts = count_output_completions(graph, y)[filled.rows].astype(np.int64)
-    cases = np.repeat(np.arange(len(counts)), counts)
-    rows, numbers = filled.rows[cases], np.arange(len(cases)) - (counts.cumsum() - counts)[cases]
-    # A completion's number has a digit for each gap, in that output's own base.
-    y = y[rows]
-    for place in np.flatnonzero(gaps.any(axis=0)).tolist():
-        where, size = gaps[rows, place], graph.outputs[place].size
-        numbers[where], y[where, place] = np.divmod(numbers[where], size)
+    y, cases = fillings(y[filled.rows], gaps[filled.rows], graph.heads.sizes)
+    rows = filled.rows[cases]
     return filled._replace(x=filled.x[cases], rows=rows, log_weights=filled.log_weights[cases]), y
 
 

@@ -25,7 +25,7 @@ from sbn_pgm.inference.exact.elimination.tree import Tree
 from sbn_pgm.inference.exact.planning import EXPONENTIAL, Tick
 from sbn_pgm.model.arrays import Floats, Ints, as_run
 from sbn_pgm.model.backend import Array, add_at, full, max_at, namespace, take, to_numpy
-from sbn_pgm.model.coding import MISSING
+from sbn_pgm.model.coding import MISSING, fillings
 
 __all__ = ["FACTOR_OVERHEAD", "Answer", "Batch", "Goal", "Task"]
 
@@ -155,14 +155,11 @@ class Batch:
             rows = self.rows[span]
             values, origins = patterns.findings.values[as_run(rows)], np.arange(len(rows))
             if self._listed:
-                ways = self.ways[span].astype(np.int64)
-                values, origins = values.repeat(ways, axis=0), origins.repeat(ways)
-                # A filling's number within its row has a digit for each gap, in that node's base.
-                numbers = np.arange(len(origins)) - (np.cumsum(ways) - ways)[origins]
-                listed = zip(self._listed, patterns.gaps(self._listed, rows[origins]), strict=True)
-                for node, gaps in listed:
-                    numbers[gaps], digits = np.divmod(numbers[gaps], self._sizes[node])
-                    values[gaps, patterns.columns[node]] = digits
+                gaps = np.zeros(values.shape, dtype=bool)
+                columns = [patterns.columns[node] for node in self._listed]
+                gaps.T[columns] = patterns.gaps(self._listed, rows)
+                sizes = np.take(self._sizes, patterns.findings.nodes)
+                values, origins = fillings(values, gaps, sizes)
             inputs = None if x is None else take(x, rows[origins])
             yield rows, origins, Cases(patterns.columns, values, inputs)
 
