@@ -158,7 +158,7 @@ def _listed(
     """The rows, with these discrete `gaps` filled in every possible way; the original row of each;
     and its log weight."""
     filled, rows = fillings(x, gaps, encoding.sizes)
-    logs, scored = np.zeros(len(rows)), np.flatnonzero(gaps.any(axis=1)[rows])
+    logs, scored = np.zeros(len(rows)), np.flatnonzero(gaps.any(axis=1).take(rows))
     for chunk in np.array_split(scored, 1 + len(scored) // (_CHUNK_ROWS + 8 * len(prior.probs))):
         logs[chunk] = prior.log_prob(*_sides(encoding, filled[chunk]))
     totals = np.logaddexp.reduceat(logs, rows.searchsorted(np.arange(len(x))))

@@ -122,7 +122,7 @@ def as_run(numbers: Ints) -> Any:
 
 
 def _equal(a: Any, b: Any) -> bool:
-    if isinstance(a, tuple) and isinstance(b, tuple):
+    if isinstance(a, tuple) and a and isinstance(a[0], np.ndarray):
         return len(a) == len(b) and all(map(_equal, a, b))
     return np.array_equal(a, b) if np.ndarray in (type(a), type(b)) else a == b
 

@@ -61,7 +61,7 @@ class Encoding:
     def features(self, x: Array) -> Array:
         """Rows × features, from rows × variables.
 
-        A missing real input takes its mean. The features of a missing state are NaN; see
+        A missing real input takes its mean. The features of a missing discrete one are NaN; see
         `sbn_pgm.inference.completion`. A floating tensor gives one, with gradients to real inputs.
         """
         values = to_numpy(x)

@@ -257,12 +257,9 @@ class Graph(Value):
         if waiting.any():
             import networkx as nx  # Only this error needs it, and it is slow to import.
 
-            cycle = [
-                repr(self.variable(node).name) for node, _ in nx.find_cycle(nx.DiGraph(children))
-            ]
-            raise ValueError(
-                f"Expected a graph without a cycle, got {' → '.join(cycle + cycle[:1])}."
-            )
+            edges = nx.find_cycle(nx.DiGraph(children))
+            cycle = " → ".join(repr(self.variable(node).name) for node, _ in [*edges, edges[0]])
+            raise ValueError(f"Expected a graph without a cycle, got {cycle}.")
         return depths
 
     @property
@@ -308,11 +305,8 @@ class Graph(Value):
 
     def _check_connections(self) -> None:
         self.depths  # noqa: B018 (finding the depths is what refuses a cycle)
-        parents = np.unique(self.edges.indices)
-        outputs = [
-            self.outputs[i] for i in parents[parents >= self.first_output] - self.first_output
-        ]
-        coded = [variable.name for variable in outputs if variable.size > 2]
+        places = np.unique(self.edges.indices) - self.first_output
+        coded = [self.outputs[i].name for i in places[places >= 0] if self.outputs[i].size > 2]
         if coded and not self.heads.softmax:
             raise ValueError(f"Expected a softmax for {listing(coded)}, since they have children.")
 

@@ -43,7 +43,7 @@ def test_a_graph_in_layers_is_the_layered_network():
 @pytest.mark.parametrize(
     ("weights", "biases", "message"),
     [
-        ({"y": {"h": 1}, "h": {"g": 1}, "g": {"y": 1}}, {}, "cycle, got .*'g'"),
+        ({"y": {"h": 1}, "h": {"g": 1}, "g": {"y": 1}}, {}, "cycle, got .*'y' → 'g'"),
         ({"y": {"y": 1}}, {}, "cycle, got 'y' → 'y'"),
         ({"y": {"seasn": 1}}, {}, "parent of 'y'.*Did you mean 'season'"),
         ({"y": {"season": 1}}, {}, r"from 'season' to 'y'.*\(3,\), got \(\)"),
