@@ -122,9 +122,8 @@ class _ChainTrainer:
     def _warm_up(self, layers: Layers) -> Estimate:
         if self._recognition is None:
             return from_inputs(layers)
-        return self._recognition.estimate(
-            layers, len(self._losses) / max(1, self._schedule.warm_up)
-        )
+        progress = len(self._losses) / max(1, self._schedule.warm_up)
+        return self._recognition.estimate(layers, progress)
 
     def _score(self, values: Floats, rows: Observations) -> float:
         net = self._problem.parameterization.network(values, self._problem.input_prior)

@@ -125,9 +125,8 @@ class NetworkDistribution(TorchDistribution):
     def log_prob(self, value: Any) -> Tensor:
         """The exact log p(y|x) of positions, [..., outputs], or of the states in a DataFrame."""
         value = self._outputs.tensor(value, self.x.device)
-        if self._validate_args:
+        if (outside := self._outputs.outside(value)).any() and self._validate_args:
             self._outputs.checked(value)
-        outside = self._outputs.outside(value)
         positions = value.nan_to_num(MISSING).long().masked_fill(outside, 0)
         shape = broadcast_shapes(self.batch_shape, value.shape[:-1])
         x, y = _flat(self.x, shape), to_numpy(_flat(positions, shape))
@@ -154,13 +153,11 @@ class NetworkDistribution(TorchDistribution):
     def posterior(self, y: Tensor) -> tuple[Tensor, Tensor]:
         """`log_prob(y)`, and a draw of all nodes given x and `y`, batch shape × nodes."""
         logs, shape, graph, rng = self.log_prob(y), self.batch_shape, self.graph, torch_rng()
-        x, positions = (
-            to_numpy(_flat(side, shape)) for side in (self.x, self._outputs.positions(y))
-        )
+        x, y = _flat(self.x, shape), _flat(self._outputs.positions(y), shape)
         nodes, is_likely = np.empty((len(x), graph.node_count)), bool(logs.median() > _LIKELY)
         for cases, parameters in self._groups(shape):
-            net, outputs = self._network(parameters), positions[cases]
-            findings = Findings.of_rows(graph, _with_reals(net, x[cases], outputs, rng), outputs)
+            net, inputs, outputs = self._network(parameters), to_numpy(x[cases]), to_numpy(y[cases])
+            findings = Findings.of_rows(graph, _with_reals(net, inputs, outputs, rng), outputs)
             filled, nodes[cases], _ = draw_given(net, findings, 1, rng, is_likely=is_likely)
             nodes[cases, : graph.first_hidden] = filled
         return logs, logs.new_tensor(nodes).reshape(*shape, -1)

@@ -102,6 +102,7 @@ class Run(Messenger):
         """The positions in the batch's table of observations, with −1 for a gap."""
         self.draws: dict[str, Tensor] | None = None
         """The values of the weights that have a prior, if this run is not to draw them."""
+        self._all_observed: Tensor | None = None
         self._marks: dict[str, Any] = {}
 
     @contextmanager
@@ -116,12 +117,15 @@ class Run(Messenger):
 
         Args:
             name: The plate's name.
-            arguments: Tables of shape [..., rows, variables], or [variables] for a single case that
-                needs no plate. The last holds observations. Any may be None.
+            arguments: The columns and the table of each: [..., rows, variables], or [variables]
+                for a single case that needs no plate, or None. The last holds observations.
             rows: The number of rows, if the caller gave one.
             subsample_size: The rows in a batch, by default those that the guide chose, or all.
         """
-        tables = [None if t is None else c.tensor(t, self.device) for c, t in arguments.items()]
+        tables = [
+            None if cells is None else columns.tensor(cells, self.device)
+            for columns, cells in arguments.items()
+        ]
         self._all_observed = tables[-1]
         shapes = [table.shape[:-1] for table in tables if table is not None]
         shapes += [] if rows is None else [torch.Size([checked_integer("rows", rows, 1)])]
@@ -146,8 +150,7 @@ class Run(Messenger):
     @cached_property
     def filled(self) -> Any:
         """Which observations are filled, in all rows, so that every batch has the same sites."""
-        table = self._all_observed
-        if table is None:
+        if (table := self._all_observed) is None:
             return np.zeros((1, 0), dtype=bool)
         return (table >= 0).reshape(-1, table.shape[-1]).cpu().numpy()
 
@@ -206,8 +209,8 @@ class Run(Messenger):
         With gaps in a node that `is_parent`, the site holds the filled cells for certain, and a
         factor has their probability. Pyro's own `obs_mask` does the like, but cannot be enumerated.
 
-        In a node without children, masking the gaps is the same as summing them out.
-        They are filled with draws, which add nothing to any loss.
+        In a node without children, masking the gaps is the same as summing them out. They are
+        filled with draws, which add nothing to any loss.
         """
         if not event_dim and states.param_shape[len(states.batch_shape) :] == (1,):
             # Pyro cannot enumerate a single state, whose axis would look like broadcasting.

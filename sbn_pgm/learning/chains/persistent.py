@@ -69,10 +69,8 @@ class Chains:
             links = weights.pop((last, last))
             unlinked = Layers(matrices._replace(weights=weights), table.heads, layers.features, y)
             probs = self._sweep(unlinked, states, _SWEEPS, links=links, gaps=gaps)
-            self._filled[batch.chains], layers = (
-                y,
-                Layers(matrices, table.heads, layers.features, y),
-            )
+            self._filled[batch.chains] = y
+            layers = Layers(matrices, table.heads, layers.features, y)
         self._states[batch.chains] = np.packbits(states, axis=1)
         self._completions[batch.chains] = completions
         # The clip keeps 0 × log 0 at 0.
