@@ -104,7 +104,7 @@ class Job:
         """The most values in a scratch array: a power of two, and less if memory is short."""
         return min(_SCRATCH_SIZE, 1 << max(0, self.max_message_size.bit_length() - 4))
 
-    @cached_property
+    @property
     def trial(self) -> "Evaluation":
         """The evaluation on which the planner tries a route out. It never reaches the columns."""
         arithmetic = Log() if self.log_slack < LOG_UNDERFLOW else Linear()
