@@ -64,3 +64,12 @@ def test_other_precisions_are_refused():
     net = random_network([1, 1])
     with pytest.raises(ValueError, match="float64 parameters"):
         likelihood_of(net)(torch.zeros(2))
+
+
+@pytest.mark.parametrize("rows", [0, 3])
+@pytest.mark.parametrize("widths", [[2, 2], [2, 3, 2], [2, 3, 3, 2]])
+def test_rows_that_observe_nothing_have_no_gradient(widths, rows):
+    net, x, y = random_network(widths), np.zeros((rows, 2)), np.full((rows, 2), -1)
+    likelihood = Likelihood(net.wiring, net.inputs, net.outputs, x, y)
+    logs, gradient = likelihood.gradient(net.parameters.copy(), np.ones(rows))
+    assert (logs.tolist(), gradient.tolist()) == ([0] * rows, [0] * net.wiring.size)

@@ -128,3 +128,9 @@ def test_an_output_with_many_states_is_not_tabulated_for_one_of_them():
         for own in (codes[5:6], codes[29_999:])
     ]
     np.testing.assert_allclose(np.exp(sbn.log_prob(net, frame)), expected, rtol=1e-11)
+
+
+def test_inputs_that_share_no_sums_go_in_several_batches():
+    target = random_kernel(7, 2)
+    net = sbn.construct(target, "shallow-tuned", tolerance=1e-4)
+    assert sbn.infer(net, route="running sums").distance(target) <= net.error_bound

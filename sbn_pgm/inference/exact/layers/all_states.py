@@ -80,7 +80,7 @@ class AllStates:
         if self._is_backward:
             self.needs = Needs(
                 row_cost=entering + 2 * carried @ entries,
-                row_size=units + entries.max() + carried.sum(),
+                row_size=features + units + entries.max() + carried.sum(),
                 batch_cost=SLOT_OVERHEAD * len(sections),
                 fixed_cost=carried @ column_costs + setup,
                 fixed_size=carried @ entries + LIVE_COPIES * backward_size,
@@ -88,7 +88,7 @@ class AllStates:
             )
         else:
             # A message that has reached its last slot is held only once.
-            size = units + widest.max(initial=0) + exits.sum() / LIVE_COPIES
+            size = features + units + widest.max(initial=0) + exits.sum() / LIVE_COPIES
             self.needs = Needs(entering + column_costs.sum(), size, setup, autograd_size=autograd)
         self.cost = rows * self.needs.row_cost + self.needs.batch_cost + self.needs.fixed_cost
         """Operations for all sections, if the inputs make one batch."""

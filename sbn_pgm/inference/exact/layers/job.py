@@ -125,7 +125,9 @@ class Job:
             autograd_size=2 * emitted * times,
         )
 
-    def priced(self, route: str, *parts: Needs) -> tuple[Plan, int]:
+    def priced(
+        self, route: str, parts: Iterable[Needs], max_batch: float = math.inf
+    ) -> tuple[Plan, int]:
         """The plan of a route that has these parts, and the number of inputs in its batches."""
         sections, rows, columns = self.sections, max(1.0, self.rows), self.columns
         features, outputs = sections.wiring.widths[0], len(sections.outputs)
@@ -141,8 +143,9 @@ class Job:
         needs = Needs(*(float(sum(terms)) for terms in zip(common, *parts, strict=True)))
         row_size = LIVE_COPIES * needs.row_size
         worthwhile = needs.batch_cost / needs.row_cost / _BATCH_OVERHEAD
-        most = max(self.scratch_size / row_size, worthwhile)
-        batches = math.ceil(rows / max(1, int(min(most, self.max_message_size / needs.row_size))))
+        fitting = self.max_message_size / needs.row_size
+        most = min(max(self.scratch_size / row_size, worthwhile), fitting, max_batch)
+        batches = math.ceil(rows / max(1, int(most)))
         batch = math.ceil(rows / batches)
 
         cost = rows * needs.row_cost + batches * needs.batch_cost + needs.fixed_cost
@@ -225,7 +228,7 @@ class Table(NamedTuple):
 
 
 class OutgrownError(TooLargeError):
-    """A batch has more states than the plan foresaw, or than are worth taking together."""
+    """A batch has more states than the plan foresaw."""
 
 
 class Route(ABC):
@@ -233,9 +236,9 @@ class Route(ABC):
 
     name: str
 
-    def __init__(self, job: Job, *parts: Needs) -> None:
+    def __init__(self, job: Job, *parts: Needs, max_batch: float = math.inf) -> None:
         self.job = job
-        self.plan, self.batch = job.priced(self.name, *parts)
+        self.plan, self.batch = job.priced(self.name, parts, max_batch)
         self.refinements: dict[tuple[float, int], Route] = {}
         """The routes that rare evidence has called for so far, so that training plans each once."""
 

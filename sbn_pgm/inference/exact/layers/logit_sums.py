@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sbn_pgm.inference.exact.layers.job import LOG_SLACK
+from sbn_pgm.inference.exact.planning import state_count
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
 from sbn_pgm.model.coding import bit_table
 
@@ -93,7 +94,7 @@ class LogitSums:
             span = np.maximum(np.minimum(most, top) - np.maximum(least, bottom), 0)
             values = np.floor(span / unit + 1e-9) + 1 + (most > top) + (least < bottom)
             values[:, ~on_lattice(self.readout)] = np.inf
-            unmerged = np.exp2(np.diff(self._starts)[self.order].cumsum())
+            unmerged = state_count(np.diff(self._starts)[self.order].cumsum())
             return np.minimum(values.prod(axis=1), unmerged)
 
 

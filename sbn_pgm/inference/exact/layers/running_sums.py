@@ -7,13 +7,15 @@ one list of sums.
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 
-from sbn_pgm.inference.exact.arithmetic import Arithmetic, Log
+from sbn_pgm.inference.exact.arithmetic import Log
 from sbn_pgm.inference.exact.layers.all_states import AllStates
 from sbn_pgm.inference.exact.layers.job import (
     SLOT_OVERHEAD,
@@ -24,11 +26,11 @@ from sbn_pgm.inference.exact.layers.job import (
     Table,
 )
 from sbn_pgm.inference.exact.layers.logit_sums import LogitSums, Sums, on_lattice
-from sbn_pgm.inference.exact.planning import ADVICE, ELEMENTWISE, state_count
+from sbn_pgm.inference.exact.planning import ADVICE, ELEMENTWISE, EXPONENTIAL, state_count
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.backend import Array, concatenate, constant, detached, full, take, to_numpy
 
-__all__ = ["TOO_MANY_SUMS", "RunningSums", "count_sums"]
+__all__ = ["TOO_MANY_SUMS", "RunningSums", "convolved", "count_sums"]
 
 TOO_MANY_SUMS = f"The output logits take more distinct values than max_memory allows. {ADVICE}"
 
@@ -44,8 +46,8 @@ _AUTOGRAD_MASSES = 3
 """The values that autograd keeps for each mass that is moved."""
 _GROWTH_OVER_TRIAL = 4
 """A batch of inputs is taken to reach this many times the sums that one input does."""
-_MIN_SUMS_TO_SPLIT = 2**11
-"""With fewer sums than this, halving a batch costs more in Python calls than it saves."""
+_IRREGULAR_GROWTH, _IRREGULAR_BATCH = 16, 64
+"""The same if the sums lie on no lattice. Inputs then share few, so a batch has at most so many."""
 _MAX_TRIAL_COST = 1e10
 """The operations that a trial may take, which keeps it well under a second."""
 
@@ -62,14 +64,15 @@ class RunningSums(Route):
         self._all_states, job = all_states, all_states.job
         outputs, widths = len(job.sections.outputs), job.sections.exit_widths
         pairs = counts.sum() * state_count(widths[widths > 0]).mean()
-        self._needs = Needs(
+        needs = Needs(
             row_cost=_MOVED_MASS * pairs * values_per_mass,
             row_size=counts.max() * values_per_mass,
             batch_cost=_ADDED_LOGIT * pairs * outputs + _STEP_OVERHEAD * len(counts),
             fixed_size=_VALUES_PER_LOGIT * counts.max() * outputs,
             autograd_size=_AUTOGRAD_MASSES * pairs * job.rows * values_per_mass,
         )
-        super().__init__(job, all_states.needs, self._needs, job.mixing(counts[-1]))
+        most = math.inf if on_lattice(job.trial.readout).all() else _IRREGULAR_BATCH
+        super().__init__(job, all_states.needs, needs, job.mixing(counts[-1]), max_batch=most)
 
     @classmethod
     def planned(cls, all_states: AllStates, rival_cost: float) -> Route | None:
@@ -115,22 +118,15 @@ class RunningSums(Route):
         sums × inputs; and the log of a bound on the error."""
         job = self.job
         sums = LogitSums(to_numpy(evaluation.readout), job.sections.exit_starts, job.log_slack)
-        return *self._convolved(
-            evaluation, sums, map(masses.__getitem__, sums.order)
-        ), job.log_slack
+        return *convolved(evaluation, sums, (masses[i] for i in sums.order)), job.log_slack
 
-    def _convolved(
-        self, evaluation: Evaluation, logit_sums: LogitSums, masses: Iterable[Array]
-    ) -> tuple[Array, Array]:
-        """The logits and the masses after the last step of `_convolve`."""
-        cost = (self._needs.row_cost + self._needs.batch_cost / self.batch) / len(logit_sums.order)
-        for sums, mass in _convolve(evaluation, logit_sums, masses):
-            evaluation.tick(cost * mass.shape[1])
-            if len(sums) > _MIN_SUMS_TO_SPLIT and _share_little(
-                mass, evaluation.arithmetic, logit_sums
-            ):
-                raise OutgrownError(TOO_MANY_SUMS)
-        return constant(logit_sums.logits(sums), mass.real), mass
+
+def convolved(
+    evaluation: Evaluation, logit_sums: LogitSums, masses: Iterable[Array]
+) -> tuple[Array, Array]:
+    """The logits and their masses after the last step of `_convolve`."""
+    sums, mass = deque(_convolve(evaluation, logit_sums, masses), maxlen=1).pop()
+    return constant(logit_sums.logits(sums), mass.real), mass
 
 
 def count_sums(all_states: AllStates, logit_sums: LogitSums) -> Floats | None:
@@ -148,23 +144,20 @@ def count_sums(all_states: AllStates, logit_sums: LogitSums) -> Floats | None:
     # These caps keep a refusal within a second, and stop early where the product is better.
     most = min(job.max_memory / 2048 / max(4, outputs), state_count(sections.exit_starts[-1]) / 16)
     masses = [all_states.probe[section] for section in logit_sums.order if all_states.probe]
-    counts, cost, outcomes = list[int](), 0.0, 2.0 ** sections.exit_widths.max()
+    counts, costs, is_regular = list[int](), list[float](), on_lattice(logit_sums.readout).all()
     with suppress(OutgrownError):
-        for sums, _ in _convolve(job.trial, logit_sums, masses, most):
+        for sums, _ in _convolve(replace(job.trial, tick=costs.append), logit_sums, masses, most):
             counts.append(len(sums))
-            cost += (
-                len(sums) * (_MOVED_MASS * outcomes + 2 * _ADDED_LOGIT * outputs) + _STEP_OVERHEAD
-            )
-            if len(sums) * outcomes > 16 * most:
+            if len(sums) * 2.0 ** sections.exit_widths.max() > 16 * most:
                 break
-            if cost > _MAX_TRIAL_COST:
-                is_limited = bool(on_lattice(logit_sums.readout).all())
-                counts += [max(counts)] * (len(bounds) - len(counts)) * is_limited
+            if sum(costs) > _MAX_TRIAL_COST:
+                counts += [max(counts)] * (len(bounds) - len(counts)) if is_regular else []
                 break
     if len(counts) < len(bounds):
         return bounds if job.route == RunningSums.name else None
-    # Other inputs reach other sums. If those are many more, the run halves its batch.
-    return np.minimum(_GROWTH_OVER_TRIAL * np.array(counts), bounds)
+    # Other inputs reach other sums. If those outgrow the memory, the run halves its batch.
+    growth = _GROWTH_OVER_TRIAL if is_regular else min(_IRREGULAR_GROWTH, job.rows)
+    return np.minimum(growth * np.array(counts), bounds)
 
 
 def _convolve(
@@ -194,6 +187,8 @@ def _convolve(
             found, places = logit_sums.add(step, found, sums.take(states, axis=0), outcomes)
             if len(found) > min(most, 2 * job.max_message_size / (values_per_sum + 2 * outputs)):
                 raise OutgrownError(TOO_MANY_SUMS)
+            adding = len(states) * (_MOVED_MASS * values_per_sum + _ADDED_LOGIT * outputs)
+            evaluation.tick(_STEP_OVERHEAD + EXPONENTIAL * len(logs) * len(section) + adding)
             fresh = full((len(found) - len(total), *mass.shape[1:]), arithmetic.zero, mass)
             total = concatenate([total, fresh], axis=0) if len(total) else fresh
             for first in range(0, len(states), pairs_at_a_time):
@@ -207,10 +202,3 @@ def _convolve(
 def _at_frequency_zero(mass: Array) -> Array:
     """The masses themselves, which a characteristic function has at frequency 0."""
     return detached(mass[:, :, 0].real if mass.ndim == 3 else mass)
-
-
-def _share_little(mass: Array, arithmetic: Arithmetic, logit_sums: LogitSums) -> bool:
-    """Whether, in a sample of the sums, the typical one matters to under 1/8 of the inputs."""
-    sample = to_numpy(arithmetic.to_log(_at_frequency_zero(mass[:: 1 + len(mass) // 64])))
-    matters = sample > logit_sums.log_step_slack - np.log(len(mass))
-    return bool(matters.sum() * 8 < matters.any(axis=1).sum() * mass.shape[1])

@@ -16,7 +16,12 @@ from sbn_pgm.inference.exact.arithmetic import Log
 from sbn_pgm.inference.exact.layers.all_states import AllStates
 from sbn_pgm.inference.exact.layers.job import LOG_SLACK, Evaluation, OutgrownError, Route
 from sbn_pgm.inference.exact.layers.logit_sums import LogitSums, on_lattice
-from sbn_pgm.inference.exact.layers.running_sums import TOO_MANY_SUMS, RunningSums, count_sums
+from sbn_pgm.inference.exact.layers.running_sums import (
+    TOO_MANY_SUMS,
+    RunningSums,
+    convolved,
+    count_sums,
+)
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.backend import Array, concatenate, constant, namespace, to_numpy
 from sbn_pgm.model.coding import bit_table
@@ -59,7 +64,7 @@ class Spectrum(RunningSums):
             masses[section][:, :, None] * namespace(like).exp(1j * angle * frequencies)
             for section, angle in zip(sums.order, angles, strict=True)
         )
-        logits, mass = self._convolved(evaluation, sums, waves)
+        logits, mass = convolved(evaluation, sums, waves)
         half, excess = mass[:, :, 0].real / 2, mass.imag @ weights
         logits = concatenate([logits, logits])
         logits[quadrature.output, : len(mass)] = -sums.certain_logit

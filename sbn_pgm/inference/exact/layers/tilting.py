@@ -62,7 +62,7 @@ class Tilting:
             fixed_size=LIVE_COPIES * states * terms + len(y) * terms,
             autograd_size=2 * states * (terms + groups),
         )
-        self.plan, self._batch = job.priced("tilting", needs)
+        self.plan, self._batch = job.priced("tilting", [needs])
 
     @staticmethod
     def applies(job: Job, heads: OutputHeads, parameters: Floats | None) -> bool:
