@@ -75,14 +75,9 @@ def _blocks(loss: Loss, values: Floats, exact: bool) -> list[Block]:
         logits = folded[places] @ design
         probs = softmax(logits, axis=0) if is_softmax else expit(logits)
         output = node - graph.first_output
-        if output < 0 or (rows.y[:, output] == MISSING).any():
-            gaps = np.True_ if output < 0 else rows.y[:, output] == MISSING
-            ends = 1 - probs if len(probs) == 1 else probs[:-1].cumsum(axis=0)
-            drawn = (ends <= rng.random(len(picks))).sum(axis=0) - (len(probs) == 1)
-            states = drawn == np.arange(len(probs))[:, None]
-            units[children] = np.where(
-                gaps, states - standard.means[children, None], units[children]
-            )
+        if np.any(gaps := output < 0 or rows.y[:, output] == MISSING):
+            drawn = _drawn(probs, rng) - standard.means[children, None]
+            units[children] = np.where(gaps, drawn, units[children])
         design, kept = design if exact else design.clip(-_WILD, _WILD), places.ravel() < wiring.size
         if exact or places.size**2 * len(nodes) <= _MOST_ENTRIES:
             block = _block(design, probs, shares, is_softmax) + damping * np.eye(places.size)
@@ -91,6 +86,13 @@ def _blocks(loss: Loss, values: Floats, exact: bool) -> list[Block]:
             diagonal = (probs * (1 - probs) * shares) @ np.square(design).T + damping
             blocks.append((places.ravel()[kept], diagonal.ravel()[kept]))
     return blocks
+
+
+def _drawn(probs: Floats, rng: np.random.Generator) -> Floats:
+    """Which of a node's units are on in each case, given units × cases of probabilities."""
+    ends = 1 - probs if len(probs) == 1 else probs[:-1].cumsum(axis=0)
+    positions = (ends <= rng.random(probs.shape[1])).sum(axis=0)
+    return positions == np.arange(len(probs))[:, None] + (len(probs) == 1)
 
 
 def _block(design: Floats, probs: Floats, shares: Floats, is_softmax: bool) -> Floats:

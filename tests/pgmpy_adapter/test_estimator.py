@@ -170,6 +170,16 @@ def test_a_latent_node_is_learnt_from_its_children(keep_tables):
     assert np.transpose(learnt) == pytest.approx(truth, abs=0.035)
 
 
+@pytest.mark.parametrize("keep_tables", [False, True])
+def test_a_latent_leaf_and_a_constant_column_change_no_other_node(keep_tables):
+    rows = commutes(300).assign(year=2020)
+    model = DiscreteBayesianNetwork([*EDGES, ("late", "mood"), ("sky", "year")], latents={"mood"})
+    model.fit(rows, LogisticEstimator(keep_tables=keep_tables))
+    assert model.check_model()
+    plain = fitted(rows, keep_tables=keep_tables)
+    assert model.get_cpds("late").values == pytest.approx(plain.get_cpds("late").values)
+
+
 def test_a_table_too_large_for_pgmpy_is_refused():
     with pytest.raises(sbn.TooLargeError, match="40 parents"):
         fitted(pd.DataFrame(np.eye(41, dtype=int)), [(parent, 40) for parent in range(40)])

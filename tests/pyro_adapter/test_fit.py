@@ -287,6 +287,22 @@ def test_ctrl_c_returns_the_best_network_so_far(estimator):
     assert loss < result.losses[0] - 0.05
 
 
+def test_ctrl_c_in_the_search_returns_the_best_candidate_so_far(monkeypatch):
+    steps, step = iter(range(45)), SVI.step
+
+    def interrupted(self):
+        if next(steps, None) is None:
+            raise KeyboardInterrupt
+        return step(self)
+
+    monkeypatch.setattr(SVI, "step", interrupted)
+    result = fit_miners(hidden=None)
+    assert (result.stopped, len(result.candidates)) == ("interrupted", 3)
+    loss = -np.average(sbn.log_prob(result.network, MINERS), weights=MINERS["Freq"])
+    assert result.loss == pytest.approx(loss)
+    assert loss < 0.75  # The start, with independent outputs, has 0.89.
+
+
 @pytest.mark.parametrize("estimator", ["exact", "sampled"])
 @pytest.mark.parametrize("rate", [1e6, 1e30, np.inf])
 @pytest.mark.parametrize("scale", [None, np.inf])

@@ -14,6 +14,7 @@ Arrays are members × units or states × cases, where a case is a completion of 
 
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
@@ -34,6 +35,8 @@ _MAX_LOGITS = {"float32": (30.0, 50.0), "float64": (400.0, 300.0)}
 """Limits on a logit and on V h within exponentials, which keep their product within range."""
 _MAX_FEATURE = {"float32": 100.0, "float64": 1e100}
 """Only Adam works in float32, and one wild value would stall it for hundreds of steps."""
+_PLACEMENTS: WeakKeyDictionary[Weights, dict[tuple[str, bool], Any]] = WeakKeyDictionary()
+"""Each is as large as the weights, so the minibatches of a table share it."""
 
 # What `seconds` is predicted from: a call, a multiply-add, and then an entry of each kind of array.
 _SECONDS_PER_CALL, _SECONDS_PER_PRODUCT, _SECONDS_PER_SPARSE_PRODUCT = 1e-4, 5e-11, 1e-9
@@ -56,19 +59,10 @@ class ShallowLoss(Loss):
         self._on &= self._seen
         self._sigmoids = as_run(heads.sigmoid_units)
         self._softmaxes = [heads.slices[place] for place in heads.joint_heads]
-        # The weights as a matrix have a row for each unit that is no input. Their columns are the
-        # inputs, the outputs that have children, a column of ones, and last the hidden units.
-        inputs, first_output = wiring.widths[0], wiring.starts[-2]
-        self._linked = np.unique(wiring.parents[wiring.parents >= first_output]) - first_output
-        self._shown = np.r_[:inputs, first_output + self._linked]
-        columns = np.zeros(wiring.units + 1, dtype=np.int64)
-        order = np.r_[self._shown, wiring.units, inputs:first_output]
-        columns[order] = np.arange(len(order))
-        self._shape = wiring.units - inputs, len(order)
-        children = np.r_[wiring.children - inputs, : self._shape[0]]
-        parents = np.r_[wiring.parents, np.full(self._shape[0], wiring.units)]
-        self._places = children * len(order) + columns[parents]
-        self._arrays: dict[str, tuple[Any, ...]] = {}
+        linked = wiring.parents[wiring.parents >= wiring.starts[-2]]
+        self._shown = np.union1d(np.arange(wiring.widths[0]), linked)
+        """The inputs, and the outputs that have children."""
+        self._features: dict[str, Any] = {}
 
     @staticmethod
     def predict_seconds(weights: Weights, rows: Observations, filled: Completions) -> float:
@@ -90,7 +84,7 @@ class ShallowLoss(Loss):
         return _SECONDS_PER_CALL + cases * per_case + wiring.size * _SECONDS_PER_LOGIT
 
     def _evaluate(self, values: Floats) -> tuple[Floats, Floats]:
-        features, _, transpose = self._arrays_in(values.dtype.name)
+        features, transpose = self._design(values.dtype.name), self._placement(values.dtype.name)[1]
         logs, backward = self._sum_states(*self._logits(members := np.atleast_2d(values)))
         weights = self._weights(logs, np.atleast_2d(self._shares)).astype(values.dtype)
         residuals, of_couplings = backward(weights[:, None])
@@ -104,8 +98,9 @@ class ShallowLoss(Loss):
 
     def _logits(self, values: Floats) -> tuple[Floats, Floats]:
         """The units' b and then a in each case, and all units' weights from the hidden ones."""
-        features, placement, _ = self._arrays_in(values.dtype.name)
-        matrices, shown = (placement @ values.T).T.reshape(-1, *self._shape), features.shape[1]
+        features, placement = self._design(values.dtype.name), self._placement(values.dtype.name)[0]
+        shown = features.shape[1]
+        matrices = (placement @ values.T).T.reshape(len(values), -1, shown + self._states.shape[1])
         logits = np.ascontiguousarray(matrices[..., :shown].reshape(-1, shown) @ features.T)
         return logits.reshape(*matrices.shape[:2], -1), matrices[..., shown:].copy()
 
@@ -170,25 +165,41 @@ class ShallowLoss(Loss):
 
         return logs[:, 0], backward
 
-    def _arrays_in(self, dtype: str) -> tuple[Any, ...]:
-        """Cases × the standardised units that they show, with a last column of ones; the sparse
-        map from the values to the entries of the weights as a matrix; and its transpose."""
-        if dtype not in self._arrays:
+    def _design(self, dtype: str) -> Any:
+        """Cases × the standardised units that they show, and a last column of ones."""
+        if dtype not in self._features:
             weights, x, limit = self.parameterization, self.filled.x, _MAX_FEATURE[dtype]
             means, scales = (array[self._shown] for array in weights.standard[:2])
-            others = np.c_[self._on[self._linked].T, np.ones(x.shape[0])]
-            # The biases make up for units that are not centred: hidden ones, and sparse features.
-            offsets = weights.standard.means / weights.standard.scales
+            linked = self._shown[weights.wiring.widths[0] :] - weights.wiring.starts[-2]
+            others = np.c_[self._on[linked].T, np.ones(x.shape[0])]
             if sparse.issparse(x):
                 features = sparse.hstack([x, others], format="csr")
                 features.data /= np.append(scales, 1)[features.indices]
             else:
                 features = np.hstack([checked_features(weights.graph, x), others])
                 features[:, :-1] = ((features[:, :-1] - means) / scales).clip(-limit, limit)
-                offsets[self._shown] = 0
+            self._features[dtype] = features.astype(dtype, copy=False)
+        return self._features[dtype]
+
+    def _placement(self, dtype: str) -> tuple[Any, Any]:
+        """The sparse map from the values to the entries of a matrix, and its transpose.
+
+        The matrix has a row for each unit that is no input. Its columns are those of `_design`, and
+        then the hidden units.
+        """
+        weights, is_sparse = self.parameterization, sparse.issparse(self.filled.x)
+        if (dtype, is_sparse) not in (known := _PLACEMENTS.setdefault(weights, {})):
+            wiring, inputs = weights.wiring, weights.wiring.widths[0]
+            order = np.r_[self._shown, wiring.units, inputs : wiring.starts[-2]]
+            columns, units = np.zeros(wiring.units + 1, dtype=np.int64), wiring.units - inputs
+            columns[order] = np.arange(len(order))
+            parents = np.r_[wiring.parents, np.full(units, wiring.units)]
+            places = np.r_[wiring.children - inputs, :units] * len(order) + columns[parents]
+            # The biases make up for units that are not centred: hidden ones, and sparse features.
+            offsets = weights.standard.means / weights.standard.scales
+            offsets[self._shown] *= is_sparse
             folded = weights.folded(np.ones_like(offsets), offsets).tocoo()
-            shape = self._shape[0] * self._shape[1], folded.shape[1]
-            entries = folded.data, (self._places[folded.row], folded.col)
-            placement = sparse.csr_array(entries, shape, dtype)
-            self._arrays[dtype] = features.astype(dtype, copy=False), placement, placement.T
-        return self._arrays[dtype]
+            entries = folded.data, (places[folded.row], folded.col)
+            placement = sparse.csr_array(entries, (units * len(order), folded.shape[1]), dtype)
+            known[dtype, is_sparse] = placement, placement.T
+        return known[dtype, is_sparse]
