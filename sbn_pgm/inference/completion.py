@@ -58,13 +58,18 @@ class Completions(NamedTuple):
     @property
     def starts(self) -> Ints:
         """Where the completions of each original row start."""
-        return np.flatnonzero(np.diff(self.rows, prepend=-1))
+        return self.rows.searchsorted(np.arange(len(self.estimated)))
 
     def average(self, log_probs: Floats) -> Floats:
         """log Σ weight × probability for each original row, from completions [× columns]."""
-        if len(self.starts) == len(self.rows):
+        if len(self.rows) == len(self.estimated):
             return log_probs
-        return np.logaddexp.reduceat((log_probs.T + self.log_weights).T, self.starts)
+        # `np.logaddexp.reduceat` would take a logarithm for every term, and thrice as long.
+        terms, starts = log_probs.T + self.log_weights, self.starts
+        peaks = np.nan_to_num(np.maximum.reduceat(terms, starts, axis=-1), neginf=0)
+        terms -= peaks.take(self.rows, axis=-1)
+        with np.errstate(divide="ignore"):
+            return (np.log(np.add.reduceat(np.exp(terms, out=terms), starts, axis=-1)) + peaks).T
 
 
 def has_real_gaps(encoding: Encoding, prior: Prior, x: Floats) -> NDArray[np.bool_]:

@@ -111,8 +111,8 @@ class Loss(ABC):
         filled = self.filled
         if logs.shape == shares.shape:
             return shares
-        posterior = np.exp(logs + filled.log_weights - filled.average(logs.T).T[..., filled.rows])
-        return shares[..., filled.rows] * posterior
+        totals = filled.average(logs.T).T.take(filled.rows, axis=-1)
+        return shares.take(filled.rows, axis=-1) * np.exp(logs + filled.log_weights - totals)
 
 
 class EngineLoss(Loss):
