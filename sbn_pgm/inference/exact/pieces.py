@@ -18,9 +18,8 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.inference.exact.arithmetic import Log
 from sbn_pgm.inference.exact.elimination.contraction import Term
-from sbn_pgm.inference.exact.elimination.factors import Cases, LogisticFactor
+from sbn_pgm.inference.exact.elimination.factors import LogisticFactor
 from sbn_pgm.inference.exact.layers.engine import log_probs
 from sbn_pgm.inference.exact.layers.job import Evaluation
 from sbn_pgm.inference.exact.layers.outputs import Grid
@@ -242,8 +241,8 @@ def _table(
 def _logistic_table(net: Network, node: int) -> ConditionalTable:
     parents = net.graph.parents(node).tolist()
     factor = LogisticFactor(net.graph, [node], parents, {*parents, node})
-    logs = factor.evaluate(np.append(net.parameters, 0), Cases({}, np.empty((1, 0))), Log())[0]
-    return ConditionalTable(tuple(parents), np.moveaxis(logs[..., 0], 0, -1))
+    logs = factor.table(np.append(net.parameters, 0))
+    return ConditionalTable(tuple(parents), logs.reshape(net.graph.sizes[[*parents, node]]))
 
 
 def _is_small(net: Network, node: int, parents: Ints) -> bool:

@@ -150,7 +150,7 @@ class Batch:
 
     def _chunks(self, x: Array | None) -> Iterator[tuple[Ints, Ints, Cases]]:
         """The row numbers of each chunk, each case's row among those, and the cases."""
-        patterns = self._patterns
+        patterns, tables = self._patterns, dict[object, Array]()
         for span in batches(self.ways, self._span):
             rows = self.rows[span]
             values, origins = patterns.findings.values[as_run(rows)], np.arange(len(rows))
@@ -161,7 +161,7 @@ class Batch:
                 sizes = np.take(self._sizes, patterns.findings.nodes)
                 values, origins = fillings(values, gaps, sizes)
             inputs = None if x is None else take(x, rows[origins])
-            yield rows, origins, Cases(patterns.columns, values, inputs)
+            yield rows, origins, Cases(patterns.columns, values, inputs, tables)
 
     @cached_property
     def _kept_chunks(self) -> list[tuple[Ints, Ints, Cases]]:
@@ -184,9 +184,8 @@ class Batch:
             parents = {parent for node in nodes for parent in patterns.parents[node]}
             factors.append(LogisticFactor(graph, sorted(nodes), sorted(parents), free))
         for node in free.intersection(patterns.nodes(patterns.observed, self.rows)):
-            factors.append(
-                TableFactor([node, node], np.where(np.eye(sizes[node]), 0, -np.inf), [0])
-            )
+            indicators = np.where(np.eye(sizes[node]), 0, -np.inf)
+            factors.append(TableFactor([node, node], indicators, [0]))
         for node, weights in patterns.findings.likelihoods.items():
             if callable(weights):
                 reals = np.flatnonzero(graph.sizes == 0).tolist()

@@ -44,9 +44,13 @@ class Cases:
         columns: The column of `values` for each node that has one.
         values: Rows × columns, as in `Findings`.
         x: The input values once more, as a tensor through which gradients are to flow.
+        tables: Where the chunks of one run keep the tables that they all read.
     """
 
-    def __init__(self, columns: dict[int, int], values: Floats, x: Array | None = None) -> None:
+    def __init__(
+        self, columns: dict[int, int], values: Floats, x: Array | None, tables: dict[object, Array]
+    ) -> None:
+        self.tables = tables
         self._columns, self._values, self._x, self.count = columns, values, x, len(values)
         self.store: dict[object, Array] | None = None
         """Training meets the same cases in every step, and gives them this place for `kept`."""
@@ -121,7 +125,7 @@ class TableFactor(Factor):
         self._axes, self._shape = free + known, [source.shape[axis] for axis in free]
         # A node of one state is known to be in it, with or without a column.
         self._known = {nodes[axis]: source.shape[axis] for axis in known if source.shape[axis] > 1}
-        self.has_rows, self._tables = bool(self._known), dict[bool, Array]()
+        self.has_rows = bool(self._known)
         self._last_is_known = len(nodes) - 1 in known and nodes[-1] in self._known
         self.size, self.shared_size = math.prod(self._shape), source.size
         self.cost = 2 * ELEMENTWISE * (self.size + len(self._known))
@@ -131,8 +135,8 @@ class TableFactor(Factor):
     ) -> tuple[Array, None]:
         if self._source.dtype.kind != "f":
             table = self._laid_out(take(parameters, self._source), arithmetic)
-        elif (table := self._tables.get(arithmetic.is_log)) is None:
-            table = self._tables[arithmetic.is_log] = self._laid_out(self._source, arithmetic)
+        elif (table := cases.tables.get(key := (self, arithmetic.is_log))) is None:
+            table = cases.tables[key] = self._laid_out(self._source, arithmetic)
         table = shared(table, parameters)
         if not self.has_rows:
             return table, None
@@ -261,13 +265,17 @@ class LogisticFactor(Factor):
             by_state = by_state.sum(axis=1)
         total[self._graph.wiring.bias_index(self._units)] += by_state[:, 0]
 
-    def _logits(self, parameters: Array, cases: Cases) -> Array:
+    def table(self, parameters: Floats) -> Floats:
+        """The logs, combinations × states, for a free node whose parents are all free."""
+        return log_probs(self._logits(parameters, None)[:, :, 0].T, self._heads.sizes[0])
+
+    def _logits(self, parameters: Array, cases: Cases | None) -> Array:
         """Units × combinations of the free parents × rows, or 1 if no parent is known."""
         logits = take(parameters, self._graph.wiring.bias_index(self._units))[:, None]
         for places, features in reversed(self._free_places):
             terms = take(parameters, places) @ constant(features, parameters)
             logits = (terms[:, :, None] + logits[:, None]).reshape(len(logits), -1)
-        if not self._known:
+        if cases is None or not self._known:
             return logits[:, :, None]
         offsets = take(parameters, self._known_places) @ self._features(parameters, cases).T
         return logits[:, :, None] + offsets[:, None]

@@ -178,9 +178,8 @@ class Elimination:
             for rows, answer in batch.run(np.zeros(1), tick, None, None):
                 logs[rows] = answer.log_probs
         if np.isneginf(logs).any():
-            cells = zip(
-                self._inputs.nodes.tolist(), self._inputs.values[logs.argmin()], strict=True
-            )
+            inputs = self._inputs
+            cells = zip(inputs.nodes.tolist(), inputs.values[logs.argmin()], strict=True)
             given = {node: int(cell) for node, cell in cells if not np.isnan(cell)}
             raise impossible(self._graph.inputs, given)
         return logs
@@ -198,13 +197,10 @@ class Elimination:
         largest = patterns.largest_factors()[numbers]
         least_costs = ELEMENTWISE * largest + overhead / patterns.counts[numbers]
         # A joint table needs its nodes' axes, and a mode must sum all other nodes out first.
-        varying = {*patterns.nodes(patterns.open, rows)} & {
-            *patterns.nodes(patterns.observed, rows)
-        }
-        asked, goal = set(self._task.asked), self._task.goal
-        listed = sorted(
-            {Goal.JOINT: varying - asked, Goal.MODE: varying & asked}.get(goal, varying)
-        )
+        varying, asked = set(patterns.nodes(patterns.open, rows)), set(self._task.asked)
+        varying.intersection_update(patterns.nodes(patterns.observed, rows))
+        allowed = {Goal.JOINT: varying - asked, Goal.MODE: varying & asked}
+        listed = sorted(allowed.get(self._task.goal, varying))
         ways = patterns.ways(listed, rows)
         parts, by_listing = [], ways <= _MAX_WAYS
         if by_listing.any():
