@@ -82,14 +82,14 @@ class LikelyStates(Route):
         is_shared = first_states < job.rows * trial.sources / len(x)
         walking = (trial.spent - (is_shared * trial.sources) @ source_costs) / len(x)
         shared = (is_shared * first_states) @ source_costs
-        finals, outputs, weights = len(final.owners) / len(x), len(sections.outputs), sections.steps
+        finals, outputs = len(final.owners) / len(x), len(sections.outputs)
+        weights, branches = sections.steps.size, (job.rows * walking + shared) / BRANCH
         needs = Needs(
             row_cost=walking + finals * outputs * _FINAL_LOGIT,
             row_size=finals * (outputs + _PARTICLE_VALUES) + x.shape[1],
-            batch_cost=shared + _overhead(job) + ELEMENTWISE * weights.size,
-            fixed_size=weights.size,
-            autograd_size=_AUTOGRAD_COPIES
-            * (weights.size + (job.rows * walking + shared) / BRANCH),
+            batch_cost=shared + _overhead(job) + ELEMENTWISE * weights,
+            fixed_size=weights,
+            autograd_size=_AUTOGRAD_COPIES * (weights + branches),
         )
         distinct_logits = _GROWTH_OVER_TRIAL * len(distinct_states(final.states)[0])
         super().__init__(job, needs, job.mixing(distinct_logits))

@@ -58,13 +58,13 @@ class Spectrum(RunningSums):
         if quadrature.count * like.shape[1] > self.job.max_message_size:
             raise OutgrownError(TOO_MANY_SUMS)
         frequencies, weights = (constant(part, like) for part in quadrature.nodes_and_weights())
-        sums = quadrature.other_outputs
-        angles = (constant(quadrature.terms[i], like)[:, None, None] for i in sums.order)
-        waves = (
-            masses[section][:, :, None] * namespace(like).exp(1j * angle * frequencies)
-            for section, angle in zip(sums.order, angles, strict=True)
-        )
-        logits, mass = convolved(evaluation, sums, waves)
+        sums, xp = quadrature.other_outputs, namespace(like)
+
+        def waves(section: int) -> Array:
+            angles = constant(quadrature.terms[section], like)[:, None, None] * frequencies
+            return masses[section][:, :, None] * xp.exp(1j * angles)
+
+        logits, mass = convolved(evaluation, sums, map(waves, sums.order))
         half, excess = mass[:, :, 0].real / 2, mass.imag @ weights
         logits = concatenate([logits, logits])
         logits[quadrature.output, : len(mass)] = -sums.certain_logit

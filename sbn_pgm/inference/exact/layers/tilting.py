@@ -35,6 +35,8 @@ _ROW_VALUE = 3 * ELEMENTWISE
 """Operations to write, multiply and add up one value of a row."""
 _TERM = 3 * EXPONENTIAL
 """Operations for one term of the outputs' log-probability, such as log σ of a logit."""
+_VALUES_PER_UNIT = 10
+"""The values that are alive while the masses of one unit are computed."""
 _MAX_HIDDEN_UNITS = 30
 _MAX_READOUT = 1e4
 """The terms of the formula cancel. Up to this sum of absolute weights, that loses under 1e-11."""
@@ -52,13 +54,14 @@ class Tilting:
         groups, states, terms = self._groups.max() + 1, 2.0**hidden, heads.indicators(y[0]).size
         # The states of both halves: at most √(2 · states) and √states, with their partial products.
         values = 3 * math.sqrt(states) + terms
-        self._row_cost = 2 * (features + heads.width) * (hidden or heads.width) + 2 * states
-        self._row_cost += _ROW_VALUE * values + (_TILTED_UNIT * hidden or _TERM * terms)
+        by_units = hidden * (2 * features + 2 * heads.width + _TILTED_UNIT) + 2 * states
+        directly = 2 * features * heads.width + _TERM * terms
+        self._row_cost = _ROW_VALUE * values + (by_units if hidden else directly)
+        group_cost = _GROUP_OVERHEAD + states * (2 * terms + EXPONENTIAL)
         needs = Needs(
             row_cost=self._row_cost,
-            row_size=values / 2 + 2 * hidden,
-            fixed_cost=groups * (_GROUP_OVERHEAD + states * (2 * terms + EXPONENTIAL))
-            + _TERM * states * terms,
+            row_size=(2 * values + _VALUES_PER_UNIT * hidden) / LIVE_COPIES,
+            fixed_cost=groups * group_cost + _TERM * states * terms,
             fixed_size=LIVE_COPIES * states * terms + len(y) * terms,
             autograd_size=2 * states * (terms + groups),
         )
