@@ -35,7 +35,7 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 __all__ = [
     "DataWarning",
     "EstimateWarning",
