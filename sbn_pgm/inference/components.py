@@ -1,7 +1,7 @@
 """Exact posteriors of outputs, from a list of all the states of the hidden units that feed them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from sbn_pgm.inference.exact.rows import log_prob_of_values
 from sbn_pgm.inference.job import BATCH_VALUES, MAX_VALUES, Job, split
 from sbn_pgm.inference.mixtures import LOG_ZERO, Conditionals, Mixture, Table, can_link
 from sbn_pgm.inference.sampling.forward import fastest_form
+from sbn_pgm.inference.threads import in_blocks
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints, as_run
 from sbn_pgm.model.backend import off_and_on
@@ -80,9 +81,17 @@ class Components:
         self.cost, self.count = self._source.cost, self._count(self._source.causes)
         self._is_table = self._source.causes is nodes
 
-    def posteriors(self, chosen: NDArray[np.bool_]) -> Iterator[tuple[Ints, Any]]:
-        """Batches of the `chosen` rows, each with its `Mixture` or `Table`; those out of reach are
-        left out. With links it is over all outputs, and the asked ones come first."""
+    def posteriors(self, chosen: NDArray[np.bool_], use: Callable[[Ints, Any], None]) -> None:
+        """Call `use` on batches of the `chosen` rows, each with its `Mixture` or `Table`.
+
+        Rows out of reach are left out. With links a mixture is over all outputs, and the asked ones
+        come first.
+        """
+
+        def answer(rows: Ints) -> None:
+            if posterior := self._posterior(rows):
+                use(rows, posterior)
+
         job, net, size = self._job, self._job.net, self.count * self._columns
         counts = np.where(chosen, count_completions(net.encoding, net.compact_prior, job.x), np.inf)
         counts[counts * (size + net.d) > MAX_VALUES] = np.inf
@@ -92,10 +101,14 @@ class Components:
         is_shared = (self.links or job.goal is Goal.MODE) and not job.has_evidence[chosen].any()
         # Rows with equally many completions go together, so that their arrays are rectangular.
         for count in np.unique(counts[counts < np.inf]).tolist():
-            values = (self.count if is_shared and count == 1 else size) + self._states + net.d
-            for rows in split(np.flatnonzero(counts == count), count * values):
-                if posterior := self._posterior(rows):
-                    yield rows, posterior
+            rows, is_light = np.flatnonzero(counts == count), is_shared and count == 1
+            values = (self.count if is_light else size) + self._states + net.d
+            if is_light and self._are_independent:
+                in_blocks(answer, rows, values)
+            else:
+                # These may plan for all of the memory, and have products that BLAS spreads itself.
+                for batch in split(rows, count * values):
+                    answer(batch)
 
     def _count(self, causes: Ints) -> int:
         """Their combinations. Those of 200 causes are already out of reach."""
@@ -143,8 +156,8 @@ class Components:
         net, (_, causes, layers) = self._job.net, self._source
         if layers is not None:
             return prob_table(*layers, x, self._job.device)
-        if ((net.graph.sizes[causes] == 2) & (net.graph.depths[causes] == 1)).all():
-            # Such units are independent, and their product is a few times quicker than a plan.
+        if self._are_independent:
+            # The product of such units is a few times quicker than a plan.
             units, weights = net.graph.units_of(causes), np.ones((1, len(x)))
             logits = fastest_form(net.weights[units][:, : net.d]) @ net.encoding.features(x).T
             for probs in off_and_on(logits + net.biases[units - net.d, None]):
@@ -170,6 +183,12 @@ class Components:
             logs[rows, columns] += exact.log_probs
             weights[doubtful], totals[doubtful] = softmax(logs, axis=1), 1
         return weights / totals[:, None]
+
+    @cached_property
+    def _are_independent(self) -> bool:
+        """Whether the causes are binary units that read the inputs alone."""
+        graph, (_, causes, layers) = self._job.net.graph, self._source
+        return layers is None and ((graph.sizes[causes] == 2) & (graph.depths[causes] == 1)).all()
 
     @cached_property
     def _of_asked(self) -> Conditionals:

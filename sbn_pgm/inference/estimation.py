@@ -21,8 +21,8 @@ from sbn_pgm.inference.mixtures import (
     weighted_means,
 )
 from sbn_pgm.inference.sampling.evidence import Evidence, Recorder
-from sbn_pgm.inference.sampling.threads import in_threads
 from sbn_pgm.inference.sampling.weighing import Weighing
+from sbn_pgm.inference.threads import in_threads
 from sbn_pgm.model.arrays import Floats, Ints
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.column import place

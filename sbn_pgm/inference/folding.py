@@ -8,13 +8,11 @@ from scipy import sparse
 
 from sbn_pgm.inference.job import split
 from sbn_pgm.inference.sampling.forward import fastest_form
+from sbn_pgm.inference.threads import in_blocks
 from sbn_pgm.model import Network, Real, Wiring
 from sbn_pgm.model.arrays import Floats, Ints, as_run
 
 __all__ = ["folded"]
-
-_CACHE_SHARE = 32
-"""Features are made for so small a part of a batch of rows at a time, to stay in the cache."""
 
 
 def folded(net: Network, x: Any, keeps_inputs: bool) -> Iterator[tuple[Ints, Network, Floats]]:
@@ -31,11 +29,17 @@ def folded(net: Network, x: Any, keeps_inputs: bool) -> Iterator[tuple[Ints, Net
         is_plain = (net.encoding.widths == 1).all() and not any(
             isinstance(variable, Real) and variable.squash for variable in net.inputs
         )
-        # A gap shows in a total that cannot overflow, and leaves its row to the network itself.
-        is_whole = np.isfinite(x @ np.full(x.shape[1], 1e-30))
+        # A gap shows in a row's total, and leaves that row to the network itself.
+        with np.errstate(over="ignore", invalid="ignore"):
+            is_whole = np.isfinite(np.ravel(x.sum(axis=1)))
         offsets = _dense(x @ weights) if is_plain else np.empty((len(rest), len(fed)))
-        for rows in [] if is_plain else split(rest[is_whole], _CACHE_SHARE * net.d):
-            offsets[rows] = net.encoding.features(_dense(x[as_run(rows)])) @ weights
+
+        def fold(rows: Ints) -> None:
+            run = as_run(rows)
+            offsets[run] = net.encoding.features(_dense(x[run])) @ weights
+
+        if not is_plain:
+            in_blocks(fold, rest[is_whole], net.d)
         if is_whole.any():
             yield rest[is_whole], _with_offsets(net, fed), offsets[as_run(rest[is_whole])]
         rest = rest[~is_whole]

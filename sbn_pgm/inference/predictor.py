@@ -12,6 +12,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from sbn_pgm.inference.exact.planning import MAX_COST, MAX_MEMORY, Device, check
 from sbn_pgm.inference.exact.posteriors import row_posterior
 from sbn_pgm.inference.folding import folded
 from sbn_pgm.inference.job import STANDARD_ERROR, Job
-from sbn_pgm.inference.mixtures import Table
+from sbn_pgm.inference.mixtures import Mixture, Table
 from sbn_pgm.inference.sampling.forward import Seed
 from sbn_pgm.inference.support import check_rows
 from sbn_pgm.model import Network
@@ -143,18 +144,20 @@ def _run(job: Job) -> None:
         outputs = np.arange(net.graph.first_output, net.graph.node_count)
         check_rows(net, job.x[rows], job.positions(rows, outputs), job.index[rows])
     if is_exact:
-        for rows, posterior in components.posteriors(job.is_open & ~job.must_draw):
-            job.answer(rows, posterior)
+        components.posteriors(job.is_open & ~job.must_draw, job.answer)
         _eliminate(job, math.inf if to_beat < math.inf else 0)
     job.is_open &= ~job.is_guessed
     if net.is_layered:
         _query(job)
     if applies and components.links and job.goal is Goal.MARGINALS:
         is_served = job.is_open & ~job.has_evidence & ~np.isnan(job.x).any(axis=1)
-        for rows, mixture in components.posteriors(is_served):
-            means, errors = mixture.drawn_marginals(job.samples, STANDARD_ERROR, job.entropy)
-            job.store(rows, means[:, : job.values.shape[1]], errors=errors)
+        components.posteriors(is_served, partial(_draw_along_links, job))
     estimate(job)
+
+
+def _draw_along_links(job: Job, rows: Ints, mixture: Mixture) -> None:
+    means, errors = mixture.drawn_marginals(job.samples, STANDARD_ERROR, job.entropy)
+    job.store(rows, means[:, : job.values.shape[1]], errors=errors)
 
 
 def _row_cost(job: Job, share: float) -> float:

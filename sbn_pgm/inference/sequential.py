@@ -19,7 +19,7 @@ from sbn_pgm.inference.sampling.kernels.lanes import (
     maximum,
     store,
 )
-from sbn_pgm.inference.sampling.threads import in_threads
+from sbn_pgm.inference.threads import in_threads
 from sbn_pgm.model.arrays import Floats, Ints
 
 __all__ = ["draw_marginals", "exponentials", "over_rows", "search"]

@@ -51,7 +51,7 @@ class Encoding:
         self._reals = [variable for variable in variables if isinstance(variable, Real)]
         self._real_units = np.flatnonzero(self.is_real[self.owners])
         squashes = [variable.squash for variable in self._reals]
-        self._squashed_units = self._real_units.compress([s is not None for s in squashes])
+        self._squashed_units = as_run(self._real_units.compress([s is not None for s in squashes]))
         self._centres, self._radii = np.reshape([s for s in squashes if s is not None], (-1, 2)).T
 
     def units(self, places: Sequence[int] | Ints) -> Ints:
@@ -82,9 +82,9 @@ class Encoding:
 
     def _squashed(self, features: Array) -> Array:
         """`features`, in which those of the inputs with a `Real.squash` have been squashed."""
-        if len(self._squashed_units):
+        if len(self._radii):
             centres, radii = constant(self._centres, features), constant(self._radii, features)
-            units, xp = as_run(self._squashed_units), namespace(features)
+            units, xp = self._squashed_units, namespace(features)
             # The square of a huge offset would overflow. `hypot` avoids that too, but is slow.
             reach = 1e100 * min(float(self._radii.min()), 1e100)
             offsets = (features[..., units] - centres).clip(-reach, reach)

@@ -1,7 +1,6 @@
 """Draws and predictions given some outputs, in networks too wide for exact inference."""
 
 import hypothesis
-import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -82,7 +81,7 @@ def test_half_of_the_outputs_complete_the_rest_by_chains_that_say_so(monkeypatch
     assert draws.attrs["effective_samples"] > 100
     open_outputs = list(row.index[1:16:2])
     assert_means_follow(draws, part, open_outputs + list(part.hidden_names), own, 0.1)
-    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 3)
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "3")
     assert draws.equals(sbn.sample(net, 400, given, seed=0, hidden=True))
 
     predicted = sbn.predict_proba(net, given.to_frame().T, given=list(given.index), seed=0)

@@ -1,6 +1,5 @@
 import tracemalloc
 
-import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -137,7 +136,7 @@ def test_a_wide_network_is_estimated_in_chunks(monkeypatch):
     net = sbn.Network([(np.zeros((units, 0)), np.zeros(units)), (weight, [-4, -6])])
     on = np.arange(units + 1)
     exact = stats.binom.pmf(on, units, 0.5) @ expit(0.01 * on - 4)
-    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 1)
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
     tracemalloc.start()
     result = sbn.estimate_query(net, "y1", samples=samples, seed=0, force_sampling=True)
     peak = tracemalloc.get_traced_memory()[1]
@@ -164,7 +163,7 @@ def test_threads_do_not_change_an_estimate(monkeypatch):
     net, results = random_network([3, 60, 60, 60], scale=0.5), []
     frame = sbn.sample(net, 30, seed=0)
     for threads in 1, 3:
-        monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+        monkeypatch.setenv("NUMBA_NUM_THREADS", str(threads))
         results.append(sbn.estimate_log_prob(net, frame, samples=500, seed=0))
     assert not results[0].attrs["exact"]
     assert results[0].equals(results[1])

@@ -8,7 +8,6 @@ from pathlib import Path
 from unittest import mock
 
 import joblib
-import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -18,7 +17,7 @@ from scipy.special import expit, log_expit, logsumexp, softmax
 import sbn_pgm as sbn
 from sbn_pgm.inference.sampling.chains import Chains
 from sbn_pgm.inference.sampling.gibbs import sweep_layers
-from sbn_pgm.inference.sampling.threads import in_threads
+from sbn_pgm.inference.threads import in_threads
 from sbn_pgm.model.coding import MISSING
 from tests.reference import log_outputs, networks, random_network, seeds, states
 
@@ -133,7 +132,7 @@ def swept():
 def test_the_result_does_not_depend_on_threads_or_processes(monkeypatch):
     results = []
     for threads in 1, 2, 3, 7:
-        monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+        monkeypatch.setenv("NUMBA_NUM_THREADS", str(threads))
         with ThreadPoolExecutor(2) as callers:
             results += callers.map(lambda _: swept(), range(2))
     results += joblib.Parallel(2, backend="multiprocessing")([joblib.delayed(swept)()] * 2)
@@ -142,7 +141,7 @@ def test_the_result_does_not_depend_on_threads_or_processes(monkeypatch):
 
 
 def test_an_error_in_one_thread_stops_the_other_jobs(monkeypatch):
-    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 2)
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "2")
     started = []
 
     def job(number):

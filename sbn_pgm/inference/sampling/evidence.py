@@ -15,7 +15,7 @@ from sbn_pgm.inference.sampling.forward import ForwardSampler
 from sbn_pgm.inference.sampling.inputs import fill_from_prior, floored_log
 from sbn_pgm.inference.sampling.particles import Particles
 from sbn_pgm.inference.sampling.schedules import Path
-from sbn_pgm.inference.sampling.threads import in_threads
+from sbn_pgm.inference.threads import in_threads
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Floats, Ints, as_run
 from sbn_pgm.model.coding import MISSING

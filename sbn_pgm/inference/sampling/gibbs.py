@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from sbn_pgm.inference.sampling.schedules import Path, Ramp
-from sbn_pgm.inference.sampling.threads import in_threads, thread_count
+from sbn_pgm.inference.threads import in_threads, thread_count
 from sbn_pgm.model.arrays import Ints
 from sbn_pgm.model.backend import Array, to_numpy
 from sbn_pgm.model.heads import OutputHeads
