@@ -29,6 +29,8 @@ _SUPPRESSION, _ADJUSTMENT = 0.1, 0.03
 """Among counts, where small ones are changed or left out, a total may be off by the first share
 under such a word, and by the second under one that may be a state, such as All. Both is a state
 too often for that."""
+_CHANCE = 0.05
+"""A total under any other name may be rounded only if a true state comes so close less often."""
 
 
 def refuse_repeated_header(table: Table, free: Sequence[Column]) -> None:
@@ -175,7 +177,7 @@ def _count_sums(
         states = pd.unique(column.codes)
         for code in (states[-1], states[0]) if len(states) > 2 else ():
             rows = column.codes == code
-            if np.isclose(counts[rows].sum(), counts[~rows].sum()):
+            if np.isclose(counts[rows].sum(), counts[~rows].sum(), rtol=_SUPPRESSION):
                 group = _groups([keys[c] for c in columns if c is not column], len(counts))
                 if _add_up_beyond_chance(group, rows, counts):
                     yield column, rows
@@ -190,9 +192,7 @@ def _add_up(group: Ints, totals: Mask, parts: Mask, counts: Floats, slack: float
     stated = np.bincount(group, counts * totals)
     summed, terms = (np.bincount(group, values)[stated > 0] for values in (counts * parts, parts))
     fewer = np.bincount(group, totals)[stated > 0] < terms
-    # Statistical offices round every count to a multiple of 3, 5 or 10, and the totals separately.
-    step = 0 if (counts % 1).any() else np.gcd.reduce(counts.astype(np.int64))
-    rounding = np.minimum((step > 2) * step * (terms + 1) / 2, summed / 3)
+    rounding = np.minimum(_rounding(counts, terms), summed / 3)
     # Subtotals beside a grand total count everything a second and a third time.
     return bool(fewer.any()) and any(
         (abs(stated[stated > 0] / times - summed) <= slack * summed + rounding).all()
@@ -206,4 +206,16 @@ def _add_up_beyond_chance(group: Ints, totals: Mask, counts: Floats) -> bool:
     parts = ~totals & (counts > 0)
     shares = counts[parts] / rest[group[parts]]
     varied = len(np.unique(shares.round(9))) > 2 and np.ptp(stated[stated > 0]) > 0
-    return bool(varied and stated.sum() >= 20 and np.allclose(stated, rest))
+    rounding = _rounding(counts, np.bincount(group, ~totals))
+    # A true state with half of n observations differs from the rest by about √n. This is how often
+    # it would come as close as rounding in every group.
+    chance = (0.8 * rounding / np.sqrt(stated + rest + 1)).clip(max=1).prod()
+    adds_up = np.allclose(stated, rest, atol=rounding * (chance < _CHANCE))
+    return bool(varied and stated.sum() >= 20 and adds_up)
+
+
+def _rounding(counts: Floats, terms: NDArray[Any]) -> Floats:
+    """How far a total of so many `terms` may be from their sum. Statistical offices round every
+    count to a multiple of 3, 5 or 10, and the totals separately."""
+    step = 0 if (counts % 1).any() else np.gcd.reduce(counts.astype(np.int64))
+    return (step > 2) * step * (terms + 1) / 2

@@ -40,12 +40,21 @@ def test_unnamed_counts_are_noticed_however_they_are_written(cells):
         ("Overall", [121, 43, 167, 32, 207, 235]),
         ("Totale", [121, 43, 171, 32, 207, 244]),
         ("All", [10, 20, 40, 30, 60, 80]),
+        ("Ensemble", [410, 135, 550, 95, 620, 710]),
     ],
 )
 def test_totals_of_rounded_or_changed_counts_are_refused(label, counts):
     frame = pd.DataFrame({"sex": [*"mmmfff"], "ill": ["no", "yes", label] * 2, "n": counts})
     with pytest.raises(ValueError, match="row of totals"):
         sbn.read_table(frame, "sex", "ill", weight="n")
+
+
+@pytest.mark.parametrize("counts", [[410, 135, 565, 95, 620, 690], [10, 20, 35, 15, 25, 35]])
+def test_a_state_with_about_half_of_the_counts_is_no_total(counts):
+    frame = pd.DataFrame({"sex": [*"mmmfff"], "vote": ["no", "void", "yes"] * 2, "n": counts})
+    rows = np.reshape(counts, (2, 3))[::-1]
+    probs = sbn.read_table(frame, "sex", "vote", weight="n").probs
+    assert probs == pytest.approx(rows / rows.sum(axis=1, keepdims=True))
 
 
 @pytest.mark.parametrize(
