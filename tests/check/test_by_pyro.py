@@ -35,6 +35,12 @@ def test_enumeration_in_several_passes(monkeypatch):
     np.testing.assert_allclose(np.concatenate(passes), enumerate_probs(net), atol=1e-12)
 
 
+def test_a_pass_has_no_more_rows_than_the_time_allows():
+    net = random_network([6, *[9] * 6, 2])
+    cases = Cases(all_positions(net.inputs), 64, "rows")
+    assert len(next(by_pyro.answers(net, cases, 1))) < 5
+
+
 @pytest.mark.parametrize(
     ("widths", "reason"), [([2, 40, 40, 2], "axis"), ([2, 14, 14, 2], "entries")]
 )

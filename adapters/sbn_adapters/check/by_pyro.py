@@ -12,7 +12,7 @@ from pyro import poutine
 from torch import Tensor
 
 from sbn_adapters.check.reference import Batches, Cases
-from sbn_adapters.pgmpy.ordering import plan_query
+from sbn_adapters.pgmpy.ordering import NODE_SECONDS, plan_query
 from sbn_adapters.pyro import NetworkModule, to_pyro
 from sbn_adapters.pyro.forms import site_order
 from sbn_adapters.pyro.sites import MAX_AXES
@@ -34,6 +34,8 @@ _FEWEST_CASES = 32
 # Rough times in seconds, which decide how much is checked and never whether it agrees.
 _TIME_RATIO = 1.5
 """Enumeration: Pyro's time over pgmpy's, on the same tables."""
+_RUN_SHARE = 1 / 20
+"""Enumeration: the share of the time limit that the rows of one run may take."""
 _UNIT_SECONDS, _CONNECTION_SECONDS, _LAYER_SECONDS = 1e-8, 5e-10, 2e-4
 """Sampling: for a unit and a connection in one sample, and for a layer in one run."""
 
@@ -84,7 +86,7 @@ def _cases_per_run(net: Network) -> int:
 
 
 def _plan(graph: Graph, observed: bool, seconds: float) -> tuple[list[Any], int]:
-    """The order in which to sum out the hidden nodes, and the rows that one run can hold."""
+    """The order in which to sum out the hidden nodes, and the number of rows in one run."""
     order, edges = site_order(graph), graph.edges.tocoo()
     is_enumerated, ranks = graph.sizes > 1, np.zeros(graph.node_count, dtype=np.int64)
     is_enumerated[: graph.first_hidden], ranks[order] = False, np.arange(len(order))
@@ -115,7 +117,10 @@ def _plan(graph: Graph, observed: bool, seconds: float) -> tuple[list[Any], int]
             f"the limit is {seconds:g} s."
         )
     needed = set(np.flatnonzero(is_enumerated & graph.ancestors(outputs)).tolist())
-    return [node for node in plan.order if node in needed], _MAX_ENTRIES // held
+    # The clock is read only between runs, so one run must take a small part of the time.
+    overhead = _TIME_RATIO * len(families) * NODE_SECONDS
+    rows = min(_MAX_ENTRIES // held, max(_RUN_SHARE * seconds, overhead) / (least - overhead))
+    return [node for node in plan.order if node in needed], math.ceil(rows)
 
 
 def _enumerate(module: NetworkModule, hidden: list[int], x: Any, y: Any) -> tuple[Tensor, Tensor]:
