@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import starmap, zip_longest
 
 import numpy as np
@@ -105,7 +105,8 @@ class Graph(Value):
 
         def joined(hidden: Sequence[Variable], widths: Sequence[int] | Ints) -> Graph:
             bare = cls(Wiring([d, *widths, s], [], []), inputs, outputs, hidden)
-            joins = [(bare.node(child), bare.node(parent)) for parent, child in edges]
+            node = cache(bare.node)
+            joins = [(node(child), node(parent)) for parent, child in edges]
             for child, parent in joins:
                 if child < len(inputs):
                     raise ValueError(
@@ -121,7 +122,8 @@ class Graph(Value):
         # In layers, a hidden unit stands as far before the outputs as any path to them is long.
         heights = graph._steps_up(np.arange(graph.first_output, graph.node_count))
         heights = heights[graph.first_hidden : graph.first_output]
-        if np.isinf(heights).any() or any(variable.size != 2 for variable in hidden):
+        has_links = (graph.edges.indices >= graph.first_output).any()
+        if has_links or np.isinf(heights).any() or any(variable.size != 2 for variable in hidden):
             return graph
         by_layer = [hidden[place] for place in np.argsort(-heights, kind="stable")]
         layered = joined(by_layer, np.bincount(heights.astype(np.int64))[:0:-1])

@@ -37,23 +37,24 @@ def from_named_weights(
         if weights.get(variable.name) or variable.name in biases:
             raise ValueError(f"Expected no weights and no bias for the input {variable.name!r}.")
 
-    blocks, unit_biases = {}, {}
-    for child in sides[1] + sides[2]:
-        bias = _unit_bias(child, biases.get(child.name, 0.0))
-        for name, weight in weights.get(child.name, {}).items():
-            if name not in variables:
-                raise unknown(f"parent of {child.name!r}", name, variables)
-            blocks[name, child.name], constant = _unit_weights(variables[name], child, weight)
-            bias = np.where(constant, bias + constant, bias)  # Adding 0 would turn −0.0 into 0.0.
-        unit_biases[child.name] = bias
+    edges = [(name, v.name) for v in sides[1] + sides[2] for name in weights.get(v.name, {})]
+    for name, child_name in edges:
+        if name not in variables:
+            raise unknown(f"parent of {child_name!r}", name, variables)
 
-    graph = Graph.from_edges(blocks, *sides)
+    graph = Graph.from_edges(edges, *sides)
     wiring, parameters = graph.wiring, np.zeros(graph.wiring.size)
     units = {name: graph.units_of([graph.node(name)]) for name in variables}
-    for (parent_name, child_name), block in blocks.items():
-        parameters[wiring.places(units[child_name], units[parent_name])] = block.T
-    for name, bias in unit_biases.items():
-        parameters[wiring.bias_index(units[name])] = bias
+    for child in sides[1] + sides[2]:
+        bias = _unit_bias(child, biases.get(child.name, 0.0))
+        if parents := weights.get(child.name, {}):
+            parts = [_unit_weights(variables[name], child, parents[name]) for name in parents]
+            blocks, constants = zip(*parts, strict=True)
+            places = wiring.places(units[child.name], np.concatenate([units[n] for n in parents]))
+            parameters[places] = np.concatenate(blocks).T
+            # Adding 0 would turn a bias of −0.0 into 0.0.
+            bias = sum(constants, bias) if np.any(constants) else bias
+        parameters[wiring.bias_index(units[child.name])] = bias
     return graph, parameters
 
 
