@@ -52,22 +52,26 @@ def _app() -> typer.Typer:
     app = typer.Typer(
         add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
     )
-    app.callback(invoke_without_command=True, subcommand_metavar="COMMAND [ARGS]...")(_about)
+    app.callback()(_about)
     for panel, functions in _COMMANDS.items():
         for function in functions:
             app.command(rich_help_panel=panel)(command(function))
     return app
 
 
-def _about(
-    wants_version: Annotated[
-        bool, typer.Option("--version", metavar="", help="Show the version and exit.")
-    ] = False,
-) -> None:
-    """Sigmoid belief networks from your tables: built with a guarantee, or trained."""
-    if wants_version:
+def _print_version(wanted: bool) -> None:
+    if wanted:
         print(f"sbn-pgm {version('sbn-pgm')}")
         raise typer.Exit
+
+
+_VERSION = typer.Option(
+    "--version", metavar="", callback=_print_version, help="Show the version and exit."
+)
+
+
+def _about(_: Annotated[bool, _VERSION] = False) -> None:
+    """Sigmoid belief networks from your tables: built with a guarantee, or trained."""
 
 
 def _explain(error: Exception) -> str:

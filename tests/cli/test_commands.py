@@ -232,6 +232,7 @@ def test_reproduce_prints_the_published_table_beside_ours(run):
         ("sample miners.sbn --given miners.csv -o miners.csv", 1, "would overwrite the input"),
         ("predict miners.sbn miners.csv --json", 2, "add -o FILE"),
         ("score miners.sbn miners.csv --weight Freq --no-weight", 2, "got both"),
+        ("--", 2, "Missing command"),
         ("size 4", 2, "either D and S"),
         ("size --widths 2,x", 2, "whole numbers"),
         ("build miners.csv", 2, "--outputs"),
