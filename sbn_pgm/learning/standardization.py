@@ -45,7 +45,7 @@ class Standardization(NamedTuple):
 
 
 def standardization(graph: Graph, rows: Observations) -> Standardization:
-    """That of the graph's units. Hidden variables are taken to be uniform."""
+    """That of the graph's units. Variables that no row shows are taken to be uniform."""
     counts, means = rows.counts, 1 / graph.sizes[graph.node_of].clip(2)
     scales, spreads = np.ones_like(means), np.full_like(means, 0.5)
     variances, columns = means * (1 - means), dict(enumerate(rows.y.T, graph.first_output))
@@ -64,11 +64,13 @@ def standardization(graph: Graph, rows: Observations) -> Standardization:
             means[span], scales[span], variances[span], spreads[span] = _of_real(
                 variable, values, weights
             )
-            continue
-        shares = np.bincount(values.astype(np.int64), weights, variable.size) / (weights.sum() or 1)
-        if (width := span.stop - span.start) < variable.size:
-            shares = shares @ bit_table(width)[: variable.size]
-        means[span], variances[span] = shares, shares * (1 - shares)
+        elif weights.any():
+            shares = np.bincount(values.astype(np.int64), weights, variable.size) / weights.sum()
+            if (width := span.stop - span.start) < variable.size:
+                shares = shares @ bit_table(width)[: variable.size]
+            means[span], variances[span] = shares, shares * (1 - shares)
+        else:
+            variances[span] = 0
     return Standardization(means, scales, variances, spreads)
 
 

@@ -84,3 +84,18 @@ def test_a_classifier_takes_bytes_for_text():
     model = SBNClassifier(hidden=(), weight_scale=2.0).fit(frame, pd.Series([b"no", b"yes"] * 10))
     assert model.network_.outputs[0].states == ("no", "yes")
     assert model.predict(frame[:2]).tolist() == [b"no", b"yes"]
+
+
+@pytest.mark.parametrize("options", [{"weight_scale": 1.0}, {"estimator": "sampled"}])
+def test_an_output_that_no_row_shows_stays_uniform(options):
+    frame = coins(40, 2).assign(never=np.nan)
+    outputs = ["x1", sbn.Variable("never")]
+    net = fit(frame, ["x0"], outputs, hidden=[], max_steps=5, seed=0, **options).network
+    np.testing.assert_allclose(sbn.query(net, ["never"]), 0.5, atol=0.01)
+
+
+def test_chains_fill_linked_outputs_beside_one_of_a_single_state():
+    frame = coins(60, 1).assign(x1=lambda rows: rows["x0"].mask(rows.index < 10), same=0)
+    options = {"hidden": [2], "links": True, "estimator": "sampled", "max_steps": 100}
+    net = fit(frame, [], ["x0", "x1", sbn.Variable("same", [0])], seed=0, **options).network
+    assert sbn.query(net, ["x1"], {"x0": 1}).iloc[1] > 0.8

@@ -68,15 +68,16 @@ def sweep_layers(
     widths = [weight.shape[1] for weight in weights]
     layout, ends, (count, units) = _layout(heads, *widths), np.cumsum([0, *widths]), states.shape
     blocks = [*map(Block, map(np.arange, ends, ends[1:]), ends[1:], weights)]
-    free = layout.tiers[None] < len(biases)
+    # An output of a single state has no unit, and so no place in the layout.
+    free, laid_out = layout.tiers[None] < len(biases), heads.widths > 0
     if links is not None and gaps is not None:
-        free = np.hstack([np.ones(states.shape, bool), gaps])
+        free = np.hstack([np.ones(states.shape, bool), gaps[:, laid_out]])
         blocks.append(Block(np.arange(units, len(layout.sizes)), units, to_numpy(links)))
     moves = Moves(layout, blocks, np.concatenate([bias[0] for bias in biases]))
     streams, probs = new_streams(count, rng), np.empty(states.shape)
 
     def job(rows: slice) -> None:
-        positions = np.hstack([states[rows].view(np.int8), y[rows]])
+        positions = np.hstack([states[rows].view(np.int8), y[rows, laid_out]])
         offsets = np.hstack([np.broadcast_to(b, (count, b.shape[1]))[rows] for b in biases])
         is_free = free[rows] if len(free) > 1 else free
         chains = Chains(moves, offsets, positions, is_free, streams[rows])
@@ -88,7 +89,7 @@ def sweep_layers(
         states[rows] = chains.values[:, :units]
         probs[rows] = expit(chains.posterior_logits[:, :units])
         if links is not None:
-            y[rows] = chains.positions[:, units:]
+            y[rows, laid_out] = chains.positions[:, units:]
 
     threads = int(np.clip(count * sweeps * moves.cost // _WORK_OF_A_THREAD, 1, thread_count()))
     span = min(_CHAINS_OF_A_JOB, max(1, -(-count // threads)))
@@ -103,4 +104,5 @@ def _layout(heads: OutputHeads, *widths: int) -> Any:
 
     ones, tiers = np.ones(sum(widths), np.int64), np.arange(1, len(widths) + 2)
     sizes, units = np.append(2 * ones, heads.sizes), np.append(ones, heads.widths)
-    return Layout(sizes, units, tiers.repeat([*widths, len(heads.widths)]))
+    tiers = tiers.repeat([*widths, len(heads.widths)])
+    return Layout(sizes[units > 0], units[units > 0], tiers[units > 0])
