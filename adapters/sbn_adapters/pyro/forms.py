@@ -80,8 +80,13 @@ class GraphSites:
         *weights, links = self._cut(values[0], self._weights)
         terms = run.walk(self._parents), weights, self._cut(values[1], self._biases)
         outputs: dict[str, Tensor] = {}
+        read, parents = list[str](), list[Tensor]()
         for name, *parameters in zip(*terms, strict=True):
-            logits, nodes = self._matrices[name].logits(features, *parameters), self.nodes[name]
+            # The units of a dense layer have the same parents, which are put together only once.
+            if self._parents[name] != read:
+                read = self._parents[name]
+                parents = _side_by_side([features[parent] for parent in read])
+            logits, nodes = self._matrices[name].logits(parents, *parameters), self.nodes[name]
             if name in self._links.parents:
                 depths = torch.tensor(graph.depths[nodes], device=run.device)
                 states: Any = Linked(partial(self._linked, logits, links), depths)
@@ -130,8 +135,16 @@ class GraphSites:
 
     def _linked(self, logits: Tensor, links: Tensor, y: Tensor) -> Any:
         """The distribution of each output, given the positions `y` of its parents among them."""
-        features = {"y": self._codings["y"].features(y.to(logits))}
+        features = [self._codings["y"].features(y.to(logits))]
         return self._codings["y"].distribution(self._links.logits(features, links, logits))
+
+
+def _side_by_side(features: Sequence[Tensor]) -> list[Tensor]:
+    """These blocks' values, with neighbours of one shape joined. Enumerated ones stay apart."""
+    parts = [joined([*run]) for _, run in groupby(features, key=lambda part: part.shape[:-1])]
+    if len(parts) > 1:
+        check_enumerated(*(part.shape[:-1] for part in parts))
+    return parts
 
 
 def _certain(value: Tensor, size: int) -> Any:
@@ -191,17 +204,13 @@ class _Matrix:
             self.columns = torch.from_numpy(columns)
             self.offsets = torch.from_numpy(rows.searchsorted(np.arange(len(units))))
 
-    def logits(self, features: Mapping[str, Tensor], weights: Tensor, bias: Tensor) -> Tensor:
-        """[..., units], from the values of each block's units and a weight for each connection.
+    def logits(self, parents: Sequence[Tensor], weights: Tensor, bias: Tensor) -> Tensor:
+        """[..., units], from the values of its columns, in parts, and a weight for each connection.
 
         Enumerated parents lie along different axes, and adding them in turn builds one table.
-        Neighbours of one shape are multiplied together.
         """
-        runs = groupby((features[name] for name in self.parents), key=lambda part: part.shape[:-1])
-        parents, device = [joined([*parts]) for _, parts in runs], weights.device
-        if len(parents) > 1:
-            check_enumerated(*(part.shape[:-1] for part in parents))
-        elif self.is_sparse and weights.dim() == 1:
+        device = weights.device
+        if self.is_sparse and len(parents) == 1 and weights.dim() == 1:
             # With each unit as a bag of its parents' rows, this is a sparse matrix product.
             sums = embedding_bag(
                 self.columns.to(device),
@@ -217,8 +226,7 @@ class _Matrix:
         matrix = weights.unflatten(-1, self.shape)
         if len(parents) == 1 and matrix.dim() == 2 and bias.dim() == 1:
             return linear(parents[0], matrix, bias)
-        for part, columns in zip(
-            parents, matrix.split([p.shape[-1] for p in parents], -1), strict=True
-        ):
+        widths = [part.shape[-1] for part in parents]
+        for part, columns in zip(parents, matrix.split(widths, -1), strict=True):
             bias = bias + torch.einsum("...p,...up->...u", part, columns)
         return bias
