@@ -90,9 +90,11 @@ def _plan_family(problem: Problem, descend: Descend, rng: np.random.Generator) -
             first, free = replace(first, links=False), free - {"links"}
 
     def adopt(candidate: Candidate, is_exact: bool) -> None:
+        """Train the candidate: exactly, if that is wanted and its loss is affordable."""
         problem.parameterization = weights = family.weights(candidate.structure, is_exact)
         problem.prior = family.prior(candidate, weights)
-        if is_exact:
+        # A structure that was given keeps its loss, whichever prior the search chooses.
+        if is_exact and problem.loss is None:
             problem.loss = _loss(problem)
             if problem.loss is None:
                 adopt(candidate, is_exact=False)

@@ -56,7 +56,7 @@ class WeightPrior:
         """−log density / count, up to a constant and summed over a batch, and its gradient."""
         offsets = values - self.centre
         gradient = self.precisions * offsets
-        if not self._tails.any():
+        if not self._has_tails:
             return float(np.vdot(gradient, offsets)) / 2, gradient
         # With r = offset² / (degrees × scale²), the penalty is the normal one × log(1 + r) / r.
         ratios = self._tails * np.square(offsets) + 1e-20
@@ -73,3 +73,7 @@ class WeightPrior:
     @cached_property
     def _tails(self) -> Floats:
         return 1 / (self.degrees * self.scales**2)
+
+    @cached_property
+    def _has_tails(self) -> bool:
+        return bool(self._tails.any())

@@ -150,7 +150,7 @@ class Refit:
         reasons = np.where(self._is_flat(peak.hessian, least), "hidden", "").astype(object)
         for reason, values in ("separation", peak.values), ("collinearity", 0 * peak.values):
             if (reasons != "").any():
-                observed = self._count * information(self._first_loss, values)
+                observed = self._count * information(self._first_loss(), values)
                 reasons[(reasons != "") & self._is_flat(observed, _FLAT)] = reason
         return reasons
 
@@ -168,14 +168,14 @@ class Refit:
         """
         if self.has_prior or self.graph.hidden:
             return np.eye(len(self._weights.start))
-        design = self._count * information(self._first_loss, 0 * self._weights.start)
+        design = self._count * information(self._first_loss(), 0 * self._weights.start)
         curvatures, axes = np.linalg.eigh(design)
         return (
             axes / np.where(curvatures > COLLINEAR * self._count, curvatures.clip(0, 1), 1) ** 0.5
         )
 
-    @cached_property
     def _first_loss(self) -> Loss:
+        """It is not kept, since its tables would stay in the result and in a pickle of that."""
         return self._loss(self.rows, self._input_prior)
 
     @cached_property
@@ -216,7 +216,7 @@ class Refit:
 
     def _peak(self, prior: WeightPrior) -> _Peak:
         """The covariance is the inverse curvature or, with sampling weights, Huber's sandwich."""
-        rows, values, loss = self.rows, self._weights.start, self._first_loss
+        rows, values, loss = self.rows, self._weights.start, self._first_loss()
         lacks_inputs = bool(np.isnan(rows.x).any())
         values = polish(loss, prior, values, tolerance=1e-3 / self._count, steps=_STEPS)
         for _ in range(_RELEARNINGS * lacks_inputs):

@@ -110,6 +110,17 @@ def test_sparse_and_split_tables_have_the_loss_of_the_whole_dense_one(hidden):
     np.testing.assert_allclose(split(values)[1], whole(values)[1], atol=1e-9)
 
 
+def test_sparse_inputs_to_two_layers_get_the_loss_that_dense_ones_do():
+    rng, inputs = np.random.default_rng(0), [sbn.Real(name) for name in "abc"]
+    x, y = rng.poisson(0.2, (30, 3)), rng.integers(2, size=(30, 1))
+    rows = observations(inputs, [sbn.Variable("y")], x, y)
+    weights = random_weights(rows, (2, 2), rng)
+    loss = exact_loss(weights, replace(rows, x=sparse.csr_array(rows.x)), None)
+    assert isinstance(loss, DenseLoss)
+    whole = EngineLoss(weights, rows, completions(weights, rows, None))
+    assert loss.value(weights.start) == pytest.approx(whole.value(weights.start))
+
+
 def test_outputs_are_cut_only_as_far_as_listing_them_needs():
     rows = mixed_rows(0, 200, gaps=0.4)
     family = Family(rows, 0)

@@ -76,11 +76,11 @@ def exact_loss(
         return JoinedLoss(logits, rows, filled)
     graph, is_sparse = parameterization.graph, sparse.issparse(rows.x)
     seconds, listing = _quickest_listing(parameterization, rows, filled, device)
+    if is_sparse and seconds == np.inf:
+        check_table_size(math.prod(rows.x.shape), "The inputs as a dense table", _SPARSE_ADVICE)
+        return exact_loss(parameterization, replace(rows, x=rows.x.toarray()), prior, extra, device)
     has_sums = graph.first_output > graph.first_hidden or rows.has_gaps.any()
     if seconds == np.inf or (seconds > _WORTH_PLANNING and has_sums and not is_sparse):
-        if is_sparse:
-            check_table_size(math.prod(rows.x.shape), "The inputs as a dense table", _SPARSE_ADVICE)
-            rows, filled = replace(rows, x=(x := rows.x.toarray())), filled._replace(x=x)
         try:
             if (engine := EngineLoss(parameterization, rows, filled, device)).seconds < seconds:
                 return engine

@@ -31,11 +31,13 @@ __all__ = ["ShallowLoss"]
 
 _MAX_ENTRIES = 2**25
 """The most entries in the weights as a matrix, or in a table of states × cases."""
-_MAX_LOGITS = {"float32": (30.0, 50.0), "float64": (400.0, 300.0)}
+_MAX_LOGITS = {np.dtype("float32"): (30.0, 50.0), np.dtype("float64"): (400.0, 300.0)}
 """Limits on a logit and on V h within exponentials, which keep their product within range."""
-_MAX_FEATURE = {"float32": 100.0, "float64": 1e100}
+_MAX_FEATURE = {np.dtype("float32"): 100.0, np.dtype("float64"): 1e100}
 """Only Adam works in float32, and one wild value would stall it for hundreds of steps."""
-_PLACEMENTS: WeakKeyDictionary[Weights, dict[tuple[str, bool], Any]] = WeakKeyDictionary()
+_LONG_VECTOR = 2**13
+"""Longer vectors are quicker to multiply one by one than to transpose for a single product."""
+_PLACEMENTS: WeakKeyDictionary[Weights, dict[tuple[np.dtype, bool], Any]] = WeakKeyDictionary()
 """Each is as large as the weights, so the minibatches of a table share it."""
 
 # What `seconds` is predicted from: a call, a multiply-add, and then an entry of each kind of array.
@@ -62,7 +64,7 @@ class ShallowLoss(Loss):
         linked = wiring.parents[wiring.parents >= wiring.starts[-2]]
         self._shown = np.union1d(np.arange(wiring.widths[0]), linked)
         """The inputs, and the outputs that have children."""
-        self._features: dict[str, Any] = {}
+        self._features: dict[np.dtype, Any] = {}
 
     @staticmethod
     def predict_seconds(weights: Weights, rows: Observations, filled: Completions) -> float:
@@ -84,13 +86,13 @@ class ShallowLoss(Loss):
         return _SECONDS_PER_CALL + cases * per_case + wiring.size * _SECONDS_PER_LOGIT
 
     def _evaluate(self, values: Floats) -> tuple[Floats, Floats]:
-        features, transpose = self._design(values.dtype.name), self._placement(values.dtype.name)[1]
+        features, transpose = self._design(values.dtype), self._placement(values.dtype)[1]
         logs, backward = self._sum_states(*self._logits(members := np.atleast_2d(values)))
         weights = self._weights(logs, np.atleast_2d(self._shares)).astype(values.dtype)
         residuals, of_couplings = backward(weights[:, None])
         slopes = residuals.reshape(-1, features.shape[0]) @ features
         slopes = np.concatenate([slopes.reshape(*residuals.shape[:2], -1), of_couplings], axis=2)
-        gradient = (transpose @ slopes.reshape(len(members), -1).T).T
+        gradient = _products(transpose, slopes.reshape(len(members), -1))
         return logs.reshape(*values.shape[:-1], -1), gradient.reshape(values.shape)
 
     def _forward(self, values: Floats) -> Floats:
@@ -98,9 +100,11 @@ class ShallowLoss(Loss):
 
     def _logits(self, values: Floats) -> tuple[Floats, Floats]:
         """The units' b and then a in each case, and all units' weights from the hidden ones."""
-        features, placement = self._design(values.dtype.name), self._placement(values.dtype.name)[0]
+        features, placement = self._design(values.dtype), self._placement(values.dtype)[0]
         shown = features.shape[1]
-        matrices = (placement @ values.T).T.reshape(len(values), -1, shown + self._states.shape[1])
+        matrices = _products(placement, values).reshape(
+            len(values), -1, shown + self._states.shape[1]
+        )
         logits = np.ascontiguousarray(matrices[..., :shown].reshape(-1, shown) @ features.T)
         return logits.reshape(*matrices.shape[:2], -1), matrices[..., shown:].copy()
 
@@ -109,7 +113,7 @@ class ShallowLoss(Loss):
     ) -> tuple[Floats, Callable[[Floats], tuple[Floats, Floats]]]:
         """log p(y|x), and a function from the cases' weights to the gradient in both arguments."""
         states, on = self._states.astype(logits.dtype), self._on.astype(logits.dtype)
-        hidden, (limit, shift_limit) = states.shape[1], _MAX_LOGITS[logits.dtype.name]
+        hidden, (limit, shift_limit) = states.shape[1], _MAX_LOGITS[logits.dtype]
         seen, sigmoids, outputs = self._seen, self._sigmoids, logits[:, hidden:]
         for span in self._softmaxes:
             outputs[:, span] -= outputs[:, span].max(axis=1, keepdims=True)
@@ -165,7 +169,7 @@ class ShallowLoss(Loss):
 
         return logs[:, 0], backward
 
-    def _design(self, dtype: str) -> Any:
+    def _design(self, dtype: np.dtype) -> Any:
         """Cases × the standardised units that they show, and a last column of ones."""
         if dtype not in self._features:
             weights, x, limit = self.parameterization, self.filled.x, _MAX_FEATURE[dtype]
@@ -181,7 +185,7 @@ class ShallowLoss(Loss):
             self._features[dtype] = features.astype(dtype, copy=False)
         return self._features[dtype]
 
-    def _placement(self, dtype: str) -> tuple[Any, Any]:
+    def _placement(self, dtype: np.dtype) -> tuple[Any, Any]:
         """The sparse map from the values to the entries of a matrix, and its transpose.
 
         The matrix has a row for each unit that is no input. Its columns are those of `_design`, and
@@ -203,3 +207,10 @@ class ShallowLoss(Loss):
             placement = sparse.csr_array(entries, (units * len(order), folded.shape[1]), dtype)
             known[dtype, is_sparse] = placement, placement.T
         return known[dtype, is_sparse]
+
+
+def _products(matrix: Any, vectors: Floats) -> Floats:
+    """A sparse matrix times each row of `vectors`."""
+    if matrix.nnz > _LONG_VECTOR:
+        return np.array([matrix @ vector for vector in vectors])
+    return (matrix @ vectors.T).T
