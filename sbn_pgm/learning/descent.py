@@ -104,9 +104,9 @@ class Descent:
             self._loss, problem.input_prior, run.values, problem.device
         )
         # The last loss comes after the last step, unless another step was under way.
-        run.losses = run.losses[: max(1, len(run.losses) - (run.stopped != "interrupted"))] or [
-            run.loss
-        ]
+        if len(run.losses) > 1 and run.stopped != "interrupted":
+            run.losses.pop()
+        run.losses = run.losses or [run.loss]
         return run
 
     def _train(self, rng: np.random.Generator) -> str:

@@ -51,6 +51,7 @@ class Problem:
     start: Network | None
     free_weights: bool
     weight_scale: float | None
+    """Planning makes it infinite where there is to be no prior."""
     link_scale: float | None
     estimator: str
     optimizer: Any

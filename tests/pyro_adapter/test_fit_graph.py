@@ -93,7 +93,8 @@ def test_a_graph_that_chains_cannot_train_is_scored_by_estimates():
     assert result.log_likelihood == pytest.approx(sbn.log_prob(result.network, frame).sum(), abs=8)
 
 
-def test_ctrl_c_keeps_the_best_start(monkeypatch):
+@pytest.mark.parametrize("estimator", ["exact", "sampled"])
+def test_ctrl_c_keeps_the_best_start(estimator, monkeypatch):
     starts, draw = iter(range(3)), graphs.random_start
 
     def interrupting(*arguments):
@@ -102,7 +103,7 @@ def test_ctrl_c_keeps_the_best_start(monkeypatch):
         return draw(*arguments)
 
     monkeypatch.setattr(graphs, "random_start", interrupting)
-    result = classes(answers(500), 2, seed=0)
+    result = classes(answers(500), 2, seed=0, estimator=estimator)
     assert result.stopped == "interrupted"
     assert result.loss < 3.5
 

@@ -56,7 +56,8 @@ class _ChainTrainer:
         self._values = torch.tensor(start, dtype=dense.dtype, device=dense.device).requires_grad_()
         units = sum(trained.wiring.widths[1:])
         self._run = Run(start, prior, lambda values: self._estimate(values)[1].double(), units)
-        self._losses, self._end = self._run.losses, schedule.steps
+        # After Ctrl-C in planning, its values are only scored.
+        self._losses, self._end = self._run.losses, 0 if problem.stopped else schedule.steps
 
     def run(self) -> Run:
         run, trained, values = self._run, self._problem.parameterization, self._values.detach()
@@ -65,7 +66,8 @@ class _ChainTrainer:
                 run.check(to_numpy(values), is_last=len(self._losses) == self._end)
                 if trained.is_bounded:
                     values.copy_(torch.from_numpy(trained.project(to_numpy(values.double()))))
-            run.stopped = "step limit" if self._end == self._schedule.steps else "held-out loss"
+            is_early = self._end < self._schedule.steps
+            run.stopped = self._problem.stopped or ("held-out loss" if is_early else "step limit")
         except KeyboardInterrupt:
             run.stopped = "interrupted"
             self._keep_if_best()

@@ -133,10 +133,10 @@ def chain_prior(problem: Problem, schedule: Schedule) -> WeightPrior:
         variance = max(trained.standard.variances[: widths[0]].sum(), 0.25)
         size = _LATER_SCALE * (2 if schedule.has_few_outputs else 1)
         later = (size / math.sqrt(m + n) for m, n in pairwise(widths[1:]))
-        by_layer = np.array([_FIRST_SCALE / math.sqrt(variance), *later, _LINK_SCALE])
-        by_layer[:] = problem.weight_scale or by_layer
-        by_layer[-1] = problem.link_scale or by_layer[-1]
-        scales[: len(layers)] = by_layer[layers]
+        guesses = _FIRST_SCALE / math.sqrt(variance), *later
+        by_layer = [problem.weight_scale or guess for guess in guesses]
+        link_scale = problem.link_scale or problem.weight_scale or _LINK_SCALE
+        scales[: len(layers)] = np.append(by_layer, link_scale)[layers]
         if problem.link_scale or not problem.weight_scale:
             degrees[np.flatnonzero(layers == len(widths) - 1)] = 1
     centre, scales, degrees = np.array([trained.centre, scales, degrees], np.float32)
