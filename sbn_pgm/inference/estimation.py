@@ -23,7 +23,7 @@ from sbn_pgm.inference.mixtures import (
 from sbn_pgm.inference.sampling.evidence import Evidence, Recorder
 from sbn_pgm.inference.sampling.weighing import Weighing
 from sbn_pgm.inference.threads import in_threads
-from sbn_pgm.model.arrays import Floats, Ints
+from sbn_pgm.model.arrays import Floats, Ints, as_run
 from sbn_pgm.model.coding import MISSING
 from sbn_pgm.model.column import place
 
@@ -44,7 +44,7 @@ _PATIENCE = 32
 def estimate(job: Job) -> None:
     """Answer the rows that are still open."""
     size = job.net.graph.node_count + job.net.d + max(job.values.shape[1], 2 * len(job.asked))
-    most = min(max(_MAX_FORWARD_DRAWS, job.samples), MAX_VALUES // size)
+    most = max(job.samples, min(_MAX_FORWARD_DRAWS, MAX_VALUES // size))
     counts = np.full(len(job.findings), float(job.samples))  # The draws that a row wants next.
     seen = job.findings.nodes
 
@@ -72,9 +72,11 @@ def _by_chains(job: Job, row: Ints) -> None:
     seen = findings.nodes[~np.isnan(findings.values[0])]
     evidence = Evidence(job.net, findings, job.asked, job.device)
     rng, recorder = np.random.default_rng(job.entropy), Recorder(np.copy, _READS)
+    has_evidence = evidence.has_evidence[0]
     while True:
         # A draw without annealing is read once, so as many of those fit as chains have reads.
-        sweeps, most = _SWEEPS_OF_A_DRAW * count, _READS * count
+        # A row without evidence is here only for its size, and needs no more than it asks for.
+        sweeps, most = _SWEEPS_OF_A_DRAW * count, count * (_READS if has_evidence else 1)
         weighed = Weighing(evidence, np.arange(1), sweeps, rng, recorder, most).weigh()
         states, weights = weighed.sample.records[None], weighed.sample.weights[None]
         values, spread = _summary(job, row, seen, states, weights)
@@ -111,13 +113,18 @@ def _summary(
     """
     given, (_, chains, reads) = job.positions(rows, job.asked), states.shape
 
-    def probabilities(goal: Goal) -> tuple[Floats, Floats]:
+    def moments(goal: Goal, part: Ints) -> Floats:
         # Each chain is a mixture of its own reads.
-        draws = states.reshape(-1, reads)
-        even, held = np.full(draws.shape, 1 / reads), given.repeat(chains, axis=0)
+        draws = states[:, as_run(part)].reshape(-1, reads)
+        even, held = np.full(draws.shape, 1 / reads), given.repeat(len(part), axis=0)
         mixture = _conditionals(job, goal, seen, draws).mixture(even, draws["x"], held)
         probs = mixture.joint() if goal is Goal.JOINT else mixture.marginals()
-        return _mean_and_error(probs.reshape(len(rows), chains, -1), weights)
+        return _moments(probs.reshape(len(rows), len(part), -1), weights[:, part])
+
+    def probabilities(goal: Goal) -> tuple[Floats, Floats]:
+        # A table of all combinations for each of many draws would not fit in memory.
+        parts = split(np.arange(chains), len(rows) * reads * job.values.shape[1])
+        return _mean_and_error(sum(moments(goal, part) for part in parts), weights)
 
     if job.goal is not Goal.MODE:
         return probabilities(job.goal)
@@ -127,7 +134,7 @@ def _summary(
     shifts = mixture.links and state_indicators(job.variables, best) @ mixture.links.weights
     predicted = replace(mixture, given=np.where(given == MISSING, best, MISSING), offsets=shifts)
     probs = np.exp(predicted.log_evidence()).reshape(*states.shape, 1).mean(axis=2)
-    means, errors = _mean_and_error(probs, weights)
+    means, errors = _mean_and_error(_moments(probs, weights), weights)
     if (is_lucky := (2 * errors >= means[:, 0]) & np.isneginf(mixture.logits).any()).any():
         # Where no combination of drawn states recurs, the most frequent is a matter of luck, and
         # each variable's own likeliest state is the better guess.
@@ -137,10 +144,17 @@ def _summary(
     return best, errors
 
 
-def _mean_and_error(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The weighted means of rows × chains × columns, and each row's largest standard error."""
-    means = weighted_means(weights, values)
-    return means, np.sqrt(weighted_means(weights**2, (values - means[:, None]) ** 2)).max(axis=1)
+def _moments(values: Floats, weights: Floats) -> Floats:
+    """Σ w·v, Σ w²·v and Σ w²·v² over the chains, for values v that are rows × chains × columns."""
+    terms = (weights, values), (weights**2, values), (weights**2, values**2)
+    return np.array([weighted_means(*term) for term in terms])
+
+
+def _mean_and_error(moments: Any, weights: Floats) -> tuple[Floats, Floats]:
+    """The weighted means, and each row's largest standard error: the root of Σ w²·(v − mean)²."""
+    means, linear, quadratic = moments
+    variances = quadratic - 2 * means * linear + means**2 * (weights**2).sum(axis=1, keepdims=True)
+    return means, np.sqrt(variances.max(axis=1).clip(min=0))
 
 
 def _conditionals(job: Job, goal: Goal, seen: Ints, draws: np.ndarray) -> Conditionals:

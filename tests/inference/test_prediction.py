@@ -1,3 +1,4 @@
+import tracemalloc
 from unittest import mock
 
 import numpy as np
@@ -319,8 +320,8 @@ def test_chains_that_are_read_several_times_keep_their_error_bars():
 
 def test_reads_of_a_stuck_chain_count_as_one_draw():
     net, first = sbn.Network.from_graph({"a": {}, "b": {"a": 1.0}}), np.arange(1)
-    row = Findings(np.array([1]), np.ones((1, 1)))
-    job = Job(net, row, pd.Index(first), first, None, Goal.MARGINALS, 2, 0, None, {}, float)
+    row, values = Findings(np.array([1]), np.ones((1, 1))), np.empty((1, 2))
+    job = Job(net, row, pd.Index(first), first, values, Goal.MARGINALS, 2, 0, None, {}, float)
     states = np.zeros((1, 2, 8), Evidence(net, row).state_type)
     states["positions"][0, 1] = 1
     errors = estimation._summary(job, first, row.nodes, states, np.full((1, 2), 0.5))[1]
@@ -366,3 +367,31 @@ def test_a_row_that_the_prior_rules_out_is_named(call, links):
     cells = {"a": [0, 1, 1], "b": [None, 0, None], "y": 1, "z": 0}
     with pytest.raises(ValueError, match=r"In row third: .* a = 1 probability 0"):
         call(net, pd.DataFrame(cells, index=["first", "second", "third"]))
+
+
+@pytest.mark.parametrize("seen", [[], ["y15"]])
+def test_an_estimated_joint_table_is_not_held_for_all_draws_at_once(monkeypatch, seen):
+    monkeypatch.setattr(estimation, "MAX_VALUES", 2**20)
+    net, asked = random_network([1, 3, 15], scale=0.5), [f"y{i}" for i in range(1, 15)]
+    row = pd.DataFrame({"x1": [1], "y15": [0]})
+    options = {"joint": True, "variables": asked, "given": seen, "samples": 1024}
+    exact = sbn.predict_proba(net, row, **options)
+    tracemalloc.start()
+    try:
+        found = sbn.predict_proba(net, row, max_cost=1, **options)
+        # One table for each of the 1,024 draws would take 128 MiB.
+        assert tracemalloc.get_traced_memory()[1] < 100 * 2**20
+    finally:
+        tracemalloc.stop()
+    assert not found.attrs["exact"]
+    assert np.abs(found - exact).to_numpy().sum() < 0.1
+
+
+def test_a_row_without_evidence_takes_only_the_draws_that_it_needs(monkeypatch):
+    monkeypatch.setattr(estimation, "MAX_VALUES", 100)
+    net = sbn.Network([([[0.0]], [0.0]), ([[8.0]], [-4.0])])  # The output all but copies a coin.
+    row = pd.DataFrame({"x1": [1]})
+    with mock.patch.object(estimation, "_summary", wraps=estimation._summary) as spy:
+        found = sbn.predict_proba(net, row, samples=256, max_cost=1)
+    assert 256 < max(call.args[3].size for call in spy.call_args_list) < 16 * 256
+    np.testing.assert_allclose(found, sbn.predict_proba(net, row), atol=0.04)
