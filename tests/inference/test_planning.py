@@ -1,9 +1,12 @@
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
-from scipy.special import expit
+from scipy import sparse
+from scipy.special import expit, log_expit
 
 import sbn_pgm as sbn
 from tests.reference import random_kernel, random_network, states
@@ -80,3 +83,22 @@ except sbn.TooLargeError:
     print("torch" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@pytest.mark.parametrize(("has_hidden", "fits"), [(True, False), (False, False), (False, True)])
+def test_sparse_layers_are_not_made_dense_past_the_limit(has_hidden, fits):
+    # As dense matrices, of places and of weights, the first layer takes 61 MiB.
+    layers = [(sparse.eye_array(2000), np.zeros(2000)), (np.ones((2, 2000)), np.zeros(2))]
+    net, limit = sbn.Network(layers[: 1 + has_hidden]), (80 if fits else 20) * 2**20
+    row = pd.DataFrame(1, [0], [variable.name for variable in net.inputs + net.outputs])
+    tracemalloc.start()
+    try:
+        if fits:
+            logs = sbn.log_prob(net, row, max_memory=limit, route="tilting")
+            assert logs == pytest.approx([2000 * log_expit(1)])
+        else:
+            with pytest.raises(sbn.TooLargeError):
+                sbn.log_prob(net, row, max_memory=limit, route="likely states")
+        assert tracemalloc.get_traced_memory()[1] < limit
+    finally:
+        tracemalloc.stop()

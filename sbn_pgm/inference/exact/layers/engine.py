@@ -36,8 +36,10 @@ def choose_route(job: Job) -> Route:
     """The best route for a table. One that takes a trial to price is tried only if it may win."""
     all_states = AllStates(job)
     routes: list[Route] = [Product(all_states)]
+    # A trial builds the matrices, so it must not start where those alone are past the limit.
+    can_try = job.parameters is not None and 8 * job.matrices_size <= job.max_memory
     for kind in RunningSums, LikelyStates, Spectrum:
-        if job.parameters is not None and routes[-1].name != job.route:
+        if can_try and routes[-1].name != job.route:
             costs = [route.plan.cost / job.repeats for route in routes if route.plan.fits]
             rival_cost = math.inf if kind.name == job.route else min(costs, default=math.inf)
             routes += filter(None, [kind.planned(all_states, rival_cost)])

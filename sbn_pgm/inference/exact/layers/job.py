@@ -105,6 +105,14 @@ class Job:
         return min(_SCRATCH_SIZE, 1 << max(0, self.max_message_size.bit_length() - 4))
 
     @property
+    def matrices_size(self) -> float:
+        """The values in `Sections.entry` and `readout`, which are dense however sparse the network
+        is. Each is held twice, as places and as weights."""
+        sections, features = self.sections, self.sections.wiring.widths[0]
+        exits = sections.exit_starts[-1] if len(sections) else features
+        return 2.0 * (sections.entry_starts[-1] * (features + 1) + exits * len(sections.outputs))
+
+    @property
     def trial(self) -> "Evaluation":
         """The evaluation on which the planner tries a route out. It never reaches the columns."""
         arithmetic = Log() if self.log_slack < LOG_UNDERFLOW else Linear()
@@ -130,10 +138,8 @@ class Job:
     ) -> tuple[Plan, int]:
         """The plan of a route that has these parts, and the number of inputs in its batches."""
         sections, rows, columns = self.sections, max(1.0, self.rows), self.columns
-        features, outputs = sections.wiring.widths[0], len(sections.outputs)
-        # The matrices into the first slots and out of the last are held as places and as values.
-        weights = sections.entry_starts[-1] * (features + 1) + sections.exit_starts[-1] * outputs
-        tables = _VALUES_PER_PARAMETER * sections.wiring.size + 2 * weights
+        features = sections.wiring.widths[0]
+        tables = _VALUES_PER_PARAMETER * sections.wiring.size + self.matrices_size
         common = Needs(
             row_cost=_CELL * columns,
             row_size=columns,

@@ -174,7 +174,15 @@ class Sections:
         return copy_of
 
     def _matrix(self, units: Ints, parents: Ints) -> Ints:
-        return np.column_stack([self.wiring.places(units, parents), self.wiring.bias_index(units)])
+        """`parents` must have all those of the `units`. `Wiring.places` would search for each
+        entry, with several arrays of the matrix's size that the plan does not allow for."""
+        wiring, place = self.wiring, np.zeros(self.wiring.units, dtype=np.int64)
+        place[units], place[parents] = np.arange(len(units)), np.arange(len(parents))
+        edges = np.flatnonzero(np.isin(wiring.children, units, kind="table"))
+        places = np.full((len(units), len(parents) + 1), wiring.size)
+        places[place[wiring.children[edges]], place[wiring.parents[edges]]] = edges
+        places[:, -1] = wiring.bias_index(units)
+        return places
 
 
 _remembered = lru_cache(maxsize=16)(Sections)
