@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from threading import Lock
+from threading import Lock, main_thread
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ _CORES_IN_USE = Lock()
 
 def thread_count() -> int:
     """The cores that this process may use, or `NUMBA_NUM_THREADS`, which joblib sets in workers."""
+    if not main_thread().is_alive():
+        return 1  # Python lets other threads go on, but no pool may take a job any more.
     return int(os.environ.get("NUMBA_NUM_THREADS") or _cores())
 
 

@@ -59,3 +59,19 @@ def test_blocks_of_rows_get_the_most_probable_combination(monkeypatch, threads):
         table[a, b] += expit(logits * (2 * np.array([[h], [a], [b]]) - 1)).prod(axis=0)
     best = sbn.predict(net, pd.DataFrame(x, columns=names))
     np.testing.assert_array_equal(2 * best["a"] + best["b"], table.reshape(4, -1).argmax(axis=0))
+
+
+OUTLIVING = """
+import threading
+from sbn_pgm.inference.threads import in_threads
+def work():
+    threading.main_thread().join()
+    print(in_threads(abs, [-1, -2]))
+threading.Thread(target=work).start()
+"""
+
+
+def test_a_thread_may_go_on_after_the_main_one_has_ended(monkeypatch):
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "2")
+    done = subprocess.run([sys.executable, "-c", OUTLIVING], capture_output=True, timeout=300)
+    assert (done.stdout.strip(), done.stderr) == (b"[1, 2]", b"")
