@@ -133,3 +133,14 @@ def test_hidden_units_behind_a_very_rare_output_of_a_construction():
     names = ["x1", *net.hidden_names[::9]]
     exact = [sbn.query(net, name, given)[1] for name in names]
     np.testing.assert_allclose(draws[names].mean(), exact, atol=0.03)
+
+
+@pytest.mark.filterwarnings("error")
+def test_many_real_inputs_keep_their_places_without_a_warning():
+    reals = [sbn.Real(f"r{i}") for i in range(120)]
+    inputs = [*reals[:60], sbn.Variable("size", ["small", "large"]), *reals[60:]]
+    net = sbn.Network([(np.zeros((1, 121)), [0.0])], inputs)
+    values = {real.name: float(i) for i, real in enumerate(reals)}
+    draws = sbn.sample(net, 3, values, seed=0)
+    assert list(draws) == [variable.name for variable in net.inputs + net.outputs]
+    assert draws[[*values]].to_numpy().tolist() == [[*values.values()]] * 3

@@ -88,16 +88,16 @@ def sample(
         x, positions, attrs = draw_given(source, findings, n, rng, hidden, device)
     is_real = source.encoding.is_real
     parts = [decode(discrete(source.inputs), x[:, ~is_real].astype(np.int64))]
+    fixed |= {source.inputs[place].name: x[:, place] for place in np.flatnonzero(is_real)}
+    if fixed:
+        of_inputs = pd.concat([parts[0], pd.DataFrame(fixed, pd.RangeIndex(total))], axis=1)
+        parts = [of_inputs.reindex(columns=[variable.name for variable in net.inputs])]
     if hidden:
         drawn = positions[:, graph.first_hidden : graph.first_output]
         plain = pd.DataFrame(drawn, columns=net.hidden_names, copy=False)
         parts.append(decode(net.hidden, drawn) if graph.named_hidden else plain)
     parts.append(decode(net.outputs, positions[:, -len(net.outputs) :]))
     frame = pd.concat(parts, axis=1)
-    fixed |= {source.inputs[place].name: x[:, place] for place in np.flatnonzero(is_real)}
-    for place, variable in enumerate(net.inputs):
-        if variable.name in fixed:
-            frame.insert(place, variable.name, fixed[variable.name])
     frame.attrs = attrs
     return frame if index is None else frame.set_axis(index.repeat(n))
 
