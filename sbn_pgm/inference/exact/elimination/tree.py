@@ -30,7 +30,7 @@ _TRANSPOSED = 4 * ELEMENTWISE
 """Operations to move one value to where the values of a row are adjacent."""
 _MATRIX_CALL = 4000
 """Operations to start one matrix product of a stack."""
-_TEMPERATURE = 0.5
+_TEMPERATURE = 0.3
 """At first, the log of the factor by which an accepted rotation may typically raise its cost."""
 _ORDERING_COST, _MOVE_COST = 2e6, 2e5
 """The operations that finding one order is worth, for each factor, and trying one rotation."""
@@ -127,6 +127,7 @@ class Tree:
             if order is not None:
                 order = [node for node in order if node not in kept]
                 trees.append(cls(scopes, has_rows, sizes, rows, kept, traced, order))
+                # A second order is sought only if both stay within the search's share of the cost.
                 if _SEARCH_SHARE * trees[0].cost < 2 * _ORDERING_COST * len(scopes):
                     break
         return min(trees, key=lambda tree: tree.cost, default=None)
