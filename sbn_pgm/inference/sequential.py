@@ -74,6 +74,7 @@ def search(mixture: Any, given: Any, rounds: Any, results: Any, rows: Any) -> No
         """Give the root the best that each variable without links can do in each component."""
         for c in range(components):
             shares[states, c] = weights[row, c]
+        # The last boost is the root's. It makes up for the mass that the shares have lost so far.
         for j in range(count):
             # The weights include the evidence of such a variable already.
             if not is_linked[j] and given[row, order[j]] < 0:

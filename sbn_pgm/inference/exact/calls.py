@@ -235,7 +235,8 @@ def _plan_table(net: Network, x: Floats | None, **options: Any) -> Route | Elimi
         is_listed = (memory := 8 * capped(rows) * len(inputs)) <= limits["max_memory"]
         values: Any = x
         if x is None:
-            values = all_positions(net.compact_prior.variables) if is_listed else 0 * inputs[None]
+            one_row = np.zeros((1, len(inputs)))
+            values = all_positions(net.compact_prior.variables) if is_listed else one_row
         findings = Findings(inputs, values.astype(np.float64))
         outputs = range(graph.first_output, graph.node_count)
         way = eliminating(net, findings, outputs, Goal.JOINT, zeros=x is None, **limits)

@@ -102,6 +102,7 @@ def _steps(
         axes[:, :-1] = sections.copied_first[sections.slot_starts[group - 1] + np.arange(parents)]
         rows = sections.step_starts[group] + np.arange(copies + others) * (parents + 1)
         places = sections.steps[rows[:, :, None] + axes[:, None]]
+        # The order in which the message's axes are taken; backward, its inverse.
         orders = (axes if forward else axes.argsort()).tolist()
         operations: list[Any] = [[partial(_reordered, order) for order in orders]] if copies else []
         if size <= job.scratch_size:

@@ -40,7 +40,7 @@ class Spectrum(RunningSums):
 
     @classmethod
     def planned(cls, all_states: AllStates, rival_cost: float) -> Route | None:
-        """The route, if no other fits. It cannot vouch for tiny probabilities."""
+        """The route, if no other fits: as it cannot vouch for tiny probabilities, it comes last."""
         job = all_states.job
         if rival_cost < math.inf or job.log_slack < LOG_SLACK or not cls._may_merge(all_states):
             return None

@@ -99,10 +99,8 @@ def add_products(out: Any, start: int, left: Any, right: Any) -> None:
         for column in range(0, right.shape[1], 2 * LANES):
             a = b = fill(0)
             for entry in range(count):
-                a, b = (
-                    a + load(right, rows[entry], column),
-                    b + load(right, rows[entry], column + LANES),
-                )
+                a = a + load(right, rows[entry], column)
+                b = b + load(right, rows[entry], column + LANES)
             at = start + column
             store(out, chain, at, load(out, chain, at) + double(a))
             store(out, chain, at + LANES, load(out, chain, at + LANES) + double(b))
@@ -138,10 +136,8 @@ def sweep_dense(step: Step, tables: DenseTables, pulls: np.ndarray, masses: np.n
                 gains[chain] += log_odds
                 _grow(masses, value, growth, place, blocks)
                 for column in range(0, weights.shape[1], LANES):
-                    change = double(load(weights, place, column)) * sign
-                    store(
-                        logits, chain, start + column, load(logits, chain, start + column) + change
-                    )
+                    at, change = start + column, double(load(weights, place, column)) * sign
+                    store(logits, chain, at, load(logits, chain, at) + change)
                 drift, log_normaliser = drift + drifts[place], log_product
 
 
