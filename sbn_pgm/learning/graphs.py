@@ -61,7 +61,9 @@ def users_graph(edges: Any, hidden: Iterable[Name | Variable] | None, rows: Obse
     except ValueError as error:
         hint = " A node must be listed in inputs, outputs or, if it has no column, hidden."
         raise ValueError(f"{error}{hint * str(error).startswith('Unknown')}") from None
-    matters = graph.ancestors(np.arange(graph.first_output, graph.node_count))[graph.first_hidden :]
+    matters = graph.ancestors(np.arange(graph.first_output, graph.node_count))
+    # A variable of one state has no unit, and so no connection. It is the model of a single class.
+    matters = (matters | (graph.sizes == 1))[graph.first_hidden :]
     if idle := [v.name for v, kept in zip(graph.hidden, matters, strict=False) if not kept]:
         raise ValueError(
             f"Expected an edge from each hidden variable towards an output, but {listing(idle)} "

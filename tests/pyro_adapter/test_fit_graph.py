@@ -124,3 +124,16 @@ def test_ctrl_c_keeps_the_best_start(estimator, monkeypatch):
 def test_bad_graphs(options, message):
     with pytest.raises(ValueError, match=message):
         fit(answers(50), ["c"], ["a", "b"], **options)
+
+
+def test_a_single_latent_class_makes_the_items_independent(tmp_path):
+    rows, one = answers(300), sbn.Variable("class", range(1))
+    edges = [("class", item) for item in ITEMS]
+    result = fit(rows, [], ITEMS, graph=edges, hidden=[one], weight_scale=math.inf, seed=0)
+    on = rows.mean().to_numpy()
+    expected = 300 * (on @ np.log(on) + (1 - on) @ np.log1p(-on))
+    assert result.bic == pytest.approx(6 * math.log(300) - 2 * expected)
+    assert result.coefficients()["estimate"].tolist() == pytest.approx(np.log(on / (1 - on)), 1e-3)
+    sbn.save(result.network, tmp_path / "one.sbn")
+    shares = sbn.predict_proba(sbn.load(tmp_path / "one.sbn"), rows, given=ITEMS, variables="class")
+    assert (shares == 1).all(axis=None)
