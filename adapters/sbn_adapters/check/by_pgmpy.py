@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 import numpy as np
-from pgmpy.inference import VariableElimination
 
 from sbn_adapters.check.reference import Batches, Cases, cells
 from sbn_adapters.pgmpy import to_pgmpy
@@ -13,6 +12,10 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.model import Network
 from sbn_pgm.model.arrays import Ints
 from sbn_pgm.model.coding import combinations, flat_index
+
+# isort: split
+# The adapter must be the first to import pgmpy, since it does so without warnings.
+from pgmpy.inference import VariableElimination
 
 __all__ = ["answers"]
 

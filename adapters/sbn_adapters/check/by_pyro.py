@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from pyro import poutine
 from torch import Tensor
 
 from sbn_adapters.check.reference import Batches, Cases
@@ -21,6 +20,10 @@ from sbn_pgm.errors import TooLargeError
 from sbn_pgm.learning.parameterization import full_shape
 from sbn_pgm.model import Graph, Network
 from sbn_pgm.model.arrays import Floats, Ints
+
+# isort: split
+# The adapter must be the first to import Pyro, since it does so without warnings.
+from pyro import poutine
 
 __all__ = ["answers", "module_of", "samples", "sampling_seconds"]
 
