@@ -19,7 +19,7 @@ from sbn_pgm.files.states import find_states, looks_real
 from sbn_pgm.model import Input, Kernel, Name, Observations, Real, Variable
 from sbn_pgm.model.arrays import Floats
 from sbn_pgm.model.cells import is_missing
-from sbn_pgm.model.coding import MISSING, check_table_size, combinations, flat_index
+from sbn_pgm.model.coding import MISSING, check_table_size, combinations
 from sbn_pgm.model.column import Column, Mask
 from sbn_pgm.model.schema import positions_of
 from sbn_pgm.model.variable import checked_variables, discrete
@@ -74,11 +74,8 @@ def read_table(
         raise TooLargeError(
             f"Expected at most {_MAX_INPUTS:,} input combinations, got {shape[0]:,}. {advice}"
         )
-    counts = np.zeros(shape)
-    rows = flat_index(given, data.x.astype(np.int64))
-    counts[rows, flat_index(data.outputs, data.y)] = data.counts
     return Kernel.from_counts(
-        counts, given, data.outputs, smoothing=smoothing, dropped_rows=data.dropped_rows
+        data.cell_counts(), given, data.outputs, smoothing=smoothing, dropped_rows=data.dropped_rows
     )
 
 

@@ -15,12 +15,10 @@ from sbn_pgm.files.ranks import row_ranks
 from sbn_pgm.files.tables import distinct_observations, read_observations
 from sbn_pgm.model import Input, Kernel, Name, Network, Observations, Variable
 from sbn_pgm.model.arrays import Floats, Ints, distinct_rows
-from sbn_pgm.model.coding import MISSING, all_positions, combinations, flat_index
+from sbn_pgm.model.coding import MISSING, all_positions, combinations
 from sbn_pgm.model.schema import find_name
-from sbn_pgm.model.variable import discrete
 
 __all__ = [
-    "cell_counts",
     "deal_folds",
     "degrees_of_freedom",
     "entropy",
@@ -173,15 +171,6 @@ def deal_folds(rows: Observations, folds: int) -> Floats:
 def name_ranks(variable: Variable) -> Ints:
     """The position that each state would have if they were sorted by name."""
     return np.argsort(np.argsort([str(state) for state in variable.states]))
-
-
-def cell_counts(rows: Observations) -> Floats:
-    """Input combinations × output combinations: the counts of the rows that have no gaps."""
-    inputs, whole = discrete(rows.inputs), ~rows.has_gaps
-    cells = np.zeros((combinations(inputs), combinations(rows.outputs)))
-    x, y = rows.x[whole].astype(np.int64), rows.y[whole]
-    np.add.at(cells, (flat_index(inputs, x), flat_index(rows.outputs, y)), rows.counts[whole])
-    return cells
 
 
 def degrees_of_freedom(rows: Observations) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from sbn_pgm.constructions.margins import log_odds
 from sbn_pgm.constructions.sharing import Sharing
-from sbn_pgm.learning.data import cell_counts, name_ranks
+from sbn_pgm.learning.data import name_ranks
 from sbn_pgm.learning.standardization import Standardization
 from sbn_pgm.model import Graph, Input, Observations, Variable, Wiring
 from sbn_pgm.model.arrays import Floats, Ints
@@ -98,7 +98,7 @@ def counted_start(rows: Observations, sharing: Sharing) -> Floats:
 
     Without gaps or a leak these have the greatest likelihood. One that no row reaches is kept.
     """
-    moved, kept = sharing.masses(cell_counts(rows))
+    moved, kept = sharing.masses(rows.cell_counts())
     logits = np.nan_to_num(log_odds(moved, kept), posinf=_NEVER_SEEN, neginf=-_NEVER_SEEN)
     return np.where(moved + kept > 0, logits.clip(-sharing.margin, sharing.margin), sharing.logits)
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from sbn_pgm.model.arrays import Floats, Ints
-from sbn_pgm.model.coding import MISSING
-from sbn_pgm.model.variable import Input, Real, Variable
+from sbn_pgm.model.coding import MISSING, combinations, flat_index
+from sbn_pgm.model.variable import Input, Real, Variable, discrete
 
 __all__ = ["Observations", "moments", "sparse_moments"]
 
@@ -63,6 +63,14 @@ class Observations:
             return self
         rows = replace(self, counts=self.records, records=None)
         return rows.with_sampling_weights(self.counts / self.records)
+
+    def cell_counts(self) -> Floats:
+        """Input combinations × output combinations: the counts of the rows that have no gaps."""
+        inputs, whole = discrete(self.inputs), ~self.has_gaps
+        cells = np.zeros((combinations(inputs), combinations(self.outputs)))
+        x, y = self.x[whole].astype(np.int64), self.y[whole]
+        np.add.at(cells, (flat_index(inputs, x), flat_index(self.outputs, y)), self.counts[whole])
+        return cells
 
     def take(self, rows: Ints | slice) -> "Observations":
         """Some of the rows."""

@@ -19,7 +19,6 @@ from torch.nn.functional import logsigmoid
 from sbn_adapters.pyro.driver import svi_steps, with_gradient
 from sbn_pgm.constructions.sharing import Sharing
 from sbn_pgm.errors import TooLargeError
-from sbn_pgm.learning.data import cell_counts
 from sbn_pgm.learning.hamiltonian import WARM_UP, hamiltonian_draws
 from sbn_pgm.learning.losses import Loss, table_loss
 from sbn_pgm.learning.parameterization import Logits, Parameterization, Weights
@@ -129,7 +128,7 @@ def _of_logits(problem: Problem, run: Run, family: Family | None, cells: Floats)
     # Without gaps, or a leak to speak of, the likelihood is that of a table of counts.
     is_tight = sharing.max_weight is None and sharing.margin >= _TIGHT_MARGIN
     is_conjugate = family is None and is_tight and not rows.has_gaps.any()
-    cells = cells + cell_counts(rows) if is_conjugate else cells
+    cells = cells + rows.cell_counts() if is_conjugate else cells
     masses = torch.tensor(np.stack(sharing.masses(cells), axis=1), device=device)
     # Moves from or to codes that no state uses have nothing to learn.
     is_open, settled = masses.all(dim=1), (2 * masses[:, 0].sign() - 1) * sharing.margin
